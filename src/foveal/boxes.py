@@ -1,0 +1,110 @@
+"""Box arithmetic. A box is x1, y1, x2, y2 in continuous coordinates; other forms say so in their names."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from foveal.errors import InputError
+
+Box = tuple[float, float, float, float]
+Floats = NDArray[np.float32]
+
+
+def as_boxes(boxes: ArrayLike) -> Floats:
+    """One box or many, as an N x 4 array."""
+    return np.asarray(boxes, dtype=np.float32).reshape(-1, 4)
+
+
+def to_box(row: Sequence[float] | Floats) -> Box:
+    """A box as results carry it: plain numbers, to a tenth of a pixel."""
+    x1, y1, x2, y2 = (round(float(value), 1) for value in row)
+    return x1, y1, x2, y2
+
+
+def parse_box(text: str) -> Box:
+    """Read `x1,y1,x2,y2`."""
+    try:
+        x1, y1, x2, y2 = map(float, text.split(","))
+    except ValueError:
+        raise InputError(f"a box is four numbers, x1,y1,x2,y2; got {text!r}") from None
+    return x1, y1, x2, y2
+
+
+def inside(box: Sequence[float], size_wh: tuple[int, int]) -> Box:
+    """The part of a user's box that lies in the image; an error if there is none."""
+    if len(box) != 4 or not all(map(math.isfinite, box)):
+        raise InputError(f"a box is four finite numbers, x1,y1,x2,y2; got {tuple(box)}")
+    clipped = clip(box, size_wh)
+    if area(clipped)[0] <= 0:
+        raise InputError(f"the box {tuple(box)} is empty within the {size_wh[0]}x{size_wh[1]} image")
+    x1, y1, x2, y2 = clipped[0].tolist()
+    return x1, y1, x2, y2
+
+
+def clip(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
+    return np.clip(as_boxes(boxes), 0, as_boxes(size_wh * 2))
+
+
+def to_unit(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
+    """Pixels to fractions of the image's width and height."""
+    return as_boxes(boxes) / as_boxes(size_wh * 2)
+
+
+def from_unit(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
+    return as_boxes(boxes) * as_boxes(size_wh * 2)
+
+
+def xywh_to_xyxy(boxes: ArrayLike) -> Floats:
+    xywh = as_boxes(boxes)
+    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+
+
+def cxcywh_to_xyxy(boxes: ArrayLike) -> Floats:
+    centre, size = np.hsplit(as_boxes(boxes), 2)
+    return as_boxes(np.hstack([centre - size / 2, centre + size / 2]))
+
+
+def area(boxes: ArrayLike) -> Floats:
+    xyxy = as_boxes(boxes)
+    return np.maximum(xyxy[:, 2:] - xyxy[:, :2], 0).prod(axis=1)
+
+
+def intersection(first: ArrayLike, second: ArrayLike) -> Floats:
+    """The area shared by each of N boxes with each of M: N x M."""
+    a, b = as_boxes(first)[:, None], as_boxes(second)[None]
+    sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
+    return sides[..., 0] * sides[..., 1]
+
+
+def iou(first: ArrayLike, second: ArrayLike) -> Floats:
+    """Intersection over union of each of N boxes with each of M: N x M."""
+    shared = intersection(first, second)
+    return shared / np.maximum(area(first)[:, None] + area(second)[None] - shared, np.float32(1e-12))
+
+
+def suppress(boxes: ArrayLike, threshold: float, groups: ArrayLike | None = None) -> list[int]:
+    """Non-maximum suppression of boxes given best first. Only boxes of one group suppress each other."""
+    clashes = iou(boxes, boxes) > threshold
+    if groups is not None:
+        clashes &= np.equal.outer(groups, groups)
+    kept = []
+    dropped = np.zeros(len(clashes), dtype=bool)
+    for index, row in enumerate(clashes):
+        if not dropped[index]:
+            kept.append(index)
+            dropped |= row
+    return kept
+
+
+def grid_boxes(side: int) -> Floats:
+    """The cells of a square grid over the unit square, row by row."""
+    y, x = np.divmod(np.arange(side * side), side)
+    return as_boxes(np.stack([x, y, x + 1, y + 1], axis=1) / side)
+
+
+def cell_weights(unit_boxes: ArrayLike, side: int) -> Floats:
+    """The share of each box that falls in each cell of a square grid: N x side^2, with rows that sum to 1."""
+    shared = intersection(unit_boxes, grid_boxes(side))
+    return shared / np.maximum(shared.sum(axis=1, keepdims=True), np.float32(1e-12))

@@ -1,0 +1,25 @@
+"""The errors that Foveal raises on purpose. The command line prints them as one line and exits with 2."""
+
+
+class FovealError(Exception):
+    """Foveal cannot go on, for a reason that the message names."""
+
+
+class InputError(FovealError, ValueError):
+    """A file, folder, option or text from the user cannot be used."""
+
+
+class ImageError(InputError):
+    """One image cannot be read. Work on many images lists it and goes on."""
+
+    def __init__(self, source: object, cause: str) -> None:
+        super().__init__(source, cause)
+        self.source = source
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.cause}"
+
+
+class ModelError(FovealError):
+    """A model's weights are missing, damaged or made for another pipeline."""

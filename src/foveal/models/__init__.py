@@ -1,0 +1,1 @@
+"""One file per trainable architecture, with the layers they share."""

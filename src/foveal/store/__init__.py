@@ -1,0 +1,1 @@
+"""What Foveal keeps on disk: files, scenes, the vector index and the cache."""

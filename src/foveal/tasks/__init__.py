@@ -1,0 +1,1 @@
+"""What Foveal does with scenes: search, ground and caption."""
