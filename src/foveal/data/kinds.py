@@ -1,0 +1,101 @@
+"""How a record's fields become checked rows of each kind."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from foveal.boxes import Box
+from foveal.data.rows import BoxRow, CaptionRow, ExpressionRow, ImageRow, Object, Region, RegionRow
+from foveal.data.source import Record, brief
+
+
+@dataclass
+class Check:
+    """What one reading demands, and what it has left out so far."""
+
+    labelled: bool
+    skipped: dict[str, list[str]] = field(default_factory=dict)
+
+    def wants(self, record: Record, key: str) -> bool:
+        return self.labelled or record.has(key)
+
+    def skip(self, what: str, record: Record) -> None:
+        self.skipped.setdefault(what, []).append(record.where)
+
+    def box(self, record: Record) -> Box | None:
+        """The record's box, or None for an empty one."""
+        x1, y1, x2, y2 = box = record.box()
+        if x2 < x1 or y2 < y1:
+            raise record.error(f"the box {list(box)} ends before it starts; boxes are x1, y1, x2, y2, not x, y, w, h")
+        if x2 == x1 or y2 == y1:
+            self.skip("empty box", record)
+            return None
+        return box
+
+
+def _objects(record: Record, key: str, check: Check) -> tuple[Object, ...]:
+    return tuple(Object(item.name("label").strip(), box) for item in record.records(key) if (box := check.box(item)))
+
+
+def _regions(record: Record, check: Check) -> tuple[Region, ...]:
+    return tuple(
+        Region(item.text("phrase"), box, item.optional_name("type"))
+        for item in record.records("regions")
+        if (box := check.box(item))
+    )
+
+
+def _image_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    yield {}
+
+
+def _caption_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    key = "caption" if record.has("caption") and not record.has("captions") else "captions"
+    given = record.value(key) if check.wants(record, key) else []
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise record.error(f"{key!r} must be text or a list of texts, got {brief(given)}")
+    captions = tuple(" ".join(text.split()) for text in texts if text.strip())
+    if check.labelled and len(captions) < max(len(texts), 1):
+        check.skip("blank caption", record)
+    if captions or not check.labelled:
+        yield {"captions": captions}
+
+
+def _expression_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    if record.has("regions") and not record.has("expression"):
+        for region in _regions(record, check):
+            yield {"expression": region.phrase, "box": region.box, "source": region.type}
+        return
+    row: dict[str, Any] = {"expression": record.text("expression"), "source": record.optional_name("source")}
+    if record.has("candidates"):
+        row["candidates"] = _objects(record, "candidates", check)
+    if not check.wants(record, "box"):
+        yield row
+    elif box := check.box(record):
+        yield row | {"box": box}
+
+
+def _box_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    yield {"objects": _objects(record, "objects", check) if check.wants(record, "objects") else ()}
+
+
+def _region_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    yield {"regions": _regions(record, check) if check.wants(record, "regions") else ()}
+
+
+@dataclass(frozen=True)
+class Kind:
+    marks: tuple[str, ...]  # fields that show a record to be of this kind
+    build: Callable[[Record, Check], Iterator[dict[str, Any]]]  # gives each row's fields besides its image
+    per_image: bool = True  # rows about one image are joined
+    in_pixels: bool = True  # the labels hold only for the image at its own size
+
+
+KINDS: dict[type[ImageRow], Kind] = {
+    ExpressionRow: Kind(("expression",), _expression_rows, per_image=False),
+    RegionRow: Kind(("regions",), _region_rows),
+    BoxRow: Kind(("objects",), _box_rows),
+    CaptionRow: Kind(("captions", "caption"), _caption_rows, in_pixels=False),
+    ImageRow: Kind(("image",), _image_rows, in_pixels=False),
+}

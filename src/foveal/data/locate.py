@@ -1,0 +1,76 @@
+"""Finds the image file that a data file names."""
+
+import os
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from foveal.data.source import Record, brief
+
+
+def as_posix(name: str) -> PurePosixPath:
+    """A path that may have been written on Windows."""
+    return PurePosixPath(name.strip().replace("\\", "/"))
+
+
+def same_tail(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """Whether one list of folders ends with the other."""
+    return all(a.casefold() == b.casefold() for a, b in zip(reversed(first), reversed(second), strict=False))
+
+
+class Locator:
+    """Looks for a name under `root` as written and, with `search`, anywhere below it.
+
+    With `any_suffix`, a search also accepts a converted copy, such as a.webp for a.jpg.
+    """
+
+    def __init__(self, root: Path, *, search: bool, any_suffix: bool) -> None:
+        self.root = Path(os.path.abspath(root))
+        self.search = search
+        self.any_suffix = any_suffix
+        self._found: dict[str, Path | None] = {}
+        self._claims: dict[Path, PurePosixPath] = {}
+
+    def literal(self, name: str) -> Path:
+        return Path(os.path.normpath(self.root / as_posix(name)))
+
+    def find(self, record: Record) -> Path | None:
+        name = record.name("image")
+        if name not in self._found:
+            self._found[name] = self._as_written(name) or (self._elsewhere(name, record) if self.search else None)
+        return self._found[name]
+
+    def _as_written(self, name: str) -> Path | None:
+        for path in (self.root / name, self.root / as_posix(name)):
+            if os.path.isfile(path):
+                # Dropping ".." from a path changes its meaning if the folder before it is a link.
+                return path.parent.resolve() / path.name if ".." in path.parts else path
+        return None
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        from foveal.data.folders import find_images
+
+        index = defaultdict(list)
+        for path in find_images(self.root):
+            index[path.stem.casefold()].append(path)
+        return index
+
+    def _elsewhere(self, name: str, record: Record) -> Path | None:
+        wanted = as_posix(name)
+        alike = [
+            path
+            for path in self._by_stem.get(wanted.stem.casefold(), ())
+            if same_tail(wanted.parent.parts, path.parent.parts[len(self.root.parts) :])
+        ]
+        matches = [path for path in alike if path.suffix.casefold() == wanted.suffix.casefold()]
+        if not matches and self.any_suffix:
+            matches = alike
+        if len(matches) > 1:
+            raise record.error(f"{brief(name)} could be {matches[0]} or {matches[1]}; give --images a narrower folder")
+        if not matches:
+            return None
+        other = self._claims.setdefault(matches[0], wanted)
+        if other != wanted:
+            raise record.error(f"{brief(name)} and {brief(str(other))} both match only {matches[0]}")
+        return matches[0]

@@ -1,0 +1,48 @@
+"""Scores for rankings. Ties count against the model, so that constant scores never look good."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from foveal.errors import InputError
+
+
+def _scores(scores: ArrayLike) -> NDArray[np.floating]:
+    """Scores as floats, with NaN as the worst one."""
+    array = np.asarray(scores)
+    array = array if array.dtype.kind == "f" else array.astype(np.float64)
+    return np.where(np.isnan(array), -np.inf, array)
+
+
+def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5, 10)) -> dict[str, float]:
+    """Recall in both directions, in percent: `text_to_image_r@K`, `image_to_text_r@K` and their total, `rsum`.
+
+    `scores` is captions x images, and `owners[c]` is the index of caption c's image. An image may have any number
+    of captions, and is a hit if one of them is in its top K. An image with none is only a distractor.
+    """
+    matrix, owner = _scores(scores), np.asarray(owners, dtype=np.intp)
+    if matrix.ndim != 2 or not matrix.size or owner.shape != matrix.shape[:1]:
+        raise InputError(
+            f"expected captions x images scores and an owner per caption; got {matrix.shape}, {owner.shape}"
+        )
+    images = matrix.shape[1]
+    if owner.min() < 0 or owner.max() >= images:
+        raise InputError(f"owners must lie from 0 to {images - 1}; got {owner.min()} to {owner.max()}")
+    true = matrix[np.arange(len(owner)), owner]
+    best = np.full(images, -np.inf, dtype=matrix.dtype)
+    np.maximum.at(best, owner, true)
+    # An image's own captions do not push each other down.
+    rivals = (matrix >= best).sum(axis=0) - np.bincount(owner[true == best[owner]], minlength=images)
+    ranks = {"text_to_image": (matrix >= true[:, None]).sum(axis=1), "image_to_text": 1 + rivals[np.unique(owner)]}
+    report = {f"{way}_r@{k}": 100 * float(np.mean(rank <= k)) for way, rank in ranks.items() for k in ks}
+    return report | {"rsum": sum(report.values())}
+
+
+def average_precision(scores: ArrayLike, relevant: ArrayLike) -> float:
+    """The mean of the precision at each relevant item, in percent; NaN if no item is relevant."""
+    values, wanted = _scores(scores), np.asarray(relevant, dtype=bool)
+    if values.ndim != 1 or values.shape != wanted.shape:
+        raise InputError(f"expected one score and one relevance per item; got {values.shape} and {wanted.shape}")
+    ranks = 1 + np.flatnonzero(wanted[np.lexsort((wanted, -values))])
+    return 100 * float(np.mean(np.arange(1, len(ranks) + 1) / ranks)) if len(ranks) else float("nan")
