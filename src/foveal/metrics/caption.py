@@ -1,0 +1,41 @@
+"""The usual table of caption scores, from raw text."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from foveal.errors import FovealError, InputError
+from foveal.metrics import java
+from foveal.metrics.cider import CiderD
+from foveal.metrics.overlap import bleu, rouge_l
+from foveal.metrics.ptb import tokenize
+
+log = logging.getLogger("foveal")
+
+
+def score_captions(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], *, extra: Sequence[str] = ()
+) -> dict[str, Any]:
+    """`BLEU-1` to `BLEU-4`, `ROUGE-L` and `CIDEr-D`, times 100 as papers print them, with `images` and `tokeniser`.
+
+    `references[i]` are the true captions of candidate i's image. Give "" for a missing candidate: it scores zero.
+    `extra` adds METEOR or SPICE; `foveal.metrics.java.runnable()` gives those that can run. If one fails, the
+    report holds the reason in place of its number and keeps the other scores.
+    """
+    if len(candidates) != len(references) or any(isinstance(group, str) for group in references):
+        raise InputError(f"expected a list of references for each of {len(candidates)} candidates")
+    ours = [tokenize(caption) for caption in candidates]
+    theirs = [[tokenize(caption) for caption in group] for group in references]
+    scores = {f"BLEU-{n}": value for n, value in enumerate(bleu(ours, theirs), 1)}
+    scores |= {"ROUGE-L": rouge_l(ours, theirs), "CIDEr-D": float(CiderD(theirs).score(ours).mean())}
+    report: dict[str, Any] = {"images": len(ours), "tokeniser": "PTB"}
+    report |= {name: 100 * value for name, value in scores.items()}
+    for name in extra:
+        try:
+            report[name] = 100 * java.score(name, ours, theirs)
+        except FovealError as error:
+            report[name] = f"unavailable: {error}"
+    if len(ours) == 1:
+        report["note"] = "CIDEr-D is always 0 for one image: it weighs words by how rare they are among the images"
+        log.warning(report["note"])
+    return report

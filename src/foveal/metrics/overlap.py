@@ -1,0 +1,56 @@
+"""BLEU (Papineni et al. 2002) and ROUGE-L (Lin 2004) from 0 to 1, as the COCO caption toolkit computes them."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from foveal.metrics.ngrams import UNKNOWN, Ngrams, Tokens, find, lengths, owners
+
+BETA = 1.2
+# The toolkit's guards against dividing by zero.
+TINY, SMALL = 1e-15, 1e-9
+
+
+def bleu(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> list[float]:
+    """BLEU-1 to BLEU-4 of the whole corpus, which is not the mean of its sentences' scores."""
+    image = owners(references)
+    ngrams = Ngrams([caption for group in references for caption in group])
+    precisions = []
+    for ours, theirs, size in zip(ngrams.count(candidates), ngrams.counts, ngrams.sizes, strict=True):
+        keys, key_of = np.unique(image[theirs.sentence] * size + theirs.gram, return_inverse=True)
+        most = np.zeros(len(keys) + 1, np.int64)  # the extra last entry is for UNKNOWN
+        np.maximum.at(most, key_of, theirs.times)
+        at = find(keys, np.where(ours.gram == UNKNOWN, UNKNOWN, ours.sentence * size + ours.gram))
+        precisions.append((np.minimum(ours.times, most[at]).sum() + TINY) / (ours.times.sum() + SMALL))
+    closest = sum(
+        min((abs(len(caption) - len(candidate)), len(caption)) for caption in group)[1]
+        for candidate, group in zip(candidates, references, strict=True)
+    )
+    ratio = (lengths(candidates).sum() + TINY) / (closest + SMALL)
+    brevity = math.exp(min(0, 1 - 1 / ratio))
+    return [brevity * float(product) ** (1 / n) for n, product in enumerate(np.cumprod(precisions), 1)]
+
+
+def _common_length(first: Tokens, second: Tokens) -> int:
+    """The length of the longest common subsequence, with a row of the usual table held in one integer's bits."""
+    places: dict[Hashable, int] = {}
+    for index, token in enumerate(first):
+        places[token] = places.get(token, 0) | 1 << index
+    row = full = (1 << len(first)) - 1
+    for token in second:
+        matched = row & places.get(token, 0)
+        row = ((row + matched) | (row - matched)) & full
+    return len(first) - row.bit_count()
+
+
+def rouge_l(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> float:
+    """The mean F score, in which precision and recall are each the best over the image's references."""
+    total = 0.0
+    for candidate, group in zip(candidates, references, strict=True):
+        common = [(shared, len(caption)) for caption in group if (shared := _common_length(candidate, caption))]
+        if common:
+            precision = max(shared for shared, _ in common) / len(candidate)
+            recall = max(shared / length for shared, length in common)
+            total += (1 + BETA**2) * precision * recall / (recall + BETA**2 * precision)
+    return total / len(candidates)
