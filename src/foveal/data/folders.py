@@ -1,0 +1,58 @@
+"""Finding the images under a folder."""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from foveal.data.rows import IMAGE_SUFFIXES
+from foveal.disk import StrPath, cache_dir, home_dir
+from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
+
+# Thumbnails and bins that network drives, Windows and zip files leave among photos, without a leading dot.
+SYSTEM_FOLDERS = frozenset({"@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "__MACOSX"})
+
+
+def find_images(folder: StrPath) -> list[Path]:
+    """Every image under `folder`, sorted by path."""
+    return [Path(path) for path in sorted(path for path, _ in walk_images(folder))]
+
+
+def walk_images(folder: StrPath) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield each image file's path and status. Hidden names and Foveal's own folders are passed over.
+
+    Links are followed, each real folder once. Linked folders wait until last, so that a folder which can also
+    be reached directly keeps its own name.
+    """
+    if not os.path.isdir(folder):
+        raise InputError(f"{os.fspath(folder)} is not a folder")
+    seen = {os.fspath(home_dir()), os.fspath(cache_dir())} - {os.path.realpath(folder)}
+    waiting = deque([os.fspath(folder)])
+    while waiting:
+        current = waiting.popleft()
+        real = os.path.realpath(current)
+        if real in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(current) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            log.warning("skipped the folder %s: %s", current, error.strerror)
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
+                continue
+            try:
+                if entry.is_dir():
+                    (waiting.append if entry.is_symlink() else waiting.appendleft)(entry.path)
+                elif entry.is_file():
+                    if os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
+                        yield entry.path, entry.stat()
+                elif entry.is_symlink() and not os.path.exists(entry.path):
+                    log.warning("skipped %s: the link leads nowhere", entry.path)
+            except OSError as error:
+                log.warning("skipped %s: %s", entry.path, error.strerror)

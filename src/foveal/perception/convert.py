@@ -1,0 +1,90 @@
+"""The child process of `runtime.prepare`: PyTorch modules in, cached OpenVINO models out."""
+
+import os
+import pickle
+import shutil
+import sys
+from typing import Any
+
+from filelock import FileLock
+
+from foveal.errors import ModelError
+from foveal.perception.runtime import (
+    MODEL_ERROR_EXIT,
+    Export,
+    Graph,
+    Precision,
+    cpu_kind,
+    import_without_telemetry,
+    openvino,
+)
+
+
+def convert(graph: Graph) -> None:
+    """Write the converted network under a temporary name, then give it its own."""
+    import torch
+
+    folder = graph.folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if folder.is_dir():
+            return
+        export = graph.build()
+        with torch.no_grad():
+            example = tuple(torch.tensor(array) for array in export.example)
+            inputs = [
+                (list(shape), array.dtype.type) for shape, array in zip(export.shapes, export.example, strict=True)
+            ]
+            model = openvino().convert_model(export.module.eval(), example_input=example, input=inputs)
+        model = _quantise(model, export, graph.precision)
+        if export.finish:
+            model = export.finish(model)
+        partial = folder.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        openvino().save_model(model, partial / "model.xml", compress_to_fp16=False)
+        partial.rename(folder)
+
+
+def _quantise(model: Any, export: Export, precision: Precision) -> Any:
+    if precision == "float" or cpu_kind() == "other":  # int8 has been checked on x86 only
+        return model
+    nncf: Any = import_without_telemetry("nncf")
+    if precision == "dynamic-int8":
+        scope = nncf.IgnoredScope(patterns=list(export.keep_float), validate=False)
+        return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM, ignored_scope=scope)
+    assert export.calibration
+    samples = list(export.calibration())
+    return nncf.quantize(
+        model,
+        nncf.Dataset(samples),
+        subset_size=len(samples),
+        model_type=None if export.smooth is None else nncf.ModelType.TRANSFORMER,
+        ignored_scope=nncf.IgnoredScope(
+            patterns=list(export.keep_float), types=["ScaledDotProductAttention"], validate=False
+        ),
+        advanced_parameters=nncf.AdvancedQuantizationParameters(
+            # Without VNNI, sums of int8 products saturate at 16 bits unless the weights keep to 7.
+            overflow_fix=nncf.OverflowFix.DISABLE if cpu_kind() == "bf16" else nncf.OverflowFix.ENABLE,
+            smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=export.smooth or -1),
+            disable_bias_correction=True,
+        ),
+    )
+
+
+def main() -> None:
+    """Read graphs from stdin and write one line to stdout as each is done."""
+    report = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # the libraries print their own progress
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    try:
+        for graph in pickle.load(sys.stdin.buffer):
+            convert(graph)
+            print(graph.title, file=report)
+    except ModelError as error:
+        print("\n" + " ".join(str(error).split()), file=sys.stderr, flush=True)
+        os._exit(MODEL_ERROR_EXIT)  # so that the message stays the last line
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""SigLIP's image side: whole-image vectors, patch grids, and region vectors pooled from a grid."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from foveal.boxes import Floats, cell_weights
+from foveal.errors import ModelError
+from foveal.perception.hub import Checkpoint
+from foveal.perception.runtime import Graph, Network
+from foveal.scene import Grid, unit
+
+BUILDERS = "foveal.perception.networks:"
+
+
+def siglip_config(checkpoint: Checkpoint) -> dict:
+    config = checkpoint.read_json("config.json")
+    if (kind := config.get("model_type")) != "siglip":
+        raise ModelError(f"the encoder must be a fixed-resolution SigLIP checkpoint; {checkpoint.name} is a {kind}")
+    return config
+
+
+class ImageEncoder:
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        self.side: int = siglip_config(checkpoint).get("vision_config", {}).get("image_size", 224)
+        self.resample = Image.Resampling(checkpoint.read_json("preprocessor_config.json").get("resample", 2))
+        self.tower = Network(Graph("image encoder", BUILDERS + "image_tower", (checkpoint,), "dynamic-int8"), device)
+        self.head = Network(Graph("region head", BUILDERS + "region_head", (checkpoint,), "dynamic-int8"), device)
+
+    def pixels(self, image: Image.Image, unit_box: Sequence[float] | Floats = (0, 0, 1, 1)) -> np.ndarray:
+        """The image, or a part of it, squeezed to the encoder's square: nothing is cropped away."""
+        x1, y1, x2, y2 = np.clip(unit_box, 0, 1).tolist()
+        box = (x1 * image.width, y1 * image.height, x2 * image.width, y2 * image.height)
+        return np.asarray(image.resize((self.side, self.side), self.resample, box))
+
+    def encode(self, pixels: Sequence[np.ndarray], streams: int = 1) -> list[tuple[Floats, Grid]]:
+        vectors, early, last = self.tower(np.stack(pixels), streams=streams)
+        return list(zip(unit(vectors), map(Grid, early, last), strict=True))
+
+    def pool(self, grid: Grid, unit_boxes: Floats, streams: int = 1) -> Floats:
+        """A unit vector for each box, from the patch states under it, weighted by overlap."""
+        means = cell_weights(unit_boxes, grid.side) @ grid.last
+        return unit(self.head(means, streams=streams)[0]) if len(means) else means

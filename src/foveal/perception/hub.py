@@ -1,0 +1,116 @@
+"""Public checkpoints: found on disk without touching the network, or else downloaded once."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foveal.errors import ModelError
+
+log = logging.getLogger("foveal")
+
+FILES = ("*.json", "*.model", "*.txt", "*.jinja", "model*.safetensors")
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str  # on huggingface.co, or the absolute path of a folder
+    revision: str
+    folder: Path
+
+    def read_json(self, file: str) -> dict[str, Any]:
+        with self.reading():
+            return json.loads((self.folder / file).read_bytes())
+
+    def file_of(self, tensor: str) -> Path:
+        """The weights file that holds a tensor."""
+        sharded = (self.folder / _WEIGHTS[1]).is_file()
+        return self.folder / (self.read_json(_WEIGHTS[1])["weight_map"][tensor] if sharded else _WEIGHTS[0])
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Report any failure in the block as damage to this checkpoint."""
+        try:
+            yield
+        except ModelError:
+            raise
+        except Exception as error:
+            raise self.damaged(str(error)) from error
+
+    def damaged(self, cause: str) -> ModelError:
+        cure = "" if os.path.isabs(self.name) else f". Delete {self.folder.parents[1]} to download it again"
+        return ModelError(f"the model {self.name} cannot be loaded: {cause.strip().rstrip('.')}{cure}")
+
+
+def fetch(name: str, revision: str | None = None) -> Checkpoint:
+    """A checkpoint by hub name or folder. With no revision, the one already on disk, or else the newest."""
+    if os.path.isdir(name):
+        return _local(Path(name).resolve(), revision)
+    from huggingface_hub.constants import HF_HUB_CACHE  # the client itself is slow to import
+
+    repository = Path(HF_HUB_CACHE, "models--" + name.replace("/", "--"))
+    main = repository / "refs" / "main"
+    known = revision or (main.read_text().strip() if main.is_file() else None)
+    if known and _has_weights(folder := repository / "snapshots" / known):
+        return Checkpoint(name, known, folder)
+    return _download(name, revision)
+
+
+def load_pretrained(model_class: Any, checkpoint: Checkpoint, **options: Any) -> Any:
+    """Load a transformers model in fp32, refusing a checkpoint that lacks any of its tensors."""
+    import torch
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    with checkpoint.reading():
+        model, report = model_class.from_pretrained(
+            checkpoint.folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise checkpoint.damaged(f"{len(missing)} tensors are missing, such as {missing[0]}")
+    return model.eval().requires_grad_(False)
+
+
+def _has_weights(folder: Path) -> bool:
+    if (folder / _WEIGHTS[1]).is_file():
+        shards = json.loads((folder / _WEIGHTS[1]).read_bytes())["weight_map"].values()
+        return all((folder / shard).is_file() for shard in set(shards))
+    return (folder / _WEIGHTS[0]).is_file() and (folder / "config.json").is_file()
+
+
+def _local(folder: Path, revision: str | None) -> Checkpoint:
+    if not _has_weights(folder):
+        raise ModelError(f"{folder} holds no config.json with model.safetensors")
+    stamps = [
+        (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.glob("*.safetensors"))
+    ]
+    current = hashlib.sha256(repr(stamps).encode()).hexdigest()[:40]
+    if revision not in (None, current):
+        raise ModelError(f"the weights in {folder} have changed; name them again in `foveal index`")
+    return Checkpoint(str(folder), current, folder)
+
+
+def _download(name: str, revision: str | None) -> Checkpoint:
+    from huggingface_hub import snapshot_download
+
+    log.info("Downloading %s (once)", name)
+    try:
+        # The weights come last, so that their presence means the small files are there too.
+        for patterns in (FILES[:-1], FILES):
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+    except Exception as error:  # the client's errors share no base class
+        cause = str(error).strip().splitlines()[0]
+        raise ModelError(
+            f"the model {name} is not on this machine and cannot be downloaded: {cause} "
+            "Check the name, or run `foveal download` while online."
+        ) from error
+    if not _has_weights(folder):
+        raise ModelError(f"the weights of {name} are not on this machine, and no model.safetensors could be downloaded")
+    return Checkpoint(name, folder.name, folder)

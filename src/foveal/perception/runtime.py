@@ -1,0 +1,248 @@
+"""One way to run every default network: OpenVINO on the CPU, PyTorch on a GPU.
+
+A network is written once, as a PyTorch module. For the CPU it is converted in a child process and cached, so that
+later processes never import PyTorch.
+"""
+
+import ctypes
+import hashlib
+import importlib
+import logging
+import os
+import pickle
+import pkgutil
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+
+from foveal.disk import cache_dir
+from foveal.errors import InputError, ModelError
+from foveal.progress import progress
+
+if TYPE_CHECKING:
+    import torch
+
+log = logging.getLogger("foveal")
+
+Arrays = tuple[np.ndarray, ...]
+Precision = Literal["float", "dynamic-int8", "static-int8"]
+MODEL_ERROR_EXIT = 3
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Names a network without importing it."""
+
+    title: str
+    builder: str  # "module:function"; the function takes `arguments` and returns an Export
+    arguments: tuple[Any, ...]  # their repr identifies the weights
+    # On the CPU. "dynamic-int8" stores int8 weights and scales activations as they come; "static-int8" fixes those
+    # scales by calibration; "float" is bf16 where the CPU has it and otherwise fp32.
+    precision: Precision = "float"
+    version: int = 1  # raise it when the builder's result changes
+
+    def build(self) -> "Export":
+        return pkgutil.resolve_name(self.builder)(*self.arguments)
+
+    @property
+    def folder(self) -> Path:
+        """Where the converted network is cached."""
+        arguments = [(item.name, item.revision) if hasattr(item, "revision") else item for item in self.arguments]
+        identity = (self.builder, arguments, self.precision, self.version, cpu_kind(), openvino().__version__)
+        name = re.sub(r"\W+", "-", self.title)
+        return cache_dir() / "models" / f"{name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+
+
+@dataclass(frozen=True)
+class Export:
+    """A network, with what it takes to convert it."""
+
+    module: "torch.nn.Module"  # tensors in, a tuple of tensors out
+    example: Arrays
+    shapes: Sequence[tuple[int, ...]]  # -1 marks an axis that varies
+    calibration: Callable[[], Iterable[Arrays]] | None = None  # for static-int8; never the user's images
+    keep_float: Sequence[str] = ()  # patterns of operation names that stay unquantised
+    smooth: float | None = None  # SmoothQuant's alpha, for a Transformer in static-int8
+    finish: Callable[[Any], Any] | None = None  # a last change to the OpenVINO model
+
+
+class Runner(Protocol):
+    """Arrays in, arrays out. Any number of threads may call it."""
+
+    def __call__(self, *inputs: np.ndarray) -> Arrays: ...
+
+
+def import_without_telemetry(name: str) -> ModuleType:
+    """Import OpenVINO or NNCF. Both report usage as they load, unless their telemetry package seems absent."""
+    blocked = "openvino_telemetry"
+    previous = sys.modules.get(blocked)
+    sys.modules[blocked] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module(name)
+    finally:
+        del sys.modules[blocked]
+        if previous is not None:
+            sys.modules[blocked] = previous
+
+
+@cache
+def openvino() -> Any:
+    return import_without_telemetry("openvino")
+
+
+@cache
+def core() -> Any:
+    return openvino().Core()
+
+
+@cache
+def cpu_kind() -> Literal["bf16", "x86", "other"]:
+    """What the CPU can do. Every x86 CPU with bf16 also has VNNI, whose int8 products cannot overflow."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return "other"
+    return "bf16" if "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "x86"
+
+
+def cpu_streams() -> int:
+    """How many images the CPU works on at once. Each stream holds its own activations, hence the cap."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, 8)
+
+
+def resolve_device(name: str | None = None) -> str:
+    """`cpu`, `cuda[:N]` or `mps`. With no name or `auto`, a GPU that PyTorch can use, or else the CPU."""
+    name = (name or "auto").lower()
+    if name == "cpu":
+        return name
+    if name == "auto":
+        return _best_device()
+    if not re.fullmatch(r"cuda(:\d+)?|mps", name):
+        raise InputError(f"the device is auto, cpu, cuda, cuda:N or mps; got {name!r}")
+    import torch
+
+    count = int(torch.backends.mps.is_available()) if name == "mps" else torch.cuda.device_count()
+    if int(name.partition(":")[2] or 0) >= count:
+        raise InputError(f"the device {name} is not available to PyTorch on this machine; use --device cpu")
+    return name
+
+
+@cache
+def _best_device() -> str:
+    # PyTorch takes seconds to import, so it is asked only where there may be a GPU.
+    if (sys.platform, platform.machine()) != ("darwin", "arm64"):
+        try:
+            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        except OSError:
+            return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def load(graph: Graph, device: str, *, streams: int = 1) -> Runner:
+    """A network ready to run. On the CPU the cores are divided among `streams` simultaneous calls."""
+    if device != "cpu":
+        return TorchRunner(graph.build().module, device)
+    return OpenVinoRunner(compile_graph(graph, streams=streams))
+
+
+class Network:
+    """A graph that is loaded at its first call. `streams` says how many callers are working side by side."""
+
+    def __init__(self, graph: Graph, device: str) -> None:
+        self.graph = graph
+        self.device = device
+        self._runners: dict[int, Runner] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *inputs: np.ndarray, streams: int = 1) -> Arrays:
+        streams = streams if self.device == "cpu" else 1
+        with self._lock:
+            if streams not in self._runners:
+                self._runners[streams] = load(self.graph, self.device, streams=streams)
+        return self._runners[streams](*inputs)
+
+
+def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | None = None) -> Any:
+    """The compiled OpenVINO model, converted first if need be."""
+    prepare([graph])
+    dynamic = graph.precision == "dynamic-int8"
+    defaults = {
+        # Left alone, OpenVINO would use f16 on Arm, which some activations overflow. Its dynamic int8 needs f32.
+        "INFERENCE_PRECISION_HINT": "bf16" if cpu_kind() == "bf16" and not dynamic else "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128" if dynamic else "0",
+        "NUM_STREAMS": streams,
+        "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
+    }
+    try:
+        return core().compile_model(str(graph.folder / "model.xml"), "CPU", defaults | (settings or {}))
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise ModelError(f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}") from error
+
+
+def prepare(graphs: Iterable[Graph]) -> None:
+    """Convert those networks that are not cached yet. The child process takes PyTorch's memory with it."""
+    missing = [graph for graph in graphs if not graph.folder.is_dir()]
+    if not missing:
+        return
+    log.info("Converting for this CPU (once): %s", ", ".join(graph.title for graph in missing))
+    # -P keeps the current folder, which is the user's, off the child's import path.
+    command = [sys.executable, "-P", "-m", "foveal.perception.convert"]
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as child,
+        progress("Converting", len(missing)) as advance,
+    ):
+        assert child.stdin and child.stdout
+        with child.stdin:
+            pickle.dump(missing, child.stdin)
+        for _ in child.stdout:
+            advance(1)
+        if status := child.wait():
+            errors.seek(0)
+            cause = (errors.read().decode(errors="replace").strip().splitlines() or [f"exit status {status}"])[-1]
+            raise ModelError(cause if status == MODEL_ERROR_EXIT else f"converting a model failed: {cause}")
+
+
+class OpenVinoRunner:
+    def __init__(self, compiled: Any) -> None:
+        self.compiled = compiled
+        self._idle: list[Any] = []  # an inference request serves one call at a time
+
+    def __call__(self, *inputs: np.ndarray) -> Arrays:
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self.compiled.create_infer_request()
+        outputs = request.infer(inputs).to_tuple()
+        self._idle.append(request)
+        return outputs
+
+
+class TorchRunner:
+    """Runs a module under autocast to half precision, and returns floats as fp32."""
+
+    def __init__(self, module: "torch.nn.Module", device: str) -> None:
+        self.module = module.to(device).eval()
+        self.device = device
+        self._lock = threading.Lock()
+
+    def __call__(self, *inputs: np.ndarray) -> Arrays:
+        import torch
+
+        kind = torch.device(self.device).type
+        with self._lock, torch.inference_mode(), torch.autocast(kind, torch.float16, enabled=kind != "cpu"):
+            outputs = self.module(*(torch.tensor(array, device=self.device) for array in inputs))
+            return tuple((out.float() if out.is_floating_point() else out).cpu().numpy() for out in outputs)

@@ -1,0 +1,62 @@
+"""SigLIP's text side."""
+
+import logging
+import string
+from collections.abc import Sequence
+
+import numpy as np
+from safetensors import safe_open
+from sentencepiece import SentencePieceProcessor
+
+from foveal.boxes import Floats
+from foveal.errors import InputError
+from foveal.perception.encoder import BUILDERS, siglip_config
+from foveal.perception.hub import Checkpoint
+from foveal.perception.runtime import Graph, Network
+from foveal.scene import unit
+
+log = logging.getLogger("foveal")
+
+MAX_CHARACTERS = 100_000
+_TABLE = "text_model.embeddings.token_embedding.weight"
+
+
+def clean_text(text: str) -> str:
+    """Text as the encoder was trained on it: lower case, with single spaces. Refuses what cannot be a query."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"a text of {len(text):,} characters is over the limit of {MAX_CHARACTERS:,}")
+    if not (words := text.lower().encode(errors="replace").decode().split()):
+        raise InputError("the text is empty")
+    return " ".join(words)
+
+
+class TextEncoder:
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        self.length: int = siglip_config(checkpoint).get("text_config", {}).get("max_position_embeddings", 64)
+        self.tower = Network(Graph("text encoder", BUILDERS + "text_tower", (checkpoint,), "dynamic-int8"), device)
+        folder = checkpoint.folder
+        with checkpoint.reading():
+            # The first SigLIP has its own tokenizer, which drops punctuation and pads with the end token.
+            self._first_generation = (folder / "spiece.model").is_file()
+            pieces = folder / ("spiece.model" if self._first_generation else "tokenizer.model")
+            self._pieces = SentencePieceProcessor(model_proto=pieces.read_bytes())
+            self._weights = safe_open(checkpoint.file_of(_TABLE), "numpy")
+            self._table = self._weights.get_slice(_TABLE)
+        self._pad = self._pieces.eos_id() if self._first_generation else self._pieces.pad_id()
+
+    def tokenize(self, text: str) -> list[int]:
+        """Token ids, with the end token, padded to the one length that the model knows."""
+        text = clean_text(text)
+        if self._first_generation:
+            text = " ".join(text.translate(str.maketrans("", "", string.punctuation)).split())
+        ids = self._pieces.encode(text)
+        if len(ids) >= self.length:
+            ids = ids[: self.length - 1]
+            log.warning("the text was cut to %d tokens; it now ends at '%s'", len(ids), self._pieces.decode(ids[-4:]))
+        return [*ids, self._pieces.eos_id()] + [self._pad] * (self.length - 1 - len(ids))
+
+    def encode(self, texts: Sequence[str], streams: int = 1) -> Floats:
+        """A unit vector for each text."""
+        distinct, places = np.unique([self.tokenize(text) for text in texts], return_inverse=True)
+        rows = np.concatenate([self._table[token : token + 1] for token in distinct.tolist()], dtype=np.float32)
+        return unit(self.tower(rows[places].reshape(len(texts), self.length, -1), streams=streams)[0])
