@@ -1,0 +1,105 @@
+"""Train any architecture of the table on a user's data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from foveal.data.read import read_rows, row_kind
+from foveal.data.rows import CaptionRow, ImageRow
+from foveal.disk import StrPath
+from foveal.errors import InputError
+from foveal.models.settings import Preset, change
+from foveal.models.table import MODELS, architecture
+from foveal.perception.runtime import resolve_device
+from foveal.store.looker import Pipeline, get_looker
+from foveal.training.fit import TrainReport, check_out, fit
+from foveal.training.run import SHIPPED, Run, read_run
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    task: str
+    summary: str
+    data: str  # the fields of a row
+    settings: Mapping[str, Mapping[str, Any]]  # for each preset, every key of `--set` with its value
+
+
+def models() -> list[ModelInfo]:
+    """Every architecture that `train` accepts."""
+    found = []
+    for name in MODELS:
+        kind = architecture(name)
+        fields = [field for field in kind.reads.__dataclass_fields__ if field != "image_id"]
+        summary = (kind.__doc__ or "").strip().splitlines()[0]
+        settings = {preset: values.flat() for preset, values in kind.presets.items()}
+        found.append(ModelInfo(name, kind.task, summary, ", ".join(fields), settings))
+    return found
+
+
+def train(
+    model: str,
+    data: StrPath,
+    out: StrPath,
+    *,
+    val: StrPath | None = None,
+    start: StrPath | None = None,
+    preset: str = "small",
+    settings: Mapping[str, object] | None = None,
+    resume: bool = False,
+    images: StrPath | None = None,
+    split: str | None = None,
+    val_split: str | None = None,
+    device: str | None = None,
+) -> TrainReport:
+    """Train `model` on `data` and write the run folder `out`.
+
+    Validation uses `val`, or the split `val_split` of `data`, or else images held out from `data`. `start` is a
+    run, or "default" for the shipped weights, whose config, vocabulary and weights training begins with.
+    """
+    kind = architecture(model)
+    folder = Path(out).expanduser().absolute()
+    check_out(folder, resume)
+    origin = None if start is None else _origin(model, start)
+    chosen = _preset(model, preset, origin).changed(settings or {})
+    if not any(schedule.epochs for schedule in chosen.stages.values()):
+        raise InputError("every stage has 0 epochs, so there is nothing to train")
+    device = resolve_device(device)
+
+    def read(path: StrPath, split: str | None) -> Sequence[ImageRow]:
+        unlabelled = kind.reads is CaptionRow and row_kind(path, images=images, split=split) is ImageRow
+        return read_rows(path, ImageRow if unlabelled else kind.reads, images=images, split=split)
+
+    rows = read(data, split)
+    val_rows = None if val is None and val_split is None else read(data if val is None else val, val_split)
+    about = {"data": Path(data).absolute().name, "preset": preset, "labels": "given"}
+    if type(rows[0]) is ImageRow:
+        rows, about["labels"] = _captioned(rows, device), "model-labelled"
+    if val_rows and type(val_rows[0]) is ImageRow:
+        val_rows, about["validation_labels"] = _captioned(val_rows, device), "model-labelled"
+    looker = get_looker(device, Pipeline.from_json(origin.pipeline) if origin else None)
+    return fit(model, chosen, rows, val_rows, looker, folder, start=origin, resume=resume, device=device, about=about)
+
+
+def _origin(model: str, start: StrPath) -> Run:
+    if start == "default" and not (SHIPPED / model).is_dir():
+        raise InputError(f"--from default: Foveal ships no weights for {model}")
+    run = read_run(SHIPPED / model if start == "default" else start)
+    if run.model != model:
+        raise InputError(f"--from {start}: holds {run.model}, not {model}")
+    return run
+
+
+def _preset(model: str, name: str, origin: Run | None) -> Preset[Any]:
+    presets = architecture(model).presets
+    if name not in presets:
+        raise InputError(f"the preset is {' or '.join(presets)}; got {name!r}")
+    preset = presets[name]
+    return replace(preset, config=change(type(preset.config)(), origin.config)) if origin else preset
+
+
+def _captioned(rows: Sequence[ImageRow], device: str) -> Sequence[ImageRow]:
+    from foveal.api.caption import label_images
+
+    return label_images(rows, device)

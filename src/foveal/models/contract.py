@@ -1,0 +1,84 @@
+"""What the training loop asks of a model.
+
+Axes, in every model: B examples, R regions, T tokens, D features. A mask is boolean, and true means real.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foveal.data.rows import ImageRow
+from foveal.models.settings import Config, Preset
+from foveal.models.vocabulary import Facts
+
+if TYPE_CHECKING:
+    from foveal.store.looker import Looker
+
+Batch = TypeVar("Batch")
+
+
+class Model(nn.Module, ABC, Generic[Config, Batch]):
+    """An architecture, built from its config and its facts alone.
+
+    `Batch` is a NamedTuple. An example is the same NamedTuple without the B axis; see `collate`.
+    """
+
+    task: ClassVar[str]  # the command that serves it
+    reads: ClassVar[type[ImageRow]]  # the rows it trains on
+    metric: ClassVar[str]  # the entry of `validate` that chooses the weights; higher is better
+    presets: ClassVar[Mapping[str, Preset[Any]]]  # "small" and "paper"
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__()
+        self.config = config
+        self.facts = facts
+
+    @classmethod
+    @abstractmethod
+    def survey(cls, config: Config, rows: Sequence[Any], looker: "Looker") -> Facts:
+        """Find the vocabulary and labels in the training rows. A model started from a run keeps that run's."""
+
+    @abstractmethod
+    def examples(self, rows: Sequence[Any], looker: "Looker", training: bool) -> Sequence[Batch]:
+        """Turn rows into examples, extracting what is not stored yet. The sequence may build them on demand."""
+
+    def begin(self, examples: Sequence[Batch], fresh: bool) -> None:
+        """See the training set before the first step. `fresh` is false if the weights come from another run."""
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Any:
+        """A tensor, or a tuple of tensors, with B as the first axis."""
+
+    @abstractmethod
+    def loss(self, batch: Batch, stage: str) -> Tensor:
+        """The number to minimise. Any sampling uses torch's global generator, which is seeded for each step."""
+
+    @abstractmethod
+    def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """Scores on held-out examples, `metric` among them. Called in eval mode, without gradients."""
+
+    def rate_factor(self, parameter_name: str) -> float:
+        """How much faster than the schedule's rate a parameter learns."""
+        return 1.0
+
+
+def collate(examples: Sequence[Batch], device: torch.device | str = "cpu") -> Batch:
+    """Join examples field by field. Arrays are padded with zeros along every axis; anything else becomes a list."""
+    columns: Iterable[tuple[Any, ...]] = zip(*examples, strict=True)
+    fields = [
+        _pad(column).to(device) if isinstance(column[0], np.ndarray | Tensor) else [*column] for column in columns
+    ]
+    return type(examples[0])(*fields)
+
+
+def _pad(column: Sequence[np.ndarray | Tensor]) -> Tensor:
+    arrays = [np.asarray(array) for array in column]
+    sizes = (max(lengths) for lengths in zip(*(array.shape for array in arrays), strict=True))
+    padded = np.zeros((len(arrays), *sizes), arrays[0].dtype)
+    for index, array in enumerate(arrays):
+        padded[(index, *map(slice, array.shape))] = array
+    return torch.from_numpy(padded)

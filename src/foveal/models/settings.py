@@ -1,0 +1,123 @@
+"""A model's presets, and the changes that `--set KEY=VALUE` makes to them."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from foveal.errors import InputError
+
+Config = TypeVar("Config")
+_TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
+_EXPECTED = {bool: "true or false", int: "a whole number, 0 or more", float: "a number, 0 or more"}
+
+
+def require_positive(settings: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(settings, name)) <= 0:
+            raise InputError(f"{name} must be above 0; got {value}")
+
+
+def require_share(settings: object, *names: str) -> None:
+    for name in names:
+        if not 0 <= (value := getattr(settings, name)) < 1:
+            raise InputError(f"{name} must be at least 0 and below 1; got {value}")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One stage of training. For a limit or a clip, 0 means none."""
+
+    epochs: float = 10  # 0 skips the stage
+    batch_size: int = 32
+    learning_rate: float = 1e-3
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    momentum: float = 0.9  # Adam's first beta, or SGD's momentum
+    beta2: float = 0.999
+    weight_decay: float = 0.0  # on matrices only
+    warmup_steps: int = 0  # never more than a tenth of the stage
+    decay: Literal["linear", "cosine", "exponential", "inverse-sqrt", "none"] = "linear"
+    clip_norm: float = 0.0
+    clip_value: float = 0.0
+    validate_every: float = 1  # in epochs; the end of the stage is always validated
+    patience: int = 0  # stop after this many validations without a better score
+    max_steps: int = 0
+    max_minutes: float = 0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "batch_size", "learning_rate", "validate_every")
+        require_share(self, "momentum", "beta2")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What holds for a whole run."""
+
+    seed: int = 0
+    holdout: float = 0.1  # the share of the images that is validated on, when no validation data is given
+    max_holdout: int = 300  # in images
+    precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto is bf16 where the device computes in it
+
+    def __post_init__(self) -> None:
+        require_share(self, "holdout")
+
+
+@dataclass(frozen=True)
+class Preset(Generic[Config]):
+    """A model's frozen config dataclass, and its named stages in the order they run."""
+
+    config: Config
+    stages: Mapping[str, Schedule]
+    options: Options = field(default_factory=Options)
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under the key that `--set` knows it by."""
+        values = {**vars(self.config), **vars(self.options)}
+        for name, schedule in self.stages.items():
+            prefix = f"{name}." if len(self.stages) > 1 else ""
+            values |= {prefix + key: value for key, value in vars(schedule).items()}
+        return values
+
+    def changed(self, changes: Mapping[str, object]) -> "Preset[Config]":
+        """A schedule's key changes every stage; `STAGE.KEY` changes one, and wins."""
+        keys = list(vars(Schedule()))
+        known = [*self.flat(), *keys, *(f"{stage}.{key}" for stage in self.stages for key in keys)]
+        for key in changes:
+            if key not in known:
+                close = difflib.get_close_matches(key, known, n=1)
+                hint = f"did you mean {close[0]}?" if close else "`foveal models` lists the settings"
+                raise InputError(f"there is no setting {key!r}; {hint}")
+        stages = {
+            name: change(schedule, {**changes, **_under(f"{name}.", changes)}) for name, schedule in self.stages.items()
+        }
+        return Preset(change(self.config, changes), stages, change(self.options, changes))
+
+
+def change(settings: Config, changes: Mapping[str, object]) -> Config:
+    """A copy of a frozen dataclass with those changes that name its fields, each read as its field's type."""
+    types = get_type_hints(type(settings))
+    values = {key: _parse(key, value, types[key]) for key, value in changes.items() if key in vars(settings)}
+    return dataclasses.replace(settings, **values)  # type: ignore[type-var]
+
+
+def _under(prefix: str, changes: Mapping[str, object]) -> dict[str, object]:
+    return {key.removeprefix(prefix): value for key, value in changes.items() if key.startswith(prefix)}
+
+
+def _parse(key: str, value: object, kind: Any) -> object:
+    text = str(value).strip()
+    if get_origin(kind) is Literal:
+        if text not in get_args(kind):
+            raise InputError(f"{key} must be one of {', '.join(get_args(kind))}; got {value!r}")
+        return text
+    if kind is str:
+        return text
+    try:
+        parsed = _TRUTH[text.lower()] if kind is bool else kind(text)
+        if 0 <= parsed < math.inf:
+            return parsed
+    except (KeyError, ValueError):
+        pass
+    raise InputError(f"{key} must be {_EXPECTED[kind]}; got {value!r}")

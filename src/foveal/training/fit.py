@@ -1,0 +1,137 @@
+"""From checked rows to a finished run folder."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from foveal.data.rows import ImageRow, Row
+from foveal.errors import InputError
+from foveal.models.settings import Options, Preset
+from foveal.models.table import architecture
+from foveal.training.run import CONFIG, IMAGES, METRICS, Run, read_json, read_run, write_json
+
+if TYPE_CHECKING:
+    from foveal.store.looker import Looker
+
+log = logging.getLogger("foveal")
+LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class TrainReport:
+    """Where the run is, and the point of training whose weights it keeps."""
+
+    run: Path
+    model: str
+    best: Mapping[str, Any]  # its stage, step, epoch, loss and validation scores
+
+
+def check_out(out: Path, resume: bool) -> None:
+    """Refuse a folder in which training would overwrite something."""
+    if (out / CONFIG).exists():
+        if not resume:
+            raise InputError(f"{out}: already holds a run; add --resume to go on with it, or choose another --out")
+    elif out.exists() and (not out.is_dir() or any(not entry.name.startswith(".") for entry in out.iterdir())):
+        raise InputError(f"{out}: exists and is not an empty folder; choose another --out")
+
+
+def hold_out(rows: Sequence[Row], options: Options) -> tuple[list[Row], list[Row]]:
+    """Split rows by image into those to train on and those to validate on."""
+    images = list(dict.fromkeys(row.image for row in rows))
+    count = min(int(options.holdout * len(images)), options.max_holdout)
+    held = {images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]}
+    return [row for row in rows if row.image not in held], [row for row in rows if row.image in held]
+
+
+def fit(
+    name: str,
+    preset: Preset[Any],
+    rows: Sequence[ImageRow],
+    val_rows: Sequence[ImageRow] | None,
+    looker: "Looker",
+    out: Path,
+    *,
+    start: Run | None = None,
+    resume: bool = False,
+    device: str = "cpu",
+    about: Mapping[str, Any] | None = None,
+) -> TrainReport:
+    """Train the model `name` into `out`. `about` describes the data, for the run's record."""
+    from foveal.training.loop import Trainer, seed_torch
+
+    check_out(out, resume)
+    kind = architecture(name)
+    if val_rows is None:
+        rows, val_rows = hold_out(rows, preset.options)
+    record = {
+        **(about or {}),
+        "from": start.folder.name if start else None,
+        "rows": len(rows),
+        "validation_rows": len(val_rows),
+        "fingerprint": _fingerprint([*rows, *val_rows]),
+        "settings": {key: value for key, value in preset.flat().items() if key not in vars(preset.config)},
+    }
+    facts = start.facts if start else kind.survey(preset.config, rows, looker)
+    run = Run(out, name, kind.task, vars(preset.config), facts, looker.pipeline.to_json(), record)
+    if (out / CONFIG).exists():
+        _check_same(read_run(out, trained=False), run)
+        if (out / METRICS).exists() and (metrics := read_json(out / METRICS))["finished"]:
+            log.info("%s is already finished.", out)
+            return TrainReport(out, name, metrics["best"])
+
+    seed_torch(preset.options.seed)
+    model = kind(preset.config, facts)
+    if start:
+        start.load_into(model)
+    with _claim(out):
+        check_out(out, resume)
+        train, val = model.examples(rows, looker, True), model.examples(val_rows, looker, False) if val_rows else []
+        if not train:
+            raise InputError("no row of the data can be trained on")
+        if not val:
+            log.warning("There is nothing to validate on, so the run keeps its last weights.")
+        model.begin(train, start is None)
+        run.write_config()
+        earlier = start.image_names() if start else []
+        write_json(out / IMAGES, sorted({*earlier, *(row.image.name for row in [*rows, *val_rows])}))
+        return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
+
+
+def _claim(out: Path) -> Any:
+    """Make the folder, and keep a second process from training in it."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        return FileLock(out / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{out}: another process is training in this folder") from None
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written: {error.strerror}") from error
+
+
+def _fingerprint(rows: Sequence[ImageRow]) -> str:
+    """A digest of the rows that stays the same when their folder moves."""
+    digest = hashlib.sha256()
+    for row in rows:
+        digest.update(ascii(replace(row, image=Path(row.image.name))).encode())
+    return digest.hexdigest()[:16]
+
+
+def _check_same(saved: Run, asked: Run) -> None:
+    def identity(run: Run) -> dict[str, Any]:
+        named = {"the model": run.model, "the data": run.training["fingerprint"], "--from": run.training["from"]}
+        return {**named, "the pipeline": json.loads(run.pipeline), **run.config, **run.training["settings"]}
+
+    before, now = identity(saved), identity(asked)
+    for key, value in before.items():
+        if now.get(key) != value:
+            raise InputError(
+                f"{saved.folder}: cannot resume, since {key} was {value} and is now {now.get(key)}; "
+                "repeat the first command, or start a new run from this one with --from"
+            )

@@ -1,0 +1,214 @@
+"""The one training loop.
+
+The order of the examples and every random draw depend only on the seed, the stage and the step. So a checkpoint
+holds no generator state, and a resumed run ends with the same weights as one that was never stopped.
+"""
+
+import logging
+import math
+import pickle
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from foveal.disk import replacing
+from foveal.errors import InputError, ModelError
+from foveal.models.contract import Model, collate
+from foveal.models.settings import Preset, Schedule
+from foveal.perception.runtime import cpu_kind
+from foveal.progress import progress
+from foveal.training.curve import draw_curve
+from foveal.training.optimizer import build_optimizer, learning_rate
+from foveal.training.run import CHECKPOINT, CURVE, METRICS, Run, write_json
+
+log = logging.getLogger("foveal")
+CHECKPOINT_SECONDS = 30.0
+LOSS_POINTS = 40  # on the curve, for each stage
+
+
+@dataclass
+class Position:
+    """How far the current stage has come."""
+
+    stage: int = 0
+    step: int = 0
+    seconds: float = 0.0
+    stale: int = 0  # validations since the best one
+    losses: list[float] = field(default_factory=list)  # since the last point of the history
+
+
+class Trainer:
+    """Fits a model stage by stage. Each stage starts from the best weights so far, and the run keeps the best."""
+
+    def __init__(
+        self,
+        model: Model[Any, Any],
+        preset: Preset[Any],
+        run: Run,
+        train: Sequence[Any],
+        val: Sequence[Any],
+        device: str,
+    ) -> None:
+        self.accelerator = Accelerator(device_placement=False)
+        if self.accelerator.num_processes > 1:
+            raise InputError("training runs in one process; start it without `accelerate launch` or `torchrun`")
+        self.device = torch.device(device)
+        self.model = model.to(self.device)
+        self.preset, self.run, self.train, self.val = preset, run, train, val
+        precision = preset.options.precision
+        self.bf16 = precision == "bf16" or (precision == "auto" and _computes_in_bf16(self.device))
+        self.position = Position()
+        self.history: list[dict[str, Any]] = []
+        self.best: dict[str, Any] = {}
+        self.best_weights = self._weights()
+
+    def fit(self) -> dict[str, Any]:
+        """Train to the end, going on from the run's checkpoint if it has one. Return the best point's record."""
+        optimizer_state = self._restore()
+        for index, (name, schedule) in enumerate(self.preset.stages.items()):
+            if index < self.position.stage or not schedule.epochs:
+                continue
+            if index > self.position.stage:
+                self.position = Position(index)
+                self.model.load_state_dict(self.best_weights)
+            self._fit_stage(name, schedule, optimizer_state)
+            optimizer_state = None
+        self.model.load_state_dict(self.best_weights)
+        self._publish(finished=True)
+        (self.run.folder / CHECKPOINT).unlink(missing_ok=True)
+        return self.best
+
+    def _fit_stage(self, name: str, schedule: Schedule, optimizer_state: dict[str, Any] | None) -> None:
+        optimizer = self.accelerator.prepare(build_optimizer(self.model, schedule))
+        if optimizer_state:
+            optimizer.load_state_dict(optimizer_state)
+        at = self.position
+        per_epoch = math.ceil(len(self.train) / schedule.batch_size)
+        total = min(math.ceil(schedule.epochs * per_epoch), schedule.max_steps or 2**62)
+        between_validations = math.ceil(schedule.validate_every * per_epoch)
+        if self.val and not self.history and self.run.training.get("from"):
+            self._validate({"stage": name, "step": 0, "epoch": 0.0}, schedule)
+
+        def done() -> float:
+            if 0 < schedule.patience <= at.stale:
+                return 1.0
+            return max(at.step / total, at.seconds / (60 * schedule.max_minutes or math.inf))
+
+        saved = time.monotonic()
+        with progress(name, total - at.step) as advance:
+            while done() < 1:
+                started = time.monotonic()
+                for group in optimizer.param_groups:
+                    group["lr"] = group["factor"] * learning_rate(schedule, at.step, done())
+                at.losses.append(self._step(name, schedule, optimizer, per_epoch))
+                at.step += 1
+                at.seconds += time.monotonic() - started
+                due = at.step % between_validations == 0 or done() >= 1
+                if due or at.step % math.ceil(total / LOSS_POINTS) == 0:
+                    point = {"stage": name, "step": at.step, "epoch": round(at.step / per_epoch, 3)}
+                    point["loss"], at.losses = float(np.mean(at.losses)), []
+                    if due:
+                        self._validate(point, schedule)
+                    else:
+                        self.history.append(point)
+                if time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                    self._checkpoint(optimizer)
+                    saved = time.monotonic()
+                advance(1)
+        self.accelerator.free_memory()
+
+    def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:
+        at, seed = self.position, self.preset.options.seed
+        epoch, index = divmod(at.step, per_epoch)
+        order = np.random.default_rng([seed, at.stage, epoch]).permutation(len(self.train))
+        chosen = order[index * schedule.batch_size :][: schedule.batch_size]
+        seed_torch(seed, at.stage, at.step)
+        batch = collate([self.train[example] for example in chosen.tolist()], self.device)
+        self.model.train()
+        with self._autocast():
+            loss = self.model.loss(batch, name)
+        if not math.isfinite(value := loss.item()):
+            raise ModelError(f"the loss became {value} at step {at.step + 1} of {name}; lower learning_rate with --set")
+        self.accelerator.backward(loss)
+        if schedule.clip_norm:
+            self.accelerator.clip_grad_norm_(self.model.parameters(), schedule.clip_norm)
+        if schedule.clip_value:
+            self.accelerator.clip_grad_value_(self.model.parameters(), schedule.clip_value)
+        optimizer.step()
+        optimizer.zero_grad()
+        return value
+
+    def _validate(self, point: dict[str, Any], schedule: Schedule) -> None:
+        """Record a point. With nothing to validate on, the latest weights count as the best."""
+        metric = self.model.metric
+        if self.val:
+            with torch.no_grad(), self._autocast():
+                point |= self.model.eval().validate(batches(self.val, schedule.batch_size, self.device))
+        self.history.append(point)
+        if not self.val or not self.best or point[metric] >= self.best[metric]:
+            improved = not self.val or not self.best or point[metric] > self.best[metric]
+            self.position.stale = 0 if improved else self.position.stale + 1
+            self.best, self.best_weights = point, self._weights()
+        else:
+            self.position.stale += 1
+        figures = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
+        log.info("%s: %s", point["stage"], figures)
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: value.to("cpu", copy=True).contiguous() for name, value in self.model.state_dict().items()}
+
+    def _publish(self, finished: bool) -> None:
+        if self.best or finished:
+            self.run.write_weights(self.best_weights)
+        if self.history:
+            draw_curve(self.history, self.model.metric, self.run.folder / CURVE)
+        record = {"finished": finished, "metric": self.model.metric, "best": self.best, "history": self.history}
+        write_json(self.run.folder / METRICS, record)
+
+    def _checkpoint(self, optimizer: torch.optim.Optimizer) -> None:
+        state = {"weights": self.model.state_dict(), "optimizer": optimizer.state_dict()}
+        state |= {"position": vars(self.position), "best": self.best, "best_weights": self.best_weights}
+        with replacing(self.run.folder / CHECKPOINT) as temporary, temporary.open("wb") as file:
+            torch.save({**state, "history": self.history}, file)
+        self._publish(finished=False)
+
+    def _restore(self) -> dict[str, Any] | None:
+        """Take up the checkpoint, and return its optimiser's state."""
+        path = self.run.folder / CHECKPOINT
+        if not path.exists():
+            return None
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            self.model.load_state_dict(state["weights"])
+        except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
+            raise ModelError(f"{path}: cannot be read; delete it to train this run from its start") from error
+        self.position = Position(**state["position"])
+        self.history, self.best, self.best_weights = state["history"], state["best"], state["best_weights"]
+        log.info("Resuming after step %d.", self.position.step)
+        optimizer_state: dict[str, Any] = state["optimizer"]
+        return optimizer_state
+
+
+def batches(examples: Sequence[Any], size: int, device: torch.device | str = "cpu") -> Iterator[Any]:
+    """The examples in order, in batches."""
+    for start in range(0, len(examples), size):
+        yield collate([examples[index] for index in range(start, min(start + size, len(examples)))], device)
+
+
+def seed_torch(*keys: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+
+
+def _computes_in_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and cpu_kind() == "bf16"

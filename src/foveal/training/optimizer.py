@@ -1,0 +1,39 @@
+"""The optimiser and learning rate that a schedule describes."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from foveal.models.contract import Model
+from foveal.models.settings import Schedule
+
+# Exponential decay is flat for this share of a stage, then falls tenfold over each further such share.
+DECADE = 8 / 30
+
+
+def build_optimizer(model: Model[Any, Any], schedule: Schedule) -> torch.optim.Optimizer:
+    """Each parameter group carries its `factor` on the learning rate."""
+    grouped: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            grouped[model.rate_factor(name), schedule.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
+    groups = [{"params": found, "factor": factor, "weight_decay": decay} for (factor, decay), found in grouped.items()]
+    if schedule.optimizer == "sgd":
+        return torch.optim.SGD(groups, schedule.learning_rate, momentum=schedule.momentum)
+    return torch.optim.AdamW(groups, schedule.learning_rate, betas=(schedule.momentum, schedule.beta2), fused=True)
+
+
+def learning_rate(schedule: Schedule, step: int, done: float) -> float:
+    """The rate for a step counted from 0, when the share `done` of the stage is over."""
+    warm = min(1.0, max((step + 1) / max(schedule.warmup_steps, 1), 10 * done))
+    decayed = {
+        "linear": 1 - done,
+        "cosine": (1 + math.cos(math.pi * done)) / 2,
+        "exponential": min(1.0, 0.1 ** (done / DECADE - 1)),
+        "inverse-sqrt": min(1.0, math.sqrt(max(schedule.warmup_steps, 1) / (step + 1))),
+        "none": 1.0,
+    }[schedule.decay]
+    return schedule.learning_rate * warm * decayed

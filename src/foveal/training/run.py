@@ -1,0 +1,112 @@
+"""The run folder: a trained model's config, weights and record. Reading its config does not import torch."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from foveal.disk import StrPath, replacing
+from foveal.errors import ModelError
+from foveal.models.settings import change
+from foveal.models.table import architecture
+from foveal.models.vocabulary import Facts, Vocabulary
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from foveal.models.contract import Model
+
+FORMAT = 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+METRICS = "metrics.json"
+CURVE = "loss.png"
+IMAGES = "images.json"
+CHECKPOINT = "checkpoint.pt"
+SHIPPED = Path(__file__).parents[1] / "models" / "shipped"  # one run folder for each model that comes trained
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    model: str
+    task: str
+    config: Mapping[str, Any]
+    facts: Facts
+    pipeline: str  # for `Pipeline.from_json`
+    training: Mapping[str, Any]  # the data, its origin and every setting
+
+    def write_config(self) -> None:
+        facts = {**vars(self.facts), "vocabulary": self.facts.vocabulary.words}
+        record = {"format": FORMAT, "model": self.model, "task": self.task, "config": self.config}
+        record |= {"pipeline": json.loads(self.pipeline), "training": self.training, "facts": facts}
+        write_json(self.folder / CONFIG, record)
+
+    def write_weights(self, weights: Mapping[str, "Tensor"]) -> None:
+        from safetensors.torch import save
+
+        with replacing(self.folder / WEIGHTS) as temporary:
+            temporary.write_bytes(save(dict(weights)))
+
+    def image_names(self) -> list[str]:
+        """The file names of the images that it was trained or validated on."""
+        names: list[str] = read_json(self.folder / IMAGES)
+        return names
+
+    def build(self) -> "Model[Any, Any]":
+        """The model with new weights. A setting that is newer than the run takes its dataclass default."""
+        kind = architecture(self.model)
+        default = type(kind.presets["small"].config)()
+        if unknown := self.config.keys() - vars(default).keys():
+            raise ModelError(f"{self.folder / CONFIG}: {self.model} has no setting {min(unknown)!r}; upgrade Foveal")
+        return kind(change(default, self.config), self.facts)
+
+    def load(self, device: str = "cpu") -> "Model[Any, Any]":
+        """The trained model, in eval mode."""
+        return self.load_into(self.build()).to(device).eval()
+
+    def load_into(self, model: "Model[Any, Any]") -> "Model[Any, Any]":
+        from safetensors import SafetensorError
+        from safetensors.torch import load
+
+        path = self.folder / WEIGHTS
+        try:
+            model.load_state_dict(load(path.read_bytes()))
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise ModelError(f"{path}: cannot be loaded into {self.model}: {' '.join(str(error).split())}") from error
+        return model
+
+
+def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) -> Run:
+    """Open a run folder. With `task`, refuse a model made for another one."""
+    folder = Path(path).expanduser()
+    if not (folder / CONFIG).is_file():
+        raise ModelError(f"{folder}: not a run folder, since it has no {CONFIG}; `foveal train` makes one")
+    record = read_json(folder / CONFIG)
+    try:
+        if record["format"] > FORMAT:
+            raise ModelError(f"{folder}: made by a newer Foveal (run format {record['format']}); upgrade Foveal")
+        saved = record["facts"]
+        facts = Facts(saved["feature_width"], Vocabulary(tuple(saved["vocabulary"])), tuple(saved["labels"]))
+        pipeline = json.dumps(record["pipeline"])
+        run = Run(folder, record["model"], record["task"], dict(record["config"]), facts, pipeline, record["training"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"{folder / CONFIG}: not the config of a Foveal run ({error!r})") from error
+    if task not in (None, run.task):
+        raise ModelError(f"{folder}: {run.model} is a model for `foveal {run.task}`, not `foveal {task}`")
+    if trained and not (folder / WEIGHTS).is_file():
+        raise ModelError(f"{folder}: has no {WEIGHTS}; if its training was cut short, repeat it with --resume")
+    return run
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{path}: cannot be read: {error}") from error
+
+
+def write_json(path: Path, record: object) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(record, indent=1) + "\n", encoding="ascii")
