@@ -1,10 +1,13 @@
 """The table of data formats. A reader turns its format into records with the fields of Foveal's own rows."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from foveal.data import jsonl
+from foveal.data import captioned_folder, coco, flickr, jsonl, refcoco, table
+from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.data.source import Record, Source
+from foveal.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -14,9 +17,27 @@ class Format:
     read: Callable[[Source], Iterable[Record]]
 
 
-# The first match reads the file.
-FORMATS = (Format("JSON Lines", lambda source: True, jsonl.read_json_rows),)
+# The first match reads the file, so a format comes before any more general one that it also fits.
+FORMATS = (
+    Format("a folder of images", lambda source: os.path.isdir(source.path), captioned_folder.read_folder),
+    Format("RefCOCO's refs pickle", lambda source: source.suffix in (".p", ".pkl", ".pickle"), refcoco.read_refcoco),
+    Format("Karpathy splits", coco.is_karpathy, coco.read_karpathy),
+    Format("COCO JSON", coco.is_coco, coco.read_coco),
+    Format("JSON Lines", lambda source: source.is_json, jsonl.read_json_rows),
+    Format("Flickr token files", flickr.is_tokens, flickr.read_tokens),
+    Format("Flickr30k's results.csv", flickr.is_bars, flickr.read_bars),
+    Format("CSV with a header row that names an 'image' column", table.is_table, table.read_table),
+)
+_NOT_TEXT = IMAGE_SUFFIXES | {".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".zip", ".gz"}
 
 
 def read_records(source: Source) -> list[Record]:
-    return list(next(entry for entry in FORMATS if entry.matches(source)).read(source))
+    """Every record of a file or folder; there is at least one."""
+    readable = source.suffix not in _NOT_TEXT or not os.path.isfile(source.path)
+    entry = next((entry for entry in FORMATS if readable and entry.matches(source)), None)
+    if entry is None and (not readable or source.text.strip()):
+        raise InputError(f"{source.path}: not a format that Foveal reads: {'; '.join(entry.name for entry in FORMATS)}")
+    records = list(entry.read(source)) if entry else []
+    if not records:
+        raise InputError(f"{source.path}: holds no {'images' if source.path.is_dir() else 'rows'}")
+    return records

@@ -1,12 +1,17 @@
 """How a record's fields become checked rows of each kind."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from foveal.boxes import Box
 from foveal.data.rows import BoxRow, CaptionRow, ExpressionRow, ImageRow, Object, Region, RegionRow
 from foveal.data.source import Record, brief
+from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
 
 
 @dataclass
@@ -15,6 +20,7 @@ class Check:
 
     labelled: bool
     skipped: dict[str, list[str]] = field(default_factory=dict)
+    largest_coordinate: float | None = None
 
     def wants(self, record: Record, key: str) -> bool:
         return self.labelled or record.has(key)
@@ -30,7 +36,15 @@ class Check:
         if x2 == x1 or y2 == y1:
             self.skip("empty box", record)
             return None
+        self.largest_coordinate = max(self.largest_coordinate or 0, x2, y2)
         return box
+
+    def finish(self, path: Path) -> None:
+        """Judge what only the whole file shows, and tell of what was skipped."""
+        if self.largest_coordinate is not None and self.largest_coordinate <= 1:
+            raise InputError(f"{path}: every box lies between 0 and 1; boxes are in pixels, not fractions of the image")
+        for what, places in self.skipped.items():
+            log.warning("%s: skipped: %s%s", places[0], what, f" (and {len(places) - 1} more)" if places[1:] else "")
 
 
 def _objects(record: Record, key: str, check: Check) -> tuple[Object, ...]:
@@ -57,18 +71,20 @@ def _caption_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
         raise record.error(f"{key!r} must be text or a list of texts, got {brief(given)}")
     captions = tuple(" ".join(text.split()) for text in texts if text.strip())
     if check.labelled and len(captions) < max(len(texts), 1):
-        check.skip("blank caption", record)
+        check.skip("blank caption" if texts else "no caption", record)
     if captions or not check.labelled:
         yield {"captions": captions}
 
 
 def _expression_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
-    if record.has("regions") and not record.has("expression"):
+    if record.has("regions") and "expression" not in record.fields:
         for region in _regions(record, check):
             yield {"expression": region.phrase, "box": region.box, "source": region.type}
         return
     row: dict[str, Any] = {"expression": record.text("expression"), "source": record.optional_name("source")}
-    if record.has("candidates"):
+    if isinstance(record.fields.get("candidates"), tuple):  # made by the reader, once for all of an image's rows
+        row["candidates"] = record.value("candidates")
+    elif record.has("candidates"):
         row["candidates"] = _objects(record, "candidates", check)
     if not check.wants(record, "box"):
         yield row
@@ -86,16 +102,18 @@ def _region_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Kind:
+    name: str
     marks: tuple[str, ...]  # fields that show a record to be of this kind
     build: Callable[[Record, Check], Iterator[dict[str, Any]]]  # gives each row's fields besides its image
     per_image: bool = True  # rows about one image are joined
     in_pixels: bool = True  # the labels hold only for the image at its own size
 
 
+# A file is of the first kind that it has a mark of.
 KINDS: dict[type[ImageRow], Kind] = {
-    ExpressionRow: Kind(("expression",), _expression_rows, per_image=False),
-    RegionRow: Kind(("regions",), _region_rows),
-    BoxRow: Kind(("objects",), _box_rows),
-    CaptionRow: Kind(("captions", "caption"), _caption_rows, in_pixels=False),
-    ImageRow: Kind(("image",), _image_rows, in_pixels=False),
+    ExpressionRow: Kind("expressions", ("expression",), _expression_rows, per_image=False),
+    RegionRow: Kind("regions", ("regions",), _region_rows),
+    BoxRow: Kind("boxes", ("objects",), _box_rows),
+    CaptionRow: Kind("captions", ("captions", "caption"), _caption_rows, in_pixels=False),
+    ImageRow: Kind("images without labels", ("image",), _image_rows, in_pixels=False),
 }

@@ -1,11 +1,16 @@
 """Finds the image file that a data file names."""
 
 import os
+import re
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from foveal.data.folders import find_images
 from foveal.data.source import Record, brief
+
+# COCO 2017 has the same files as COCO 2014, in other folders and without this prefix.
+COCO_PREFIX = re.compile(r"^COCO_[a-z]+\d{4}_(?=\d{12}$)")
 
 
 def as_posix(name: str) -> PurePosixPath:
@@ -25,11 +30,11 @@ class Locator:
     """
 
     def __init__(self, root: Path, *, search: bool, any_suffix: bool) -> None:
-        self.root = Path(os.path.abspath(root))
+        self.root = root.resolve()
         self.search = search
         self.any_suffix = any_suffix
         self._found: dict[str, Path | None] = {}
-        self._claims: dict[Path, PurePosixPath] = {}
+        self._claims: dict[Path, tuple[str, bool]] = {}  # the first name to find a file, and if it was exact
 
     def literal(self, name: str) -> Path:
         return Path(os.path.normpath(self.root / as_posix(name)))
@@ -37,7 +42,12 @@ class Locator:
     def find(self, record: Record) -> Path | None:
         name = record.name("image")
         if name not in self._found:
-            self._found[name] = self._as_written(name) or (self._elsewhere(name, record) if self.search else None)
+            exact = self._as_written(name)
+            found = self._found[name] = exact or (self._elsewhere(name, record) if self.search else None)
+            if found:
+                other, other_exact = self._claims.setdefault(found, (name, bool(exact)))
+                if not (exact and other_exact) and as_posix(other) != as_posix(name):
+                    raise record.error(f"{brief(name)} and {brief(other)} both match only {found}")
         return self._found[name]
 
     def _as_written(self, name: str) -> Path | None:
@@ -49,8 +59,6 @@ class Locator:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        from foveal.data.folders import find_images
-
         index = defaultdict(list)
         for path in find_images(self.root):
             index[path.stem.casefold()].append(path)
@@ -58,19 +66,15 @@ class Locator:
 
     def _elsewhere(self, name: str, record: Record) -> Path | None:
         wanted = as_posix(name)
-        alike = [
-            path
-            for path in self._by_stem.get(wanted.stem.casefold(), ())
-            if same_tail(wanted.parent.parts, path.parent.parts[len(self.root.parts) :])
-        ]
+        alike = self._by_stem.get(wanted.stem.casefold(), [])
+        if COCO_PREFIX.match(wanted.stem):
+            alike = alike or self._by_stem.get(COCO_PREFIX.sub("", wanted.stem), [])
+        else:
+            depth = len(self.root.parts)
+            alike = [path for path in alike if same_tail(wanted.parent.parts, path.parent.parts[depth:])]
         matches = [path for path in alike if path.suffix.casefold() == wanted.suffix.casefold()]
         if not matches and self.any_suffix:
             matches = alike
         if len(matches) > 1:
             raise record.error(f"{brief(name)} could be {matches[0]} or {matches[1]}; give --images a narrower folder")
-        if not matches:
-            return None
-        other = self._claims.setdefault(matches[0], wanted)
-        if other != wanted:
-            raise record.error(f"{brief(name)} and {brief(str(other))} both match only {matches[0]}")
-        return matches[0]
+        return matches[0] if matches else None

@@ -10,22 +10,22 @@ from typing import Any
 
 from foveal.boxes import Box
 from foveal.data.formats import read_records
-from foveal.data.locate import as_posix, same_tail
+from foveal.data.locate import COCO_PREFIX, as_posix, same_tail
 from foveal.data.rows import ExpressionRow, ImageRow
 from foveal.data.source import Record, Source, brief
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath
 from foveal.errors import InputError
 
-_NUMBERED = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{1,18})", re.ASCII)
+_PATH_FIELDS = ("image", "path", "file_name")
 
 log = logging.getLogger("foveal")
 
 
 def _plain_id(name: str) -> int | str:
     """The number in an id such as 139, 000000000139 or COCO_val2014_000000000139; any other id as it is."""
-    numbered = _NUMBERED.fullmatch(name)
-    return int(numbered[1]) if numbered else name
+    digits = COCO_PREFIX.sub("", name)
+    return int(digits) if re.fullmatch(r"[0-9]{1,18}", digits) else name
 
 
 def write_predictions(path: StrPath, rows: Sequence[ImageRow], predictions: Sequence[Mapping[str, Any]]) -> None:
@@ -52,47 +52,49 @@ def write_predictions(path: StrPath, rows: Sequence[ImageRow], predictions: Sequ
 
 
 class _Images:
-    """Finds which of the rows' images a prediction is about."""
+    """The ways of finding which of the rows' images a prediction is about."""
 
     def __init__(self, rows: Sequence[ImageRow], folder: Path) -> None:
         self.folder = folder
-        self.by_path = {os.path.normpath(row.image): row.image for row in rows}
-        self.by_id: dict[int | str, set[Path]] = defaultdict(set)
-        self.by_stem: dict[int | str, set[Path]] = defaultdict(set)
-        self.ids = {row.image: row.image_id for row in rows}
+        self.paths = {os.path.normpath(row.image): row.image for row in rows}
+        self.ids: dict[int | str, set[Path]] = defaultdict(set)
+        self.stems: dict[int | str, set[Path]] = defaultdict(set)
         for row in rows:
             if row.image_id is not None:
-                self.by_id[_plain_id(row.image_id)].add(row.image)
-            self.by_stem[_plain_id(row.image.stem)].add(row.image)
+                self.ids[_plain_id(row.image_id)].add(row.image)
+            self.stems[_plain_id(row.image.stem)].add(row.image)
 
-    def _at(self, name: str) -> set[Path]:
+    @staticmethod
+    def _name(record: Record) -> str:
+        return record.name(next((key for key in _PATH_FIELDS if record.has(key)), "image_id"))
+
+    def _by_path(self, record: Record) -> set[Path]:
+        name = self._name(record)
         paths = (os.path.normpath(self.folder / written) for written in (name, as_posix(name)))
-        return {self.by_path[path] for path in paths if path in self.by_path}
+        return {self.paths[path] for path in paths if path in self.paths}
 
-    def _named(self, name: str) -> set[Path]:
-        written = as_posix(name)
-        alike = self.by_stem.get(_plain_id(written.name)) or self.by_stem.get(_plain_id(written.stem)) or set()
-        alike = {path for path in alike if same_tail(written.parent.parts[-1:], path.parent.parts)} or alike
-        return {path for path in alike if same_tail(written.parts, path.parts)} or alike
+    def _by_id(self, record: Record) -> set[Path]:
+        return self.ids.get(_plain_id(record.optional_name("image_id") or ""), set())
 
-    def _with_id(self, name: str) -> set[Path]:
-        if found := self.by_id.get(_plain_id(name)):
-            return found
-        # A number is taken for a file's name only where the data gives that image no id of its own.
-        is_number = isinstance(_plain_id(name), int)
-        return self._at(name) or {path for path in self._named(name) if not (is_number and self.ids[path])}
+    def _by_name(self, record: Record) -> set[Path]:
+        written = as_posix(self._name(record))
+        alike = self.stems.get(_plain_id(written.name)) or self.stems.get(_plain_id(written.stem)) or set()
+        for depth in range(len(written.parts), 0, -1):
+            if closest := {path for path in alike if same_tail(written.parts[-depth:], path.parts)}:
+                return closest
+        return alike
 
-    def find(self, record: Record) -> Path | None:
-        key = next((key for key in ("image", "path", "file_name") if record.has(key)), None)
-        found = self._at(record.name(key)) if key else set()
-        if not found and (key is None or record.has("image_id")):
-            found = self._with_id(record.name("image_id"))
-        if not found and key:
-            found = self._named(record.name(key))
-        if len(found) > 1:
-            first, second = sorted(found)[:2]
-            raise record.error(f"could be about {first} or {second}; give the image's path in 'image'")
-        return next(iter(found), None)
+    def find(self, records: list[Record]) -> list[Path | None]:
+        """One way serves the whole file: paths if they lead to the data, else ids or names, whichever finds more."""
+        matches = [self._by_path(record) if any(map(record.has, _PATH_FIELDS)) else set() for record in records]
+        if not any(matches):
+            ways = ([way(record) for record in records] for way in (self._by_id, self._by_name))
+            matches = max(ways, key=lambda found: len(set().union(*found)))
+        for record, paths in zip(records, matches, strict=True):
+            if len(paths) > 1:
+                first, second = sorted(paths)[:2]
+                raise record.error(f"could be about {first} or {second}; give the image's path in 'image'")
+        return [next(iter(paths), None) for paths in matches]
 
 
 def match_predictions(path: StrPath, rows: Sequence[ImageRow]) -> list[Record | None]:
@@ -105,8 +107,8 @@ def match_predictions(path: StrPath, rows: Sequence[ImageRow]) -> list[Record | 
     given: dict[tuple[Path | None, str | None], list[Record]] = defaultdict(list)
     records = read_records(source)
     unused = 0
-    for record in records:
-        key = (image := images.find(record)), record.text("expression") if by_expression else None
+    for record, image in zip(records, images.find(records), strict=True):
+        key = image, record.text("expression") if by_expression else None
         if image is None or key not in room:
             unused += 1
         elif len(given[key]) < room[image, key[1]]:
@@ -127,8 +129,8 @@ def match_predictions(path: StrPath, rows: Sequence[ImageRow]) -> list[Record | 
 def _caption(record: Record) -> str:
     key = next((key for key in ("caption", "text", "captions") if key in record.fields), "caption")
     value = record.fields[key] if key in record.fields else record.value(key)
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
+    if isinstance(value, list) and len(value) <= 1:
+        value = value[0] if value else None
     if not isinstance(value, str | None):
         raise record.error(f"{key!r} must be one caption, got {brief(value)}")
     return value or ""

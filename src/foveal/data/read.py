@@ -1,19 +1,18 @@
 """Reads labelled data of any known format into rows, and checks all of it before any work starts."""
 
-import logging
-from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from foveal.data.formats import read_records
 from foveal.data.kinds import KINDS, Check
 from foveal.data.locate import Locator
-from foveal.data.rows import ImageRow, Row
+from foveal.data.rows import ExpressionRow, ImageRow, RegionRow, Row
 from foveal.data.source import Record, Source, brief
 from foveal.disk import StrPath
 from foveal.errors import InputError
-
-log = logging.getLogger("foveal")
 
 
 def read_rows(
@@ -32,15 +31,23 @@ def read_rows(
     image files may be.
     """
     source = Source(Path(path).expanduser())
-    records = _in_split(_records(source), split, source.path)
+    records = _in_split(read_records(source), split, source.path)
+    held = _kinds(records)
+    if labelled and held and kind not in held and not (kind is ExpressionRow and RegionRow in held):
+        raise records[0].error(
+            f"expected {KINDS[kind].name}, in a field named {KINDS[kind].marks[0]!r}; "
+            f"found {KINDS[held[0]].name}, with the fields {brief(list(records[0].fields))}"
+        )
     check = Check(labelled)
     built = [(record, fields) for record in records for fields in KINDS[kind].build(record, check)]
-    for what, places in check.skipped.items():
-        log.warning("%s: skipped: %s%s", places[0], what, f" (and {len(places) - 1} more)" if places[1:] else "")
+    check.finish(source.path)
     if not built:
         raise InputError(f"{source.path}: no row has a usable label")
     locator = _locator(source.path, images, any_suffix=not KINDS[kind].in_pixels)
     paths = _image_paths([record for record, _ in built], locator, need_images)
+    if need_images and KINDS[kind].in_pixels:
+        for image, (record, _) in dict(zip(paths, built, strict=True)).items():
+            _check_size(image, record)
     rows = [
         {"image": image, "image_id": record.optional_name("image_id"), **fields}
         for image, (record, fields) in zip(paths, built, strict=True)
@@ -54,34 +61,31 @@ def row_kind(path: StrPath, *, images: StrPath | None = None, split: str | None 
     It takes the options of `read_rows` so that callers can pass them on; only `split` can change the answer.
     """
     source = Source(Path(path).expanduser())
-    records = _records(source)
+    records = read_records(source)
     if split is not None:
         records = _in_split(records, split, source.path)
-    for kind, entry in KINDS.items():
-        if any(record.has(mark) for record in records for mark in entry.marks):
-            return kind
-    raise records[0].error(f"'image' is missing; found {brief(list(records[0].fields))}")
+    if not (held := _kinds(records)):
+        raise records[0].error(f"'image' is missing; found {brief(list(records[0].fields))}")
+    return held[0]
 
 
-def _records(source: Source) -> list[Record]:
-    records = read_records(source)
-    if not records:
-        raise InputError(f"{source.path}: holds no {'images' if source.path.is_dir() else 'rows'}")
-    return records
+def _kinds(records: list[Record]) -> list[type[ImageRow]]:
+    return [kind for kind, entry in KINDS.items() if any(row.has(mark) for row in records for mark in entry.marks)]
 
 
 def _in_split(records: list[Record], split: str | None, path: Path) -> list[Record]:
     names = [record.optional_name("split") for record in records]
-    counts = Counter(name for name in names if name)
-    listing = ", ".join(brief(name) for name in counts)
+    present = dict.fromkeys(name for name in names if name)
+    listing = ", ".join(brief(name) for name in present)
     if split is None:
-        if len({name.casefold() for name in counts}) > 1:
-            raise InputError(f"{path}: holds the splits {listing}; choose one with --split")
+        if len({name and name.casefold() for name in names}) > 1:
+            rest = " and rows with no split" if None in names else ""
+            raise InputError(f"{path}: holds the splits {listing}{rest}; choose one with --split")
         return records
-    if not counts:
+    if not present:
         raise InputError(f"{path}: has no splits, so --split {brief(split)} cannot be applied; leave it out")
     wanted = {name.strip().casefold() for name in split.split(",")}
-    if unknown := wanted - {name.casefold() for name in counts}:
+    if unknown := wanted - {name.casefold() for name in present}:
         raise InputError(f"{path}: has no split {brief(min(unknown))}; it has {listing}")
     return [record for record, name in zip(records, names, strict=True) if name and name.casefold() in wanted]
 
@@ -106,6 +110,18 @@ def _image_paths(records: list[Record], locator: Locator, need_images: bool) -> 
             + ("" if locator.search else "; if the images are elsewhere, give their folder with --images")
         )
     return [image or locator.literal(record.name("image")) for record, image in zip(records, found, strict=True)]
+
+
+def _check_size(image: Path, record: Record) -> None:
+    """Refuse a resized copy, where the data says what size its boxes were drawn on."""
+    stated = record.fields.get("size_wh")
+    if isinstance(stated, tuple):
+        # An image that cannot be opened is reported, with its cause, by the code that decodes it.
+        with suppress(OSError, Image.DecompressionBombError), Image.open(image) as opened:
+            if sorted(opened.size) != sorted(stated):
+                raise record.error(
+                    f"its boxes are for a {stated[0]}x{stated[1]} image, but {image} is {opened.width}x{opened.height}"
+                )
 
 
 def _joined(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

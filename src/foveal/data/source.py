@@ -1,8 +1,10 @@
 """A data file as the readers see it, and the records that they make of it."""
 
+import io
 import json
 import math
 import re
+import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,14 +15,17 @@ from typing import Any
 from foveal.boxes import Box
 from foveal.errors import InputError
 
+HEADER_WITHIN = 30  # rows; those above a header are titles and notes
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _SECOND_OBJECT = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
+_QUOTER = reprlib.Repr()
+_QUOTER.maxstring, _QUOTER.maxlist, _QUOTER.maxlevel = 120, 12, 2
 
 
 def brief(value: object) -> str:
     """A value as an error message quotes it: escaped, and cut if long."""
-    text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return _QUOTER.repr(value)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Record:
 
     @classmethod
     def of(cls, where: str, value: object) -> "Record":
+        if isinstance(value, Record):  # a reader has nested it, with a more exact place
+            return value
         if not isinstance(value, dict):
             raise InputError(f"{where}: expected an object with named fields, got {brief(value)}")
         return cls(where, value)
@@ -117,8 +124,9 @@ class Source:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
-        # Not splitlines(), which also cuts a caption at a form feed or U+2028.
-        return ((number, line) for number, line in enumerate(self.text.split("\n"), 1) if line.strip())
+        # Not splitlines(), which also cuts a caption at a form feed or U+2028. Joined files hold further marks.
+        lines = (line.removesuffix("\n").lstrip("\ufeff") for line in io.StringIO(self.text))
+        return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
     def parse_json(self, text: str, first_line: int = 1) -> Any:
         try:
@@ -131,7 +139,7 @@ class Source:
 
     @cached_property
     def is_json(self) -> bool:
-        return self.suffix in (".json", *_LINES_SUFFIXES) or self.text.lstrip().startswith(("{", "["))
+        return self.suffix in (".json", *_LINES_SUFFIXES) or bool(_JSON_START.match(self.text))
 
     @cached_property
     def json_values(self) -> list[tuple[int, Any]]:

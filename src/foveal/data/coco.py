@@ -1,0 +1,88 @@
+"""COCO captions and instances, and Karpathy's splits of COCO and Flickr."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from foveal.boxes import Box
+from foveal.data.source import Record, Source, brief
+
+T = TypeVar("T")
+
+
+def by_id(document: Record, key: str) -> dict[str, Record]:
+    found: dict[str, Record] = {}
+    for record in document.records(key):
+        if found.setdefault(record.name("id"), record) is not record:
+            raise record.error(f"the id {brief(record.name('id'))} is used twice")
+    return found
+
+
+def follow(record: Record, key: str, targets: Mapping[str, T], what: str) -> T:
+    """What one of the record's ids refers to."""
+    name = record.name(key)
+    if name not in targets:
+        raise record.error(f"{key} {brief(name)} is not among the {what}")
+    return targets[name]
+
+
+def image_fields(image: Record) -> dict[str, Any]:
+    return {"image": image.name("file_name"), "image_id": image.name("id")}
+
+
+def size_fields(image: Record) -> dict[str, Any]:
+    """The size of the image that the boxes were drawn on, where the file gives it."""
+    size = image.fields.get("width"), image.fields.get("height")
+    return {"size_wh": size} if all(isinstance(side, int | float) and side > 0 for side in size) else {}
+
+
+def corners(annotation: Record) -> Box:
+    x, y, width, height = annotation.box("bbox")
+    if width < 0 or height < 0:
+        raise annotation.error(f"'bbox' is x, y, width, height, and has a negative side: {[x, y, width, height]}")
+    return x, y, round(x + width, 6), round(y + height, 6)
+
+
+def is_crowd(annotation: Record) -> bool:
+    return annotation.fields.get("iscrowd") in (1, "1")
+
+
+def is_coco(source: Source) -> bool:
+    return source.document.has("images") and not source.document.has("image")
+
+
+def read_coco(source: Source) -> Iterator[Record]:
+    """A file with no annotations, like those of COCO's test sets, gives images without labels."""
+    document = source.document
+    images = by_id(document, "images")
+    annotations = list(document.records("annotations")) if document.has("annotations") else []
+    categories = by_id(document, "categories") if document.has("categories") else {}
+    captions: dict[str, list[Any]] = {name: [] for name in images}
+    objects: dict[str, list[Any]] = {name: [] for name in images}
+    for annotation in annotations:
+        if "caption" in annotation.fields:
+            follow(annotation, "image_id", captions, "images").append(annotation.value("caption"))
+        if ("caption" not in annotation.fields or annotation.has("bbox")) and not is_crowd(annotation):
+            label = follow(annotation, "category_id", categories, "categories").name("name")
+            labelled = Record(annotation.where, {"label": label, "box": corners(annotation)})
+            follow(annotation, "image_id", objects, "images").append(labelled)
+    labels = {key: lists for key, lists in (("captions", captions), ("objects", objects)) if any(lists.values())}
+    for name, image in images.items():
+        own = {key: lists[name] for key, lists in labels.items()}
+        yield Record(image.where, image_fields(image) | size_fields(image) | own)
+
+
+def is_karpathy(source: Source) -> bool:
+    images = source.document.fields.get("images")
+    return isinstance(images, list) and any(isinstance(image, dict) and "sentences" in image for image in images)
+
+
+def read_karpathy(source: Source) -> Iterator[Record]:
+    for image in source.document.records("images"):
+        folder, name, split = image.optional_name("filepath"), image.name("filename"), image.name("split")
+        fields = {
+            "image": f"{folder}/{name}" if folder else name,
+            "image_id": image.optional_name("cocoid") or image.optional_name("imgid"),
+            "split": "train" if split == "restval" else split,
+            "captions": [sentence.value("raw") for sentence in image.records("sentences")],
+        }
+        yield Record(image.where, fields)

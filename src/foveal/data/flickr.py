@@ -1,0 +1,67 @@
+"""The caption files of Flickr8k and Flickr30k. Kaggle's `captions.txt` is ordinary CSV, and is read as such."""
+
+import logging
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from foveal.data.source import HEADER_WITHIN, Record, Source, brief
+from foveal.errors import InputError
+
+_TOKEN_LINE = re.compile(r"([^\t#]+\.\w+) *#\d+(?:\s(.*))?")
+_BARS_HEADER = re.compile(r"\s*image_name\s*\|\s*comment_number\s*\|\s*comment[\s|]*", re.IGNORECASE)
+# One row of the published file lacks its second bar.
+_BARS_LINE = re.compile(r"([^|]+)\|\s*\d+(?:\s*\||\s)(.*)")
+_SPLIT_LISTS = {
+    "train": "Flickr_8k.trainImages.txt",
+    "val": "Flickr_8k.devImages.txt",
+    "test": "Flickr_8k.testImages.txt",
+}
+# Flickr8k.token.txt has captions for this name, and the data set has no such image.
+_NOT_AN_IMAGE = "2258277193_586949ec62.jpg.1"
+
+log = logging.getLogger("foveal")
+
+
+def _first_match(source: Source, pattern: re.Pattern[str]) -> int | None:
+    return next((number for number, line in islice(source.lines(), HEADER_WITHIN) if pattern.fullmatch(line)), None)
+
+
+def _captions(source: Source, pattern: re.Pattern[str], form: str, after: int = 0) -> Iterator[Record]:
+    for number, line in source.lines():
+        if number <= after or not line.strip("| \t") or _BARS_HEADER.fullmatch(line):
+            continue
+        if not (match := pattern.fullmatch(line)):
+            raise InputError(f"{source.at(number)}: expected {form}, got {brief(line)}")
+        yield Record(source.at(number), {"image": match[1].strip(), "caption": match[2] or ""})
+
+
+def is_tokens(source: Source) -> bool:
+    # A line of CSV may also hold "name.jpg#0", but a tab does not follow it.
+    first = islice(source.lines(), HEADER_WITHIN)
+    return any(re.match(r"[^\t#,;|]+\.\w+ *#\d+ *\t", line) for _, line in first)
+
+
+def read_tokens(source: Source) -> Iterator[Record]:
+    """The split lists of Flickr8k are used if they lie beside the file."""
+    lists = {split: source.path.with_name(name) for split, name in _SPLIT_LISTS.items()}
+    splits = {
+        line.strip(): split for split, path in lists.items() if path.is_file() for _, line in Source(path).lines()
+    }
+    stray = None
+    for record in _captions(source, _TOKEN_LINE, "name.jpg#0, a tab and a caption"):
+        if record.fields["image"] == _NOT_AN_IMAGE:
+            stray = stray or record
+        else:
+            yield Record(record.where, {**record.fields, "split": splits.get(record.fields["image"])})
+    if stray:
+        log.warning("%s: skipped: %s, which Flickr8k lists but does not have", stray.where, _NOT_AN_IMAGE)
+
+
+def is_bars(source: Source) -> bool:
+    return _first_match(source, _BARS_HEADER) is not None
+
+
+def read_bars(source: Source) -> Iterator[Record]:
+    """Kaggle's `results.csv`. Its quote marks are part of the captions, so a CSV reader would misread it."""
+    return _captions(source, _BARS_LINE, "name.jpg| 0| caption", after=_first_match(source, _BARS_HEADER) or 0)

@@ -1,0 +1,135 @@
+"""Foveal's own rows as CSV, as people and spreadsheets save it."""
+
+import ast
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from foveal.data.source import HEADER_WITHIN, Record, Source, brief
+from foveal.errors import InputError
+
+DELIMITERS = ",;\t|"
+CORNERS = ("x1", "y1", "x2", "y2")
+# Each field's headings without case, spaces or punctuation. Of two that a table has, the earlier is used.
+HEADINGS = {
+    "image": ("image", "imagepath", "filepath", "path", "imagename", "imagefile", "filename", "file"),
+    "image_id": ("imageid",),
+    "caption": ("caption", "captions", "comment", "text"),
+    "label": ("label", "class", "category"),
+    "x1": ("x1", "xmin"),
+    "y1": ("y1", "ymin"),
+    "x2": ("x2", "xmax"),
+    "y2": ("y2", "ymax"),
+    **{name: (name,) for name in ("split", "expression", "source", "box", "phrase", "type", "objects", "regions")},
+}
+_NUMBERED_CAPTION = re.compile(r"captions?\d+")
+_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
+_LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
+
+Columns = dict[str, list[int]]
+
+
+def _rows(source: Source, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, each with the number of its first line."""
+    reader = csv.reader(io.StringIO(source.text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{source.at(line)}: not valid CSV; check its quote marks ({error})") from None
+
+
+def _columns(cells: list[str]) -> Columns:
+    headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+    headings = ["caption" if _NUMBERED_CAPTION.fullmatch(heading) else heading for heading in headings]
+    columns = {}
+    for field, names in HEADINGS.items():
+        if name := next((name for name in names if name in headings), None):
+            columns[field] = [index for index, heading in enumerate(headings) if heading == name]
+    return columns if "image" in columns or "image_id" in columns else {}
+
+
+def _header(source: Source) -> tuple[str, int, list[str]] | None:
+    """The delimiter, line and cells of the early row that names the most fields."""
+    options = []
+    for delimiter in DELIMITERS:
+        # A wrong delimiter can make a cell longer than the csv module allows.
+        with suppress(InputError):
+            for line, cells in islice(_rows(source, delimiter, strict=False), HEADER_WITHIN):
+                if _columns(cells):
+                    options.append((delimiter, line, cells))
+    return max(options, key=lambda option: len(_columns(option[2])), default=None)
+
+
+def is_table(source: Source) -> bool:
+    return _header(source) is not None
+
+
+def _list(cell: str, where: str) -> Any:
+    """A cell that holds a list, as JSON or as pandas writes one."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    raise InputError(f"{where}: expected a JSON list, got {brief(cell)}")
+
+
+def _coordinate(cell: str, decimal_comma: bool, where: str) -> str:
+    if ("." if decimal_comma else ",") in cell:
+        raise InputError(f"{where}: the number {brief(cell)} is ambiguous; write all as 1234.5, or all as 1234,5")
+    return cell.replace(",", ".")
+
+
+def _fields(cells: dict[str, list[str]], decimal_comma: bool, where: str) -> dict[str, Any]:
+    """One row's cells as the fields of a JSON Lines row."""
+    fields: dict[str, Any] = {name: values[0] or None for name, values in cells.items() if name != "caption"}
+    if "caption" in cells:
+        texts = [_list(cell, where) if _LIST.fullmatch(cell) else [cell] for cell in cells["caption"] if cell]
+        fields["captions"] = [caption for group in texts for caption in group]
+    for name in ("objects", "regions"):
+        if name in cells:
+            fields[name] = _list(fields[name] or "[]", where)
+    if fields.get("box"):
+        fields["box"] = re.split(r"\s*[,;]\s*|\s+", fields["box"].strip("[]() "))
+    elif any(fields.get(name) for name in CORNERS):
+        fields["box"] = [_coordinate(fields.get(name) or "", decimal_comma, where) for name in CORNERS]
+    elif "x1" in cells:
+        fields["box"] = None
+    for name, plural in (("label", "objects"), ("phrase", "regions")):
+        if name in cells and "box" in fields and plural not in cells:
+            fields[plural] = [Record(where, dict(fields))] if fields[name] or fields["box"] else []
+    return fields
+
+
+def read_table(source: Source) -> Iterator[Record]:
+    header = _header(source)
+    assert header is not None
+    delimiter, header_line, headings = header
+    columns = _columns(headings)
+    for name, indices in columns.items():
+        if len(indices) > 1 and name != "caption":
+            raise InputError(f"{source.at(header_line)}: two columns are named {brief(headings[indices[0]])}")
+    other_boxes = {"x", "left", "bbox"} & {heading.casefold() for heading in headings}
+    if other_boxes and not {"box", "x1", "caption"} & set(columns):
+        raise InputError(f"{source.at(header_line)}: give each box's corners in pixels, in columns x1, y1, x2 and y2")
+    width = max(index for index, heading in enumerate(headings, 1) if heading)
+    rows = []
+    for line, cells in _rows(source, delimiter, strict=True):
+        if line <= header_line or cells == headings:
+            continue
+        if any(cells[width:]):
+            raise InputError(
+                f"{source.at(line)}: has more cells than the header's {width}; "
+                f"put text that holds {delimiter!r} in double quotes"
+            )
+        cells += [""] * (width - len(cells))
+        rows.append((source.at(line), {name: [cells[index] for index in at] for name, at in columns.items()}))
+    decimal_comma = any(_DECIMAL_COMMA.fullmatch(row[name][0]) for _, row in rows for name in CORNERS if name in row)
+    return (Record(where, _fields(row, decimal_comma, where)) for where, row in rows)
