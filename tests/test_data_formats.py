@@ -78,6 +78,7 @@ CAPTION_FILES = {
     "coco.json": json.dumps(COCO, indent=1),
     "karpathy.json": json.dumps(karpathy("train", "restval")),
     "Flickr8k.token.txt": TOKENS,
+    "resaved.token": "Flickr8k\t\n" + TOKENS.replace('The "big" dog', '"The ""big"" dog"'),
     "captions.txt": CSV,
     "results.csv": 'image_name| comment_number| comment\na.jpg| 0| A dog, wet.\na.jpg| 1   The "big" dog\n'
     "b.jpg| 0| Un café",
@@ -171,6 +172,7 @@ CORNERS = "image;expression;x1;y1;x2;y2\n"
         ("x.csv", "a.jpg,dog\n", "not a format that Foveal reads.* header row"),
         ("x.xlsx", b"PK\xff", "not a format that Foveal reads"),
         ("x.txt", TOKENS + "b.jpg a cat\n", "line 4: expected name.jpg#0"),
+        ("x.txt", TOKENS + "b.jpg#1\ta cat\tchecked\n", "line 4: expected name.jpg#0, one tab"),
         ("x.json", COCO | {"images": COCO_IMAGES[:1]}, r"annotations\[1\]: image_id '9' is not among the images"),
         ("x.p", b"\x80\x02]q", "not a readable refs pickle"),
         ("x.p", pickle.dumps([]), "instances.json"),

@@ -93,3 +93,8 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         write_jsonl(path / "below-a-file.jsonl", [])
     assert path.read_text() == '{"a": 1}\n'
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_predictions_never_replace_an_image(tmp_path):
+    with pytest.raises(InputError, match="image's name"):
+        write_predictions(tmp_path / "a.JPG", rows_of(tmp_path, "a.JPG"), [{"caption": "a"}])

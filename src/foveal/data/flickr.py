@@ -8,10 +8,12 @@ from itertools import islice
 from foveal.data.source import HEADER_WITHIN, Record, Source, brief
 from foveal.errors import InputError
 
-_TOKEN_LINE = re.compile(r"([^\t#]+\.\w+) *#\d+(?:\s(.*))?")
-_BARS_HEADER = re.compile(r"\s*image_name\s*\|\s*comment_number\s*\|\s*comment[\s|]*", re.IGNORECASE)
+_TOKEN_START = re.compile(r'[^\t#,;|]+\.\w+ *#\d+"? *\t')
+_TOKEN_LINE = re.compile(r'"?([^\t#]+\.\w+) *#\d+"?(?: *\t| |$)([^\t]*)\s*')
+_BARS_HEADER = re.compile(r"\s*image_name\s*\| +comment_number\s*\|\s*comment[\s|]*", re.IGNORECASE)
 # One row of the published file lacks its second bar.
 _BARS_LINE = re.compile(r"([^|]+)\|\s*\d+(?:\s*\||\s)(.*)")
+_SPREADSHEET_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SPLIT_LISTS = {
     "train": "Flickr_8k.trainImages.txt",
     "val": "Flickr_8k.devImages.txt",
@@ -24,22 +26,22 @@ log = logging.getLogger("foveal")
 
 
 def _first_match(source: Source, pattern: re.Pattern[str]) -> int | None:
-    return next((number for number, line in islice(source.lines(), HEADER_WITHIN) if pattern.fullmatch(line)), None)
+    return next((number for number, line in islice(source.lines(), HEADER_WITHIN) if pattern.match(line)), None)
 
 
-def _captions(source: Source, pattern: re.Pattern[str], form: str, after: int = 0) -> Iterator[Record]:
+def _captions(source: Source, pattern: re.Pattern[str], form: str, after: int) -> Iterator[Record]:
     for number, line in source.lines():
         if number <= after or not line.strip("| \t") or _BARS_HEADER.fullmatch(line):
             continue
         if not (match := pattern.fullmatch(line)):
             raise InputError(f"{source.at(number)}: expected {form}, got {brief(line)}")
-        yield Record(source.at(number), {"image": match[1].strip(), "caption": match[2] or ""})
+        quoted = _SPREADSHEET_QUOTED.fullmatch(match[2].strip())
+        caption = quoted[1].replace('""', '"') if quoted else match[2]
+        yield Record(source.at(number), {"image": match[1].strip(), "caption": caption})
 
 
 def is_tokens(source: Source) -> bool:
-    # A line of CSV may also hold "name.jpg#0", but a tab does not follow it.
-    first = islice(source.lines(), HEADER_WITHIN)
-    return any(re.match(r"[^\t#,;|]+\.\w+ *#\d+ *\t", line) for _, line in first)
+    return _first_match(source, _TOKEN_START) is not None
 
 
 def read_tokens(source: Source) -> Iterator[Record]:
@@ -48,8 +50,9 @@ def read_tokens(source: Source) -> Iterator[Record]:
     splits = {
         line.strip(): split for split, path in lists.items() if path.is_file() for _, line in Source(path).lines()
     }
+    first = next(number for number, line in source.lines() if re.search(r"\.\w+ *#\d", line))  # below any title
     stray = None
-    for record in _captions(source, _TOKEN_LINE, "name.jpg#0, a tab and a caption"):
+    for record in _captions(source, _TOKEN_LINE, "name.jpg#0, one tab and a caption", after=first - 1):
         if record.fields["image"] == _NOT_AN_IMAGE:
             stray = stray or record
         else:

@@ -11,7 +11,7 @@ from typing import Any
 from foveal.boxes import Box
 from foveal.data.formats import read_records
 from foveal.data.locate import COCO_PREFIX, as_posix, same_tail
-from foveal.data.rows import ExpressionRow, ImageRow
+from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow
 from foveal.data.source import Record, Source, brief
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath
@@ -34,6 +34,8 @@ def write_predictions(path: StrPath, rows: Sequence[ImageRow], predictions: Sequ
     A name that ends in .json gets a COCO results list. Any other gets JSON Lines in the form of labelled data.
     """
     target = Path(path).expanduser()
+    if target.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"{target}: predictions are saved as .jsonl or .json, never under an image's name")
     as_coco = target.suffix.lower() == ".json"
     folder = target.parent.resolve()
     ids = {row.image: _plain_id(row.image_id or row.image.stem) for row in rows}

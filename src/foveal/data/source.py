@@ -144,7 +144,8 @@ class Source:
     @cached_property
     def json_values(self) -> list[tuple[int, Any]]:
         """Each JSON value with its first line: many for JSON Lines, one for a JSON document."""
-        if self.suffix not in _LINES_SUFFIXES and not _SECOND_OBJECT.match(self.text):
+        by_lines = self.suffix in _LINES_SUFFIXES or _SECOND_OBJECT.match(self.text)
+        if not by_lines or self.text.lstrip().startswith("["):
             return [(1, self.parse_json(self.text))]
         return [(number, self.parse_json(line, number)) for number, line in self.lines()]
 
