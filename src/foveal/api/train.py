@@ -11,8 +11,9 @@ from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.models.settings import Preset, change
 from foveal.models.table import MODELS, architecture
+from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
-from foveal.store.looker import Pipeline, get_looker
+from foveal.store.looker import get_looker
 from foveal.training.fit import TrainReport, check_out, fit
 from foveal.training.run import SHIPPED, Run, read_run
 
@@ -44,6 +45,7 @@ def train(
     out: StrPath,
     *,
     val: StrPath | None = None,
+    unlabelled: StrPath | None = None,
     start: StrPath | None = None,
     preset: str = "small",
     settings: Mapping[str, object] | None = None,
@@ -57,6 +59,7 @@ def train(
 
     Validation uses `val`, or the split `val_split` of `data`, or else images held out from `data`. `start` is a
     run, or "default" for the shipped weights, whose config, vocabulary and weights training begins with.
+    `unlabelled` is a folder or list of further images, for a model that synthesises rows of its own.
     """
     kind = architecture(model)
     folder = Path(out).expanduser().absolute()
@@ -73,13 +76,18 @@ def train(
 
     rows = read(data, split)
     val_rows = None if val is None and val_split is None else read(data if val is None else val, val_split)
+    spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
+    if spare and "synthesise" not in vars(kind):
+        raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
     about = {"data": Path(data).absolute().name, "preset": preset, "labels": "given"}
     if type(rows[0]) is ImageRow:
         rows, about["labels"] = _captioned(rows, device), "model-labelled"
     if val_rows and type(val_rows[0]) is ImageRow:
         val_rows, about["validation_labels"] = _captioned(val_rows, device), "model-labelled"
     looker = get_looker(device, Pipeline.from_json(origin.pipeline) if origin else None)
-    return fit(model, chosen, rows, val_rows, looker, folder, start=origin, resume=resume, device=device, about=about)
+    return fit(
+        model, chosen, rows, val_rows, looker, folder, unlabelled=spare, start=origin, resume=resume, about=about
+    )
 
 
 def _origin(model: str, start: StrPath) -> Run:

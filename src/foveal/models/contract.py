@@ -5,6 +5,7 @@ Axes, in every model: B examples, R regions, T tokens, D features. A mask is boo
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -36,6 +37,11 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
         super().__init__()
         self.config = config
         self.facts = facts
+
+    @classmethod
+    def synthesise(cls, config: Config, images: Sequence[Path], looker: "Looker") -> Sequence[ImageRow]:
+        """Further training rows, made up from the images alone. Validation images are never among them."""
+        return ()
 
     @classmethod
     @abstractmethod

@@ -43,6 +43,7 @@ class Schedule:
     clip_value: float = 0.0
     validate_every: float = 1  # in epochs; the end of the stage is always validated
     patience: int = 0  # stop after this many validations without a better score
+    min_steps: int = 0  # lengthens the stage on a small data set; setting `epochs` clears it
     max_steps: int = 0
     max_minutes: float = 0
 
@@ -89,9 +90,10 @@ class Preset(Generic[Config]):
                 close = difflib.get_close_matches(key, known, n=1)
                 hint = f"did you mean {close[0]}?" if close else "`foveal models` lists the settings"
                 raise InputError(f"there is no setting {key!r}; {hint}")
-        stages = {
-            name: change(schedule, {**changes, **_under(f"{name}.", changes)}) for name, schedule in self.stages.items()
-        }
+        stages = {}
+        for name, schedule in self.stages.items():
+            own = {**changes, **_under(f"{name}.", changes)}
+            stages[name] = change(schedule, {"min_steps": 0, **own} if "epochs" in own else own)
         return Preset(change(self.config, changes), stages, change(self.options, changes))
 
 

@@ -1,7 +1,6 @@
 """From checked rows to a finished run folder."""
 
 import hashlib
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -58,9 +57,10 @@ def fit(
     looker: "Looker",
     out: Path,
     *,
+    unlabelled: Sequence[Path] = (),
     start: Run | None = None,
     resume: bool = False,
-    device: str = "cpu",
+    device: str | None = None,
     about: Mapping[str, Any] | None = None,
 ) -> TrainReport:
     """Train the model `name` into `out`. `about` describes the data, for the run's record."""
@@ -70,14 +70,19 @@ def fit(
     kind = architecture(name)
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
+    held = {row.image for row in val_rows}
+    spare = [image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in held]
+    made = kind.synthesise(preset.config, spare, looker)
     record = {
         **(about or {}),
         "from": start.folder.name if start else None,
         "rows": len(rows),
+        "synthesised_rows": len(made),
         "validation_rows": len(val_rows),
-        "fingerprint": _fingerprint([*rows, *val_rows]),
+        "fingerprint": _fingerprint([*rows, *val_rows, *map(ImageRow, spare)]),
         "settings": {key: value for key, value in preset.flat().items() if key not in vars(preset.config)},
     }
+    rows = [*rows, *made]
     facts = start.facts if start else kind.survey(preset.config, rows, looker)
     run = Run(out, name, kind.task, vars(preset.config), facts, looker.pipeline.to_json(), record)
     if (out / CONFIG).exists():
@@ -101,7 +106,7 @@ def fit(
         run.write_config()
         earlier = start.image_names() if start else []
         write_json(out / IMAGES, sorted({*earlier, *(row.image.name for row in [*rows, *val_rows])}))
-        return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
+        return TrainReport(out, name, Trainer(model, preset, run, train, val, device or looker.device).fit())
 
 
 def _claim(out: Path) -> Any:
@@ -126,7 +131,7 @@ def _fingerprint(rows: Sequence[ImageRow]) -> str:
 def _check_same(saved: Run, asked: Run) -> None:
     def identity(run: Run) -> dict[str, Any]:
         named = {"the model": run.model, "the data": run.training["fingerprint"], "--from": run.training["from"]}
-        return {**named, "the pipeline": json.loads(run.pipeline), **run.config, **run.training["settings"]}
+        return {**named, "the pipeline": run.pipeline, **run.config, **run.training["settings"]}
 
     before, now = identity(saved), identity(asked)
     for key, value in before.items():

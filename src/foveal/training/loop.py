@@ -90,8 +90,9 @@ class Trainer:
             optimizer.load_state_dict(optimizer_state)
         at = self.position
         per_epoch = math.ceil(len(self.train) / schedule.batch_size)
-        total = min(math.ceil(schedule.epochs * per_epoch), schedule.max_steps or 2**62)
-        between_validations = math.ceil(schedule.validate_every * per_epoch)
+        planned = math.ceil(schedule.epochs * per_epoch)
+        total = min(max(planned, schedule.min_steps), schedule.max_steps or 2**62)
+        between_validations = math.ceil(schedule.validate_every * per_epoch * max(1, total / planned))
         if self.val and not self.history and self.run.training.get("from"):
             self._validate({"stage": name, "step": 0, "epoch": 0.0}, schedule)
 

@@ -34,13 +34,13 @@ class Run:
     task: str
     config: Mapping[str, Any]
     facts: Facts
-    pipeline: str  # for `Pipeline.from_json`
+    pipeline: dict[str, Any]  # for `Pipeline.from_json`
     training: Mapping[str, Any]  # the data, its origin and every setting
 
     def write_config(self) -> None:
         facts = {**vars(self.facts), "vocabulary": self.facts.vocabulary.words}
         record = {"format": FORMAT, "model": self.model, "task": self.task, "config": self.config}
-        record |= {"pipeline": json.loads(self.pipeline), "training": self.training, "facts": facts}
+        record |= {"pipeline": self.pipeline, "training": self.training, "facts": facts}
         write_json(self.folder / CONFIG, record)
 
     def write_weights(self, weights: Mapping[str, "Tensor"]) -> None:
@@ -89,7 +89,7 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
             raise ModelError(f"{folder}: made by a newer Foveal (run format {record['format']}); upgrade Foveal")
         saved = record["facts"]
         facts = Facts(saved["feature_width"], Vocabulary(tuple(saved["vocabulary"])), tuple(saved["labels"]))
-        pipeline = json.dumps(record["pipeline"])
+        pipeline = dict(record["pipeline"])
         run = Run(folder, record["model"], record["task"], dict(record["config"]), facts, pipeline, record["training"])
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{folder / CONFIG}: not the config of a Foveal run ({error!r})") from error
