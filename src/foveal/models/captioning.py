@@ -1,0 +1,270 @@
+"""What the trained captioners share: their examples, cross-entropy and self-critical losses, and validation.
+
+B images, K captions of each, T tokens, N real tokens in a batch, R regions, D features, V vocabulary entries.
+"""
+
+import logging
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.boxes import to_unit
+from foveal.data.rows import CaptionRow
+from foveal.errors import InputError
+from foveal.metrics.cider import CiderD
+from foveal.metrics.ptb import tokenize
+from foveal.models import decoding
+from foveal.models.contract import Model, collate
+from foveal.models.decoding import Decoded, Rules, State, real_tokens
+from foveal.models.settings import require_positive, require_share
+from foveal.models.vocabulary import END, PAD, START, UNKNOWN, Facts, Vocabulary
+from foveal.scene import Scene
+
+if TYPE_CHECKING:
+    from foveal.store.looker import Looker
+
+log = logging.getLogger("foveal")
+CROSS_ENTROPY, SELF_CRITICAL = "cross-entropy", "self-critical"
+BEAM = 3
+LEAST_ENDING_SHARE = 0.005  # a word that ends fewer of the captions it occurs in is left dangling at the end of one
+STATISTICS_IMAGES = 2000
+
+
+@dataclass(frozen=True)
+class CaptionConfig:
+    """The settings that every captioner has."""
+
+    coverage: float = 0.97  # the vocabulary is the commonest words that make up this share of the training text
+    max_vocabulary: int = 10_006
+    max_words: int = 40
+    max_regions: int = 24
+    feature_dropout: float = 0.0
+    whiten: float = 0.0
+    label_smoothing: float = 0.0
+    samples: int = 5  # per image, in self-critical training
+    baseline: Literal["mean", "greedy"] = "mean"  # of the image's other samples, or the greedy caption's reward
+    length_power: float = 0.0  # beam search ranks by log-probability over length to this power
+
+    def __post_init__(self) -> None:
+        require_positive(self, "coverage", "max_vocabulary", "max_words", "samples")
+        require_share(self, "feature_dropout", "label_smoothing")
+        if self.coverage > 1:
+            raise InputError(f"coverage must be at most 1; got {self.coverage}")
+        if self.baseline == "mean" and self.samples < 2:
+            raise InputError("the mean baseline needs samples=2 or more; with one sample, set baseline=greedy")
+
+
+Config = TypeVar("Config", bound=CaptionConfig)
+
+
+class CaptionBatch(NamedTuple):
+    """Images with all their captions, so that each is encoded once. Region 0 is the whole image."""
+
+    features: Any  # B x R x D
+    boxes: Any  # B x R x 4, as fractions of the image
+    mask: Any  # B x R
+    tokens: Any  # B x K x T: the words and the end token
+    references: Any  # B lists of captions, each a list of words
+    row: Any  # B positions in the data set
+
+
+class FeatureScaler(nn.Module):
+    """Centres and scales features. An encoder's vectors share a large component that says nothing of the image."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(2, width))  # of whole images, then of regions
+        self.scale = nn.Buffer(torch.full((2, 1), width**0.5))
+        self.white = nn.Buffer(torch.eye(width).repeat(2, 1, 1))
+        self.whiten = 0.0
+
+    def fit(self, images: Sequence[np.ndarray]) -> None:
+        """From each image's R x D features."""
+        for kind, part in enumerate((slice(0, 1), slice(1, None))):
+            vectors = torch.from_numpy(np.concatenate([features[part] for features in images])).float()
+            if len(vectors) > 1 and (spread := vectors.var(dim=0).mean().sqrt()) > 1e-4:
+                self.mean[kind], self.scale[kind] = vectors.mean(dim=0), 1 / spread
+                if self.whiten:
+                    values, axes = torch.linalg.eigh(torch.cov(vectors.T) / spread**2)
+                    gain = (values + 0.3) ** -self.whiten
+                    self.white[kind] = (axes * (gain / (values * gain**2).mean().sqrt())) @ axes.T
+
+    def forward(self, features: Tensor) -> Tensor:
+        """B x R x D -> B x R x D."""
+        kind = torch.arange(features.shape[1], device=features.device).clamp(max=1)
+        scaled = (features.float() - self.mean[kind]) * self.scale[kind]
+        if self.whiten:
+            return torch.cat([scaled[:, :1] @ self.white[0], scaled[:, 1:] @ self.white[1]], 1)
+        return scaled
+
+
+class Captioner(Model[Config, CaptionBatch]):
+    """An architecture supplies `encode`, `read`, `advance` and `logits`; training and decoding are here."""
+
+    task = "caption"
+    reads = CaptionRow
+    metric = "CIDEr-D"
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.scaler = FeatureScaler(facts.feature_width)
+        self.scaler.whiten = config.whiten
+        self.feature_dropout = nn.Dropout(config.feature_dropout)
+        self.dangling = nn.Buffer(torch.zeros(len(facts.vocabulary), dtype=torch.bool))
+        unsayable = torch.isin(torch.arange(len(facts.vocabulary)), torch.tensor([PAD, START, UNKNOWN]))
+        self.unsayable = nn.Buffer(unsayable, persistent=False)
+        self.reward: CiderD | None = None
+
+    @abstractmethod
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+        """The state before the first word, from scaled features (B x R x D), boxes (B x R x 4) and mask (B x R)."""
+
+    @abstractmethod
+    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
+        """Teacher forcing: the output after each real word of B x K x T, as N x width in row-major order."""
+
+    @abstractmethod
+    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        """Read one word of each caption (B x K): the output (B x K x width), attention (B x K x R) and next state."""
+
+    @abstractmethod
+    def logits(self, outputs: Tensor) -> Tensor:
+        """... x width -> ... x V."""
+
+    @classmethod
+    def survey(cls, config: Config, rows: Sequence[CaptionRow], looker: "Looker") -> Facts:
+        sentences = [words for row in rows for words in _references(row)]
+        counts = np.sort([*Counter(word for words in sentences for word in words).values()])[::-1]
+        if not len(counts):
+            raise InputError("the captions hold no words to learn from")
+        min_count = counts[np.searchsorted(counts.cumsum(), config.coverage * counts.sum())]
+        vocabulary = Vocabulary.build(sentences, min_count, config.max_vocabulary)
+        return Facts(len(looker.scene(rows[0].image).vector), vocabulary)
+
+    def examples(self, rows: Sequence[CaptionRow], looker: "Looker", training: bool) -> list[CaptionBatch]:
+        worded = [(row.image, references) for row in rows if (references := _references(row))]
+        if len(worded) < len(rows):
+            log.warning("Skipping %d of the images, whose captions hold no words.", len(rows) - len(worded))
+        long = sum(len(words) > self.config.max_words for _, references in worded for words in references)
+        if training and long:
+            log.warning("Only the first max_words=%d words of %d captions are learned.", self.config.max_words, long)
+        scenes = looker.scenes([image for image, _ in worded])
+        return [self.example(scene, worded[row][1], row) for row, scene in enumerate(scenes)]
+
+    def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch:
+        """A caption that is too long loses its end token too, so that it does not teach a cut-off ending."""
+        limit, regions = self.config.max_words, slice(self.config.max_regions)
+        tokens = np.full((len(references), min(max(map(len, references), default=0), limit) + 1), PAD, np.int64)
+        for line, words in zip(tokens, references, strict=True):
+            ids = [*self.facts.vocabulary.encode(words), END][: len(line)]
+            line[: len(ids)] = ids
+        features = np.vstack([scene.vector, scene.features[regions]]).astype(np.float16)
+        boxes = to_unit([(0, 0, *scene.size_wh), *scene.boxes[regions]], scene.size_wh)
+        return CaptionBatch(features, boxes, np.ones(len(boxes), bool), tokens, references, row)
+
+    def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
+        self.reward = CiderD([example.references for example in examples], end="<end>")
+        tokens = np.concatenate([example.tokens.ravel() for example in examples])
+        uses = np.bincount(tokens, minlength=len(self.dangling))
+        endings = np.bincount(tokens[:-1][tokens[1:] == END], minlength=len(self.dangling))
+        dangling = torch.from_numpy(endings < LEAST_ENDING_SHARE * uses).to(self.dangling)
+        if fresh:
+            self.scaler.fit([example.features for example in examples[:: len(examples) // STATISTICS_IMAGES + 1]])
+            self.dangling.copy_(dangling)
+        else:
+            self.dangling &= dangling | torch.from_numpy(uses == 0).to(self.dangling)
+            if (unknown := uses[UNKNOWN] / uses[START:].sum()) > 0.1:
+                log.warning("The earlier run's vocabulary lacks %.0f%% of the words, which stay unsaid.", 100 * unknown)
+
+    def start(self, batch: CaptionBatch) -> State:
+        return self.encode(self.feature_dropout(self.scaler(batch.features)), batch.boxes, batch.mask)
+
+    def step(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        outputs, attention, state = self.advance(state, words)
+        return self.logits(outputs), attention, state
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.config.max_words, self.unsayable, self.dangling)
+
+    def predict(self, state: State, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits for each real token given those before it (N x V), and which of B x K x T are real."""
+        real = real_tokens(tokens)
+        return self.logits(self.read(state, F.pad(tokens[..., :-1], (1, 0), value=START), real)), real
+
+    def forward(self, batch: CaptionBatch) -> Tensor:
+        """Teacher-forced logits, B x K x T x V, with zeros at padding."""
+        return unpack(*self.predict(self.start(batch), batch.tokens))
+
+    def loss(self, batch: CaptionBatch, stage: str) -> Tensor:
+        """The mean over captions of a sum over their tokens."""
+        if stage == SELF_CRITICAL:
+            return self._self_critical_loss(batch)
+        logits, real = self.predict(self.start(batch), batch.tokens)
+        smoothing = self.config.label_smoothing
+        total = F.cross_entropy(logits, batch.tokens[real], reduction="sum", label_smoothing=smoothing)
+        return total / real[..., 0].sum()
+
+    def _self_critical_loss(self, batch: CaptionBatch) -> Tensor:
+        """Rennie et al., CVPR 2017. Dropout is off throughout, so samples are scored by the network that drew them."""
+        training, count = self.training, self.config.samples
+        self.eval()
+        state = self.start(batch)
+        tokens = decoding.sample(self.step, state, self.rules, count)
+        rewards = self.rewards(tokens.flatten(0, 1).tolist(), np.repeat(batch.row, count)).view(-1, count)
+        if self.config.baseline == "mean":
+            baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
+        else:
+            found = decoding.greedy(self.step, state, self.rules)
+            baseline = self.rewards([[*caption.words, END] for caption in found], batch.row)[:, None]
+        loss = self.policy_loss(state, tokens, (rewards - baseline).to(tokens.device, torch.float32))
+        self.train(training)
+        return loss
+
+    def policy_loss(self, state: State, tokens: Tensor, advantages: Tensor) -> Tensor:
+        """The mean over sampled captions (B x K x T) of -advantage (B x K) times log-probability."""
+        logits, real = self.predict(state, tokens)
+        surprise = F.cross_entropy(logits.masked_fill(self.unsayable, decoding.NEVER), tokens[real], reduction="none")
+        return (unpack(surprise, real).sum(dim=-1) * advantages.detach()).mean()
+
+    def rewards(self, captions: Sequence[Sequence[int]], rows: Any) -> Tensor:
+        assert self.reward is not None, "begin() comes before the first step"
+        words = [self.facts.vocabulary.decode(ids) for ids in captions]
+        return torch.from_numpy(self.reward.score(words, rows, finished=[END in ids for ids in captions]))
+
+    def validate(self, batches: Iterable[CaptionBatch]) -> dict[str, float]:
+        candidates, references = [], []
+        for batch in batches:
+            candidates += [self.facts.vocabulary.decode(caption.words) for caption in self.search(batch)]
+            references += batch.references
+        return {self.metric: 100 * float(CiderD(references).score(candidates).mean())}
+
+    @torch.no_grad()
+    def search(self, batch: CaptionBatch, beam: int = BEAM) -> list[Decoded]:
+        return decoding.beam_search(self.step, self.start(batch), self.rules, beam, self.config.length_power)
+
+    def describe(self, scenes: Sequence[Scene], beam: int = BEAM) -> list[Decoded]:
+        """A caption for each scene, in one batch. Attention column 0 is the whole image, and r + 1 is region r."""
+        return self.search(collate([self.example(scene) for scene in scenes], self.dangling.device), beam)
+
+
+def unpack(rows: Tensor, real: Tensor) -> Tensor:
+    """Put N x ... rows at the N true places of a mask, with zeros elsewhere."""
+    places = real.flatten().nonzero()[:, 0]
+    return rows.new_zeros(real.numel(), *rows.shape[1:]).index_copy_(0, places, rows).unflatten(0, real.shape)
+
+
+def pack(padded: Tensor, real: Tensor) -> Tensor:
+    """The rows at a mask's true places. Unlike `padded[real]`, it has a fast gradient."""
+    return padded.flatten(0, real.ndim - 1).index_select(0, real.flatten().nonzero()[:, 0])
+
+
+def _references(row: CaptionRow) -> list[list[str]]:
+    return [words for caption in row.captions if (words := tokenize(caption))]

@@ -1,0 +1,277 @@
+"""FineFormer: a Transformer captioner with soft-foreground attention and adaptive object relation attention.
+
+Neither the paper nor its code was available, so the equations of ASFA and AORA here are our reading of the
+authors' description. docs/captioners.md sets them out.
+
+B images, R regions, K captions of each, T tokens, N real tokens, H heads, W the width, C = W / H.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.errors import InputError
+from foveal.models.captioning import CROSS_ENTROPY, SELF_CRITICAL, CaptionConfig, Captioner, pack, unpack
+from foveal.models.decoding import State
+from foveal.models.geometry import GeometryScores, embed_pairs, sinusoids
+from foveal.models.layers import AdditiveAttention, masked_mean, masked_softmax
+from foveal.models.settings import Preset, Schedule, require_positive, require_share
+from foveal.models.vocabulary import Facts
+
+Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
+
+
+@dataclass(frozen=True)
+class FineFormerConfig(CaptionConfig):
+    asfa: bool = True
+    relations: Relations = "two-sided"  # how AORA's gate mixes appearance and geometry; plain ignores the boxes
+    width: int = 256
+    heads: int = 4
+    feed_forward: int = 512
+    encoder_layers: int = 1
+    decoder_layers: int = 2
+    dropout: float = 0.1
+    tie_embeddings: bool = True
+    prime: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "width", "heads", "feed_forward", "encoder_layers", "decoder_layers")
+        require_share(self, "dropout")
+        if self.width % self.heads or self.width % 2:
+            raise InputError(f"width must be even and a multiple of heads; got {self.width} and {self.heads}")
+
+
+def split_heads(values: Tensor, heads: int) -> Tensor:
+    """... x T x W -> ... x H x T x C."""
+    return values.unflatten(-1, (heads, -1)).transpose(-2, -3)
+
+
+def join_heads(values: Tensor) -> Tensor:
+    return values.transpose(-2, -3).flatten(-2)
+
+
+def similarity(queries: Tensor, keys: Tensor) -> Tensor:
+    return queries @ keys.mT * queries.shape[-1] ** -0.5
+
+
+def feed_forward(config: FineFormerConfig) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(config.width, config.feed_forward), nn.ReLU(), nn.Linear(config.feed_forward, config.width)
+    )
+
+
+class SoftForeground(nn.Module):
+    """ASFA: scales each object by its importance in the whole image. Equal weights change nothing."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attention = AdditiveAttention(width, width, width)
+
+    def weights(self, regions: Tensor, mask: Tensor) -> Tensor:
+        """B x R x W and B x R -> B x R."""
+        return self.attention(self.attention.key(regions), masked_mean(regions, mask)[:, None], mask)[:, 0]
+
+    def forward(self, regions: Tensor, mask: Tensor) -> Tensor:
+        return regions * (1 + mask.sum(dim=1, keepdim=True) * self.weights(regions, mask))[..., None] / 2
+
+
+class RelationGate(nn.Module):
+    """The share of appearance, against geometry, in each head's attention. It starts at one half."""
+
+    def __init__(self, width: int, heads: int, two_sided: bool) -> None:
+        super().__init__()
+        self.attending = nn.Linear(width, heads)
+        self.image = nn.Linear(width, heads, bias=False)
+        self.attended = nn.Linear(width, heads, bias=False) if two_sided else None
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, regions: Tensor, mask: Tensor) -> Tensor:
+        """B x R x W and B x R -> B x H x R x R, or B x H x R x 1 if one-sided."""
+        logits = (self.attending(regions) + self.image(masked_mean(regions, mask))[:, None]).mT[..., None]
+        if self.attended is not None:
+            logits = logits + self.attended(regions).mT[:, :, None]
+        return logits.float().sigmoid()
+
+
+class RelationLayer(nn.Module):
+    """AORA and a feed-forward block. It is post-norm, since a norm in front would cancel ASFA's scales."""
+
+    def __init__(self, config: FineFormerConfig) -> None:
+        super().__init__()
+        width, self.heads = config.width, config.heads
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.geometry = GeometryScores(self.heads) if config.relations != "plain" else None
+        gated = config.relations in ("one-sided", "two-sided")
+        self.gate = RelationGate(width, self.heads, config.relations == "two-sided") if gated else None
+        self.output = nn.Linear(width, width)
+        self.feed_forward = feed_forward(config)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        self.dropout = nn.Dropout(config.dropout)
+
+    def attend(self, regions: Tensor, pairs: Tensor | None, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights, B x H x R x R, and the values, B x H x R x C."""
+        queries, keys, values = split_heads(self.query_key_value(regions), 3 * self.heads).chunk(3, dim=1)
+        logits = similarity(queries, keys)
+        if self.geometry is not None:
+            share = 0.5 if self.gate is None else self.gate(regions, mask)
+            logits = 2 * share * logits + 2 * (1 - share) * self.geometry(pairs)
+        return masked_softmax(logits, mask[:, None, None]), values
+
+    def forward(self, regions: Tensor, pairs: Tensor | None, mask: Tensor) -> Tensor:
+        """B x R x W, the embedded pairs of boxes and B x R -> B x R x W."""
+        weights, values = self.attend(regions, pairs, mask)
+        regions = self.norms[0](regions + self.dropout(self.output(join_heads(weights @ values))))
+        return self.norms[1](regions + self.dropout(self.feed_forward(regions)))
+
+
+class DecoderLayer(nn.Module):
+    """A pre-norm Transformer decoder layer. Its matrix products see only real tokens, never padding."""
+
+    def __init__(self, config: FineFormerConfig) -> None:
+        super().__init__()
+        width, self.heads = config.width, config.heads
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.word_output = nn.Linear(width, width)
+        self.region_query = nn.Linear(width, width)
+        self.region_key_value = nn.Linear(width, 2 * width)
+        self.region_output = nn.Linear(width, width)
+        self.feed_forward = feed_forward(config)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.dropout = nn.Dropout(config.dropout)
+
+    def remember(self, regions: Tensor) -> Tensor:
+        """The regions' keys and values: B x R x W -> B x 2H x R x C."""
+        return split_heads(self.region_key_value(regions), 2 * self.heads).contiguous()
+
+    def forward(
+        self, tokens: Tensor, real: Tensor, memory: Tensor, mask: Tensor, past: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Read N x W tokens, which lie at the true places of `real` (B x K x T) and follow those in `past`.
+
+        Returns the new tokens, their attention to the regions (B x H x KT x R), and the keys and values of all
+        words so far (B x K x 2H x words x C).
+        """
+        projected = split_heads(unpack(self.query_key_value(self.norms[0](tokens)), real), 3 * self.heads)
+        queries, words = projected.split([self.heads, 2 * self.heads], dim=2)
+        words = words if past is None else torch.cat([past, words], dim=-2)
+        keys, values = words.chunk(2, dim=2)
+        new, total = queries.shape[-2], keys.shape[-2]
+        earlier = torch.ones(new, total, dtype=torch.bool, device=real.device).tril(total - new)
+        heard = join_heads(masked_softmax(similarity(queries, keys), earlier) @ values)
+        tokens = tokens + self.dropout(self.word_output(pack(heard, real)))
+
+        queries = split_heads(unpack(self.region_query(self.norms[1](tokens)), real.flatten(1)), self.heads)
+        keys, values = memory.chunk(2, dim=1)
+        attention = masked_softmax(similarity(queries, keys), mask[:, None, None])
+        tokens = tokens + self.dropout(self.region_output(pack(join_heads(attention @ values), real.flatten(1))))
+        return tokens + self.dropout(self.feed_forward(self.norms[2](tokens))), attention, words
+
+
+class FineFormer(Captioner[FineFormerConfig]):
+    """A Transformer captioner that weighs objects by importance, and their relations by appearance and position."""
+
+    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+        "small": Preset(
+            FineFormerConfig(),
+            {
+                CROSS_ENTROPY: Schedule(
+                    epochs=8,
+                    learning_rate=2e-3,
+                    beta2=0.98,
+                    weight_decay=0.1,
+                    warmup_steps=100,
+                    clip_norm=10,
+                    validate_every=2,
+                ),
+                SELF_CRITICAL: Schedule(epochs=2, learning_rate=1e-4, warmup_steps=20, clip_norm=10),
+            },
+        ),
+        "paper": Preset(
+            FineFormerConfig(
+                coverage=1,
+                max_words=20,
+                max_regions=100,
+                feature_dropout=0,
+                label_smoothing=0,
+                samples=1,
+                baseline="greedy",
+                width=512,
+                heads=8,
+                feed_forward=2048,
+                encoder_layers=6,
+                decoder_layers=6,
+                dropout=0.1,
+                tie_embeddings=False,
+            ),
+            {
+                CROSS_ENTROPY: Schedule(
+                    epochs=30,
+                    batch_size=15,
+                    learning_rate=4.4e-4,
+                    beta2=0.98,
+                    warmup_steps=10_000,
+                    decay="inverse-sqrt",
+                ),
+                SELF_CRITICAL: Schedule(epochs=30, batch_size=10, learning_rate=1e-5, decay="none"),
+            },
+        ),
+    }
+
+    def __init__(self, config: FineFormerConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        width, words = config.width, len(facts.vocabulary)
+        self.embed_regions = nn.Linear(facts.feature_width, width)
+        self.foreground = SoftForeground(width) if config.asfa else None
+        self.encoder = nn.ModuleList(RelationLayer(config) for _ in range(config.encoder_layers))
+        self.embed_words = nn.Embedding(words, width)
+        nn.init.normal_(self.embed_words.weight, std=width**-0.5 / 2)
+        self.decoder: Any = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
+        self.norm = nn.LayerNorm(width)
+        self.unembed = None if config.tie_embeddings else nn.Linear(width, words, bias=False)
+        self.word_bias = nn.Parameter(torch.zeros(words))
+        self.dropout = nn.Dropout(config.dropout)
+        if config.prime:
+            self.prime = nn.Linear(facts.feature_width, width)
+
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+        regions = self.dropout(self.embed_regions(features).relu())
+        if self.foreground is not None:
+            regions = self.foreground(regions, mask)
+        pairs = None if self.config.relations == "plain" else embed_pairs(boxes)
+        for layer in self.encoder:
+            regions = layer(regions, pairs, mask)
+        gist = self.prime(features[:, 0]) if self.config.prime else regions[:, 0].detach() * 0
+        return State((mask, gist, *(layer.remember(regions) for layer in self.decoder)))
+
+    def _decode(self, state: State, words: Tensor, real: Tensor) -> tuple[Tensor, list[Tensor], State]:
+        mask, gist, *memories = state.shared
+        width, offset = self.config.width, state.past[0].shape[-2] if state.past else 0
+        positions = sinusoids(torch.arange(offset, offset + words.shape[-1], device=words.device), width // 2, 10_000)
+        image, _, position = real.nonzero().unbind(dim=1)
+        tokens = self.embed_words(words[real]) * width**0.5 + positions[position] + gist.index_select(0, image)
+        tokens = self.dropout(tokens)
+        attentions, pasts = [], []
+        for index, layer in enumerate(self.decoder):
+            past = state.past[index] if state.past else None
+            tokens, attention, past = layer(tokens, real, memories[index], mask, past)
+            attentions.append(attention)
+            pasts.append(past)
+        return self.norm(tokens), attentions, State(state.shared, tuple(pasts))
+
+    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
+        return self._decode(state, words, real)[0]
+
+    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        """The attention is the mean over every head of every layer."""
+        words = words[..., None]
+        outputs, attentions, state = self._decode(state, words, torch.ones_like(words, dtype=torch.bool))
+        return outputs.unflatten(0, words.shape[:2]), torch.cat(attentions, dim=1).float().mean(dim=1), state
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        return F.linear(outputs, (self.unembed or self.embed_words).weight, self.word_bias)

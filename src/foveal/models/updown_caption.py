@@ -1,0 +1,141 @@
+"""The Up-Down captioner (Anderson et al., CVPR 2018): an attention LSTM that looks, and a language LSTM that speaks.
+
+B images, R regions, K captions of each, T tokens, N real tokens, W the LSTMs' width.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.models.captioning import CROSS_ENTROPY, SELF_CRITICAL, CaptionConfig, Captioner, pack
+from foveal.models.decoding import State
+from foveal.models.layers import AdditiveAttention, masked_mean
+from foveal.models.settings import Preset, Schedule, require_positive, require_share
+from foveal.models.vocabulary import Facts
+
+
+@dataclass(frozen=True)
+class UpDownConfig(CaptionConfig):
+    width: int = 256  # of both LSTMs and of the word embedding
+    region_width: int = 256  # regions are first projected to this width; 0 leaves them as they are, like the paper
+    attention_width: int = 128
+    dropout: float = 0.2
+    tie_embeddings: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "width", "attention_width")
+        require_share(self, "dropout")
+
+
+def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """An LSTM's next output and cell, from its summed inputs: ... x 4W and ... x W.
+
+    nn.LSTMCell would multiply the word and the mean region by their weights again at every step of the loop.
+    """
+    admit, forget, show, content = gates.chunk(4, dim=-1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * content.tanh()
+    return (show.sigmoid() * cell.tanh()).to(gates.dtype), cell
+
+
+class UpDownCaptioner(Captioner[UpDownConfig]):
+    """The two-LSTM captioner with top-down attention over bottom-up regions."""
+
+    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+        "small": Preset(
+            UpDownConfig(),
+            {
+                CROSS_ENTROPY: Schedule(
+                    epochs=6,
+                    learning_rate=4e-3,
+                    beta2=0.98,
+                    weight_decay=0.1,
+                    warmup_steps=50,
+                    clip_norm=10,
+                    validate_every=2,
+                ),
+                SELF_CRITICAL: Schedule(epochs=2, learning_rate=2e-4, warmup_steps=20, clip_norm=10),
+            },
+        ),
+        "paper": Preset(
+            UpDownConfig(
+                coverage=1,
+                max_words=20,
+                max_regions=100,
+                feature_dropout=0,
+                label_smoothing=0,
+                samples=1,
+                baseline="greedy",
+                width=1000,
+                region_width=0,
+                attention_width=512,
+                dropout=0,
+                tie_embeddings=False,
+            ),
+            {
+                # The paper's 60,000 steps of 100 captions: 20 images with five captions each, 10.6 times through COCO.
+                CROSS_ENTROPY: Schedule(
+                    epochs=10.6, batch_size=20, learning_rate=0.01, optimizer="sgd", weight_decay=5e-4, clip_norm=10
+                ),
+                SELF_CRITICAL: Schedule(epochs=1, batch_size=20, learning_rate=1e-3, optimizer="sgd", clip_norm=10),
+            },
+        ),
+    }
+
+    def __init__(self, config: UpDownConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        width, words = config.width, len(facts.vocabulary)
+        region_width = config.region_width or facts.feature_width
+        self.embed_regions = nn.Linear(facts.feature_width, region_width) if config.region_width else nn.Identity()
+        self.embed_words = nn.Embedding(words, width)
+        nn.init.normal_(self.embed_words.weight, std=width**-0.5)
+        self.image_gates = nn.Linear(region_width, 4 * width)
+        self.word_gates = nn.Linear(width, 4 * width, bias=False)
+        self.attention_gates = nn.Linear(2 * width, 4 * width, bias=False)
+        self.attention = AdditiveAttention(region_width, width, config.attention_width)
+        self.language_gates = nn.Linear(region_width + 2 * width, 4 * width)
+        self.unembed = None if config.tie_embeddings else nn.Linear(width, words, bias=False)
+        self.word_bias = nn.Parameter(torch.zeros(words))
+        self.dropout = nn.Dropout(config.dropout)
+
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+        regions = self.dropout(self.embed_regions(features))
+        return State((mask, regions, self.attention.key(regions), self.image_gates(masked_mean(regions, mask))))
+
+    def _hear(self, words: Tensor) -> Tensor:
+        return self.word_gates(self.dropout(self.embed_words(words) * self.config.width**0.5))
+
+    def _recur(self, state: State, heard: Tensor) -> tuple[Tensor, Tensor, State]:
+        """One step, given the words' share of the attention LSTM's input: B x K x 4W."""
+        mask, regions, keys, image = state.shared
+        zeros = heard.new_zeros(*heard.shape[:2], self.config.width)
+        looker, looker_cell, speaker, speaker_cell = state.past or (zeros, zeros.float()) * 2
+        gates = heard + image[:, None] + self.attention_gates(torch.cat([speaker, looker], dim=-1))
+        looker, looker_cell = lstm(gates, looker_cell)
+        attention = self.attention(keys, looker, mask)
+        gates = self.language_gates(torch.cat([attention @ regions, looker, speaker], dim=-1))
+        speaker, speaker_cell = lstm(gates, speaker_cell)
+        return speaker, attention, State(state.shared, (looker, looker_cell, speaker, speaker_cell))
+
+    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
+        """Images are put in order of their longest caption, so that each leaves the loop when that is read."""
+        lengths, order = real.any(dim=1).sum(dim=1).sort(descending=True, stable=True)
+        counts = (lengths > torch.arange(int(lengths[0]), device=words.device)[:, None]).sum(dim=1).tolist()
+        steps = [words[order[:count], :, position] for position, count in enumerate(counts)]
+        state, outputs = state.of_images(order), []
+        for heard in self._hear(torch.cat(steps)).split(counts):
+            if len(heard) < len(state.shared[0]):
+                state = state.of_images(slice(len(heard)))
+            output, _, state = self._recur(state, heard)
+            outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(heard))))
+        return pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()), real[..., : len(counts)])
+
+    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        return self._recur(state, self._hear(words))
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        return F.linear(self.dropout(outputs), (self.unembed or self.embed_words).weight, self.word_bias)
