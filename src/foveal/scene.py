@@ -32,6 +32,9 @@ class Scene:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __bool__(self) -> bool:
+        return True  # also with no regions
+
     @classmethod
     def without_regions(cls, size_wh: tuple[int, int], vector: Floats) -> "Scene":
         nothing = np.zeros(0, np.float32)

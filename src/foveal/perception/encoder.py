@@ -23,7 +23,9 @@ def siglip_config(checkpoint: Checkpoint) -> dict:
 
 class ImageEncoder:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
-        self.side: int = siglip_config(checkpoint).get("vision_config", {}).get("image_size", 224)
+        config = siglip_config(checkpoint).get("vision_config", {})
+        self.side: int = config.get("image_size", 224)
+        self.width: int = config.get("hidden_size", 768)
         self.resample = Image.Resampling(checkpoint.read_json("preprocessor_config.json").get("resample", 2))
         self.tower = Network(Graph("image encoder", BUILDERS + "image_tower", (checkpoint,), "dynamic-int8"), device)
         self.head = Network(Graph("region head", BUILDERS + "region_head", (checkpoint,), "dynamic-int8"), device)

@@ -116,8 +116,8 @@ def region_head(checkpoint: Checkpoint) -> Export:
 
 def text_tower(checkpoint: Checkpoint) -> Export:
     module = TextTower(load_pretrained(SiglipTextModel, checkpoint))
-    shape = (1, *module.positions.shape)
-    return Export(module, (np.zeros(shape, np.float32),), [shape])
+    shape = module.positions.shape
+    return Export(module, (np.zeros((2, *shape), np.float32),), [(-1, *shape)])
 
 
 def detector(checkpoint: Checkpoint, fixed_wh: tuple[int, int] | None) -> Export:

@@ -1,0 +1,73 @@
+"""One look at an image: the encoder, the detector and the class-free regions, joined into a scene."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from foveal.boxes import Floats, as_boxes, from_unit
+from foveal.perception.detector import Detections, Detector
+from foveal.perception.encoder import ImageEncoder
+from foveal.perception.hub import fetch
+from foveal.perception.image import Picture
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.proposals import class_free_boxes
+from foveal.perception.runtime import prepare
+from foveal.perception.text import TextEncoder
+from foveal.scene import Grid, Scene
+
+MAX_REGIONS = 24
+
+
+class Perceiver:
+    """The models of one pipeline on one device. Each is fetched and loaded when it is first needed."""
+
+    def __init__(self, pipeline: Pipeline, device: str) -> None:
+        self.pipeline = pipeline
+        self.device = device
+        self.min_side = 960 if pipeline.detail else 448  # how far an image may be reduced while it is decoded
+
+    @cached_property
+    def encoder(self) -> ImageEncoder:
+        return ImageEncoder(fetch(self.pipeline.encoder, self.pipeline.encoder_revision), self.device)
+
+    @cached_property
+    def text(self) -> TextEncoder:
+        return TextEncoder(fetch(self.pipeline.encoder, self.pipeline.encoder_revision), self.device)
+
+    @cached_property
+    def detector(self) -> Detector:
+        return Detector(fetch(self.pipeline.detector, self.pipeline.detector_revision), self.device)
+
+    def prepare(self, regions: bool = True) -> None:
+        """Download and convert whatever is missing, all in one go."""
+        networks = [self.encoder.tower, self.encoder.head, self.text.tower]
+        if regions:
+            networks.append(self.detector.network)
+        if self.device == "cpu":
+            prepare(network.graph for network in networks)
+
+    def look(self, pictures: Sequence[Picture], regions: bool = True, streams: int = 1) -> list[tuple[Scene, Grid]]:
+        encoded = self.encoder.encode([self.encoder.pixels(picture.image) for picture in pictures], streams)
+        if not regions:
+            return [
+                (Scene.without_regions(picture.size_wh, vector), grid)
+                for picture, (vector, grid) in zip(pictures, encoded, strict=True)
+            ]
+        detected = self.detector.detect([self.detector.pixels(picture.image) for picture in pictures], streams)
+        return [
+            (self.compose(picture.size_wh, vector, grid, found, streams), grid)
+            for picture, (vector, grid), found in zip(pictures, encoded, detected, strict=True)
+        ]
+
+    def compose(self, size_wh: tuple[int, int], vector: Floats, grid: Grid, found: Detections, streams: int) -> Scene:
+        free = class_free_boxes(grid, found, MAX_REGIONS - len(found.labels))
+        boxes = as_boxes(np.vstack([found.unit_boxes, free]))
+        return Scene(
+            size_wh,
+            vector,
+            from_unit(boxes, size_wh),
+            found.labels + (None,) * len(free),
+            np.pad(found.scores, (0, len(free))),
+            self.encoder.pool(grid, boxes, streams),
+        )

@@ -1,0 +1,50 @@
+"""The record of everything that decides a scene. Scenes and runs of different pipelines are never mixed."""
+
+import shlex
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from foveal.errors import ModelError
+from foveal.perception.hub import fetch
+
+VERSION = 1  # of the preprocessing and of how regions are chosen
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The defaults are pinned, so that a change on the hub cannot change anybody's results."""
+
+    encoder: str = "google/siglip2-base-patch16-224"
+    encoder_revision: str = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+    detector: str = "facebook/detr-resnet-50"
+    detector_revision: str = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
+    detail: bool = False
+    version: int = VERSION
+
+    def changed(
+        self, encoder: str | None = None, detector: str | None = None, detail: bool | None = None
+    ) -> "Pipeline":
+        """This pipeline with the named parts in place of its own. None keeps a part."""
+        changes: dict[str, Any] = {} if detail is None else {"detail": detail}
+        for part, name in (("encoder", encoder), ("detector", detector)):
+            if name is not None:
+                default = getattr(Pipeline, f"{part}_revision") if name == getattr(Pipeline, part) else None
+                checkpoint = fetch(name, default)
+                changes |= {part: checkpoint.name, f"{part}_revision": checkpoint.revision}
+        return replace(self, **changes)
+
+    def index_command(self, folder: object) -> str:
+        """The command that indexes a folder with this pipeline."""
+        detail = "--detail" if self.detail else "--no-detail"
+        return shlex.join(
+            ["foveal", "index", str(folder), "--encoder", self.encoder, "--detector", self.detector, detail]
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Pipeline":
+        if fields.get("version", VERSION) > VERSION or not fields.keys() <= asdict(cls()).keys():
+            raise ModelError(f"the pipeline {fields} comes from a newer Foveal; upgrade to use it")
+        return cls(**fields)

@@ -1,0 +1,187 @@
+"""The store: one SQLite file per user, holding files by path and scenes by content."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from foveal.disk import StrPath, home_dir
+from foveal.perception.image import read_file
+from foveal.perception.pipeline import Pipeline
+from foveal.store import captions
+from foveal.store.records import FileRecord, PackedScene, Stamp, content_key, inode
+from foveal.store.sqlite import Database
+
+# Paths are the file system's own bytes, so that any name survives.
+SCHEMA = """
+CREATE TABLE identity (uuid TEXT NOT NULL);
+INSERT INTO identity VALUES (lower(hex(randomblob(16))));
+CREATE TABLE pipelines (id INTEGER PRIMARY KEY, spec TEXT NOT NULL UNIQUE);
+CREATE TABLE folders (path BLOB PRIMARY KEY, pipeline INTEGER NOT NULL, quick INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE files (
+    path BLOB PRIMARY KEY, size INTEGER NOT NULL, modified_ns INTEGER NOT NULL, changed_ns INTEGER NOT NULL,
+    inode INTEGER NOT NULL, content BLOB, error TEXT, missing INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+CREATE INDEX files_by_inode ON files (inode);
+CREATE TABLE scenes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, pipeline INTEGER NOT NULL, content BLOB NOT NULL, quick INTEGER NOT NULL,
+    taken TEXT, width INTEGER NOT NULL, height INTEGER NOT NULL, labels TEXT NOT NULL, boxes BLOB NOT NULL,
+    scores BLOB NOT NULL, vectors BLOB NOT NULL, UNIQUE (pipeline, content)
+);
+CREATE INDEX scenes_by_pipeline ON scenes (pipeline, content, quick);
+"""
+MIGRATIONS = (SCHEMA + captions.SCHEMA,)
+_PACKED = ", ".join(PackedScene._fields)
+
+
+class Listed(NamedTuple):
+    """A known file, with its scene in one pipeline if it has one."""
+
+    path: str
+    stamp: Stamp
+    error: str | None
+    missing: bool
+    scene_id: int | None
+    quick: bool
+
+
+class NewScene(NamedTuple):
+    content: bytes
+    quick: bool
+    taken: str | None
+    packed: PackedScene
+
+
+class FolderSetting(NamedTuple):
+    path: Path
+    pipeline: Pipeline
+    quick: bool
+
+
+class Store(Database):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "store.sqlite", MIGRATIONS)
+        self.uuid: str = self.query("SELECT uuid FROM identity")[0][0]
+
+    def pipeline_id(self, pipeline: Pipeline) -> int:
+        spec = json.dumps(pipeline.to_json(), sort_keys=True)
+        while not (rows := self.query("SELECT id FROM pipelines WHERE spec = ?", [spec])):
+            self.query("INSERT OR IGNORE INTO pipelines (spec) VALUES (?)", [spec])
+        return rows[0][0]
+
+    def folders(self) -> list[FolderSetting]:
+        rows = self.query("SELECT path, spec, quick FROM folders JOIN pipelines ON id = pipeline ORDER BY path")
+        return [
+            FolderSetting(Path(os.fsdecode(path)), Pipeline.from_json(json.loads(spec)), bool(quick))
+            for path, spec, quick in rows
+        ]
+
+    def setting_of(self, folder: Path) -> FolderSetting | None:
+        """How a folder was indexed, itself or as part of the nearest folder above it."""
+        return next((known for known in reversed(self.folders()) if folder.is_relative_to(known.path)), None)
+
+    def set_folder(self, setting: FolderSetting) -> None:
+        if self.setting_of(setting.path) != setting:
+            row = os.fsencode(setting.path), self.pipeline_id(setting.pipeline), setting.quick
+            self.query("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", row)
+
+    def listing(self, folder: Path | None, pipeline: Pipeline) -> list[Listed]:
+        """The known files under a folder, or everywhere, in order of path."""
+        rows = self.query(
+            "SELECT path, size, modified_ns, changed_ns, error, missing, id, quick FROM files"
+            " LEFT JOIN scenes INDEXED BY scenes_by_pipeline ON pipeline = ? AND scenes.content = files.content"
+            " WHERE path >= ? AND path < ? ORDER BY path",
+            [self.pipeline_id(pipeline), *path_range(folder)],
+        )
+        return [Listed(os.fsdecode(row[0]), Stamp(*row[1:4]), *row[4:]) for row in rows]
+
+    def known_content(self, path: str, status: os.stat_result) -> bytes | None:
+        """The content of a file that has been seen as it is now, here or before its folder was renamed."""
+        rows = self.query(
+            "SELECT content FROM files WHERE (path = ? OR inode = nullif(?, 0)) AND content IS NOT NULL"
+            " AND size = ? AND modified_ns = ? AND changed_ns = ? ORDER BY path = ?1 DESC LIMIT 1",
+            [os.fsencode(path), inode(status), *Stamp.of(status)],
+        )
+        return rows[0][0] if rows else None
+
+    def identify(self, path: StrPath) -> bytes:
+        """The content key of an image file, read only if it has not been seen as it is now."""
+        known = os.path.isfile(path) and self.known_content(file_key(path), os.stat(path))
+        return known or content_key(read_file(path))
+
+    def find_scene(self, pipeline_id: int, content: bytes, regions: bool) -> int | None:
+        rows = self.query(
+            "SELECT id FROM scenes WHERE pipeline = ? AND content = ? AND quick <= ?",
+            [pipeline_id, content, not regions],
+        )
+        return rows[0][0] if rows else None
+
+    def packed_scenes(self, ids: Sequence[int]) -> dict[int, PackedScene]:
+        """The scenes with these ids, but for any that another process has just replaced."""
+        rows = self.query(
+            f"SELECT id, {_PACKED} FROM scenes WHERE id IN (SELECT value FROM json_each(?))", [json.dumps(list(ids))]
+        )
+        return {row[0]: PackedScene(*row[1:]) for row in rows}
+
+    def scene_ids_after(self, pipeline_id: int, last_id: int) -> list[int]:
+        rows = self.query("SELECT id FROM scenes WHERE id > ? AND +pipeline = ? ORDER BY id", [last_id, pipeline_id])
+        return [row[0] for row in rows]
+
+    def save(self, pipeline_id: int, files: Iterable[FileRecord], scenes: Iterable[NewScene]) -> None:
+        """Store files and scenes together. A scene with regions replaces a quick one, and never the reverse."""
+        with self.transaction() as connection:
+            for scene in scenes:
+                key = pipeline_id, scene.content, scene.quick
+                connection.execute("DELETE FROM scenes WHERE pipeline = ? AND content = ? AND quick > ?", key)
+                connection.execute(
+                    f"INSERT OR IGNORE INTO scenes (pipeline, content, quick, taken, {_PACKED})"
+                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*key, scene.taken, *scene.packed),
+                )
+            connection.executemany(
+                "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
+                [(os.fsencode(f.path), *Stamp.of(f.status), inode(f.status), f.content, f.error) for f in files],
+            )
+
+    def set_missing(self, paths: Sequence[str], missing: bool) -> None:
+        if paths:
+            with self.transaction() as connection:
+                rows = [(missing, os.fsencode(path)) for path in paths]
+                connection.executemany("UPDATE files SET missing = ? WHERE path = ?", rows)
+
+    def forget(self, paths: Sequence[str], folders: Sequence[Path]) -> int:
+        """Drop files and folders, then the scenes whose content no known file has. Returns how many scenes."""
+        with self.transaction() as connection:
+            connection.executemany("DELETE FROM files WHERE path = ?", [(os.fsencode(path),) for path in paths])
+            connection.executemany("DELETE FROM folders WHERE path = ?", [(os.fsencode(path),) for path in folders])
+            dropped = connection.execute(
+                "DELETE FROM scenes WHERE content NOT IN (SELECT content FROM files WHERE content IS NOT NULL)"
+            ).rowcount
+        self.shrink()
+        return dropped
+
+
+def open_store() -> Store:
+    """The user's store, opened once per process."""
+    return _open(home_dir(), os.getpid())
+
+
+@cache
+def _open(folder: Path, _process: int) -> Store:  # a SQLite connection must not cross a fork
+    return Store(folder)
+
+
+def file_key(path: StrPath) -> str:
+    """The name under which a file is stored: its folder resolved, and its own name kept even if it is a link."""
+    folder, name = os.path.split(os.fspath(path))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def path_range(folder: Path | None) -> tuple[bytes, bytes]:
+    """The half-open range of the paths under a folder. Unlike LIKE, it gives no character a meaning."""
+    if folder is None:
+        return b"", b"\xff"
+    prefix = os.fsencode(os.path.join(folder, ""))
+    return prefix, prefix[:-1] + bytes([prefix[-1] + 1])

@@ -1,0 +1,195 @@
+"""Look once, ask many times: scenes, grids and phrase vectors, computed only if they are not stored."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import ArrayLike
+
+from foveal.boxes import Floats, as_boxes, inside, to_unit
+from foveal.disk import StrPath, cache_dir, home_dir
+from foveal.errors import ImageError
+from foveal.perception.image import ImageSource, Picture, decode, read_file, read_image
+from foveal.perception.perceiver import Perceiver
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime import cpu_streams, resolve_device
+from foveal.perception.text import clean_text
+from foveal.progress import track
+from foveal.scene import Grid, Scene, unit
+from foveal.store.cache import ArrayCache
+from foveal.store.database import NewScene, file_key, open_store
+from foveal.store.ingest import Ingest
+from foveal.store.records import FileRecord, PackedScene, content_key
+
+TEXT_BATCH = 4
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """An image that is known by its content, and decoded only on demand."""
+
+    content: bytes
+    read: Callable[[], Picture]
+    file: FileRecord | None  # None for pixels in memory, of which nothing is written to disk
+
+
+class Looker:
+    def __init__(self, pipeline: Pipeline, device: str) -> None:
+        self.pipeline = pipeline
+        self.device = device
+        self.perceiver = _perceiver(pipeline, device)
+        self.store = open_store()
+        self.pipeline_id = self.store.pipeline_id(pipeline)
+        self._encoder_key = pipeline.encoder, pipeline.encoder_revision, pipeline.version
+        self._recent: LRUCache[bytes, tuple[Scene, Grid]] = LRUCache(8)
+        self._lock = threading.Lock()
+
+    @cached_property
+    def cache(self) -> ArrayCache:
+        return ArrayCache(cache_dir())
+
+    def scene(self, image: ImageSource) -> Scene:
+        subject = self._subject(image)
+        with self._lock:
+            recent = self._recent.get(subject.content)
+        return recent[0] if recent else self._stored(subject.content) or self._look(subject)[0]
+
+    def scenes(self, images: Sequence[ImageSource]) -> list[Scene]:
+        """The scene of each image. Files are worked on side by side; the first bad one raises ImageError."""
+        keys = [file_key(image) if isinstance(image, str | os.PathLike) else None for image in images]
+        entries = [(key, _status(key)) for key in dict.fromkeys(keys) if key]
+        by_key = {}
+        for file in Ingest(self.store, self.perceiver, regions=True).run(entries, "Looking at images"):
+            if file.error or not file.content:
+                raise ImageError(file.path, file.error or "cannot be read")
+            by_key[file.path] = self._stored(file.content)
+        return [(key and by_key[key]) or self.scene(image) for key, image in zip(keys, images, strict=True)]
+
+    def grid(self, image: ImageSource) -> Grid:
+        subject = self._subject(image)
+        with self._lock:
+            recent = self._recent.get(subject.content)
+        if recent:
+            return recent[1]
+        encoder = self.perceiver.encoder
+        if (cached := self.cache.get((*self._encoder_key, subject.content))) is not None:
+            return Grid(*cached.reshape(2, -1, encoder.width))
+        return self._keep_grid(subject, encoder.encode([encoder.pixels(subject.read().image)])[0][1])
+
+    def pool(self, grid: Grid, unit_boxes: ArrayLike) -> Floats:
+        """Region vectors for any boxes, given as fractions of the image."""
+        return self.perceiver.encoder.pool(grid, as_boxes(unit_boxes))
+
+    def crops(self, image: ImageSource, boxes: ArrayLike) -> Floats:
+        """The whole-image vector of each box, in pixels, cut out of the image."""
+        encoder = self.perceiver.encoder
+        picture = read_image(image, min_side=4 * encoder.side)
+        parts = to_unit([inside(box, picture.size_wh) for box in as_boxes(boxes).tolist()], picture.size_wh)
+        if not len(parts):
+            return np.zeros((0, encoder.width), np.float32)
+        return np.stack(
+            [vector for vector, _ in encoder.encode([encoder.pixels(picture.image, part) for part in parts])]
+        )
+
+    def phrases(self, texts: Sequence[str]) -> Floats:
+        """A unit vector for each text, through the cache."""
+        cleaned = [clean_text(text) for text in texts]
+        known = {text: self.cache.get((*self._encoder_key, text)) for text in dict.fromkeys(cleaned)}
+        vectors = {text: vector for text, vector in known.items() if vector is not None}
+        new = [text for text in known if text not in vectors]
+        batches = [new[start : start + TEXT_BATCH] for start in range(0, len(new), TEXT_BATCH)]
+        streams = cpu_streams() if len(batches) > 25 * cpu_streams() else 1  # enough to repay a second compilation
+        if batches:
+            encoder = self.perceiver.text
+            pool = ThreadPoolExecutor(streams)
+            try:
+                results = pool.map(lambda batch: encoder.encode(batch, streams), batches)
+                for batch, encoded in zip(track(batches, "Encoding text"), results, strict=True):
+                    rounded = dict(zip(batch, encoded.astype(np.float16).astype(np.float32), strict=True))
+                    self.cache.put({(*self._encoder_key, text): vector for text, vector in rounded.items()})
+                    vectors |= rounded
+            finally:
+                pool.shutdown(cancel_futures=True)
+        return unit(np.array([vectors[text] for text in cleaned], np.float32).reshape(-1, self.perceiver.encoder.width))
+
+    @cached_property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.perceiver.detector.names.values()))
+
+    @cached_property
+    def class_vectors(self) -> Floats:
+        return self.phrases(self.class_names)
+
+    def label_match(self, texts: Sequence[str]) -> Floats:
+        """How strongly each text points to each of the detector's classes, from 0 to 1: N x classes.
+
+        "A red umbrella" points to umbrella and "woman" to person, while "lake" stands out towards no class.
+        """
+        cosines = self.phrases(texts) @ self.class_vectors.T
+        nearest = cosines.max(axis=1, keepdims=True)
+        shares = np.exp((cosines - nearest) / 0.01)
+        stands_out = 1 / (1 + np.exp((0.085 - (nearest - cosines.mean(axis=1, keepdims=True))) / 0.01))
+        return stands_out * shares / shares.sum(axis=1, keepdims=True)
+
+    def _subject(self, image: ImageSource) -> _Subject:
+        min_side = self.perceiver.min_side
+        if not isinstance(image, str | os.PathLike):
+            picture = read_image(image, min_side)
+            return _Subject(
+                content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), lambda: picture, None
+            )
+        path, status = file_key(image), _status(image)
+        if content := self.store.known_content(path, status):
+            return _Subject(content, lambda: read_image(image, min_side), FileRecord(path, status, content))
+        data = read_file(image)
+        content = content_key(data)
+        return _Subject(content, lambda: decode(data, image, min_side), FileRecord(path, status, content))
+
+    def _stored(self, content: bytes) -> Scene | None:
+        scene_id = self.store.find_scene(self.pipeline_id, content, regions=True)
+        return self.store.packed_scenes([scene_id])[scene_id].unpack() if scene_id else None
+
+    def _look(self, subject: _Subject) -> tuple[Scene, Grid]:
+        picture = subject.read()
+        self.perceiver.prepare()
+        [(scene, grid)] = self.perceiver.look([picture])
+        packed = PackedScene.of(scene)
+        if subject.file:
+            self.store.save(self.pipeline_id, [subject.file], [NewScene(subject.content, False, picture.taken, packed)])
+        # As they would be read back, so that the first answer about an image equals the later ones.
+        look = packed.unpack(), self._keep_grid(subject, grid)
+        with self._lock:
+            self._recent[subject.content] = look
+        return look
+
+    def _keep_grid(self, subject: _Subject, grid: Grid) -> Grid:
+        states = np.stack([grid.early, grid.last]).astype(np.float16).astype(np.float32)
+        if subject.file:
+            self.cache.put({(*self._encoder_key, subject.content): states})
+        return Grid(*states)
+
+
+def get_looker(device: str | None = None, pipeline: Pipeline | None = None) -> Looker:
+    """The process's one looker for a pipeline and device."""
+    return _looker(pipeline or Pipeline(), resolve_device(device), home_dir(), cache_dir(), os.getpid())
+
+
+@cache
+def _looker(pipeline: Pipeline, device: str, _home: Path, _cache: Path, _process: int) -> Looker:
+    return Looker(pipeline, device)
+
+
+_perceiver = cache(Perceiver)
+
+
+def _status(path: StrPath) -> os.stat_result:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        raise ImageError(path, error.strerror or str(error)) from error

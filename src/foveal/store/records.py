@@ -1,0 +1,79 @@
+"""Files and scenes as the store holds them."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.boxes import Floats
+from foveal.scene import Scene, unit
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. While it stays the same, the file is not read again."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int  # catches a rewrite that restores the modification time
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_size, _signed(status.st_mtime_ns), _signed(status.st_ctime_ns))
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    path: str
+    status: os.stat_result
+    content: bytes | None  # None if the file could not be read
+    error: str | None = None
+
+
+def content_key(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]
+
+
+def inode(status: os.stat_result) -> int:
+    return _signed(status.st_ino)
+
+
+def _signed(number: int) -> int:
+    """Wrapped to SQLite's 64 bits."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def to_int8(vectors: Floats) -> NDArray[np.int8]:
+    """Each row scaled to fill the range. Only directions matter, so the scale is not kept."""
+    peaks = np.maximum(np.abs(vectors).max(axis=-1, keepdims=True), 1e-12)
+    return np.round(vectors * (127 / peaks)).astype(np.int8)
+
+
+class PackedScene(NamedTuple):
+    """The columns of a stored scene. The first of the 1 + R vectors is the whole image's."""
+
+    width: int
+    height: int
+    labels: str  # a JSON list
+    boxes: bytes  # little-endian float32
+    scores: bytes  # little-endian float32
+    vectors: bytes  # int8
+
+    @classmethod
+    def of(cls, scene: Scene) -> "PackedScene":
+        return cls(
+            *scene.size_wh,
+            json.dumps(scene.labels, separators=(",", ":")),
+            scene.boxes.astype("<f4").tobytes(),
+            scene.scores.astype("<f4").tobytes(),
+            to_int8(np.vstack([scene.vector, scene.features])).tobytes(),
+        )
+
+    def unpack(self) -> Scene:
+        labels = tuple(json.loads(self.labels))
+        vectors = unit(np.frombuffer(self.vectors, np.int8).reshape(1 + len(labels), -1).astype(np.float32))
+        boxes, scores = (np.frombuffer(column, "<f4").astype(np.float32) for column in (self.boxes, self.scores))
+        return Scene((self.width, self.height), vectors[0], boxes.reshape(-1, 4), labels, scores, vectors[1:])

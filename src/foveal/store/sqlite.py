@@ -1,0 +1,73 @@
+"""A SQLite file that threads and processes can share, and that a kill cannot damage."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from foveal.errors import FovealError
+
+BUSY_SECONDS = 120
+
+
+class Database:
+    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
+        """`migrations[n]` is the script that takes the format from version n to n + 1; a new file has version 0."""
+        self.path = path
+        self._lock = threading.RLock()
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with self._guard():
+            self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._connection.execute("PRAGMA synchronous = NORMAL")
+            if self._version() != len(migrations):
+                with FileLock(path.with_suffix(".lock")):
+                    self._migrate(migrations)
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._guard():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Everything written in the block is stored, or none of it."""
+        with self._guard(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+    def revision(self) -> tuple[int, int]:
+        """Differs after any change, by this process or another."""
+        return self.query("PRAGMA data_version")[0][0], self._connection.total_changes
+
+    def used_bytes(self) -> int:
+        pages, free, size = (
+            self.query(f"PRAGMA {name}")[0][0] for name in ("page_count", "freelist_count", "page_size")
+        )
+        return (pages - free) * size
+
+    def shrink(self) -> None:
+        """Give the space of deleted rows back to the disk."""
+        with self._guard():
+            self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _version(self) -> int:
+        return self.query("PRAGMA user_version")[0][0]
+
+    def _migrate(self, migrations: Sequence[str]) -> None:
+        version = self._version()
+        if version > len(migrations):
+            raise FovealError(f"{self.path} has format {version}, from a newer Foveal; upgrade to open it")
+        self._connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+        for reached, script in enumerate(migrations[version:], start=version + 1):
+            self._connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {reached}; COMMIT")
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.DatabaseError as error:
+                raise FovealError(f"{self.path}: {error}") from error
