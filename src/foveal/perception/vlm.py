@@ -1,0 +1,146 @@
+"""The vision-language model, in steps that can be reused: encode an image, read it, read a prompt, then search."""
+
+import re
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from tokenizers import Tokenizer
+
+from foveal.boxes import Floats
+from foveal.errors import InputError, ModelError
+from foveal.perception import runtime
+from foveal.perception.hub import fetch
+from foveal.perception.runtime import Graph, Runner
+from foveal.perception.vlm_context import Context, Forward
+
+DEFAULT_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+FAMILY = ("idefics3", "smolvlm")
+MAX_PROMPT_TOKENS = 512
+_BUILDERS = "foveal.perception.vlm_modules"
+
+
+class _Loaded(NamedTuple):
+    vision: Runner
+    language: Forward
+    tokenizer: Tokenizer
+
+
+class Vlm:
+    """A checkpoint of the SmolVLM family. Networks load on first use; `streams` threads may share the CPU's cores."""
+
+    def __init__(self, name: str, device: str, streams: int = 1) -> None:
+        self.device, self.streams = device, streams
+        self.checkpoint = checkpoint = fetch(name)
+        config = checkpoint.read_json("config.json")
+        if config.get("model_type") not in FAMILY:
+            raise ModelError(f"{name} is a {config.get('model_type')} model; expected SmolVLM, such as {DEFAULT_VLM}")
+        with checkpoint.reading():
+            text = config["text_config"]
+            self.side: int = config["vision_config"]["image_size"]
+            self._image_token: int = config["image_token_id"]
+            self._width: int = text["hidden_size"]
+            heads = text.get("num_attention_heads", 32)  # a config may leave out Llama's defaults
+            self._head_shape = text.get("num_key_value_heads", heads), text.get("head_dim", self._width // heads)
+            self._layers: int = text.get("num_hidden_layers", 32)
+        # Calibrated int8 has been measured on the default's vision tower only.
+        self.graphs = (
+            Graph(
+                "SmolVLM vision",
+                f"{_BUILDERS}:vision",
+                (checkpoint,),
+                "static-int8" if name == DEFAULT_VLM else "float",
+            ),
+            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "dynamic-int8"),
+        )
+        self._loading = threading.Lock()
+        self._loaded: _Loaded | None = None
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """The whole image squeezed to the tower's square: S x S x 3 bytes."""
+        return np.asarray(image.resize((self.side, self.side), Image.Resampling.LANCZOS))
+
+    def encode(self, pixels: Sequence[np.ndarray]) -> Floats:
+        """B x N x D image tokens. This is most of the work, and no prompt affects it."""
+        vision = self._load().vision
+        batches = [image[None] for image in pixels] if self.device == "cpu" else [np.stack(pixels)]
+        return np.concatenate([vision(batch)[0] for batch in batches])
+
+    def prefill(self, encodings: Floats) -> Context:
+        """The language model after it has read each image. Any number of prompts can continue from here."""
+        count, length, _ = encodings.shape
+        edge = "<fake_token_around_image>"
+        before, after = self._markup(f"<|im_start|>User:{edge}<global-img>"), self._markup(edge)
+        vectors = np.pad(encodings, ((0, 0), (len(before), len(after)), (0, 0)))
+        groups, head_width = self._head_shape
+        nothing = np.zeros((count, groups, 0, head_width), np.float32)
+        empty = Context(
+            self._load().language, self._width, [nothing] * 2 * self._layers, np.zeros((count, 1, 0), bool), nothing
+        )
+        return empty.read([before + [self._image_token] * length + after] * count, vectors)
+
+    def prompt(self, context: Context, prompts: Sequence[str], start: str = "") -> Context:
+        """Read one prompt for each image, and the `start` of the reply, ready for the reply's next token."""
+        texts = [self.tokens(prompt) for prompt in prompts]
+        if (longest := max(map(len, texts))) > MAX_PROMPT_TOKENS:
+            raise InputError(f"a prompt of {longest} tokens is over the limit of {MAX_PROMPT_TOKENS}")
+        turn = self._markup("<end_of_utterance>\nAssistant:") + self.tokens(start)
+        return context.read([text + turn for text in texts])
+
+    def tokens(self, text: str) -> list[int]:
+        """Plain text as tokens. The name of a special token, such as `<image>`, stays text."""
+        return self._load().tokenizer.encode(text, add_special_tokens=False).ids
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return self._load().tokenizer.decode(list(tokens), skip_special_tokens=False)
+
+    @property
+    def end_token(self) -> int:
+        return self._markup("<end_of_utterance>")[0]
+
+    def _markup(self, text: str) -> list[int]:
+        """Tokens for the chat format, in which `<...>` names a special token."""
+        tokenizer = self._load().tokenizer
+        tokens: list[int] = []
+        for part in re.split("(<.+?>)", text):
+            special = tokenizer.token_to_id(part) if part.startswith("<") else None
+            tokens += self.tokens(part) if special is None else [special]
+        return tokens
+
+    def _load(self) -> _Loaded:
+        with self._loading:
+            if self._loaded is None:
+                with self.checkpoint.reading():
+                    tokenizer = Tokenizer.from_file(str(self.checkpoint.folder / "tokenizer.json"))
+                tokenizer.encode_special_tokens = True
+                self._loaded = _Loaded(*self._networks(), tokenizer)
+            return self._loaded
+
+    def _networks(self) -> tuple[Runner, Forward]:
+        vision, language = self.graphs
+        if self.device != "cpu":
+            from foveal.perception.vlm_modules import ResidentLanguage
+
+            return runtime.load(vision, self.device), ResidentLanguage(language.build().module, self.device)
+        runtime.prepare(self.graphs)
+        # Activations stay unquantised, since a few of this model's are thousands of times the rest.
+        precision = "bf16" if runtime.cpu_kind() == "bf16" else "f32"
+        settings = {"INFERENCE_PRECISION_HINT": precision, "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+        compiled = runtime.compile_graph(language, streams=self.streams, settings=settings)
+        return runtime.load(vision, "cpu", streams=self.streams), runtime.OpenVinoRunner(compiled)
+
+
+@cache
+def get_vlm(name: str, device: str, streams: int) -> Vlm:
+    """The process's one model for these settings."""
+    return Vlm(name, device, streams)
+
+
+def prepare(device: str | None = None, name: str = DEFAULT_VLM) -> None:
+    """Download the model and, for the CPU, convert it, so that later use needs no network and no wait."""
+    vlm = Vlm(name, runtime.resolve_device(device))
+    if vlm.device == "cpu":
+        runtime.prepare(vlm.graphs)

@@ -1,0 +1,57 @@
+"""What the language model has read so far, for a batch of images.
+
+Each image has one key-value cache. Its K continuations are all appended to that cache, and each sees only its own
+ancestors, so they share the image and the prompt and nothing is copied when a search drops or splits one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.boxes import Floats
+
+Ints = NDArray[np.int64]
+Forward = Callable[..., Sequence[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """B images with K continuations each. It never changes, so one can be continued in several ways."""
+
+    forward: Forward  # runs `vlm_modules.Language`
+    width: int  # D
+    cache: Sequence[Any]  # 2L arrays of B x G x P x E, wherever `forward` keeps them
+    seen: NDArray[np.bool_]  # B x K x P: the cached tokens that each continuation consists of
+    log_probs: Floats  # B x K x vocabulary: of each continuation's next token
+
+    def read(self, texts: Sequence[Sequence[int]], vectors: Floats | None = None) -> "Context":
+        """Append one text to each image's first continuation. `vectors`, B x T x D, stand in for image tokens."""
+        count, length = len(texts), max(map(len, texts))
+        real = np.arange(length) >= np.array([[length - len(text)] for text in texts])  # padded on the left
+        tokens = np.zeros((count, length), np.int64)
+        tokens[real] = np.concatenate(texts)
+        earlier = np.broadcast_to(self.seen[:, :1], (count, length, self.seen.shape[2]))
+        visible = np.concatenate([earlier, np.tri(length, dtype=bool) & real[:, None]], axis=2)
+        return self._run(tokens, vectors, visible, np.array([length - 1]))
+
+    def branch(self, parents: Ints, tokens: Ints) -> "Context":
+        """The continuations that `tokens` make of those numbered `parents`. Both are B x K', for any K'."""
+        count, branches = tokens.shape
+        earlier = np.take_along_axis(self.seen, parents[..., None], axis=1)
+        itself = np.broadcast_to(np.eye(branches, dtype=bool), (count, branches, branches))
+        return self._run(tokens, None, np.concatenate([earlier, itself], axis=2), np.arange(branches))
+
+    def rows(self, rows: Sequence[int]) -> "Context":
+        """The same for some of the images, which may repeat."""
+        rows = list(rows)
+        return Context(self.forward, self.width, [c[rows] for c in self.cache], self.seen[rows], self.log_probs[rows])
+
+    def _run(self, tokens: Ints, vectors: Floats | None, visible: NDArray[np.bool_], wanted: Ints) -> "Context":
+        if vectors is None:
+            vectors = np.zeros((*tokens.shape, self.width), np.float32)
+        positions = np.maximum(visible.sum(axis=2) - 1, 0)
+        log_probs, *cache = self.forward(tokens, vectors, positions, visible, wanted, *self.cache)
+        return Context(self.forward, self.width, cache, visible[:, wanted], log_probs)

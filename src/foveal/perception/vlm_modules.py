@@ -1,0 +1,138 @@
+"""SmolVLM as two PyTorch modules: the vision tower, and a language model that takes and returns its key-value cache.
+
+Axes: B images, N image tokens, T new tokens, P cached tokens, D features, L layers, G key-value heads, E head width.
+Only conversion and GPUs import this.
+"""
+
+import threading
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoModelForImageTextToText
+
+from foveal.perception.hub import Checkpoint, load_pretrained
+from foveal.perception.networks import Normalise
+from foveal.perception.runtime import Export
+from foveal.perception.samples import calibration_pixels
+
+HIDDEN = -1e4  # An attention score that softmax turns into zero, and that half precision can hold.
+
+
+class Vision(nn.Module):
+    """The vision tower and its connector, for one untiled square image."""
+
+    def __init__(self, model: Any, preprocessor: dict[str, Any]) -> None:
+        super().__init__()
+        tower = model.model.vision_model
+        self.normalise = Normalise(preprocessor)
+        self.patches, self.positions = tower.embeddings.patch_embedding, tower.embeddings.position_embedding
+        self.layers, self.norm = tower.encoder.layers, tower.post_layernorm
+        self.connector = model.model.connector
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        """B x S x S x 3 bytes to B x N x D image tokens."""
+        states = self.patches(self.normalise(pixels)).flatten(2).transpose(1, 2) + self.positions.weight
+        for layer in self.layers:
+            states = layer(states, None)
+        return (self.connector(self.norm(states)),)
+
+
+class Language(nn.Module):
+    """The language model. The caller says which tokens see which, so one row can hold a tree of continuations."""
+
+    cos: Tensor
+    sin: Tensor
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        text, config = model.model.text_model, model.config.text_config
+        self.table, self.layers, self.norm, self.head = text.embed_tokens, text.layers, text.norm, model.lm_head
+        self.image_token = model.config.image_token_id
+        self.groups, self.width = config.num_key_value_heads, text.layers[0].self_attn.head_dim
+        self.sharing = config.num_attention_heads // self.groups
+        # Tables, because angles worked out in half precision are wrong after a few hundred positions.
+        angles = torch.arange(config.max_position_embeddings)[:, None] * text.rotary_emb.inv_freq.float()
+        self.cos = nn.Buffer(torch.cat([angles.cos(), angles.cos()], dim=1))
+        self.sin = nn.Buffer(torch.cat([-angles.sin(), angles.sin()], dim=1))
+
+    def forward(
+        self, tokens: Tensor, vectors: Tensor, positions: Tensor, visible: Tensor, wanted: Tensor, *cache: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Read T more tokens.
+
+        tokens, positions: B x T. vectors: B x T x D, read where the token is the image token.
+        visible: B x T x (P + T), true where a new token may attend. wanted: W indices into T.
+        cache: each layer's keys, then its values, B x G x P x E.
+        Returns B x W x vocabulary log-probabilities, then the cache with the new tokens in it.
+        """
+        states = torch.where((tokens == self.image_token)[..., None], vectors, self.table(tokens))
+        cos, sin = (table[positions][:, :, None].to(states.dtype) for table in (self.cos, self.sin))
+        bias = torch.where(visible, 0.0, HIDDEN).to(states.dtype).repeat_interleave(self.sharing, dim=1)[:, None]
+        longer = []
+        for layer, old_keys, old_values in zip(self.layers, cache[::2], cache[1::2], strict=True):
+            attention, normed = layer.self_attn, layer.input_layernorm(states)
+            queries = self._turn(attention.q_proj(normed).unflatten(2, (-1, self.width)), cos, sin)
+            keys = self._turn(attention.k_proj(normed).unflatten(2, (-1, self.width)), cos, sin).transpose(1, 2)
+            values = attention.v_proj(normed).unflatten(2, (-1, self.width)).transpose(1, 2)
+            # Heads that share keys become extra queries, so the cache is never repeated: B x G x (T sharing) x E.
+            queries = queries.unflatten(2, (self.groups, self.sharing)).transpose(1, 2).flatten(2, 3)
+            keys, values = torch.cat([old_keys, keys], dim=2), torch.cat([old_values, values], dim=2)
+            mixed = functional.scaled_dot_product_attention(queries, keys, values, bias)
+            states = states + attention.o_proj(mixed.unflatten(2, (-1, self.sharing)).transpose(1, 2).flatten(2))
+            states = states + layer.mlp(layer.post_attention_layernorm(states))
+            longer += [keys, values]
+        return self.head(self.norm(states[:, wanted])).float().log_softmax(dim=-1), *longer
+
+    def _turn(self, heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """Rotary positions on B x T x heads x E."""
+        half = self.width // 2
+        return heads * cos + torch.cat([heads[..., half:], heads[..., :half]], dim=-1) * sin
+
+
+class ResidentLanguage:
+    """Runs `Language` in PyTorch. Its cache stays on the device, where the shared runner would copy it every step."""
+
+    def __init__(self, module: nn.Module, device: str) -> None:
+        self.module = module.to(device).eval()
+        self.device = torch.device(device)
+        # A few of this model's activations come close to float16's limit.
+        self.half = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._lock = threading.Lock()
+
+    def __call__(self, *inputs: np.ndarray | Tensor) -> tuple[Any, ...]:
+        with self._lock, torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.half):
+            tensors = (item if torch.is_tensor(item) else torch.tensor(item, device=self.device) for item in inputs)
+            log_probs, *cache = self.module(*tensors)
+            return log_probs.cpu().numpy(), *cache
+
+
+def vision(checkpoint: Checkpoint) -> Export:
+    model = load_pretrained(AutoModelForImageTextToText, checkpoint)
+    side = model.config.vision_config.image_size
+    return Export(
+        Vision(model, checkpoint.read_json("preprocessor_config.json")),
+        (np.zeros((1, side, side, 3), np.uint8),),
+        [(1, side, side, 3)],
+        # Each sample takes seconds at this size, so a third of them serve.
+        calibration=lambda: ((pixels,) for pixels in islice(calibration_pixels((side, side)), 0, None, 3)),
+        keep_float=[".*connector.*", ".*patches.*", ".*normalise.*"],
+        smooth=0.6,
+    )
+
+
+def language(checkpoint: Checkpoint) -> Export:
+    module = Language(load_pretrained(AutoModelForImageTextToText, checkpoint))
+    batch, new, cached, width, caches = 2, 5, 7, module.table.embedding_dim, 2 * len(module.layers)
+    tokens = np.ones((batch, new), np.int64)
+    vectors, visible = np.zeros((batch, new, width), np.float32), np.ones((batch, new, cached + new), bool)
+    cache = np.zeros((batch, module.groups, cached, module.width), np.float32)
+    return Export(
+        module,
+        (tokens, vectors, tokens, visible, np.arange(3), *[cache] * caches),
+        [(-1, -1), (-1, -1, width), (-1, -1), (-1, -1, -1), (-1,), *[(-1, module.groups, -1, module.width)] * caches],
+        keep_float=[".*aten::index.*"],  # the rotary tables
+    )
