@@ -88,7 +88,7 @@ def suppress(boxes: ArrayLike, threshold: float, groups: ArrayLike | None = None
     """Non-maximum suppression of boxes given best first. Only boxes of one group suppress each other."""
     clashes = iou(boxes, boxes) > threshold
     if groups is not None:
-        clashes &= np.equal.outer(groups, groups)
+        clashes &= np.asarray(groups)[:, None] == np.asarray(groups)
     kept = []
     dropped = np.zeros(len(clashes), dtype=bool)
     for index, row in enumerate(clashes):

@@ -9,7 +9,7 @@ from foveal.boxes import Floats, cell_weights
 from foveal.errors import ModelError
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
-from foveal.scene import Grid, unit
+from foveal.scenes import Grid, unit
 
 BUILDERS = "foveal.perception.networks:"
 

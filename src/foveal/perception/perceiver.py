@@ -14,7 +14,8 @@ from foveal.perception.pipeline import Pipeline
 from foveal.perception.proposals import class_free_boxes
 from foveal.perception.runtime import prepare
 from foveal.perception.text import TextEncoder
-from foveal.scene import Grid, Scene
+from foveal.perception.tiles import cut_tiles, join_tiles
+from foveal.scenes import Grid, Scene
 
 MAX_REGIONS = 24
 
@@ -48,6 +49,17 @@ class Perceiver:
             prepare(network.graph for network in networks)
 
     def look(self, pictures: Sequence[Picture], regions: bool = True, streams: int = 1) -> list[tuple[Scene, Grid]]:
+        looks = self._look(pictures, regions, streams)
+        if not (regions and self.pipeline.detail):
+            return looks
+        return [
+            (join_tiles(scene, [tile for tile, _ in self._look(cut_tiles(picture), True, streams)]), grid)
+            for picture, (scene, grid) in zip(pictures, looks, strict=True)
+        ]
+
+    def _look(self, pictures: Sequence[Picture], regions: bool, streams: int) -> list[tuple[Scene, Grid]]:
+        if not pictures:
+            return []
         encoded = self.encoder.encode([self.encoder.pixels(picture.image) for picture in pictures], streams)
         if not regions:
             return [

@@ -33,12 +33,15 @@ class Pipeline:
                 changes |= {part: checkpoint.name, f"{part}_revision": checkpoint.revision}
         return replace(self, **changes)
 
-    def index_command(self, folder: object) -> str:
-        """The command that indexes a folder with this pipeline."""
-        detail = "--detail" if self.detail else "--no-detail"
-        return shlex.join(
-            ["foveal", "index", str(folder), "--encoder", self.encoder, "--detector", self.detector, detail]
-        )
+    def index_command(self, folder: object, current: "Pipeline | None" = None) -> str:
+        """The command that takes a folder from its current pipeline to this one."""
+        words = ["foveal", "index", str(folder)]
+        for part in ("encoder", "detector"):
+            if current is None or getattr(current, part) != getattr(self, part):
+                words += [f"--{part}", getattr(self, part)]
+        if current is None or current.detail != self.detail:
+            words.append("--detail" if self.detail else "--no-detail")
+        return shlex.join(words)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

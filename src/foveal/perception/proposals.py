@@ -6,7 +6,7 @@ import numpy as np
 
 from foveal.boxes import Floats, area, as_boxes, clip, grid_boxes, iou, suppress
 from foveal.perception.detector import Detections
-from foveal.scene import Grid, unit
+from foveal.scenes import Grid, unit
 
 CLUSTERS = 8
 COMPACTNESS = 2.0  # the weight of squared distance in the image against squared distance between patch states

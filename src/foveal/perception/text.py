@@ -13,7 +13,7 @@ from foveal.errors import InputError
 from foveal.perception.encoder import BUILDERS, siglip_config
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
-from foveal.scene import unit
+from foveal.scenes import unit
 
 log = logging.getLogger("foveal")
 
@@ -44,12 +44,15 @@ class TextEncoder:
             self._table = self._weights.get_slice(_TABLE)
         self._pad = self._pieces.eos_id() if self._first_generation else self._pieces.pad_id()
 
-    def tokenize(self, text: str) -> list[int]:
-        """Token ids, with the end token, padded to the one length that the model knows."""
+    def pieces(self, text: str) -> list[int]:
         text = clean_text(text)
         if self._first_generation:
             text = " ".join(text.translate(str.maketrans("", "", string.punctuation)).split())
-        ids = self._pieces.encode(text)
+        return self._pieces.encode(text)
+
+    def tokenize(self, text: str) -> list[int]:
+        """Token ids, with the end token, padded to the one length that the model knows."""
+        ids = self.pieces(text)
         if len(ids) >= self.length:
             ids = ids[: self.length - 1]
             log.warning("the text was cut to %d tokens; it now ends at '%s'", len(ids), self._pieces.decode(ids[-4:]))

@@ -21,7 +21,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.text import clean_text
 from foveal.progress import track
-from foveal.scene import Grid, Scene, unit
+from foveal.scenes import Grid, Scene, unit
 from foveal.store.cache import ArrayCache
 from foveal.store.database import NewScene, file_key, open_store
 from foveal.store.ingest import Ingest

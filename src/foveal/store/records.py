@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.boxes import Floats
-from foveal.scene import Scene, unit
+from foveal.scenes import Scene, unit
 
 
 class Stamp(NamedTuple):

@@ -1,0 +1,48 @@
+"""Scores any task on labelled data."""
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from foveal.disk import StrPath
+from foveal.errors import InputError
+from foveal.models.settings import Config, change
+
+TASKS = ("search", "ground", "caption")  # each is a module of this package with an `evaluate` function
+
+
+def evaluate(
+    task: str,
+    data: StrPath,
+    *,
+    model: StrPath | None = None,
+    images: StrPath | None = None,
+    split: str | None = None,
+    predictions: StrPath | None = None,
+    save: StrPath | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """A flat report of the task's metrics. `options` are the task's own, as on its page of the docs.
+
+    `predictions` scores a saved file in place of a model, and `save` writes the model's predictions.
+    """
+    if task not in TASKS:
+        raise InputError(f"the task is one of {', '.join(TASKS)}; got {task!r}")
+    if save is not None:
+        target = Path(save).expanduser().resolve()
+        if target in [Path(path).expanduser().resolve() for path in (data, predictions) if path is not None]:
+            raise InputError(f"saving to {target} would overwrite what is being scored; choose another name")
+        if target.is_dir() or not target.parent.is_dir():
+            raise InputError(f"cannot save to {target}: expected a file name in a folder that exists")
+    return importlib.import_module(f"foveal.api.{task}").evaluate(
+        data, model=model, images=images, split=split, predictions=predictions, save=save, device=device, **options
+    )
+
+
+def read_options(defaults: Config, options: Mapping[str, object]) -> Config:
+    """A task's frozen dataclass of options, with the given values read as their fields' types."""
+    if unknown := sorted(options.keys() - vars(defaults).keys()):
+        raise InputError(f"there is no option {unknown[0]!r}; this task has {', '.join(vars(defaults))}")
+    return change(defaults, options)

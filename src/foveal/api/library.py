@@ -1,0 +1,166 @@
+"""A folder of images that can be indexed and searched."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from foveal.boxes import Box
+from foveal.data.folders import walk_images
+from foveal.disk import StrPath
+from foveal.errors import InputError
+from foveal.perception.image import ImageSource
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.text import clean_text
+from foveal.store.database import FolderSetting, Listed, open_store
+from foveal.store.ingest import Entry, Ingest
+from foveal.store.looker import Looker, get_looker
+from foveal.store.records import Stamp
+from foveal.store.view import FolderView
+from foveal.tasks.hits import Hit, ranked_hits
+from foveal.tasks.search import MIN_SCORE, Query, example_term, text_term
+
+
+@dataclass(frozen=True)
+class Failure:
+    path: Path
+    cause: str
+
+
+@dataclass(frozen=True)
+class UpdateReport:
+    added: int  # files that are new, changed or moved, or that have gained their regions
+    unchanged: int
+    missing: int  # known files that are not there now; they are kept until `prune`
+    failed: tuple[Failure, ...]
+
+
+class Library:
+    """The images under a folder.
+
+    `encoder`, `detector` and `detail` choose the pipeline. What is left out stays as the folder was last indexed.
+    """
+
+    def __init__(
+        self,
+        folder: StrPath,
+        *,
+        encoder: str | None = None,
+        detector: str | None = None,
+        detail: bool | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.folder = Path(folder).expanduser().resolve()
+        if not self.folder.is_dir():
+            raise InputError(f"{os.fspath(folder)} is not a folder")
+        self._choices = encoder, detector, detail
+        self._device = device
+        self._store = open_store()
+        self._view: tuple[Looker, FolderView] | None = None
+
+    def update(self, *, quick: bool = False) -> UpdateReport:
+        """Index whatever is new, changed or unfinished. With `quick`, new images get no regions yet."""
+        return self._update(quick, thorough=True)
+
+    def refresh(self) -> UpdateReport:
+        """Index new and changed files only, the way the folder was last indexed. `failed` lists new failures."""
+        setting = self._store.setting_of(self.folder)
+        return self._update(bool(setting and setting.quick), thorough=False)
+
+    def search(
+        self,
+        query: str | None = None,
+        k: int | None = 10,
+        *,
+        like: ImageSource | None = None,
+        like_box: Box | None = None,
+        exclude: str | Sequence[str] = (),
+        min_score: float | None = None,
+        explain: bool = False,
+    ) -> list[Hit]:
+        """The `k` best matches (with None, all) for a text, an example image or a box in it, or both.
+
+        Images that show what `exclude` names are left out, as are those that score under `min_score`.
+        """
+        unwanted = check_search(query, k, like is not None, like_box, exclude, min_score)
+        looker, view = self._current_view()
+        wanted = [] if like is None else [example_term(looker, like, like_box)]
+        if query is not None:
+            wanted.insert(1 if like_box else 0, text_term(looker, query))  # the first term chooses the box
+        terms = Query(tuple(wanted), tuple(text_term(looker, text) for text in unwanted))
+        threshold = MIN_SCORE if min_score is None else min_score
+        return list(islice(ranked_hits(looker.store, view, terms, k, threshold, explain), k))
+
+    def _pipeline(self, setting: FolderSetting | None) -> Pipeline:
+        return (setting.pipeline if setting else Pipeline()).changed(*self._choices)
+
+    def _current_view(self) -> tuple[Looker, FolderView]:
+        if self._view is None or self._view[1].revision != self._store.revision():
+            setting = self._store.setting_of(self.folder)
+            pipeline = self._pipeline(setting)
+            if setting is None or setting.pipeline != pipeline:
+                state = "has not been indexed" if setting is None else "was indexed with other models or options"
+                command = pipeline.index_command(self.folder, setting.pipeline if setting else Pipeline())
+                raise InputError(f"{self.folder} {state}; call Library.update() or run: {command}")
+            looker = get_looker(self._device, pipeline)
+            self._view = looker, FolderView(looker, self.folder)
+        return self._view
+
+    def _update(self, quick: bool, thorough: bool) -> UpdateReport:
+        previous = self._store.setting_of(self.folder)
+        setting = FolderSetting(self.folder, self._pipeline(previous), quick)
+        known = {file.path: file for file in self._store.listing(self.folder, setting.pipeline)}
+        work: list[Entry] = []
+        returned, unchanged = [], 0
+        for path, status in walk_images(self.folder):
+            file = known.pop(path, None)
+            if file is None or file.stamp != Stamp.of(status) or _unfinished(file, quick, thorough):
+                work.append((path, status))
+            else:
+                unchanged += not file.error
+                returned += [path] * file.missing
+        self._store.set_missing(returned, False)
+        self._store.set_missing([path for path, file in known.items() if not file.missing], True)
+
+        # A first index is searchable as it grows. On a change of models the old index serves until the new is whole.
+        if setting.pipeline == (previous.pipeline if previous else Pipeline()):
+            self._store.set_folder(setting)
+        files = []
+        if work:
+            looker = get_looker(self._device, setting.pipeline)
+            files = Ingest(self._store, looker.perceiver, regions=not quick).run(work)
+        self._store.set_folder(setting)
+        failed = sorted((Failure(Path(file.path), file.error) for file in files if file.error), key=lambda f: f.path)
+        if len(files) > len(failed):
+            self._current_view()[1].prepare()
+        return UpdateReport(len(files) - len(failed), unchanged, len(known), tuple(failed))
+
+
+def _unfinished(file: Listed, quick: bool, thorough: bool) -> bool:
+    if file.error:
+        return thorough
+    return file.scene_id is None or (thorough and file.quick and not quick)
+
+
+def check_search(
+    query: str | None,
+    k: int | None,
+    has_example: bool,
+    like_box: Box | None,
+    exclude: str | Sequence[str],
+    min_score: float | None,
+) -> list[str]:
+    """Refuse a bad search before any work is done for it. Returns the texts to exclude."""
+    unwanted = [exclude] if isinstance(exclude, str) else list(exclude)
+    if query is None and not has_example:
+        raise InputError("give a text or an example image to search for")
+    if like_box is not None and not has_example:
+        raise InputError("like_box needs the image that it lies in, as `like`")
+    if k is not None and k < 1:
+        raise InputError(f"k must be at least 1; got {k}")
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise InputError(f"the minimum score must lie from 0 to 1; got {min_score}")
+    for text in unwanted if query is None else [query, *unwanted]:
+        clean_text(text)
+    return unwanted

@@ -1,0 +1,65 @@
+"""The command line: a thin caller of the Python API. Commands import it late, so that `--help` is quick."""
+
+import io
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from foveal.cli import caption, evaluate, ground, library, search, train
+from foveal.cli.shared import BAD_INPUT, say
+from foveal.errors import FovealError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (
+    search.search,
+    library.index,
+    ground.ground,
+    caption.caption,
+    train.train,
+    library.status,
+    library.prune,
+    train.models,
+    library.download,
+    search.demo,
+):
+    app.command()(_command)
+app.command("eval")(evaluate.evaluate)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("foveal"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Search, point at and caption your own images, region by region, on your own machine."""
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("foveal")
+    log.handlers, log.propagate = [_Notices()], False
+    log.setLevel(logging.INFO)
+    # NumPy's products here are small. Idle BLAS threads spin, on cores that the networks need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    except (FovealError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,46 @@
+"""`foveal eval`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foveal.cli.shared import Device, Json, Model, emit, printable
+from foveal.errors import InputError
+
+
+def evaluate(
+    task: Annotated[str, typer.Argument(help="search, ground or caption.")],
+    data: Annotated[Path, typer.Argument(help="A labelled data file or folder.")],
+    model: Model = None,
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the data's images are.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the data's splits.")] = None,
+    predictions: Annotated[Path | None, typer.Option(metavar="FILE", help="Score these, in place of a model.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the predictions here.")] = None,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A task's option.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Score a task on labelled data."""
+    from foveal.api.evaluate import evaluate
+
+    given = {
+        "model": model,
+        "images": images,
+        "split": split,
+        "predictions": predictions,
+        "save": save,
+        "device": device,
+    }
+    options = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        if not equals or key in (*given, "task", "data"):
+            raise InputError(f"--set takes one of the task's options as KEY=VALUE; got {setting!r}")
+        options[key] = value
+    report = evaluate(task, data, **given, **options)  # type: ignore[arg-type]
+    width = max(map(len, report))
+    lines = [
+        f"{name:{width}}  {format(value, '.2f' if isinstance(value, float) else '')}" for name, value in report.items()
+    ]
+    emit(report, as_json, "\n".join(map(printable, lines)))

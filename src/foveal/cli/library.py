@@ -1,0 +1,81 @@
+"""`foveal index`, `status`, `prune` and `download`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foveal.cli.shared import Device, Json, emit, printable, say
+from foveal.errors import InputError
+
+if TYPE_CHECKING:
+    from foveal.api.library import Failure
+
+OneFolder = Annotated[Path | None, typer.Argument(help="Only this folder. Default: all.")]
+
+
+def index(
+    folder: Annotated[Path, typer.Argument(help="The folder to index, with its subfolders.")],
+    quick: Annotated[bool, typer.Option("--quick", help="Whole images only; a later index adds regions.")] = False,
+    detail: Annotated[
+        bool | None, typer.Option(help="Also look at tiles, for small objects. Five times the work.")
+    ] = None,
+    encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A SigLIP checkpoint or its folder.")] = None,
+    detector: Annotated[str | None, typer.Option(metavar="NAME", help="A transformers detector or its folder.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Index a folder's new and changed images. The folder remembers --detail, --encoder and --detector."""
+    from foveal.api.library import Library
+
+    if quick and detail:
+        raise InputError("choose --quick or --detail, not both")
+    report = Library(folder, encoder=encoder, detector=detector, detail=detail, device=device).update(quick=quick)
+    list_failures(report.failed)
+    counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
+    emit(report, as_json, f"{counts}, {len(report.failed)} failed")
+
+
+def status(folder: OneFolder = None, as_json: Json = False) -> None:
+    """Show what is stored, how large it is, and which files failed."""
+    from foveal.api import upkeep
+
+    state = upkeep.status(folder)
+    lines = [
+        f"store: {state.home} ({state.scenes} scenes, {state.store_bytes / 1e6:.1f} MB)",
+        f"cache: {state.cache} ({state.cache_bytes / 1e6:.1f} MB)",
+    ]
+    for known in state.folders:
+        lines += [
+            f"{known.path}: {known.images} images ({known.without_regions} without regions), "
+            f"{known.missing} missing, {len(known.failed)} failed",
+            f"  {known.pipeline.encoder}, {known.pipeline.detector}{', detail' * known.pipeline.detail}",
+            *(f"  failed: {failure.path}: {failure.cause}" for failure in known.failed),
+        ]
+    emit(state, as_json, "\n".join(map(printable, lines if state.folders else [*lines, "nothing is indexed"])))
+
+
+def prune(
+    folder: OneFolder = None,
+    cache: Annotated[bool, typer.Option("--cache", help="Also empty the cache of grids and phrases.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Forget files that are gone. Plug in your drives, and index moved folders, first."""
+    from foveal.api import upkeep
+
+    report = upkeep.prune(folder, cache=cache)
+    emit(report, as_json, f"forgot {report.files} files and {report.scenes} scenes")
+
+
+def download(device: Device = None) -> None:
+    """Fetch and convert every default model, for a machine that will be offline."""
+    from foveal.api import upkeep
+
+    upkeep.download(device)
+    say("every default model is ready")
+
+
+def list_failures(failures: Iterable["Failure"]) -> None:
+    for failure in failures:
+        say(f"failed: {failure.path}: {failure.cause}")

@@ -1,0 +1,91 @@
+"""`foveal search` and `foveal demo`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foveal.cli.library import list_failures
+from foveal.cli.shared import NO_MATCH, Device, Json, emit, printable, say
+from foveal.errors import InputError
+
+if TYPE_CHECKING:
+    from foveal.boxes import Box
+    from foveal.tasks.hits import Hit
+
+DEMO_QUERIES = ("cat", "a spoon", "helmet", "a rocket on its launch pad", "Kaffeetasse", "giraffe")
+
+
+def search(
+    query: Annotated[str, typer.Argument(help="What to look for, in any language. May be left out with --like.")],
+    folder: Annotated[Path | None, typer.Argument(help="The folder to search, with its subfolders.")] = None,
+    k: Annotated[int, typer.Option("-k", help="How many results.")] = 10,
+    everything: Annotated[bool, typer.Option("--all", help="Every match, in place of the best few.")] = False,
+    like: Annotated[str | None, typer.Option(metavar="IMAGE[:BOX]", help="An example; BOX is x1,y1,x2,y2.")] = None,
+    exclude: Annotated[list[str] | None, typer.Option("--not", help="Leave out images that show this.")] = None,
+    min_score: Annotated[
+        float | None, typer.Option(help="0 to 1. Default: 0.5; 0 shows the best, however weak.")
+    ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Show what each score rests on.")] = False,
+    no_update: Annotated[bool, typer.Option("--no-update", help="Do not look for new files first.")] = False,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Find images, each with the box that matched."""
+    from foveal.api.library import Library, check_search
+
+    if folder is None and like is None:
+        raise InputError('give a query and a folder, as in: foveal search "red umbrella" ~/Pictures')
+    text, count = None if folder is None else query, None if everything else k
+    example, box = _image_and_box(like) if like is not None else (None, None)
+    check_search(text, count, example is not None, box, exclude or (), min_score)
+    library = Library(folder or query, device=device)
+    if not no_update:
+        list_failures(library.refresh().failed)
+    hits = library.search(
+        text, count, like=example, like_box=box, exclude=exclude or (), min_score=min_score, explain=explain
+    )
+    for hit in hits:
+        emit(hit, as_json, _line(hit))
+    if not hits:
+        say("no match" if min_score == 0 else "no match (--min-score 0 shows the nearest images)")
+        raise typer.Exit(NO_MATCH)
+
+
+def demo(
+    query: Annotated[str | None, typer.Argument(help="A query of your own.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Index and search a few sample photos."""
+    from foveal.api.library import Library
+    from foveal.api.upkeep import demo_folder
+
+    library = Library(demo_folder(), device=device)
+    library.update()
+    for text in DEMO_QUERIES if query is None else [query]:
+        say(f'$ foveal search "{text}" {library.folder}')
+        hits = library.search(text, k=3)
+        for hit in hits:
+            emit(hit, as_json, _line(hit))
+        if not hits:
+            say("no match")
+
+
+def _image_and_box(text: str) -> "tuple[str, Box | None]":
+    from foveal.boxes import parse_box
+
+    if os.path.isfile(text):
+        return text, None
+    path, colon, box = text.rpartition(":")
+    if not (colon and os.path.isfile(path)):
+        raise InputError(f"--like: there is no file {text}")
+    return path, parse_box(box)
+
+
+def _line(hit: "Hit") -> str:
+    fields = [f"{hit.score:.2f}", hit.path, ",".join(f"{value:.0f}" for value in hit.box), hit.label or "-"]
+    if hit.explanation:
+        fields += [f"{name}={value:.3f}" for name, value in vars(hit.explanation).items() if value is not None]
+    return "\t".join(map(printable, fields))

@@ -1,0 +1,138 @@
+"""Scoring scenes against a query. docs/search.md explains the score and where its constants come from."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.boxes import Box, Floats, inside, to_unit
+from foveal.perception.image import ImageSource
+from foveal.perception.text import clean_text
+from foveal.store.gallery import Gallery
+from foveal.store.looker import Looker
+
+MIN_SCORE = 0.5
+
+# Some regions resemble every noun. Taking away the mean of these leaves what is particular to the query.
+COMMON_NOUNS = ("person", "animal", "vehicle", "furniture", "food", "tool", "plant", "building", "toy", "object")
+SYNONYM_COSINE = 0.956  # "sofa" and "couch" are above it, "goat" and "sheep" below
+WHOLE_ONLY_DISCOUNT = 0.013  # how far a whole image's cosine runs above the evidence of a scene with regions
+NO_REGION = -1
+
+
+@dataclass(frozen=True)
+class Explanation:
+    image_similarity: float
+    region_similarity: float | None
+    detector_confidence: float | None  # None unless the query names one of the detector's classes
+
+
+@dataclass(frozen=True)
+class Term:
+    """One thing to look for. Its log odds are `slope * (evidence - midpoint)`, unless it names a class."""
+
+    vector: Floats
+    region_vector: Floats  # what regions are compared with
+    runner_up: float  # the second-best region's share of the region evidence
+    region_share: float
+    midpoint: float
+    slope: float
+    class_index: int | None = None
+
+
+@dataclass(frozen=True)
+class Query:
+    wanted: tuple[Term, ...]
+    unwanted: tuple[Term, ...] = ()
+
+
+@dataclass(frozen=True)
+class Scores:
+    """For each of a gallery's scenes."""
+
+    log_odds: NDArray[np.float64]
+    region: NDArray[np.intp]  # the region to show, or NO_REGION for the whole image
+    whole: Floats
+    regions: Floats
+    confidence: Floats | None
+
+    def explain(self, index: int) -> Explanation:
+        has_regions = np.isfinite(self.regions[index])
+        return Explanation(
+            round(float(self.whole[index]), 4),
+            round(float(self.regions[index]), 4) if has_regions else None,
+            round(float(self.confidence[index]), 4) if has_regions and self.confidence is not None else None,
+        )
+
+
+def text_term(looker: Looker, text: str, vector: Floats | None = None) -> Term:
+    """`vector` saves encoding the text again. Queries are not cached, so they leave no trace on disk."""
+    if vector is None:
+        vector = looker.perceiver.text.encode([text])[0]
+    # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
+    sentence = float(np.clip((len(looker.perceiver.text.pieces(text)) - 1) / 7, 0, 1))
+    particular = vector - _common_direction(looker)
+    share, midpoint = 0.5 - 0.2 * sentence, 0.061 + 0.022 * sentence
+    return Term(vector, particular, 0.4, share, midpoint, 114, _named_class(looker, text, vector))
+
+
+def example_term(looker: Looker, image: ImageSource, box: Box | None = None) -> Term:
+    scene = looker.scene(image)
+    if box is None:
+        return Term(scene.vector, scene.vector, 0, 0, 0.72, 25)
+    [vector] = looker.pool(looker.grid(image), to_unit(inside(box, scene.size_wh), scene.size_wh))
+    return Term(vector, vector, 0, 1, 0.84, 30)
+
+
+def without_labels(term: Term) -> Term:
+    return replace(term, class_index=None)
+
+
+def score_term(gallery: Gallery, term: Term) -> Scores:
+    whole, regions = gallery.similarities(term.vector, term.region_vector)
+    second, best = np.partition(regions, -2, axis=1)[:, -2:].T
+    has_regions = np.isfinite(best)
+    first = np.where(has_regions, best, whole - WHOLE_ONLY_DISCOUNT)
+    from_regions = first + term.runner_up * (np.where(np.isfinite(second), second, first) - first)
+    evidence = np.where(has_regions, whole + term.region_share * (from_regions - whole), first).astype(np.float64)
+    log_odds = term.slope * (evidence - term.midpoint)
+
+    # Where two regions match about as well, a detection has the tighter box.
+    preference = regions + 0.01 * gallery.confidences
+    confidence = None
+    if term.class_index is not None:
+        named = np.where(gallery.classes == term.class_index, gallery.confidences, 0)
+        confidence = named.max(axis=1)
+        log_odds = np.where(has_regions, 64.6 * evidence + 6.59 * confidence - 7.17, log_odds)
+        preference = regions + 0.1 * named
+    region = np.where(has_regions & (term.region_share > 0), preference.argmax(axis=1), NO_REGION)
+    return Scores(log_odds, region, whole, best, confidence)
+
+
+def score_query(gallery: Gallery, query: Query) -> tuple[NDArray[np.float64], Scores]:
+    """Each scene's log score, and the details of the first wanted term.
+
+    The score is the geometric mean of the wanted terms' probabilities, times the chance that no unwanted term holds.
+    """
+    wanted = [score_term(gallery, term) for term in query.wanted]
+    log_score = -np.mean([np.logaddexp(0, -scores.log_odds) for scores in wanted], axis=0)
+    for term in query.unwanted:
+        log_score -= np.logaddexp(0, score_term(gallery, term).log_odds)
+    return log_score, wanted[0]
+
+
+@cache
+def _common_direction(looker: Looker) -> Floats:
+    return looker.phrases(COMMON_NOUNS).mean(axis=0)
+
+
+def _named_class(looker: Looker, text: str, vector: Floats) -> int | None:
+    """The detector's class that the text is a name for, in any language."""
+    noun = re.sub(r"^(an?|the) ", "", clean_text(text))
+    for index, name in enumerate(map(str.lower, looker.class_names)):
+        if noun in (name, name + "s", name + "es"):
+            return index
+    cosines = looker.class_vectors @ vector
+    return int(cosines.argmax()) if cosines.max() >= SYNONYM_COSINE else None
