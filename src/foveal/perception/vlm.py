@@ -1,5 +1,6 @@
 """The vision-language model, in steps that can be reused: encode an image, read it, read a prompt, then search."""
 
+import os
 import re
 import threading
 from collections.abc import Sequence
@@ -75,11 +76,7 @@ class Vlm:
         edge = "<fake_token_around_image>"
         before, after = self._markup(f"<|im_start|>User:{edge}<global-img>"), self._markup(edge)
         vectors = np.pad(encodings, ((0, 0), (len(before), len(after)), (0, 0)))
-        groups, head_width = self._head_shape
-        nothing = np.zeros((count, groups, 0, head_width), np.float32)
-        empty = Context(
-            self._load().language, self._width, [nothing] * 2 * self._layers, np.zeros((count, 1, 0), bool), nothing
-        )
+        empty = Context.empty(self._load().language, count, self._width, self._layers, self._head_shape)
         return empty.read([before + [self._image_token] * length + after] * count, vectors)
 
     def prompt(self, context: Context, prompts: Sequence[str], start: str = "") -> Context:
@@ -126,11 +123,18 @@ class Vlm:
 
             return runtime.load(vision, self.device), ResidentLanguage(language.build().module, self.device)
         runtime.prepare(self.graphs)
-        # Activations stay unquantised, since a few of this model's are thousands of times the rest.
+        # The runtime's groups of 128 activations do not divide this model's width.
         precision = "bf16" if runtime.cpu_kind() == "bf16" else "f32"
-        settings = {"INFERENCE_PRECISION_HINT": precision, "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+        settings = {"INFERENCE_PRECISION_HINT": precision, "DYNAMIC_QUANTIZATION_GROUP_SIZE": "64"}
         compiled = runtime.compile_graph(language, streams=self.streams, settings=settings)
         return runtime.load(vision, "cpu", streams=self.streams), runtime.OpenVinoRunner(compiled)
+
+
+def is_vlm(name: str) -> bool:
+    """Whether a name is of a checkpoint of this family, by hub name or folder, rather than of a trained run."""
+    if os.path.isdir(name):
+        return os.path.isfile(os.path.join(name, "preprocessor_config.json"))
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]*(smolvlm|idefics3)[\w.-]*", name, re.IGNORECASE))
 
 
 @cache

@@ -27,6 +27,12 @@ class Context:
     seen: NDArray[np.bool_]  # B x K x P: the cached tokens that each continuation consists of
     log_probs: Floats  # B x K x vocabulary: of each continuation's next token
 
+    @classmethod
+    def empty(cls, forward: Forward, count: int, width: int, layers: int, head_shape: tuple[int, int]) -> "Context":
+        """Nothing read yet, for `count` images. `head_shape` is G and E."""
+        cache = [np.zeros((count, head_shape[0], 0, head_shape[1]), np.float32)] * 2 * layers
+        return cls(forward, width, cache, np.zeros((count, 1, 0), bool), np.zeros((count, 1, 0), np.float32))
+
     def read(self, texts: Sequence[Sequence[int]], vectors: Floats | None = None) -> "Context":
         """Append one text to each image's first continuation. `vectors`, B x T x D, stand in for image tokens."""
         count, length = len(texts), max(map(len, texts))

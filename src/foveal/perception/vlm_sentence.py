@@ -15,6 +15,7 @@ _WORD = re.compile(r"\w+(?:'\w+)?")
 _UNWANTED = re.compile(
     r"[.!?:;<>*#|\\()\[\]{}\ufffd]"  # a second sentence, markup, or half a character
     r"|\b(?:in|of) (?:this|the) (?:image|picture|photo)\b|\b(?:image|picture|photo) (?:shows|depicts)\b|\bcan see\b"
+    r"|^ an? (?:image|picture|photo|photograph) of\b"
     r"|(\w{2,})\1\1|(\w)\2{5}|  ",
     re.IGNORECASE,
 )
@@ -25,6 +26,7 @@ _DANGLING = re.compile(
     re.IGNORECASE,
 )
 _SHORTLIST = 64  # next tokens looked at for each image, of which the rules may refuse some
+_REACH = 12.0  # in log-probability below the best; it spares sorting the whole vocabulary
 _LAST_RESORT = -1e3
 
 
@@ -102,9 +104,9 @@ class _Search:
     def extend(self, drafts: list[_Draft], log_probs: Floats) -> list[_Draft]:
         """The likeliest drafts that are one token longer and still plain."""
         totals = (log_probs + np.array([[draft.log_prob] for draft in drafts], np.float32)).ravel()
-        shortlist = np.argpartition(totals, -_SHORTLIST)[-_SHORTLIST:]
+        shortlist = np.flatnonzero(totals > totals.max() - _REACH)
         longer: list[_Draft] = []
-        for index in shortlist[np.argsort(-totals[shortlist])].tolist():
+        for index in shortlist[np.argsort(-totals[shortlist])[:_SHORTLIST]].tolist():
             parent, token = divmod(index, log_probs.shape[1])
             tokens = (*drafts[parent].tokens, token)
             text = self.vlm.text(tokens)

@@ -93,6 +93,9 @@ class CaptionTables:
         rows = self._database.query(sql, (os.fsencode(path), content))
         return [SidecarField(Path(os.fsdecode(where)), *rest) for where, *rest in rows]
 
+    def paths_with_sidecars(self) -> set[Path]:
+        return {Path(os.fsdecode(path)) for (path,) in self._database.query("SELECT DISTINCT path FROM sidecar_fields")}
+
     def update_sidecar_fields(self, *, remove: list[SidecarField], add: list[SidecarField]) -> None:
         if not remove and not add:
             return

@@ -1,9 +1,33 @@
 """Captions: the result type, and the general captioner."""
 
-from dataclasses import dataclass
+import math
+import os
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from foveal.boxes import Box
+from foveal.disk import StrPath
+from foveal.errors import ImageError, InputError
+from foveal.perception.image import ImageSource, decode, read_file, read_image
+from foveal.perception.runtime import cpu_streams, resolve_device
+from foveal.perception.vlm import DEFAULT_VLM, Vlm, get_vlm
+from foveal.perception.vlm_sentence import Style, write_sentences
+from foveal.progress import progress, track
+from foveal.store.captions import CaptionTables
+from foveal.store.database import Store, file_key, open_store
+from foveal.store.records import FileRecord, content_key
+
+PROMPT = "A short image caption:"
+STYLE = Style()
+VERSION = 1  # part of a stored caption's key: raise it when the prompt or the search changes
+CPU_BATCH, GPU_BATCH = 16, 64
+WIDEST_BEAM = 16
 
 
 @dataclass(frozen=True)
@@ -24,3 +48,97 @@ class Caption:
     path: Path | None = None
     edited: bool = False
     words: tuple[AttendedWord, ...] = ()
+
+
+class GeneralCaptioner:
+    """Captions any image with SmolVLM. A file's caption is stored; nothing is kept of an image in memory."""
+
+    def __init__(self, name: str = DEFAULT_VLM, device: str | None = None, beam: int = STYLE.beam) -> None:
+        if not 1 <= beam <= WIDEST_BEAM:
+            raise InputError(f"beam must be from 1 to {WIDEST_BEAM}; got {beam}")
+        self.name, self.device, self.style = name, resolve_device(device), replace(STYLE, beam=beam)
+        self.key = f"{name}@{get_vlm(name, self.device, 1).checkpoint.revision} version {VERSION} beam {beam}"
+        self._store = open_store()
+        self._tables = CaptionTables(self._store)
+
+    def captions(self, images: Sequence[ImageSource]) -> Iterator[Caption | ImageError]:
+        """Each image's caption or failure, in order, as soon as it is known."""
+        known: dict[bytes | int, Caption | ImageError] = {}
+        new: dict[bytes | int, ImageSource] = {}
+        keys: list[bytes | int] = []  # a file's content, so that copies are captioned once; otherwise its place
+        for place, image in enumerate(track(images, "Checking for stored captions")):
+            try:
+                key = identify(self._store, image) if isinstance(image, str | os.PathLike) else place
+            except ImageError as error:
+                key, known[place] = place, error
+            keys.append(key)
+            if isinstance(key, bytes) and (stored := self._tables.caption(key, self.key)):
+                known[key] = Caption(*stored)
+            elif key not in known:
+                new.setdefault(key, image)
+        with closing(self._make(list(new.values()))) as made:
+            for key, image in zip(keys, images, strict=True):
+                if key not in known:
+                    known[key] = next(made)
+                result = known[key]
+                if isinstance(result, ImageError) and isinstance(key, bytes):
+                    result = ImageError(image, result.cause)  # each copy of a bad file is named
+                yield result
+
+    def _make(self, images: Sequence[ImageSource]) -> Generator[Caption | ImageError, None, None]:
+        """On the CPU each core takes its own batches, from reading to storing. On a GPU two threads take turns."""
+        on_cpu = self.device == "cpu"
+        threads = cpu_streams() if on_cpu else 2
+        if len(images) < 2 * threads:
+            threads = 1
+        vlm = get_vlm(self.name, self.device, threads if on_cpu else 1)
+        rounds = math.ceil(len(images) / (threads * (CPU_BATCH if on_cpu else GPU_BATCH)))
+        size = math.ceil(len(images) / (threads * rounds))
+        pool = ThreadPoolExecutor(threads)
+        running: deque[Future[list[Caption | ImageError]]] = deque()
+        starts = deque(range(0, len(images), size))
+        try:
+            with progress("Captioning", len(images)) as advance:
+                while starts or running:
+                    while starts and len(running) < 2 * threads:
+                        start = starts.popleft()
+                        running.append(pool.submit(self._batch, vlm, images[start : start + size]))
+                    results = running.popleft().result()
+                    advance(len(results))
+                    yield from results
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _batch(self, vlm: Vlm, images: Sequence[ImageSource]) -> list[Caption | ImageError]:
+        results: dict[int, Caption | ImageError] = {}
+        pixels: dict[int, np.ndarray] = {}
+        contents: dict[int, bytes] = {}
+        for place, image in enumerate(images):
+            try:
+                if isinstance(image, str | os.PathLike):
+                    data = read_file(image)  # read once, so that the key and the pixels are of the same bytes
+                    picture, contents[place] = decode(data, image, vlm.side), content_key(data)
+                else:
+                    picture = read_image(image, vlm.side)
+                pixels[place] = vlm.pixels(picture.image)
+            except ImageError as error:
+                results[place] = error
+        if pixels:
+            context = vlm.prompt(vlm.prefill(vlm.encode(list(pixels.values()))), [PROMPT] * len(pixels))
+            sentences = dict(zip(pixels, write_sentences(vlm, context, self.style), strict=True))
+            self._tables.add_captions(self.key, {content: sentences[place] for place, content in contents.items()})
+            results |= {place: Caption(*sentence) for place, sentence in sentences.items()}
+        return [results[place] for place in range(len(images))]
+
+
+def identify(store: Store, path: StrPath) -> bytes:
+    """A file's content key. Its stamp is stored, so that the file is not read for this again."""
+    try:
+        key, status = file_key(path), os.stat(path)
+    except OSError as error:
+        raise ImageError(path, error.strerror or str(error)) from error
+    if content := store.known_content(key, status):
+        return content
+    content = content_key(read_file(path))
+    store.save(0, [FileRecord(key, status, content)], [])
+    return content

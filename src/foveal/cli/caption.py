@@ -1,0 +1,60 @@
+"""`foveal caption`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foveal.cli.shared import BAD_INPUT, Device, Json, emit, printable, say
+from foveal.errors import InputError
+
+
+def caption(
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="PATH...", help="Images, or folders of them.")] = None,
+    write: Annotated[str | None, typer.Option(metavar="xmp|txt", help="Put each caption in a sidecar file.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other people's words in sidecars.")] = False,
+    text: Annotated[str | None, typer.Option("--set", metavar="TEXT", help="Give one image your own caption.")] = None,
+    revert: Annotated[bool, typer.Option("--revert", help="Drop one image's edited caption.")] = False,
+    export: Annotated[
+        Path | None,
+        typer.Option("--export-edits", metavar="OUT.jsonl", help="Only save edited captions: PATH's, or all."),
+    ] = None,
+    draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw where a run looked for each word.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")
+    ] = None,
+    beam: Annotated[int | None, typer.Option(metavar="N", help="How many sentences to search side by side.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Write one plain sentence about each image."""
+    from foveal.api.caption import caption_files, export_edits, set_caption
+
+    if export:
+        if write or revert or draw or text is not None:
+            raise InputError("--export-edits only saves edits; run it without --write, --set, --revert and --draw")
+        say(f"Edited captions saved in {export}: {export_edits(export, paths or ())}")
+        return
+    if not paths:
+        raise InputError("name at least one image or folder")
+    one_file = len(paths) == 1 and not paths[0].is_dir()
+    if revert or text is not None:
+        if not one_file or (revert and text is not None):
+            raise InputError("give either --set or --revert, and one image file")
+        set_caption(paths[0], text)
+    done = failed = 0
+    for result in caption_files(
+        paths, model=model, write=write, overwrite=overwrite, draw=draw, beam=beam, device=device
+    ):
+        if not isinstance(result, InputError):
+            done += 1
+            emit(result, as_json, "\t".join(map(printable, [result.text] if one_file else [result.path, result.text])))
+        elif one_file:
+            raise result
+        else:
+            failed += 1
+            say(f"skipped {result}")
+    if failed:
+        say(f"{done} captioned, {failed} skipped")
+    if not done:
+        raise typer.Exit(BAD_INPUT)

@@ -1,0 +1,159 @@
+"""People's own captions, and sidecars kept in step with the store without losing anyone's words."""
+
+import contextlib
+import logging
+import os
+import unicodedata
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from foveal.data.sidecars import FIELDS, SidecarNames, embedded_fields, read_sidecar, write_sidecar
+from foveal.errors import ImageError, InputError
+from foveal.perception.image import read_image
+from foveal.store.captions import CaptionTables, Edit, Origin, SidecarField
+from foveal.store.database import file_key, open_store
+from foveal.tasks.caption import Caption, identify
+
+log = logging.getLogger("foveal")
+
+MAX_CHARACTERS = 10_000
+THUMBNAIL_SIDE = 32
+SAME_PICTURE = 12  # the most that any value of two thumbnails may differ by, of 255
+
+
+class Editor:
+    """For one pass over some files. Folders are listed once, so make a new one for each pass."""
+
+    def __init__(self) -> None:
+        self._store = open_store()
+        self._tables = CaptionTables(self._store)
+        self._names = SidecarNames()
+
+    def edit_of(self, image: Path) -> Edit | None:
+        """A person's caption for this file, after any change that they made in a sidecar is taken in."""
+        path, content = self._identity(image)
+        edit = self._follow(path, content)
+        for kind in FIELDS:
+            with contextlib.suppress(InputError):  # a damaged sidecar is reported when it is to be written
+                edit = self._take_in(path, content, kind) or edit
+        return edit
+
+    def set(self, image: Path, text: str) -> Edit:
+        text = " ".join(text.split())
+        if not text or len(text) > MAX_CHARACTERS:
+            raise InputError(f"a caption has 1 to {MAX_CHARACTERS} characters; got {len(text)}")
+        if unfit := [char for char in text if unicodedata.category(char) in ("Cc", "Cs")]:
+            raise InputError(f"a caption cannot hold the character {unfit[0]!a}")
+        self.edit_of(image)  # so that an earlier change in a sidecar does not count as newer than this
+        return self._save(*self._identity(image), text)
+
+    def revert(self, image: Path) -> None:
+        if edit := self.edit_of(image):
+            self._tables.remove_edit(edit)
+
+    def all_edits(self) -> list[tuple[Edit, bool]]:
+        """Every edit, and whether its picture is still at its path."""
+        for path in {edit.path for edit in self._tables.all_edits()} | self._tables.paths_with_sidecars():
+            with contextlib.suppress(ImageError):
+                self.edit_of(path)
+        return [(edit, self._holds(edit.path, edit.content)) for edit in self._tables.all_edits()]
+
+    def write(self, image: Path, caption: Caption, kind: str, *, overwrite: bool = False) -> None:
+        """Put the caption in each field that is empty or holds Foveal's own words; with `overwrite`, in all."""
+        path, content = self._identity(image)
+        sidecar = self._names.of(path, kind)
+        words, records = read_sidecar(sidecar), self._records(path, content, kind)
+        origin: Origin = "edit" if caption.edited else "model"
+        taken = set(words) | (embedded_fields(path) if kind == "xmp" and len(words) < len(FIELDS[kind]) else set())
+        ours = {
+            field
+            for field, record in records.items()
+            if record.text == words.get(field) and record.origin in ("model", origin)
+        }
+        # Words that equal the caption are claimed, which also mends a run that was killed as it wrote.
+        ours |= {field for field in words if words[field] == caption.text and field not in records}
+        fields = [field for field in FIELDS[kind] if overwrite or field in ours or field not in taken]
+        if kept := [field for field in FIELDS[kind] if field not in fields and words.get(field) != caption.text]:
+            log.warning("%s: kept the existing %s; --overwrite replaces it", sidecar, " and ".join(kept))
+        new = [SidecarField(path, field, content, caption.text, origin) for field in fields]
+        if changes := {field: caption.text for field in fields if words.get(field) != caption.text}:
+            # With no record, a kill between the file and the store cannot make these words look like a person's.
+            old = [records[field] for field in changes if field in records]
+            self._tables.update_sidecar_fields(remove=old, add=[])
+            try:
+                write_sidecar(sidecar, changes)
+            except InputError:
+                self._tables.update_sidecar_fields(remove=[], add=old)
+                raise
+        self._tables.update_sidecar_fields(remove=[], add=[field for field in new if field not in records.values()])
+
+    def _identity(self, image: Path) -> tuple[Path, bytes]:
+        return Path(file_key(image)), identify(self._store, image)
+
+    def _holds(self, path: Path, content: bytes) -> bool:
+        try:
+            return identify(self._store, path) == content
+        except ImageError:
+            return False
+
+    def _follow(self, path: Path, content: bytes) -> Edit | None:
+        """The stored edit for a file that may have been moved, copied, or rewritten with the same picture."""
+        edits = self._tables.edits(path, content)
+        if exact := next((edit for edit in edits if (edit.path, edit.content) == (path, content)), None):
+            return exact
+        for edit in edits:
+            if edit.content == content or _same_picture(edit.thumbnail, _thumbnail(path)):
+                followed = replace(edit, path=path, content=content)
+                self._tables.put_edit(followed, instead_of=None if self._holds(edit.path, edit.content) else edit)
+                return followed
+        if edits:
+            log.warning("%s: its edited caption was for another picture; --export-edits still lists it", path)
+        return None
+
+    def _records(self, path: Path, content: bytes, kind: str) -> dict[str, SidecarField]:
+        """What this image's sidecar held when last seen. Records move with the image; a copy gets those that fit."""
+        found = [record for record in self._tables.sidecar_fields(path, content) if record.field in FIELDS[kind]]
+        records = {record.field: record for record in found if record.path == path}
+        for record in found:
+            if record.field in records and record.content == content:
+                continue
+            moved = record.path == path or not os.path.lexists(record.path)
+            if moved or read_sidecar(self._names.of(path, kind)).get(record.field) == record.text:
+                records[record.field] = replace(record, path=path, content=content)
+                self._tables.update_sidecar_fields(remove=[record] if moved else [], add=[records[record.field]])
+        return records
+
+    def _take_in(self, path: Path, content: bytes, kind: str) -> Edit | None:
+        """Store as an edit any field that Foveal wrote and someone has changed since."""
+        records = self._records(path, content, kind)
+        words = read_sidecar(self._names.of(path, kind)) if records else {}
+        changed = [
+            replace(records[field], text=words[field], origin="person")
+            for field in FIELDS[kind]
+            if field in records and field in words and words[field] != records[field].text
+        ]
+        if not changed:
+            return None
+        edit = self._save(path, content, changed[0].text)
+        self._tables.update_sidecar_fields(remove=[], add=changed)
+        return edit
+
+    def _save(self, path: Path, content: bytes, text: str) -> Edit:
+        edit = Edit(path, content, text, datetime.now(UTC).isoformat(timespec="microseconds"), _thumbnail(path))
+        self._tables.put_edit(edit)
+        return edit
+
+
+def _thumbnail(path: Path) -> bytes:
+    image = read_image(path, 16 * THUMBNAIL_SIDE).image
+    return image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR).tobytes()
+
+
+def _same_picture(first: bytes, second: bytes) -> bool:
+    """Turns and flips count as the same, since the orientation tag is metadata too."""
+    a, b = (np.frombuffer(data, np.uint8).reshape(THUMBNAIL_SIDE, -1, 3).astype(int) for data in (first, second))
+    return any(np.abs(a - np.rot90(side, turns)).max() <= SAME_PICTURE for side in (b, b[::-1]) for turns in range(4))
