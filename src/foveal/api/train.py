@@ -9,7 +9,7 @@ from foveal.data.read import read_rows, row_kind
 from foveal.data.rows import CaptionRow, ImageRow
 from foveal.disk import StrPath
 from foveal.errors import InputError
-from foveal.models.settings import Preset, change
+from foveal.models.settings import Preset
 from foveal.models.table import MODELS, architecture
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
@@ -27,10 +27,10 @@ class ModelInfo:
     settings: Mapping[str, Mapping[str, Any]]  # for each preset, every key of `--set` with its value
 
 
-def models() -> list[ModelInfo]:
-    """Every architecture that `train` accepts."""
+def models(only: str | None = None) -> list[ModelInfo]:
+    """Every architecture that `train` accepts, or the one named."""
     found = []
-    for name in MODELS:
+    for name in MODELS if only is None else [only]:
         kind = architecture(name)
         fields = [field for field in kind.reads.__dataclass_fields__ if field != "image_id"]
         summary = (kind.__doc__ or "").strip().splitlines()[0]
@@ -104,7 +104,7 @@ def _preset(model: str, name: str, origin: Run | None) -> Preset[Any]:
     if name not in presets:
         raise InputError(f"the preset is {' or '.join(presets)}; got {name!r}")
     preset = presets[name]
-    return replace(preset, config=change(type(preset.config)(), origin.config)) if origin else preset
+    return replace(preset, config=origin.config_as(type(preset.config))) if origin else preset
 
 
 def _captioned(rows: Sequence[ImageRow], device: str) -> Sequence[ImageRow]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from foveal.disk import StrPath, replacing
 from foveal.errors import ModelError
-from foveal.models.settings import change
+from foveal.models.settings import Config, change
 from foveal.models.table import architecture
 from foveal.models.vocabulary import Facts, Vocabulary
 
@@ -54,13 +54,16 @@ class Run:
         names: list[str] = read_json(self.folder / IMAGES)
         return names
 
-    def build(self) -> "Model[Any, Any]":
-        """The model with new weights. A setting that is newer than the run takes its dataclass default."""
-        kind = architecture(self.model)
-        default = type(kind.presets["small"].config)()
-        if unknown := self.config.keys() - vars(default).keys():
+    def config_as(self, kind: type[Config]) -> Config:
+        """The model's config. A setting that is newer than the run takes its dataclass default."""
+        if unknown := self.config.keys() - vars(kind()).keys():
             raise ModelError(f"{self.folder / CONFIG}: {self.model} has no setting {min(unknown)!r}; upgrade Foveal")
-        return kind(change(default, self.config), self.facts)
+        return change(kind(), self.config)
+
+    def build(self) -> "Model[Any, Any]":
+        """The model with new weights."""
+        kind = architecture(self.model)
+        return kind(self.config_as(type(kind.presets["small"].config)), self.facts)
 
     def load(self, device: str = "cpu") -> "Model[Any, Any]":
         """The trained model, in eval mode."""

@@ -1,0 +1,75 @@
+"""`foveal train` and `foveal models`."""
+
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foveal.cli.shared import Device, Json, emit, printable
+from foveal.errors import InputError
+
+
+def train(
+    model: Annotated[str, typer.Argument(help="An architecture; `foveal models` lists them.")],
+    data: Annotated[Path, typer.Argument(help="A labelled data file or folder.")],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write the run to.")],
+    val: Annotated[Path | None, typer.Option(metavar="DATA", help="Validate on this, not on held-out images.")] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="Start from a run; `default` is the shipped one.")
+    ] = None,
+    preset: Annotated[str, typer.Option(metavar="small|paper", help="The sizes and schedule.")] = "small",
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a run that was cut short.")] = False,
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the data's images are.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to train on.")] = None,
+    val_split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to validate on.")] = None,
+    unlabelled: Annotated[Path | None, typer.Option(metavar="DATA", help="More images to synthesise rows on.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Train a model on your own data."""
+    if bad := next((setting for setting in settings or () if "=" not in setting), None):
+        raise InputError(f"--set takes KEY=VALUE; got {bad!r}")
+    from foveal.api.train import train
+
+    report = train(
+        model,
+        data,
+        out,
+        val=val,
+        unlabelled=unlabelled,
+        start=start,
+        preset=preset,
+        settings={key.strip(): value for key, _, value in (setting.partition("=") for setting in settings or ())},
+        resume=resume,
+        images=images,
+        split=split,
+        val_split=val_split,
+        device=device,
+    )
+    kept = ", ".join(
+        f"{key} {format(value, '.4g' if isinstance(value, float) else '')}" for key, value in report.best.items()
+    )
+    emit(report, as_json, printable(f"{report.run}: kept {kept}"))
+
+
+def models(
+    name: Annotated[str | None, typer.Argument(help="Show only this one, with both its presets.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the architectures that can be trained, with their data and settings."""
+    from foveal.api.train import models
+
+    for info in models(name):
+        lines = [f"{info.name}: {info.summary}", f"  task   {info.task}", f"  data   {info.data}"]
+        for preset in info.settings if name else ["small"]:
+            values = " ".join(f"{key}={_shown(value)}" for key, value in info.settings[preset].items())
+            lines += textwrap.wrap(
+                values, 100, initial_indent=f"  {preset:7}", subsequent_indent=" " * 9, break_on_hyphens=False
+            )
+        emit(info, as_json, "\n".join(lines))
+
+
+def _shown(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
