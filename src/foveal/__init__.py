@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from foveal.api.caption import caption as caption
+    from foveal.api.caption import caption_files as caption_files
+    from foveal.api.caption import export_edits as export_edits
+    from foveal.api.caption import set_caption as set_caption
     from foveal.api.evaluate import evaluate as evaluate
     from foveal.api.ground import ground as ground
     from foveal.api.library import Library as Library
@@ -36,11 +39,14 @@ _MODULES = {
     "Scene": "scenes",
     "UpdateReport": "api.library",
     "caption": "api.caption",
+    "caption_files": "api.caption",
     "download": "api.upkeep",
     "evaluate": "api.evaluate",
+    "export_edits": "api.caption",
     "ground": "api.ground",
     "prune": "api.upkeep",
     "scene": "api.scene",
+    "set_caption": "api.caption",
     "status": "api.upkeep",
     "train": "api.train",
 }

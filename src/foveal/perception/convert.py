@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sys
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -11,20 +12,19 @@ from filelock import FileLock
 from foveal.errors import ModelError
 from foveal.perception.runtime import (
     MODEL_ERROR_EXIT,
+    CpuKind,
     Export,
     Graph,
     Precision,
-    cpu_kind,
     import_without_telemetry,
     openvino,
 )
 
 
-def convert(graph: Graph) -> None:
+def convert(graph: Graph, folder: Path, cpu: CpuKind) -> None:
     """Write the converted network under a temporary name, then give it its own."""
     import torch
 
-    folder = graph.folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if folder.is_dir():
@@ -36,7 +36,7 @@ def convert(graph: Graph) -> None:
                 (list(shape), array.dtype.type) for shape, array in zip(export.shapes, export.example, strict=True)
             ]
             model = openvino().convert_model(export.module.eval(), example_input=example, input=inputs)
-        model = _quantise(model, export, graph.precision)
+        model = _quantise(model, export, graph.precision, cpu)
         if export.finish:
             model = export.finish(model)
         partial = folder.with_suffix(".partial")
@@ -45,8 +45,8 @@ def convert(graph: Graph) -> None:
         partial.rename(folder)
 
 
-def _quantise(model: Any, export: Export, precision: Precision) -> Any:
-    if precision == "float" or cpu_kind() == "other":  # int8 has been checked on x86 only
+def _quantise(model: Any, export: Export, precision: Precision, cpu: CpuKind) -> Any:
+    if precision == "float" or cpu == "other":  # int8 has been checked on x86 only
         return model
     nncf: Any = import_without_telemetry("nncf")
     if precision == "dynamic-int8":
@@ -64,7 +64,7 @@ def _quantise(model: Any, export: Export, precision: Precision) -> Any:
         ),
         advanced_parameters=nncf.AdvancedQuantizationParameters(
             # Without VNNI, sums of int8 products saturate at 16 bits unless the weights keep to 7.
-            overflow_fix=nncf.OverflowFix.DISABLE if cpu_kind() == "bf16" else nncf.OverflowFix.ENABLE,
+            overflow_fix=nncf.OverflowFix.DISABLE if cpu == "bf16" else nncf.OverflowFix.ENABLE,
             smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=export.smooth or -1),
             disable_bias_correction=True,
         ),
@@ -78,8 +78,8 @@ def main() -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     try:
-        for graph in pickle.load(sys.stdin.buffer):
-            convert(graph)
+        for graph, folder, cpu in pickle.load(sys.stdin.buffer):
+            convert(graph, folder, cpu)
             print(graph.title, file=report)
     except ModelError as error:
         print("\n" + " ".join(str(error).split()), file=sys.stderr, flush=True)

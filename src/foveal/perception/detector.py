@@ -60,10 +60,10 @@ class Detector:
         return np.asarray(image.resize(self.fixed_wh or input_size(image.size), Image.Resampling.BILINEAR))
 
     def detect(self, pixels: Sequence[np.ndarray], streams: int = 1) -> list[Detections]:
-        """Inputs of one size go through the network together."""
-        by_shape = defaultdict(list)
+        """On a GPU, inputs of one size go through the network together."""
+        by_shape: dict[object, list[int]] = defaultdict(list)
         for index, array in enumerate(pixels):
-            by_shape[array.shape].append(index)
+            by_shape[index if self.network.device == "cpu" else array.shape].append(index)
         found = {}
         for indices in by_shape.values():
             outputs = self.network(np.stack([pixels[index] for index in indices]), streams=streams)

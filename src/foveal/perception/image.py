@@ -3,9 +3,10 @@
 import io
 import os
 import stat
+import struct
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, lru_cache
@@ -124,12 +125,11 @@ def _to_bytes(samples: np.ndarray) -> np.ndarray:
 def _finish(image: Image.Image, min_side: int | None, stored_wh: tuple[int, int] | None = None) -> Picture:
     """Decode the pixels, then reduce, colour and turn them. `stored_wh` is given if decoding itself reduces."""
     image.load()  # the TIFF and HEIC decoders turn the image here, and drop the orientation tag
-    exif = image.getexif()
+    orientation, taken = _read_exif(image)
     profile = image.info.get("icc_profile")
     width, height = stored_wh or image.size
-    if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+    if orientation in (5, 6, 7, 8):
         width, height = height, width
-    taken = _capture_time(exif)
 
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_to_bytes(np.asarray(image)))
@@ -144,7 +144,7 @@ def _finish(image: Image.Image, min_side: int | None, stored_wh: tuple[int, int]
     image = _to_srgb(image.convert("RGB") if alpha else image, profile)
     if alpha:
         image = Image.composite(image, Image.new("RGB", image.size, BACKGROUND), alpha)
-    return Picture(_turn(image, exif.get(ExifTags.Base.Orientation, 1)), (width, height), taken)
+    return Picture(_turn(image, orientation), (width, height), taken)
 
 
 def _turn(image: Image.Image, orientation: int) -> Image.Image:
@@ -176,9 +176,12 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
-def _capture_time(exif: Image.Exif) -> str | None:
-    written = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
-    try:
-        return datetime.strptime(str(written)[:19], "%Y:%m:%d %H:%M:%S").isoformat()
-    except ValueError:
-        return None
+def _read_exif(image: Image.Image) -> tuple[int, str | None]:
+    """The orientation and the capture time, as far as they can be read: damaged tags must not cost the picture."""
+    orientation, taken = 1, None
+    with suppress(SyntaxError, ValueError, TypeError, OSError, struct.error):
+        exif = image.getexif()
+        orientation = exif.get(ExifTags.Base.Orientation, 1)
+        written = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        taken = datetime.strptime(str(written)[:19], "%Y:%m:%d %H:%M:%S").isoformat()
+    return orientation, taken

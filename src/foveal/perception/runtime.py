@@ -37,6 +37,7 @@ log = logging.getLogger("foveal")
 
 Arrays = tuple[np.ndarray, ...]
 Precision = Literal["float", "dynamic-int8", "static-int8"]
+CpuKind = Literal["bf16", "x86", "other"]
 MODEL_ERROR_EXIT = 3
 
 
@@ -107,7 +108,7 @@ def core() -> Any:
 
 
 @cache
-def cpu_kind() -> Literal["bf16", "x86", "other"]:
+def cpu_kind() -> CpuKind:
     """What the CPU can do. Every x86 CPU with bf16 also has VNNI, whose int8 products cannot overflow."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return "other"
@@ -207,7 +208,7 @@ def prepare(graphs: Iterable[Graph]) -> None:
     ):
         assert child.stdin and child.stdout
         with child.stdin:
-            pickle.dump(missing, child.stdin)
+            pickle.dump([(graph, graph.folder, cpu_kind()) for graph in missing], child.stdin)
         for _ in child.stdout:
             advance(1)
         if status := child.wait():

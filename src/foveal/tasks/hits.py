@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from foveal.boxes import Box, to_box
+from foveal.perception.detector import CONFIDENT
+from foveal.scenes import Scene
 from foveal.store.database import Listed, Store
 from foveal.store.records import Stamp
 from foveal.store.view import FolderView
@@ -19,7 +21,7 @@ class Hit:
     path: Path
     score: float
     box: Box
-    label: str | None  # the detector's name for what is in the box
+    label: str | None  # the detector's name for what is in the box, if it is confident of one
     explanation: Explanation | None = None
 
 
@@ -40,14 +42,15 @@ def ranked_hits(
         (ids, _, details), index = scored[part], place - starts[part]
         scene_id, region = int(ids[index]), details.region[index]
         for packed in store.packed_scenes([scene_id]).values():
-            scene = packed.unpack()
-            box, label = (
-                ((0, 0, *scene.size_wh), None) if region == NO_REGION else (scene.boxes[region], scene.labels[region])
-            )
+            box, label = _shown(packed.unpack(), region)
             for file in filter(_unchanged, view.files[scene_id]):
-                yield Hit(
-                    Path(file.path), round(score, 4), to_box(box), label, details.explain(index) if explain else None
-                )
+                yield Hit(Path(file.path), round(score, 4), box, label, details.explain(index) if explain else None)
+
+
+def _shown(scene: Scene, region: int) -> tuple[Box, str | None]:
+    if region == NO_REGION:
+        return to_box((0, 0, *scene.size_wh)), None
+    return to_box(scene.boxes[region]), scene.labels[region] if scene.scores[region] >= CONFIDENT else None
 
 
 def _unchanged(file: Listed) -> bool:

@@ -83,7 +83,7 @@ def example_term(looker: Looker, image: ImageSource, box: Box | None = None) -> 
     if box is None:
         return Term(scene.vector, scene.vector, 0, 0, 0.72, 25)
     [vector] = looker.pool(looker.grid(image), to_unit(inside(box, scene.size_wh), scene.size_wh))
-    return Term(vector, vector, 0, 1, 0.84, 30)
+    return Term(vector, vector, 0, 1, 0.73, 30)
 
 
 def without_labels(term: Term) -> Term:

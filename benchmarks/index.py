@@ -1,0 +1,129 @@
+"""Indexing, from files on disk to stored rows, beside ONNX Runtime and the stock transformers pipelines."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image
+from timing import arguments, compare, empty_store, photos, seconds
+
+import foveal
+from foveal.disk import cache_dir
+from foveal.perception.detector import input_size
+from foveal.perception.runtime import cpu_streams
+from foveal.store.looker import get_looker
+
+ONNX_BATCH = 8
+PEAK_MEMORY = """
+import re, sys, foveal
+foveal.Library(sys.argv[1], device="cpu").update()
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+def onnx_session(network, axes):
+    """The same PyTorch module that Foveal converts, exported in fp32."""
+    import onnxruntime
+    import torch
+
+    onnxruntime.disable_telemetry_events()
+    path = cache_dir() / "benchmarks" / f"{network.graph.folder.name}.onnx"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        export = network.graph.build()
+        example = (torch.tensor(export.example[0]),)
+        torch.onnx.export(export.module, example, path, input_names=["x"], dynamic_axes={"x": axes}, dynamo=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cpu_streams()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or one session would slow the other
+    return onnxruntime.InferenceSession(path, options)
+
+
+def onnx_times(paths, perceiver):
+    encoder = onnx_session(perceiver.encoder.tower, {0: "batch"})
+    detector = onnx_session(perceiver.detector.network, {1: "height", 2: "width"})
+
+    def run(paths, regions):
+        for start in range(0, len(paths), ONNX_BATCH):
+            images = [Image.open(path).convert("RGB") for path in paths[start : start + ONNX_BATCH]]
+            encoder.run(None, {"x": np.stack([perceiver.encoder.pixels(image) for image in images])})
+            for image in images if regions else ():
+                detector.run(None, {"x": np.asarray(image.resize(input_size(image.size), Image.BILINEAR))[None]})
+
+    run(paths[:2], True)
+    return [seconds(lambda regions=regions: run(paths, regions)) / len(paths) for regions in (True, False)]
+
+
+def pipelines_time(paths, spec):
+    from transformers import pipeline
+
+    detect = pipeline("object-detection", spec.detector, revision=spec.detector_revision, device="cpu")
+    encode = pipeline("zero-shot-image-classification", spec.encoder, revision=spec.encoder_revision, device="cpu")
+
+    def run(paths):
+        for path in paths:
+            detect(str(path))
+            # The pipeline's processor and image tower: encoding a label for each image would be unfair to it.
+            encode.model.get_image_features(
+                **encode.image_processor(Image.open(path).convert("RGB"), return_tensors="pt")
+            )
+
+    encode.model.requires_grad_(False)
+    run(paths[:1])
+    return seconds(lambda: run(paths)) / len(paths)
+
+
+def copy(path, folder):
+    shutil.copy(path, folder)
+
+
+def enlarge(path, folder):
+    """A 12-megapixel copy with sensor-like noise, so that it is as large on disk as a phone's photo."""
+    image = Image.open(path).convert("RGB")
+    pixels = np.asarray(image.resize((4000, 3000) if image.width >= image.height else (3000, 4000), Image.BICUBIC))
+    noise = np.random.default_rng(0).integers(-6, 7, (*pixels.shape[:2], 1), np.int16)
+    Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8)).save(folder / path.name, quality=92)
+
+
+def filled(scratch, paths, place):
+    (scratch / "photos").mkdir()
+    for path in paths:
+        place(path, scratch / "photos")
+    return scratch / "photos"
+
+
+def foveal_time(paths, place=copy, quick=False):
+    with empty_store() as scratch:
+        library = foveal.Library(filled(scratch, paths, place), device="cpu")
+        return seconds(lambda: library.update(quick=quick)) / len(paths)
+
+
+def memory_and_size(paths):
+    with empty_store() as scratch:
+        peak = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, filled(scratch, paths, copy)])
+        size = foveal.status().store_bytes / len(paths)
+        print(f"{len(paths)} images: peak memory {int(peak) * 1024 / 1e9:.2f} GB, {size / 1e3:.1f} KB stored for each")
+
+
+def main():
+    parser = arguments(__doc__, count=48)
+    parser.add_argument("--memory", action="store_true", help="in place of times, peak memory at count and 10x count")
+    options = parser.parse_args()
+    paths = photos(options.data, options.count)
+    if options.memory:
+        memory_and_size(paths)
+        memory_and_size(photos(options.data, 10 * options.count))
+        return
+    foveal_time(photos(options.data, 8, skip=options.count))  # models are loaded before timing, on both sides
+    full, quick, large = foveal_time(paths), foveal_time(paths, quick=True), foveal_time(paths, enlarge)
+    perceiver = get_looker("cpu").perceiver
+    onnx_full, onnx_quick = onnx_times(paths, perceiver)
+    compare("index, per image", "ONNX Runtime fp32", onnx_full, full)
+    compare("index --quick, per image", "ONNX Runtime fp32", onnx_quick, quick)
+    print(f"index, 12 megapixels: {large * 1e3:.1f} ms, {large / full:.2f} times the cost")
+    compare("index, per image", "transformers pipelines", pipelines_time(paths[:6], perceiver.pipeline), full)
+
+
+if __name__ == "__main__":
+    main()

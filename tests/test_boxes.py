@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foveal import boxes
+from foveal.errors import InputError
+from foveal.scenes import Scene
+
+side, corner = st.floats(0.01, 0.5), st.floats(0, 0.5)
+unit_box = st.builds(lambda x, y, w, h: (x, y, x + w, y + h), corner, corner, side, side)
+unit_boxes = st.lists(unit_box, min_size=1, max_size=8)
+
+
+@given(unit_boxes, unit_boxes)
+def test_iou_agrees_with_torchvision(first, second):
+    import torch
+    from torchvision.ops import box_iou
+
+    assert boxes.iou(first, second) == pytest.approx(
+        box_iou(torch.tensor(first), torch.tensor(second)).numpy(), abs=1e-4
+    )
+
+
+@given(unit_boxes, st.integers(1, 5000), st.integers(1, 5000))
+def test_pixels_and_fractions_round_trip(given_boxes, width, height):
+    back = boxes.to_unit(boxes.from_unit(given_boxes, (width, height)), (width, height))
+    assert back == pytest.approx(np.array(given_boxes), abs=1e-6)
+
+
+@given(unit_boxes, st.floats(0.1, 0.9))
+def test_suppression_drops_exactly_the_boxes_that_a_kept_one_covers(given_boxes, threshold):
+    kept = boxes.suppress(given_boxes, threshold)
+    overlaps = boxes.iou(given_boxes, given_boxes)
+    for index in range(len(given_boxes)):
+        assert (index in kept) != any(overlaps[index, other] > threshold for other in kept if other < index)
+    assert boxes.suppress(given_boxes, threshold, np.arange(len(given_boxes))) == list(range(len(given_boxes)))
+
+
+@given(unit_boxes, st.integers(1, 14))
+def test_cell_weights_sum_to_one_over_the_cells_under_the_box(given_boxes, cells):
+    weights = boxes.cell_weights(given_boxes, cells)
+    assert weights.sum(axis=1) == pytest.approx(1, abs=1e-4)
+    grid = boxes.grid_boxes(cells)
+    centres = weights @ ((grid[:, :2] + grid[:, 2:]) / 2)
+    expected = (np.array(given_boxes)[:, :2] + np.array(given_boxes)[:, 2:]) / 2
+    assert centres == pytest.approx(expected, abs=0.5 / cells + 1e-4)
+
+
+def test_a_users_box_is_clipped_or_named_as_empty():
+    assert boxes.inside((-10, 5, 20, 500), (100, 50)) == (0, 5, 20, 50)
+    for box in [(5, 5, 5, 5), (200, 0, 300, 10), (9, 9, 1, 1)]:
+        with pytest.raises(InputError, match="empty within the 100x50 image"):
+            boxes.inside(box, (100, 50))
+    with pytest.raises(InputError, match="finite"):
+        boxes.inside(boxes.parse_box("0,0,nan,1"), (100, 50))
+    with pytest.raises(InputError, match="four numbers"):
+        boxes.parse_box("1,2,3")
+
+
+def test_a_scene_may_be_empty_but_not_inconsistent():
+    empty = Scene.without_regions((4, 3), np.ones(8, np.float32))
+    assert len(empty) == 0 and empty.features.shape == (0, 8)
+    with pytest.raises(InputError, match=r"boxes of shape \(1, 4\); got \(0, 4\)"):
+        Scene(empty.size_wh, empty.vector, empty.boxes, ("cat",), empty.scores, empty.features)

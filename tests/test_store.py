@@ -1,0 +1,313 @@
+"""Keeping a folder and the store in step. A stand-in for the models counts the images that they would see."""
+
+import errno
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+from synthetic import random_scene
+
+import foveal
+from foveal.perception.perceiver import Perceiver
+from foveal.perception.pipeline import Pipeline
+from foveal.scenes import Scene
+from foveal.store.cache import ArrayCache
+from foveal.store.database import Store, open_store
+from foveal.store.records import PackedScene
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+def scene_of(image, regions=24):
+    return random_scene(np.random.default_rng(zlib.crc32(image.tobytes())), regions, size_wh=image.size)
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    looked_at = []
+
+    def look(self, pictures, regions=True, streams=1):
+        looked_at.extend(pictures)
+        scenes = [scene_of(picture.image) for picture in pictures]
+        return [(s if regions else Scene.without_regions(s.size_wh, s.vector), None) for s in scenes]
+
+    monkeypatch.setattr(Perceiver, "look", look)
+    monkeypatch.setattr(Perceiver, "prepare", lambda self, regions=True: None)
+    return looked_at
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "photos").mkdir()
+    return tmp_path / "photos"
+
+
+def put(path, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (12, 16, 3), np.uint8)).save(path)
+    return path
+
+
+def fill(folder, count):
+    return [put(folder / f"{index}.png", index) for index in range(count)]
+
+
+def counts(report):
+    return report.added, report.unchanged, report.missing, len(report.failed)
+
+
+def test_bad_files_are_listed_and_their_neighbours_keep_their_own_vectors(folder, seen, samples):
+    good = [put(folder / "a.jpg", 0), put(folder / "e.jpg", 1)]
+    whole = samples["rocket"].read_bytes()
+    (folder / "b.jpg").write_bytes(whole[: len(whole) // 2])
+    (folder / "c.jpg").touch()
+    (folder / "d.jpg").write_text("hello")
+    library = foveal.Library(folder)
+    causes = {failure.path.name: failure.cause for failure in library.update().failed}
+    assert "truncated" in causes["b.jpg"] and "empty" in causes["c.jpg"] and "not a JPEG" in causes["d.jpg"]
+    for path in good:
+        assert foveal.scene(path).vector @ scene_of(Image.open(path)).vector > 0.999
+    assert len(foveal.status(folder).folders[0].failed) == 3
+    assert counts(library.refresh()) == (0, 2, 0, 0)
+    put(folder / "c.jpg", 2)
+    assert counts(library.update()) == (1, 2, 0, 2)
+    assert len(seen) == 3
+
+
+def test_links_and_unreadable_folders(folder, tmp_path, seen, caplog, monkeypatch):
+    put(folder / "real" / "a.png", 0)
+    put(folder / "locked" / "b.png", 1)
+    put(tmp_path / "elsewhere" / "c.png", 2)
+    for name, target in {"dead.jpg": "nowhere", "loop": ".", "alias": "real", "out": "../elsewhere"}.items():
+        (folder / name).symlink_to(target)
+    os.mkfifo(folder / "pipe.jpg")
+    scandir = os.scandir
+
+    def refusing(path):  # permissions would not stop root
+        if str(path).endswith("locked"):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert counts(foveal.Library(folder).update()) == (2, 0, 0, 0)
+    stored = [os.path.relpath(file.path, folder) for file in open_store().listing(folder, Pipeline())]
+    assert stored == ["out/c.png", "real/a.png"]
+    assert "dead.jpg: the link leads nowhere" in caplog.text and "locked: Permission denied" in caplog.text
+
+
+def test_same_stems_are_different_images(folder, seen):
+    for seed, name in enumerate(["a/1.jpg", "b/1.jpg", "a/1.png", "a/2.JPG"]):
+        put(folder / name, seed)
+    assert counts(foveal.Library(folder).update()) == (4, 0, 0, 0)
+    assert foveal.status().scenes == 4
+
+
+def test_a_folder_holds_neither_its_namesakes_nor_its_wildcards(tmp_path, seen):
+    for seed, name in enumerate(["a_%", "a_%2", "ab", "a_%.x", "a_%0"]):
+        foveal.Library(put(tmp_path / name / "1.png", seed).parent).update()
+    assert [known.images for known in foveal.status().folders] == [1] * 5
+
+
+def test_own_output_is_not_indexed(folder, seen, monkeypatch):
+    monkeypatch.setenv("FOVEAL_HOME", str(folder / "store"))
+    put(folder / "a.jpg", 0)
+    put(folder / "store" / "x.png", 1)
+    put(folder / "@eaDir" / "thumb.jpg", 2)
+    (folder / "._a.jpg").write_bytes(b"\0\5\26\7")
+    assert counts(foveal.Library(folder).update()) == (1, 0, 0, 0)
+    assert counts(foveal.Library(folder).update()) == (0, 1, 0, 0)
+
+
+def test_moves_and_copies_run_no_model(folder, tmp_path, seen, monkeypatch):
+    fill(folder / "old", 3)
+    foveal.Library(folder).update()
+    (folder / "old").rename(folder / "new")
+    with monkeypatch.context() as patch:
+        patch.setattr("foveal.store.ingest.read_file", None)  # a renamed folder's files are not even read
+        assert counts(foveal.Library(folder).update()) == (3, 0, 3, 0)
+    shutil.copytree(folder, tmp_path / "copy")
+    assert counts(foveal.Library(tmp_path / "copy").update()) == (3, 0, 0, 0)
+    assert len(seen) == 3
+    assert foveal.prune() == foveal.api.upkeep.PruneReport(files=3, scenes=0)
+
+
+def test_an_unplugged_drive_loses_nothing_until_a_prune(folder, tmp_path, seen):
+    fill(folder, 3)
+    library = foveal.Library(folder)
+    library.update()
+    folder.rename(tmp_path / "away")
+    folder.mkdir()
+    assert counts(library.update()) == (0, 0, 3, 0)
+    assert foveal.status(folder).folders[0].images == 0
+    folder.rmdir()
+    (tmp_path / "away").rename(folder)
+    assert counts(library.update()) == (0, 3, 0, 0)
+    assert len(seen) == foveal.status(folder).folders[0].images == 3
+    (folder / "0.png").unlink()
+    assert foveal.prune(tmp_path / "another").files == 0
+    assert (foveal.prune(folder).scenes, foveal.status().scenes) == (1, 2)
+
+
+def test_pruning_one_folder_keeps_the_scenes_of_an_unplugged_other(folder, tmp_path, seen):
+    fill(folder, 2)
+    foveal.Library(folder).update()
+    folder.rename(tmp_path / "away")
+    foveal.Library(put(tmp_path / "here" / "a.png", 9).parent).update()
+    assert (foveal.prune(tmp_path / "here").scenes, foveal.status().scenes) == (0, 3)
+
+
+def test_a_rewrite_is_noticed_even_with_the_same_size_and_time(folder, seen):
+    path = put(folder / "a.bmp", 0)
+    foveal.Library(folder).update()
+    before = path.stat()
+    time.sleep(0.02)  # file times tick slowly
+    put(path, 1)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert counts(foveal.Library(folder).update()) == (1, 0, 0, 0)
+    assert foveal.scene(path).vector @ scene_of(Image.open(path)).vector > 0.999
+
+
+def test_quick_comes_first_and_regions_later(folder, seen):
+    fill(folder, 2)
+    library = foveal.Library(folder)
+    library.update(quick=True)
+    put(folder / "new.png", 7)
+    assert counts(library.refresh()) == (1, 2, 0, 0)
+    assert foveal.status(folder).folders[0].without_regions == 3
+    assert counts(library.update()) == (3, 0, 0, 0)
+    assert counts(library.update(quick=True)) == (0, 3, 0, 0)
+    assert (foveal.status(folder).folders[0].without_regions, foveal.status().scenes) == (0, 3)
+
+
+def test_a_subfolder_shares_its_parents_index(folder, seen):
+    fill(folder / "sub", 2)
+    foveal.Library(folder, detail=True).update()
+    assert counts(foveal.Library(folder / "sub").update()) == (0, 2, 0, 0)
+    assert foveal.status(folder / "sub").folders[0].pipeline.detail
+
+
+def test_a_full_disk_loses_nothing_that_was_stored(folder, seen):
+    fill(folder, 3)
+    library, store = foveal.Library(folder), open_store()
+    library.update()
+    fill(folder, 9)
+    store.query("PRAGMA max_page_count = 1")  # no growth beyond the present size
+    with pytest.raises(foveal.FovealError, match="disk is full"):
+        library.update()
+    assert store.query("PRAGMA integrity_check") == [("ok",)] and foveal.status().scenes == 3
+    store.query("PRAGMA max_page_count = 100000")
+    library.update()
+    assert foveal.status(folder).folders[0].images == 9
+
+
+SLOW_UPDATE = """
+import sys, time
+import numpy as np
+from synthetic import random_scene
+import foveal
+from foveal.perception.perceiver import Perceiver
+from foveal.store import ingest
+
+def look(self, pictures, regions, streams):
+    time.sleep(float(sys.argv[2]))
+    return [(random_scene(np.random.default_rng(0), 24), None) for _ in pictures]
+
+Perceiver.look, Perceiver.prepare, ingest.COMMIT_SECONDS = look, lambda *_: None, 0
+foveal.Library(sys.argv[1]).update()
+"""
+
+
+def start_update(folder, delay):
+    return subprocess.Popen([sys.executable, "-c", SLOW_UPDATE, folder, str(delay)], cwd=os.path.dirname(__file__))
+
+
+def test_after_a_kill_a_rerun_does_only_the_rest(folder, seen):
+    fill(folder, 200)
+    with start_update(folder, 0.2) as update:
+        while foveal.status().scenes < 3:
+            assert update.poll() is None
+            time.sleep(0.02)
+        update.kill()
+    kept = foveal.status().scenes
+    assert 3 <= kept < 200
+    assert counts(foveal.Library(folder).update()) == (200 - kept, kept, 0, 0)
+    assert len(seen) == 200 - kept
+
+
+def test_two_updates_at_once_on_a_new_store(folder):
+    fill(folder, 60)
+    assert [update.wait() for update in [start_update(folder, 0.01), start_update(folder, 0.01)]] == [0, 0]
+    assert foveal.status().scenes == foveal.status().folders[0].images == 60
+
+
+def test_threads_share_one_library(folder, seen):
+    fill(folder, 30)
+    library = foveal.Library(folder)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(not report.failed for report in pool.map(lambda _: library.update(), range(3)))
+    assert foveal.status().scenes == 30
+
+
+def test_a_scene_with_every_region_takes_under_24_kilobytes(folder, seen, monkeypatch):
+    monkeypatch.setattr("foveal.store.view.EXACT_LIMIT", 10)  # so that the vector index is counted
+    monkeypatch.setattr("foveal.store.looker.Looker.class_names", ("cat",))
+    monkeypatch.setattr(Perceiver, "encoder", type("Encoder", (), {"width": 768}), raising=False)
+    sizes = []
+    for count in (50, 250):
+        for index in range(count - 50 if sizes else 50):
+            put(folder / f"{count}-{index}.png", [count, index])
+        foveal.Library(folder).update()
+        sizes.append(foveal.status().store_bytes)
+    assert 20_000 < (sizes[1] - sizes[0]) / 200 < 24_000
+
+
+def test_packing_keeps_a_scene():
+    scene = random_scene(np.random.default_rng(0), 5)
+    back = PackedScene.of(scene).unpack()
+    assert (back.size_wh, back.labels) == (scene.size_wh, scene.labels)
+    assert np.array_equal(back.boxes, scene.boxes) and np.array_equal(back.scores, scene.scores)
+    assert (back.features * scene.features).sum(axis=1).min() > 0.9999
+
+
+def test_a_newer_or_damaged_store_is_refused_and_left_alone(tmp_path):
+    Store(tmp_path).query("PRAGMA user_version = 99")
+    with pytest.raises(foveal.FovealError, match="format 99, from a newer Foveal"):
+        Store(tmp_path)
+    assert sqlite3.connect(tmp_path / "store.sqlite").execute("PRAGMA user_version").fetchone() == (99,)
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "store.sqlite").write_text("these are somebody's notes, and no database")
+    with pytest.raises(foveal.FovealError, match="not a database"):
+        Store(tmp_path / "other")
+
+
+def test_the_cache_drops_its_oldest_arrays(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOVEAL_CACHE_GB", "0.0002")
+    cache = ArrayCache(tmp_path)
+    for index in range(30):
+        cache.put({(index,): np.full(10_000, index, np.float32)})
+    assert cache.get((0,)) is None and cache.get((29,))[0] == 29
+    assert 5 <= sum(cache.get((index,)) is not None for index in range(30)) <= 10
+
+
+def test_index_and_status_commands(folder, seen, cli):
+    fill(folder, 2)
+    (folder / "bad\n[red].jpg").touch()
+    done = cli("index", folder)
+    assert (done.returncode, done.stdout) == (0, "2 added, 0 unchanged, 0 missing, 1 failed\n")
+    assert "bad\\n[red].jpg: the file is empty" in done.stderr
+    assert "2 images (0 without regions), 0 missing, 1 failed" in cli("status").stdout
+    assert json.loads(cli("status", "--json").stdout)["folders"][0]["failed"][0]["path"] == str(
+        folder / "bad\n[red].jpg"
+    )
+    assert cli("prune").stdout == "forgot 0 files and 0 scenes\n"
+    refused = cli("index", folder / "nowhere")
+    assert refused.returncode == 2 and "nowhere is not a folder" in refused.stderr
