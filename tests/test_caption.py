@@ -46,7 +46,7 @@ class ColourModel:
     def prefill(self, encodings):
         return encodings
 
-    def prompt(self, context, prompts):
+    def tuned_prompt(self, context, vectors):
         return context
 
 
@@ -255,6 +255,15 @@ def test_scoring_ignores_edits_and_agrees_with_saved_predictions(photos):
     assert report["BLEU-1"] == pytest.approx(700 / 9)
     assert report["absent object"] == pytest.approx(100 / 3)
     assert evaluate(data, predictions=photos / "saved.json", **options) == report
+
+
+def test_scoring_leaves_out_the_images_that_the_prompt_was_trained_on(photos):
+    name = json.loads(task.TUNED_IMAGES.read_text())[0]
+    picture(photos / f"COCO_train2014_{name}", "red")
+    for path in list(photos.iterdir()):
+        path.with_suffix(".txt").write_text(RED)
+    report = evaluate(photos, java=False)
+    assert (report["images"], report["training images left out"]) == (3, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Captions for images and folders, people's edits to them, and their scores on labelled data."""
 
+import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from foveal.perception.vlm import DEFAULT_VLM, is_vlm
 from foveal.progress import track
 from foveal.store.captions import Edit
 from foveal.store.database import file_key
-from foveal.tasks.caption import Caption, GeneralCaptioner
+from foveal.tasks.caption import TUNED_IMAGES, Caption, GeneralCaptioner
 from foveal.tasks.caption_edits import Editor
 
 log = logging.getLogger("foveal")
@@ -177,6 +178,8 @@ def evaluate(
         raise InputError(f"beam is a whole number, and java is true or false; got {beam!r} and {java!r}")
     rows = read_rows(data, CaptionRow, images=images, split=split, labelled=not save, need_images=not predictions)
     scored = [place for place, row in enumerate(rows) if row.captions]
+    seen = _tuned_on(rows, scored) if model in (None, DEFAULT_VLM) and not predictions else set()
+    scored = [place for place in scored if place not in seen]
     labels = _labels(boxes, images, rows, scored) if boxes else {}
     extra = runnable() if scored and str(java).lower() == "true" else ()
     if predictions:
@@ -192,11 +195,22 @@ def evaluate(
     if not scored:
         return {"images": len(rows), "note": "the data has no captions, so predictions were saved but not scored"}
     report = score_captions([texts[place] for place in scored], [rows[place].captions for place in scored], extra=extra)
+    if seen:
+        report["training images left out"] = len(seen)
     if labels:
         evidence = [(*names, *rows[place].captions) for place, names in labels.items()]
         report["absent object"] = absent_share([texts[place] for place in labels], evidence)
         report["images with boxes"] = len(labels)
     return report
+
+
+def _tuned_on(rows: Sequence[CaptionRow], places: Sequence[int]) -> set[int]:
+    """The places of the rows whose images the default's prompt was trained on, known by their COCO file names."""
+    ids = tuple(Path(name).stem for name in json.loads(TUNED_IMAGES.read_bytes()))
+    seen = {place for place in places if rows[place].image.stem.endswith(ids)}
+    if seen and len(seen) == len(places):
+        raise InputError("the default captioner's prompt was trained on all of these images, so none can be scored")
+    return seen
 
 
 def _labels(

@@ -42,7 +42,7 @@ class Vlm:
         with checkpoint.reading():
             text = config["text_config"]
             self.side: int = config["vision_config"]["image_size"]
-            self._image_token: int = config["image_token_id"]
+            self.image_token: int = config["image_token_id"]
             self._width: int = text["hidden_size"]
             heads = text.get("num_attention_heads", 32)  # a config may leave out Llama's defaults
             self._head_shape = text.get("num_key_value_heads", heads), text.get("head_dim", self._width // heads)
@@ -54,6 +54,7 @@ class Vlm:
                 f"{_BUILDERS}:vision",
                 (checkpoint,),
                 "static-int8" if name == DEFAULT_VLM else "float",
+                version=2,
             ),
             Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "dynamic-int8"),
         )
@@ -77,15 +78,21 @@ class Vlm:
         before, after = self._markup(f"<|im_start|>User:{edge}<global-img>"), self._markup(edge)
         vectors = np.pad(encodings, ((0, 0), (len(before), len(after)), (0, 0)))
         empty = Context.empty(self._load().language, count, self._width, self._layers, self._head_shape)
-        return empty.read([before + [self._image_token] * length + after] * count, vectors)
+        return empty.read([before + [self.image_token] * length + after] * count, vectors)
 
     def prompt(self, context: Context, prompts: Sequence[str], start: str = "") -> Context:
         """Read one prompt for each image, and the `start` of the reply, ready for the reply's next token."""
-        texts = [self.tokens(prompt) for prompt in prompts]
-        if (longest := max(map(len, texts))) > MAX_PROMPT_TOKENS:
-            raise InputError(f"a prompt of {longest} tokens is over the limit of {MAX_PROMPT_TOKENS}")
-        turn = self._markup("<end_of_utterance>\nAssistant:") + self.tokens(start)
-        return context.read([text + turn for text in texts])
+        return context.read([self.prompt_tokens(prompt, start) for prompt in prompts])
+
+    def tuned_prompt(self, context: Context, vectors: Floats) -> Context:
+        """Read T x D learned vectors in place of a prompt and of the markup that ends it."""
+        count = len(context.seen)
+        return context.read([[self.image_token] * len(vectors)] * count, np.repeat(vectors[None], count, axis=0))
+
+    def prompt_tokens(self, prompt: str, start: str = "") -> list[int]:
+        if len(tokens := self.tokens(prompt)) > MAX_PROMPT_TOKENS:
+            raise InputError(f"a prompt of {len(tokens)} tokens is over the limit of {MAX_PROMPT_TOKENS}")
+        return tokens + self._markup("<end_of_utterance>\nAssistant:") + self.tokens(start)
 
     def tokens(self, text: str) -> list[int]:
         """Plain text as tokens. The name of a special token, such as `<image>`, stays text."""

@@ -119,8 +119,9 @@ def vision(checkpoint: Checkpoint) -> Export:
         [(1, side, side, 3)],
         # Each sample takes seconds at this size, so a third of them serve.
         calibration=lambda: ((pixels,) for pixels in islice(calibration_pixels((side, side)), 0, None, 3)),
-        keep_float=[".*connector.*", ".*patches.*", ".*normalise.*"],
-        smooth=0.6,
+        # The inputs of these three layers have a few huge values, which int8 cannot hold beside the rest.
+        keep_float=[r".*layers\.(8|9|10)\.mlp\.fc2.*", ".*connector.*", ".*patches.*", ".*normalise.*"],
+        smooth=0.8,
     )
 
 

@@ -34,7 +34,7 @@ _LAST_RESORT = -1e3
 class Style:
     """What kind of sentence to look for."""
 
-    openings: tuple[str, ...] = (" A",)  # one token each
+    openings: tuple[str, ...] = (" A", " An", " Two", " Three", " Several")  # one token each
     beam: int = 4
     # Short sentences are always likelier, so one of n tokens, below `length`, pays `pull` (length - n)^2.
     length: int = 14

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from foveal.boxes import Box
 from foveal.disk import StrPath
@@ -24,6 +25,9 @@ from foveal.store.database import Store, file_key, open_store
 from foveal.store.records import FileRecord, content_key
 
 PROMPT = "A short image caption:"
+# The default checkpoint reads vectors that were trained from that prompt's; the folder holds their card.
+TUNED_PROMPT = Path(__file__).parent / "caption_prompt" / "prompt.safetensors"
+TUNED_IMAGES = TUNED_PROMPT.with_name("images.json")
 STYLE = Style()
 VERSION = 1  # part of a stored caption's key: raise it when the prompt or the search changes
 CPU_BATCH, GPU_BATCH = 16, 64
@@ -124,7 +128,11 @@ class GeneralCaptioner:
             except ImageError as error:
                 results[place] = error
         if pixels:
-            context = vlm.prompt(vlm.prefill(vlm.encode(list(pixels.values()))), [PROMPT] * len(pixels))
+            context = vlm.prefill(vlm.encode(list(pixels.values())))
+            if self.name == DEFAULT_VLM:
+                context = vlm.tuned_prompt(context, load_file(TUNED_PROMPT)["prompt"])
+            else:
+                context = vlm.prompt(context, [PROMPT] * len(pixels))
             sentences = dict(zip(pixels, write_sentences(vlm, context, self.style), strict=True))
             self._tables.add_captions(self.key, {content: sentences[place] for place, content in contents.items()})
             results |= {place: Caption(*sentence) for place, sentence in sentences.items()}
