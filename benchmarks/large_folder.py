@@ -62,9 +62,7 @@ def main():
         queries = [*QUERIES, "cat", "a lake", "pizza", "a train at a station", "yellow flowers"]
         times, exact_times, recalls = zip(*(trial(library, query) for query in queries), strict=True)
         compare(f"a query in {options.count} images", "exact", statistics.median(exact_times), statistics.median(times))
-        print(
-            f"recall@10 {statistics.mean(recalls):.2f}; {foveal.status().store_bytes / options.count / 1e3:.1f} KB for each image"
-        )
+        print(f"recall@10 {statistics.mean(recalls):.2f}; {foveal.status().store_bytes / options.count:.0f} bytes each")
         for extra in (["--no-update"], []):
             command = [sys.executable, "-m", "foveal", "search", "cat", folder, "--device", "cpu", *extra]
             took = seconds(lambda command=command: subprocess.run(command, check=True, capture_output=True), 3)

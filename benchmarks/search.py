@@ -58,9 +58,7 @@ def main():
             "search --no-update, whole process", "transformers", baseline, seconds(process(*command, "--no-update"), 7)
         )
         compare("search, whole process", "transformers", baseline, seconds(process(*command), 7))
-        print(
-            f"index with nothing new, whole process: {seconds(process('-m', 'foveal', 'index', folder), 7) * 1e3:.0f} ms"
-        )
+        print(f"index with nothing new: {seconds(process('-m', 'foveal', 'index', folder), 7) * 1e3:.0f} ms")
         ours = per_query(library.search, options.count)
         running = {}
         exec(script, running)

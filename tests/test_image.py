@@ -58,7 +58,7 @@ def test_a_picture_is_turned_exactly_once(photo, format, orientation, min_side):
 
 
 def test_a_portrait_heic_is_turned_exactly_once():
-    """The file is stored 96x64 with a red left edge, and marked for a quarter turn both in its container and its EXIF."""
+    """Stored 96x64 with a red left edge, and marked for a quarter turn both in its container and its EXIF."""
     picture = read_image(Path(__file__).with_name("portrait.heic"))
     assert picture.size_wh == picture.image.size == (64, 96)
     assert picture.image.getpixel((32, 4)) == pytest.approx((255, 0, 0), abs=12)

@@ -83,7 +83,8 @@ from foveal.cli import main
 try:
     main()
 finally:
-    print("loaded:", *sorted({"torch", "transformers", "openvino", "numpy", "scipy"} & sys.modules.keys()), file=sys.stderr)
+    heavy = {"torch", "transformers", "openvino", "numpy", "scipy"}
+    print("loaded:", *sorted(heavy & sys.modules.keys()), file=sys.stderr)
 """
 
 

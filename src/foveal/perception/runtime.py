@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
-from foveal.disk import cache_dir
+from foveal.disk import cache_dir, replacing
 from foveal.errors import InputError, ModelError
 from foveal.progress import progress
 
@@ -62,7 +62,7 @@ class Graph:
         arguments = [(item.name, item.revision) if hasattr(item, "revision") else item for item in self.arguments]
         identity = (self.builder, arguments, self.precision, self.version, cpu_kind(), openvino().__version__)
         name = re.sub(r"\W+", "-", self.title)
-        return cache_dir() / "models" / f"{name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+        return cache_dir() / "models" / f"{name}-{_digest(identity)}"
 
 
 @dataclass(frozen=True)
@@ -186,11 +186,30 @@ def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | 
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
     }
+    settings = defaults | (settings or {})
+    # Compiling takes several times as long as loading its result, which holds for one CPU and these settings only.
+    target = core().get_property("CPU", "FULL_DEVICE_NAME"), os.environ.get("ONEDNN_MAX_CPU_ISA"), settings
+    compiled = graph.folder / f"{_digest(target)}.blob"
     try:
-        return core().compile_model(str(graph.folder / "model.xml"), "CPU", defaults | (settings or {}))
-    except RuntimeError as error:
+        if not compiled.exists():
+            with replacing(compiled) as temporary:
+                model = core().compile_model(str(graph.folder / "model.xml"), "CPU", settings)
+                temporary.write_bytes(model.export_model().getbuffer())
+                del model
+        return core().import_model(_mapped(compiled), "CPU", settings)
+    except (RuntimeError, ValueError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise ModelError(f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}") from error
+
+
+@cache
+def _mapped(path: Path) -> Any:
+    """A file as a tensor. A model imported from it reads its weights in place, so the mapping must stay."""
+    return openvino().Tensor(np.memmap(path, np.uint8, "c"), shared_memory=True)
+
+
+def _digest(identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
 
 def prepare(graphs: Iterable[Graph]) -> None:

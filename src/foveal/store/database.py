@@ -101,8 +101,8 @@ class Store(Database):
         """The content of a file that has been seen as it is now, here or before its folder was renamed."""
         rows = self.query(
             "SELECT content FROM files WHERE (path = ? OR inode = nullif(?, 0)) AND content IS NOT NULL"
-            " AND size = ? AND modified_ns = ? AND changed_ns = ? ORDER BY path = ?1 DESC LIMIT 1",
-            [os.fsencode(path), inode(status), *Stamp.of(status)],
+            " AND size = ? AND modified_ns = ? AND changed_ns = ? ORDER BY path = ? DESC LIMIT 1",
+            [os.fsencode(path), inode(status), *Stamp.of(status), os.fsencode(path)],
         )
         return rows[0][0] if rows else None
 
