@@ -34,10 +34,10 @@ class ColourModel:
         self.fail_on = None
 
     def pixels(self, image):
-        return np.asarray(image).mean(axis=(0, 1))
+        return np.asarray(image)
 
     def encode(self, pixels):
-        colours = [COLOURS[mean.argmax()] for mean in pixels]
+        colours = [COLOURS[array.mean(axis=(0, 1)).argmax()] for array in pixels]
         if self.fail_on in colours:
             raise KeyboardInterrupt
         self.seen += len(pixels)
@@ -88,9 +88,15 @@ def run(*arguments):
 
 def test_one_image_gives_one_caption_and_a_list_a_list(photos):
     assert caption(photos / "red.jpg") == task.Caption(RED, 0.5, photos / "red.jpg")
-    mixed = [Image.new("RGB", (4, 4), "blue"), str(photos / "red.jpg"), np.asarray(Image.open(photos / "green.jpg"))]
+    mixed = [Image.open(photos / "blue.jpg"), str(photos / "red.jpg"), np.asarray(Image.open(photos / "green.jpg"))]
     assert [(c.text, c.path) for c in caption(mixed)] == [(BLUE, None), (RED, photos / "red.jpg"), (GREEN, None)]
     assert caption([]) == []
+
+
+def test_no_scene_is_invented_for_a_blank_image(model):
+    blanks = [Image.new("RGB", (1, 1), "red"), np.zeros((20, 30))]
+    assert [result.text for result in caption(blanks)] == ["A blank image."] * 2
+    assert model.seen == 0
 
 
 def test_a_rerun_a_copy_and_a_move_run_no_model(photos, model):

@@ -9,7 +9,6 @@ from transformers import Idefics3Config, Idefics3ForConditionalGeneration
 
 from foveal.api.caption import caption
 from foveal.perception.runtime import TorchRunner
-from foveal.perception.samples import sample_photos
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
 from foveal.perception.vlm_context import Context
 from foveal.perception.vlm_modules import Language, ResidentLanguage, Vision
@@ -17,7 +16,6 @@ from foveal.perception.vlm_sentence import Style, is_plain, write_sentences
 
 IMAGE = 3
 HALF = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-PHOTOS = {path.stem: path for path in sample_photos()}
 TINY = (
     {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 128},
     {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 6, "vocab_size": 50}
@@ -136,10 +134,11 @@ def test_loops_and_markup_are_not_plain(text):
 
 
 @pytest.mark.weights
-def test_real_captions_are_apt_and_never_loop():
+def test_real_captions_are_apt_and_never_loop(samples):
     banner = Image.new("RGB", (640, 320), "white")
     ImageDraw.Draw(banner).multiline_text((10, 10), "BUY NOW BUY NOW BUY NOW\n" * 6, "red", font_size=44)
-    cat, coffee, text = caption([Image.open(PHOTOS["chelsea"]), Image.open(PHOTOS["coffee"]), banner])
+    cat, coffee, page, text = caption([samples["chelsea"], samples["coffee"], samples["page"], banner])
+    assert "text" in page.text
     assert "cat" in cat.text
     assert "cup" in coffee.text
     assert text.text.lower().count("buy now") <= 2
@@ -158,6 +157,6 @@ def test_a_prompt_cannot_name_a_special_token():
 def test_a_warm_caption_imports_no_pytorch():
     script = (
         "import sys, numpy; from foveal.api.caption import caption;"
-        "print(caption(numpy.zeros((1, 1, 3)), beam=1, device='cpu').text[0], 'torch' in sys.modules)"
+        "print(caption(numpy.eye(8), beam=1, device='cpu').text[0], 'torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "A False\n"

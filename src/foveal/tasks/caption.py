@@ -18,7 +18,8 @@ from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource, decode, read_file, read_image
 from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.vlm import DEFAULT_VLM, Vlm, get_vlm
-from foveal.perception.vlm_sentence import Style, write_sentences
+from foveal.perception.vlm_context import Context
+from foveal.perception.vlm_sentence import Sentence, Style, write_sentences
 from foveal.progress import progress, track
 from foveal.store.captions import CaptionTables
 from foveal.store.database import Store, file_key, open_store
@@ -29,6 +30,10 @@ PROMPT = "A short image caption:"
 TUNED_PROMPT = Path(__file__).parent / "caption_prompt" / "prompt.safetensors"
 TUNED_IMAGES = TUNED_PROMPT.with_name("images.json")
 STYLE = Style()
+PLAIN_PULL = 0.03  # the plain prompt's sentences are longer by themselves
+UNSURE = 0.36  # a score below which the tuned prompt is often wrong
+BLANK = Sentence("A blank image.", 1.0)
+BLANK_RANGE = 6  # of 255
 VERSION = 1  # part of a stored caption's key: raise it when the prompt or the search changes
 CPU_BATCH, GPU_BATCH = 16, 64
 WIDEST_BEAM = 16
@@ -127,16 +132,32 @@ class GeneralCaptioner:
                 pixels[place] = vlm.pixels(picture.image)
             except ImageError as error:
                 results[place] = error
-        if pixels:
-            context = vlm.prefill(vlm.encode(list(pixels.values())))
-            if self.name == DEFAULT_VLM:
-                context = vlm.tuned_prompt(context, load_file(TUNED_PROMPT)["prompt"])
-            else:
-                context = vlm.prompt(context, [PROMPT] * len(pixels))
-            sentences = dict(zip(pixels, write_sentences(vlm, context, self.style), strict=True))
-            self._tables.add_captions(self.key, {content: sentences[place] for place, content in contents.items()})
-            results |= {place: Caption(*sentence) for place, sentence in sentences.items()}
+        # The model invents a scene for an empty picture.
+        sentences = {place: BLANK for place, array in pixels.items() if _is_blank(array)}
+        if rest := {place: array for place, array in pixels.items() if place not in sentences}:
+            sentences |= zip(rest, self._describe(vlm, vlm.prefill(vlm.encode(list(rest.values())))), strict=True)
+        self._tables.add_captions(self.key, {content: sentences[place] for place, content in contents.items()})
+        results |= {place: Caption(*sentence) for place, sentence in sentences.items()}
         return [results[place] for place in range(len(images))]
+
+    def _describe(self, vlm: Vlm, seen: Context) -> list[Sentence]:
+        """With the tuned prompt, which knows only photographs, and where that is unsure with the plain one too."""
+
+        def plainly(context: Context) -> list[Sentence]:
+            asked = vlm.prompt(context, [PROMPT] * len(context.seen))
+            return write_sentences(vlm, asked, replace(self.style, pull=PLAIN_PULL))
+
+        if self.name != DEFAULT_VLM:
+            return plainly(seen)
+        sentences = write_sentences(vlm, vlm.tuned_prompt(seen, load_file(TUNED_PROMPT)["prompt"]), self.style)
+        if unsure := [row for row, sentence in enumerate(sentences) if sentence.score < UNSURE]:
+            for row, second in zip(unsure, plainly(seen.rows(unsure)), strict=True):
+                sentences[row] = max(sentences[row], second, key=lambda sentence: sentence.score)
+        return sentences
+
+
+def _is_blank(pixels: np.ndarray) -> bool:
+    return all(np.ptp(pixels[..., channel]) <= BLANK_RANGE for channel in range(3))
 
 
 def identify(store: Store, path: StrPath) -> bytes:
