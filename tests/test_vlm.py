@@ -8,10 +8,9 @@ from PIL import Image, ImageDraw
 from transformers import Idefics3Config, Idefics3ForConditionalGeneration
 
 from foveal.api.caption import caption
-from foveal.perception.runtime import TorchRunner
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
 from foveal.perception.vlm_context import Context
-from foveal.perception.vlm_modules import Language, ResidentLanguage, Vision
+from foveal.perception.vlm_modules import Language, ResidentRunner, Vision
 from foveal.perception.vlm_sentence import Style, is_plain, write_sentences
 
 IMAGE = 3
@@ -57,7 +56,7 @@ def test_cached_padded_and_branched_reading_equals_transformers(sizes, device, t
     model = random_model(*sizes).to(device)
     side, language = sizes[0]["image_size"], Language(model)
     pixels = np.random.default_rng(0).integers(0, 256, (2, side, side, 3), np.uint8)
-    [encodings] = TorchRunner(Vision(model, HALF), device)(pixels)
+    [encodings] = ResidentRunner(Vision(model, HALF), device)(pixels)
     head, width = [1] + [IMAGE] * encodings.shape[1], encodings.shape[2]
 
     def check(actual, image, tokens):
@@ -66,7 +65,7 @@ def test_cached_padded_and_branched_reading_equals_transformers(sizes, device, t
         np.testing.assert_allclose(actual, logits[0, -1].log_softmax(-1).cpu(), atol=tolerance)
 
     empty = Context.empty(
-        ResidentLanguage(language, device), 2, width, len(language.layers), (language.groups, language.width)
+        ResidentRunner(language, device), 2, width, len(language.layers), (language.groups, language.width)
     )
     seen = empty.read([head] * 2, np.pad(encodings, ((0, 0), (1, 0), (0, 0))))
     asked = seen.read([[5, 6, 7], [8]])

@@ -126,9 +126,10 @@ class Vlm:
     def _networks(self) -> tuple[Runner, Forward]:
         vision, language = self.graphs
         if self.device != "cpu":
-            from foveal.perception.vlm_modules import ResidentLanguage
+            from foveal.perception.vlm_modules import ResidentRunner
 
-            return runtime.load(vision, self.device), ResidentLanguage(language.build().module, self.device)
+            first, second = (ResidentRunner(graph.build().module, self.device) for graph in self.graphs)
+            return first, second
         runtime.prepare(self.graphs)
         # The runtime's groups of 128 activations do not divide this model's width.
         precision = "bf16" if runtime.cpu_kind() == "bf16" else "f32"

@@ -55,7 +55,7 @@ class Language(nn.Module):
         self.groups, self.width = config.num_key_value_heads, text.layers[0].self_attn.head_dim
         self.sharing = config.num_attention_heads // self.groups
         # Tables, because angles worked out in half precision are wrong after a few hundred positions.
-        angles = torch.arange(config.max_position_embeddings)[:, None] * text.rotary_emb.inv_freq.float()
+        angles = torch.arange(config.max_position_embeddings)[:, None] * text.rotary_emb.inv_freq.float().cpu()
         self.cos = nn.Buffer(torch.cat([angles.cos(), angles.cos()], dim=1))
         self.sin = nn.Buffer(torch.cat([-angles.sin(), angles.sin()], dim=1))
 
@@ -93,21 +93,21 @@ class Language(nn.Module):
         return heads * cos + torch.cat([heads[..., half:], heads[..., :half]], dim=-1) * sin
 
 
-class ResidentLanguage:
-    """Runs `Language` in PyTorch. Its cache stays on the device, where the shared runner would copy it every step."""
+class ResidentRunner:
+    """Runs either module in PyTorch. Only the first output leaves the device, so the cache is never copied."""
 
     def __init__(self, module: nn.Module, device: str) -> None:
         self.module = module.to(device).eval()
         self.device = torch.device(device)
-        # A few of this model's activations come close to float16's limit.
+        # The model was trained in bf16, whose range float16 lacks.
         self.half = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._lock = threading.Lock()
 
     def __call__(self, *inputs: np.ndarray | Tensor) -> tuple[Any, ...]:
         with self._lock, torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.half):
             tensors = (item if torch.is_tensor(item) else torch.tensor(item, device=self.device) for item in inputs)
-            log_probs, *cache = self.module(*tensors)
-            return log_probs.cpu().numpy(), *cache
+            result, *cache = self.module(*tensors)
+            return result.float().cpu().numpy(), *cache
 
 
 def vision(checkpoint: Checkpoint) -> Export:
