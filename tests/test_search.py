@@ -35,7 +35,7 @@ def names(hits):
         ("Katze", "chelsea"),
         ("宇航员", "astronaut"),
         ("a red motorbike parked in a garage", "motorcycle_left"),
-        ("launch pad", "rocket"),
+        ("floodlit towers at dusk", "rocket"),
     ],
 )
 def test_a_query_finds_its_photo_and_no_other(library, query, name):
@@ -136,11 +136,15 @@ def test_a_quick_index_is_searchable(home, photo_folder):
 
 def test_detail_finds_a_small_object_in_a_large_photo(samples, tmp_path):
     canvas = Image.open(samples["rocket"]).resize((3000, 2000))
-    canvas.paste(Image.open(samples["coffee"]).resize((240, 160)), (2300, 300))
+    canvas.paste(Image.open(samples["chelsea"]).resize((240, 160)), (2300, 1500))
     canvas.save(tmp_path / "large.jpg")
-    library = foveal.Library(tmp_path, detail=True)
-    library.update()
-    assert iou(library.search("cup")[0].box, np.array(CUP) * 0.4 + [2300, 300, 2300, 300]) > 0.5
+    hits = []
+    for detail in (False, True):
+        library = foveal.Library(tmp_path, detail=detail)
+        library.update()
+        hits += library.search("cat", min_score=0, explain=True)
+    assert hits[1].explanation.region_similarity > hits[0].explanation.region_similarity + 0.01
+    assert iou(hits[1].box, (2300, 1500, 2540, 1660)) > 0.5
     with pytest.raises(foveal.InputError, match=r"other models or options.*foveal index \S+ --no-detail"):
         foveal.Library(tmp_path, detail=False).search("cup")
 

@@ -11,7 +11,7 @@ from foveal.scenes import Scene
 TILES = as_boxes([[0, 0, 0.58, 0.58], [0.42, 0, 1, 0.58], [0, 0.42, 0.58, 1], [0.42, 0.42, 1, 1]])
 MIN_SIDE = 256  # a smaller image has no detail that the first look has missed
 EDGE = 0.02  # a box this near a tile's inner edge is taken to be cut by it
-TILE_TRUST = 0.85  # a tile lacks context, and four more looks make more mistakes
+TILE_TRUST = 0.6  # a tile lacks context, and four more looks make more mistakes
 MAX_DETECTIONS = 36
 CLASS_FREE_PER_TILE = 4
 

@@ -19,6 +19,7 @@ MIN_SCORE = 0.5
 COMMON_NOUNS = ("person", "animal", "vehicle", "furniture", "food", "tool", "plant", "building", "toy", "object")
 SYNONYM_COSINE = 0.956  # "sofa" and "couch" are above it, "goat" and "sheep" below
 WHOLE_ONLY_DISCOUNT = 0.013  # how far a whole image's cosine runs above the evidence of a scene with regions
+DETAIL_DISCOUNT = 0.005  # the best of twice as many regions is this much better by chance
 NO_REGION = -1
 
 
@@ -40,6 +41,7 @@ class Term:
     midpoint: float
     slope: float
     class_index: int | None = None
+    discount: float = 0  # taken from the evidence
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,16 @@ def text_term(looker: Looker, text: str, vector: Floats | None = None) -> Term:
     sentence = float(np.clip((len(looker.perceiver.text.pieces(text)) - 1) / 7, 0, 1))
     particular = vector - _common_direction(looker)
     share, midpoint = 0.5 - 0.2 * sentence, 0.061 + 0.022 * sentence
-    return Term(vector, particular, 0.4, share, midpoint, 114, _named_class(looker, text, vector))
+    return Term(
+        vector,
+        particular,
+        0.4,
+        share,
+        midpoint,
+        114,
+        _named_class(looker, text, vector),
+        DETAIL_DISCOUNT * looker.pipeline.detail,
+    )
 
 
 def example_term(looker: Looker, image: ImageSource, box: Box | None = None) -> Term:
@@ -97,6 +108,7 @@ def score_term(gallery: Gallery, term: Term) -> Scores:
     first = np.where(has_regions, best, whole - WHOLE_ONLY_DISCOUNT)
     from_regions = first + term.runner_up * (np.where(np.isfinite(second), second, first) - first)
     evidence = np.where(has_regions, whole + term.region_share * (from_regions - whole), first).astype(np.float64)
+    evidence -= term.discount
     log_odds = term.slope * (evidence - term.midpoint)
 
     # Where two regions match about as well, a detection has the tighter box.
