@@ -20,7 +20,7 @@ from foveal.models.fineformer import FineFormer, FineFormerConfig, SoftForegroun
 from foveal.models.geometry import embed_pairs, relative_offsets
 from foveal.models.updown_caption import UpDownCaptioner, UpDownConfig, lstm
 from foveal.models.vocabulary import END, PAD, START, UNKNOWN
-from foveal.scene import Scene, unit
+from foveal.scenes import Scene, unit
 
 D, WIDTH, HEADS = 12, 16, 2
 CAPTIONS = [

@@ -25,7 +25,7 @@ from foveal.models.contract import Model, collate
 from foveal.models.decoding import Decoded, Rules, State, real_tokens
 from foveal.models.settings import require_positive, require_share
 from foveal.models.vocabulary import END, PAD, START, UNKNOWN, Facts, Vocabulary
-from foveal.scene import Scene
+from foveal.scenes import Scene
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
@@ -43,24 +43,34 @@ class CaptionConfig:
 
     coverage: float = 0.97  # the vocabulary is the commonest words that make up this share of the training text
     max_vocabulary: int = 10_006
+    width: int = 256
+    dropout: float = 0.1
     max_words: int = 40
     max_regions: int = 24
-    feature_dropout: float = 0.0
-    whiten: float = 0.0
+    whole_image_input: bool = True  # give the decoder the whole-image vector at every word
+    tie_embeddings: bool = True
+    embedding_rate: float = 4.0  # times the learning rate, for the word embedding
+    encoder_rate: float = 0.5  # and for the layers that read the image
+    feature_dropout: float = 0.2
     label_smoothing: float = 0.0
     samples: int = 5  # per image, in self-critical training
     baseline: Literal["mean", "greedy"] = "mean"  # of the image's other samples, or the greedy caption's reward
     length_power: float = 0.0  # beam search ranks by log-probability over length to this power
 
     def __post_init__(self) -> None:
-        require_positive(self, "coverage", "max_vocabulary", "max_words", "samples")
-        require_share(self, "feature_dropout", "label_smoothing")
+        require_positive(self, "coverage", "max_vocabulary", "width", "max_words", "samples")
+        require_share(self, "dropout", "feature_dropout", "label_smoothing")
         if self.coverage > 1:
             raise InputError(f"coverage must be at most 1; got {self.coverage}")
         if self.baseline == "mean" and self.samples < 2:
             raise InputError("the mean baseline needs samples=2 or more; with one sample, set baseline=greedy")
 
 
+# What the published systems do, where the defaults above differ.
+PUBLISHED: dict[str, Any] = {
+    **{"coverage": 1.0, "max_words": 20, "max_regions": 100, "whole_image_input": False, "tie_embeddings": False},
+    **{"embedding_rate": 1.0, "encoder_rate": 1.0, "feature_dropout": 0.0, "samples": 1, "baseline": "greedy"},
+}
 Config = TypeVar("Config", bound=CaptionConfig)
 
 
@@ -82,8 +92,6 @@ class FeatureScaler(nn.Module):
         super().__init__()
         self.mean = nn.Buffer(torch.zeros(2, width))  # of whole images, then of regions
         self.scale = nn.Buffer(torch.full((2, 1), width**0.5))
-        self.white = nn.Buffer(torch.eye(width).repeat(2, 1, 1))
-        self.whiten = 0.0
 
     def fit(self, images: Sequence[np.ndarray]) -> None:
         """From each image's R x D features."""
@@ -91,22 +99,15 @@ class FeatureScaler(nn.Module):
             vectors = torch.from_numpy(np.concatenate([features[part] for features in images])).float()
             if len(vectors) > 1 and (spread := vectors.var(dim=0).mean().sqrt()) > 1e-4:
                 self.mean[kind], self.scale[kind] = vectors.mean(dim=0), 1 / spread
-                if self.whiten:
-                    values, axes = torch.linalg.eigh(torch.cov(vectors.T) / spread**2)
-                    gain = (values + 0.3) ** -self.whiten
-                    self.white[kind] = (axes * (gain / (values * gain**2).mean().sqrt())) @ axes.T
 
     def forward(self, features: Tensor) -> Tensor:
         """B x R x D -> B x R x D."""
         kind = torch.arange(features.shape[1], device=features.device).clamp(max=1)
-        scaled = (features.float() - self.mean[kind]) * self.scale[kind]
-        if self.whiten:
-            return torch.cat([scaled[:, :1] @ self.white[0], scaled[:, 1:] @ self.white[1]], 1)
-        return scaled
+        return (features.float() - self.mean[kind]) * self.scale[kind]
 
 
 class Captioner(Model[Config, CaptionBatch]):
-    """An architecture supplies `encode`, `read`, `advance` and `logits`; training and decoding are here."""
+    """An architecture supplies `encode`, `read` and `advance`; training and decoding are here."""
 
     task = "caption"
     reads = CaptionRow
@@ -115,10 +116,15 @@ class Captioner(Model[Config, CaptionBatch]):
     def __init__(self, config: Config, facts: Facts) -> None:
         super().__init__(config, facts)
         self.scaler = FeatureScaler(facts.feature_width)
-        self.scaler.whiten = config.whiten
         self.feature_dropout = nn.Dropout(config.feature_dropout)
-        self.dangling = nn.Buffer(torch.zeros(len(facts.vocabulary), dtype=torch.bool))
-        unsayable = torch.isin(torch.arange(len(facts.vocabulary)), torch.tensor([PAD, START, UNKNOWN]))
+        self.dropout = nn.Dropout(config.dropout)
+        words = len(facts.vocabulary)
+        self.embed_words = nn.Embedding(words, config.width)
+        nn.init.normal_(self.embed_words.weight, std=config.width**-0.5 / 2)
+        self.unembed = None if config.tie_embeddings else nn.Linear(config.width, words, bias=False)
+        self.word_bias = nn.Parameter(torch.zeros(words))
+        self.dangling = nn.Buffer(torch.zeros(words, dtype=torch.bool))
+        unsayable = torch.isin(torch.arange(words), torch.tensor([PAD, START, UNKNOWN]))
         self.unsayable = nn.Buffer(unsayable, persistent=False)
         self.reward: CiderD | None = None
 
@@ -134,9 +140,18 @@ class Captioner(Model[Config, CaptionBatch]):
     def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
         """Read one word of each caption (B x K): the output (B x K x width), attention (B x K x R) and next state."""
 
-    @abstractmethod
+    def embed(self, words: Tensor) -> Tensor:
+        return self.embed_words(words) * self.config.width**0.5
+
     def logits(self, outputs: Tensor) -> Tensor:
         """... x width -> ... x V."""
+        return F.linear(outputs, (self.unembed or self.embed_words).weight, self.word_bias)
+
+    def rate_factor(self, parameter_name: str) -> float:
+        if parameter_name.startswith("embed_words"):
+            return self.config.embedding_rate
+        reads_image = parameter_name.startswith(("embed_regions", "embed_image", "foreground", "encoder"))
+        return self.config.encoder_rate if reads_image else 1.0
 
     @classmethod
     def survey(cls, config: Config, rows: Sequence[CaptionRow], looker: "Looker") -> Facts:
@@ -172,15 +187,17 @@ class Captioner(Model[Config, CaptionBatch]):
     def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
         self.reward = CiderD([example.references for example in examples], end="<end>")
         tokens = np.concatenate([example.tokens.ravel() for example in examples])
-        uses = np.bincount(tokens, minlength=len(self.dangling))
+        uses = np.bincount(tokens[tokens != PAD], minlength=len(self.dangling))
         endings = np.bincount(tokens[:-1][tokens[1:] == END], minlength=len(self.dangling))
         dangling = torch.from_numpy(endings < LEAST_ENDING_SHARE * uses).to(self.dangling)
         if fresh:
             self.scaler.fit([example.features for example in examples[:: len(examples) // STATISTICS_IMAGES + 1]])
             self.dangling.copy_(dangling)
+            # Otherwise the first steps bend every layer towards saying how common each word is.
+            self.word_bias.data.copy_(torch.from_numpy(np.log((uses + 0.5) / uses.sum())))
         else:
             self.dangling &= dangling | torch.from_numpy(uses == 0).to(self.dangling)
-            if (unknown := uses[UNKNOWN] / uses[START:].sum()) > 0.1:
+            if (unknown := uses[UNKNOWN] / uses.sum()) > 0.1:
                 log.warning("The earlier run's vocabulary lacks %.0f%% of the words, which stay unsaid.", 100 * unknown)
 
     def start(self, batch: CaptionBatch) -> State:

@@ -12,14 +12,13 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from foveal.errors import InputError
-from foveal.models.captioning import CROSS_ENTROPY, SELF_CRITICAL, CaptionConfig, Captioner, pack, unpack
+from foveal.models.captioning import CROSS_ENTROPY, PUBLISHED, SELF_CRITICAL, CaptionConfig, Captioner, pack, unpack
 from foveal.models.decoding import State
 from foveal.models.geometry import GeometryScores, embed_pairs, sinusoids
 from foveal.models.layers import AdditiveAttention, masked_mean, masked_softmax
-from foveal.models.settings import Preset, Schedule, require_positive, require_share
+from foveal.models.settings import Preset, Schedule, require_positive
 from foveal.models.vocabulary import Facts
 
 Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
@@ -29,19 +28,14 @@ Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
 class FineFormerConfig(CaptionConfig):
     asfa: bool = True
     relations: Relations = "two-sided"  # how AORA's gate mixes appearance and geometry; plain ignores the boxes
-    width: int = 256
     heads: int = 4
     feed_forward: int = 512
     encoder_layers: int = 1
     decoder_layers: int = 2
-    dropout: float = 0.1
-    tie_embeddings: bool = True
-    prime: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "width", "heads", "feed_forward", "encoder_layers", "decoder_layers")
-        require_share(self, "dropout")
+        require_positive(self, "heads", "feed_forward", "encoder_layers", "decoder_layers")
         if self.width % self.heads or self.width % 2:
             raise InputError(f"width must be even and a multiple of heads; got {self.width} and {self.heads}")
 
@@ -181,34 +175,21 @@ class FineFormer(Captioner[FineFormerConfig]):
             FineFormerConfig(),
             {
                 CROSS_ENTROPY: Schedule(
-                    epochs=8,
-                    learning_rate=2e-3,
+                    epochs=6,
+                    min_steps=300,
+                    batch_size=16,
+                    learning_rate=1.5e-3,
                     beta2=0.98,
                     weight_decay=0.1,
                     warmup_steps=100,
                     clip_norm=10,
                     validate_every=2,
                 ),
-                SELF_CRITICAL: Schedule(epochs=2, learning_rate=1e-4, warmup_steps=20, clip_norm=10),
+                SELF_CRITICAL: Schedule(epochs=2, batch_size=16, learning_rate=1e-4, warmup_steps=20, clip_norm=10),
             },
         ),
         "paper": Preset(
-            FineFormerConfig(
-                coverage=1,
-                max_words=20,
-                max_regions=100,
-                feature_dropout=0,
-                label_smoothing=0,
-                samples=1,
-                baseline="greedy",
-                width=512,
-                heads=8,
-                feed_forward=2048,
-                encoder_layers=6,
-                decoder_layers=6,
-                dropout=0.1,
-                tie_embeddings=False,
-            ),
+            FineFormerConfig(**PUBLISHED, width=512, heads=8, feed_forward=2048, encoder_layers=6, decoder_layers=6),
             {
                 CROSS_ENTROPY: Schedule(
                     epochs=30,
@@ -225,19 +206,15 @@ class FineFormer(Captioner[FineFormerConfig]):
 
     def __init__(self, config: FineFormerConfig, facts: Facts) -> None:
         super().__init__(config, facts)
-        width, words = config.width, len(facts.vocabulary)
+        width = config.width
         self.embed_regions = nn.Linear(facts.feature_width, width)
         self.foreground = SoftForeground(width) if config.asfa else None
         self.encoder = nn.ModuleList(RelationLayer(config) for _ in range(config.encoder_layers))
-        self.embed_words = nn.Embedding(words, width)
-        nn.init.normal_(self.embed_words.weight, std=width**-0.5 / 2)
         self.decoder: Any = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.norm = nn.LayerNorm(width)
-        self.unembed = None if config.tie_embeddings else nn.Linear(width, words, bias=False)
-        self.word_bias = nn.Parameter(torch.zeros(words))
-        self.dropout = nn.Dropout(config.dropout)
-        if config.prime:
-            self.prime = nn.Linear(facts.feature_width, width)
+        self.embed_image = nn.Linear(facts.feature_width, width) if config.whole_image_input else None
+        if self.embed_image is not None:
+            self.embed_image.weight.data *= 0.3  # so that it does not drown the words at first
 
     def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
         regions = self.dropout(self.embed_regions(features).relu())
@@ -246,7 +223,7 @@ class FineFormer(Captioner[FineFormerConfig]):
         pairs = None if self.config.relations == "plain" else embed_pairs(boxes)
         for layer in self.encoder:
             regions = layer(regions, pairs, mask)
-        gist = self.prime(features[:, 0]) if self.config.prime else regions[:, 0].detach() * 0
+        gist = torch.zeros_like(regions[:, 0]) if self.embed_image is None else self.embed_image(features[:, 0])
         return State((mask, gist, *(layer.remember(regions) for layer in self.decoder)))
 
     def _decode(self, state: State, words: Tensor, real: Tensor) -> tuple[Tensor, list[Tensor], State]:
@@ -254,8 +231,7 @@ class FineFormer(Captioner[FineFormerConfig]):
         width, offset = self.config.width, state.past[0].shape[-2] if state.past else 0
         positions = sinusoids(torch.arange(offset, offset + words.shape[-1], device=words.device), width // 2, 10_000)
         image, _, position = real.nonzero().unbind(dim=1)
-        tokens = self.embed_words(words[real]) * width**0.5 + positions[position] + gist.index_select(0, image)
-        tokens = self.dropout(tokens)
+        tokens = self.dropout(self.embed(words[real]) + positions[position] + gist.index_select(0, image))
         attentions, pasts = [], []
         for index, layer in enumerate(self.decoder):
             past = state.past[index] if state.past else None
@@ -272,6 +248,3 @@ class FineFormer(Captioner[FineFormerConfig]):
         words = words[..., None]
         outputs, attentions, state = self._decode(state, words, torch.ones_like(words, dtype=torch.bool))
         return outputs.unflatten(0, words.shape[:2]), torch.cat(attentions, dim=1).float().mean(dim=1), state
-
-    def logits(self, outputs: Tensor) -> Tensor:
-        return F.linear(outputs, (self.unembed or self.embed_words).weight, self.word_bias)

@@ -11,25 +11,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.captioning import CROSS_ENTROPY, SELF_CRITICAL, CaptionConfig, Captioner, pack
+from foveal.models.captioning import CROSS_ENTROPY, PUBLISHED, SELF_CRITICAL, CaptionConfig, Captioner, pack
 from foveal.models.decoding import State
 from foveal.models.layers import AdditiveAttention, masked_mean
-from foveal.models.settings import Preset, Schedule, require_positive, require_share
+from foveal.models.settings import Preset, Schedule, require_positive
 from foveal.models.vocabulary import Facts
+
+OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take long to grow to match
 
 
 @dataclass(frozen=True)
 class UpDownConfig(CaptionConfig):
-    width: int = 256  # of both LSTMs and of the word embedding
     region_width: int = 256  # regions are first projected to this width; 0 leaves them as they are, like the paper
     attention_width: int = 128
-    dropout: float = 0.2
-    tie_embeddings: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "width", "attention_width")
-        require_share(self, "dropout")
+        require_positive(self, "attention_width")
 
 
 def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,7 +48,9 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
             UpDownConfig(),
             {
                 CROSS_ENTROPY: Schedule(
-                    epochs=6,
+                    epochs=3,
+                    min_steps=300,
+                    batch_size=24,
                     learning_rate=4e-3,
                     beta2=0.98,
                     weight_decay=0.1,
@@ -58,24 +58,11 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
                     clip_norm=10,
                     validate_every=2,
                 ),
-                SELF_CRITICAL: Schedule(epochs=2, learning_rate=2e-4, warmup_steps=20, clip_norm=10),
+                SELF_CRITICAL: Schedule(epochs=1.5, batch_size=24, learning_rate=3e-4, warmup_steps=20, clip_norm=10),
             },
         ),
         "paper": Preset(
-            UpDownConfig(
-                coverage=1,
-                max_words=20,
-                max_regions=100,
-                feature_dropout=0,
-                label_smoothing=0,
-                samples=1,
-                baseline="greedy",
-                width=1000,
-                region_width=0,
-                attention_width=512,
-                dropout=0,
-                tie_embeddings=False,
-            ),
+            UpDownConfig(**PUBLISHED, width=1000, region_width=0, attention_width=512, dropout=0.0),
             {
                 # The paper's 60,000 steps of 100 captions: 20 images with five captions each, 10.6 times through COCO.
                 CROSS_ENTROPY: Schedule(
@@ -88,26 +75,25 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
 
     def __init__(self, config: UpDownConfig, facts: Facts) -> None:
         super().__init__(config, facts)
-        width, words = config.width, len(facts.vocabulary)
+        width = config.width
         region_width = config.region_width or facts.feature_width
         self.embed_regions = nn.Linear(facts.feature_width, region_width) if config.region_width else nn.Identity()
-        self.embed_words = nn.Embedding(words, width)
-        nn.init.normal_(self.embed_words.weight, std=width**-0.5)
+        self.embed_image = nn.Linear(facts.feature_width, region_width) if config.whole_image_input else None
         self.image_gates = nn.Linear(region_width, 4 * width)
         self.word_gates = nn.Linear(width, 4 * width, bias=False)
         self.attention_gates = nn.Linear(2 * width, 4 * width, bias=False)
         self.attention = AdditiveAttention(region_width, width, config.attention_width)
         self.language_gates = nn.Linear(region_width + 2 * width, 4 * width)
-        self.unembed = None if config.tie_embeddings else nn.Linear(width, words, bias=False)
-        self.word_bias = nn.Parameter(torch.zeros(words))
-        self.dropout = nn.Dropout(config.dropout)
 
     def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
         regions = self.dropout(self.embed_regions(features))
-        return State((mask, regions, self.attention.key(regions), self.image_gates(masked_mean(regions, mask))))
+        image = masked_mean(regions, mask)
+        if self.embed_image is not None:
+            image = image + self.dropout(self.embed_image(features[:, 0]))
+        return State((mask, regions, self.attention.key(regions), self.image_gates(image)))
 
     def _hear(self, words: Tensor) -> Tensor:
-        return self.word_gates(self.dropout(self.embed_words(words) * self.config.width**0.5))
+        return self.word_gates(self.dropout(self.embed(words)))
 
     def _recur(self, state: State, heard: Tensor) -> tuple[Tensor, Tensor, State]:
         """One step, given the words' share of the attention LSTM's input: B x K x 4W."""
@@ -138,4 +124,4 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
         return self._recur(state, self._hear(words))
 
     def logits(self, outputs: Tensor) -> Tensor:
-        return F.linear(self.dropout(outputs), (self.unembed or self.embed_words).weight, self.word_bias)
+        return super().logits(self.dropout(outputs) * OUTPUT_GAIN)

@@ -15,7 +15,7 @@ from foveal.perception.image import ImageSource, read_image
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
 from foveal.progress import progress
-from foveal.scene import Scene
+from foveal.scenes import Scene
 from foveal.tasks.caption import AttendedWord, Caption
 from foveal.tasks.draw import PALETTE, save_drawing
 from foveal.training.run import read_run
