@@ -66,6 +66,8 @@ def train(
     check_out(folder, resume)
     origin = None if start is None else _origin(model, start)
     chosen = _preset(model, preset, origin).changed(settings or {})
+    if origin:
+        _check_fit(origin, chosen)
     if not any(schedule.epochs for schedule in chosen.stages.values()):
         raise InputError("every stage has 0 epochs, so there is nothing to train")
     device = resolve_device(device)
@@ -97,6 +99,17 @@ def _origin(model: str, start: StrPath) -> Run:
     if run.model != model:
         raise InputError(f"--from {start}: holds {run.model}, not {model}")
     return run
+
+
+def _check_fit(origin: Run, preset: Preset[Any]) -> None:
+    def shapes(config: object) -> dict[str, object]:
+        network = architecture(origin.model)(config, origin.facts)
+        return {name: tensor.shape for name, tensor in network.state_dict().items()}
+
+    before = origin.config_as(type(preset.config))
+    if preset.config != before and shapes(preset.config) != shapes(before):
+        changed = ", ".join(key for key, value in vars(preset.config).items() if value != getattr(before, key))
+        raise InputError(f"--from keeps the run's layers and their sizes, which these settings would change: {changed}")
 
 
 def _preset(model: str, name: str, origin: Run | None) -> Preset[Any]:

@@ -40,15 +40,20 @@ class AdditiveAttention(nn.Module):
         return masked_softmax(self.logits(projected_keys, queries), mask[:, None])
 
 
-class ScaledNorm(nn.Module):
-    """Scale to length 1, then by a learned factor for each channel. A zero vector stays zero."""
+class NormedLinear(nn.Module):
+    """A linear layer on vectors scaled to length 1 and then by a learned factor for each channel.
 
-    def __init__(self, width: int, scale: float = 20.0) -> None:
+    The factors are folded into the weights, so that frozen features need no gradient. A zero vector stays zero.
+    """
+
+    def __init__(self, input_width: int, output_width: int, scale: float = 20.0) -> None:
         super().__init__()
-        self.scale = nn.Parameter(torch.full((width,), scale))
+        self.linear = nn.Linear(input_width, output_width)
+        self.scale = nn.Parameter(torch.full((input_width,), scale))
 
     def forward(self, values: Tensor) -> Tensor:
-        return F.normalize(values, dim=-1, eps=1e-6) * self.scale
+        lengths = values.norm(dim=-1, keepdim=True).clamp(min=1e-3)
+        return F.linear(values, self.linear.weight * self.scale) / lengths + self.linear.bias
 
 
 class MaskedBatchNorm(nn.Module):

@@ -1,0 +1,69 @@
+"""Trains MAttNet once for each switch and variant, on one short schedule, and prints its accuracy on val."""
+
+import argparse
+import tempfile
+from functools import lru_cache
+from pathlib import Path
+
+from foveal.data.read import read_rows
+from foveal.data.rows import ExpressionRow
+from foveal.models.mattnet import MAttNet
+from foveal.store.looker import get_looker
+from foveal.training.loop import Trainer, batches, seed_torch
+from foveal.training.run import Run
+
+# These change the examples. Runs that agree in them share one set.
+INPUT_SETTINGS = ("offsets", "offset_scale", "shared_neighbours", "merge_synonyms", "close_looks", "synthetic")
+CHANGES = (
+    "",
+    "seed=1",
+    "subject=false",
+    "attributes=false",
+    "patch_attention=false",
+    "location=false",
+    "relationship=false",
+    "word_attention=false",
+    "hard_negatives=true",
+    "listwise_weight=0",
+    "zero_shot=false",
+    "offsets=false",
+    "offset_scale=image",
+    "shared_neighbours=false",
+    "merge_synonyms=true",
+    "close_looks=0",
+    "synthetic=0",
+)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds coco/expressions.{train,val}.jsonl")
+    parser.add_argument("changes", nargs="*", default=CHANGES, help="KEY=VALUE, one for each run")
+    args = parser.parse_args()
+    train, val = (read_rows(args.data / f"coco/expressions.{name}.jsonl", ExpressionRow) for name in ("train", "val"))
+    looker, base = get_looker(), MAttNet.presets["small"].changed({"members": 1})
+    images = list(dict.fromkeys(row.image for row in train))
+    made = MAttNet.synthesise(base.config, images, looker)
+
+    @lru_cache(maxsize=1)
+    def examples(*values):
+        config = base.changed(dict(zip(INPUT_SETTINGS, values, strict=True))).config
+        rows = [*train, *made] if config.synthetic else train
+        model = MAttNet(config, MAttNet.survey(config, rows, looker))
+        return model.facts, model.examples(rows, looker, True), model.examples(val, looker, False)
+
+    for change in args.changes:
+        preset = base.changed(dict([change.split("=")] if change else []))
+        facts, taught, asked = examples(*(getattr(preset.config, key) for key in INPUT_SETTINGS))
+        seed_torch(preset.options.seed)
+        model = MAttNet(preset.config, facts)
+        model.begin(taught, fresh=True)
+        with tempfile.TemporaryDirectory() as folder:
+            # Without validation data the last weights are kept, so val chooses nothing.
+            Trainer(model, preset, Run(Path(folder), "mattnet", "ground", {}, facts, {}, {}), taught, [], "cpu").fit()
+        accuracy = model.eval().requires_grad_(False).validate(batches(asked, 8))["accuracy"]
+        print(f"{change or 'everything on':25}{accuracy:.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""A trained MAttNet with plain arrays in and out, run by PyTorch or shaped for conversion."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foveal.models.mattnet_inputs import Inputs, blank_inputs
+from foveal.perception.runtime import Arrays, Export, Runner
+from foveal.tasks.ground import DEFAULT_RUN
+from foveal.training.run import Run, read_run
+
+
+class Flat(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.model(Inputs(*inputs)))
+
+
+def eager(run: Run, device: str) -> Runner:
+    network = Flat(run.load(device))
+
+    def call(*inputs: np.ndarray) -> Arrays:
+        with torch.inference_mode():
+            outputs = network(*(torch.tensor(array, device=device) for array in inputs))
+            return tuple(output.cpu().numpy() for output in outputs)
+
+    return call
+
+
+def export(_weights_digest: str) -> Export:
+    run = read_run(DEFAULT_RUN)
+    example, larger = (blank_inputs(run.facts.feature_width, size) for size in (2, 3))
+    shapes = [
+        (1, *np.where(np.equal(a.shape, b.shape), a.shape, -1).tolist()) for a, b in zip(example, larger, strict=True)
+    ]
+    return Export(Flat(run.load()), tuple(array[None] for array in example), shapes)

@@ -1,0 +1,192 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from toy import ToyLooker, expression_rows
+
+from foveal.data.rows import ImageRow
+from foveal.errors import InputError, ModelError
+from foveal.models.mattnet import MAttNet
+from foveal.models.settings import Options, Preset, Schedule
+from foveal.models.table import MODELS
+from foveal.models.vocabulary import END, PAD, UNKNOWN, Vocabulary
+from foveal.training.fit import fit, hold_out
+from foveal.training.optimizer import learning_rate
+from foveal.training.run import read_run
+
+ROWS = expression_rows(range(10))
+QUICK = {"width": 8, "members": 1, "synthetic": 0, "epochs": 2}
+
+
+def train(out, rows=ROWS, start=None, resume=False, **changes):
+    preset = MAttNet.presets["small"].changed(QUICK | changes)
+    return fit("mattnet", preset, rows, None, ToyLooker(), out, start=start, resume=resume)
+
+
+def history(run):
+    return json.loads((run / "metrics.json").read_text())["history"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run")).run
+
+
+@pytest.fixture
+def no_curve(monkeypatch):
+    monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
+
+
+def test_the_run_folder(run):
+    names = {path.name for path in run.glob("[!.]*")}
+    assert names == {"config.json", "images.json", "loss.png", "metrics.json", "model.safetensors"}
+    assert Image.open(run / "loss.png").width > 300
+    saved = read_run(run, "ground")
+    assert saved.pipeline == ToyLooker.pipeline.to_json()
+    assert saved.config["width"] == 8 and saved.training["validation_rows"] > 0
+    assert saved.image_names() == [f"{number}.png" for number in range(10)]
+
+
+def test_the_seed_decides_the_weights(run, tmp_path, no_curve):
+    weights = [(train(tmp_path / str(seed), seed=seed).run / "model.safetensors").read_bytes() for seed in (0, 1)]
+    assert (run / "model.safetensors").read_bytes() == weights[0] != weights[1]
+
+
+def test_early_stopping_keeps_the_best_weights(tmp_path, monkeypatch, no_curve):
+    scores, seen = iter([1, 5, 4, 3, 9]), []
+
+    def validate(model, _):
+        seen.append(model.members[0].residual.detach().clone())
+        return {"accuracy": next(scores)}
+
+    monkeypatch.setattr(MAttNet, "validate", validate)
+    assert train(tmp_path, epochs=20, patience=2).best["epoch"] == 2
+    assert len(seen) == 4
+    assert read_run(tmp_path).load().members[0].residual.equal(seen[1]) and not seen[1].equal(seen[3])
+
+
+@pytest.mark.parametrize(
+    ("changes", "steps"),
+    [({"max_steps": 3}, 3), ({"max_minutes": 1e-9}, 1), ({"min_steps": 7}, 7), ({"epochs": 0.5}, 1)],
+)
+def test_the_length_can_be_capped(tmp_path, no_curve, changes, steps):
+    train(tmp_path, **changes)
+    assert history(tmp_path)[-1]["step"] == steps and "accuracy" in history(tmp_path)[-1]
+
+
+def test_training_that_only_harms_keeps_the_weights_it_started_from(run, tmp_path, monkeypatch, no_curve):
+    scores = iter([9, 1, 1])
+    monkeypatch.setattr(MAttNet, "validate", lambda *_: {"accuracy": next(scores)})
+    assert train(tmp_path, start=read_run(run)).best["step"] == 0
+    assert read_run(tmp_path).load().members[0].residual.equal(read_run(run).load().members[0].residual)
+
+
+def test_nothing_is_overwritten(run, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    before = (run / "model.safetensors").stat().st_mtime_ns
+    with pytest.raises(InputError, match="not an empty folder"):
+        train(tmp_path, resume=True)
+    with pytest.raises(InputError, match="--resume"):
+        train(run)
+    with pytest.raises(InputError, match="width was 8 and is now 16"):
+        train(run, resume=True, width=16)
+    with pytest.raises(InputError, match="the data was"):
+        train(run, ROWS[1:], resume=True)
+    assert train(run, resume=True).best in history(run)
+    assert (run / "model.safetensors").stat().st_mtime_ns == before
+
+
+def test_two_trainings_cannot_share_a_folder(tmp_path):
+    with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="another process"):
+        train(tmp_path)
+
+
+def test_a_loss_that_diverges_is_named(tmp_path):
+    with pytest.raises(ModelError, match="lower learning_rate"):
+        train(tmp_path, learning_rate=1e30)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "message"),
+    [
+        ("model.safetensors", lambda data: data[: len(data) // 2], "cannot be loaded"),
+        ("config.json", lambda data: data.replace(b'"members": 1', b'"members": 2'), "Missing key"),
+        ("config.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "newer Foveal"),
+        ("config.json", lambda data: data.replace(b'"margin"', b'"novelty"'), "no setting 'novelty'"),
+        ("config.json", lambda data: data.replace(b'"ground"', b'"caption"'), "a model for `foveal caption`"),
+        ("config.json", lambda data: b"[]", "not the config"),
+        ("config.json", lambda data: data[:50], "cannot be read"),
+    ],
+)
+def test_a_damaged_run_is_refused(run, tmp_path, file, damage, message):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    (copy / file).write_bytes(damage((copy / file).read_bytes()))
+    with pytest.raises(ModelError, match=message):
+        read_run(copy, "ground").load()
+
+
+@given(st.lists(st.integers(0, 40)), st.floats(0, 0.9))
+def test_held_out_rows_share_no_image_with_the_rest(numbers, share):
+    rows = [ImageRow(Path(str(number))) for number in numbers]
+    kept, held = hold_out(rows, Options(holdout=share, max_holdout=5))
+    assert len(kept) + len(held) == len(rows) and bool(kept) == bool(rows)
+    assert not set(kept) & set(held) and len(set(held)) <= 5
+
+
+def test_a_stage_s_own_setting_wins():
+    preset = Preset(MAttNet.presets["small"].config, {"one": Schedule(min_steps=9), "two": Schedule()})
+    changed = preset.changed({"two.epochs": "1", "epochs": "3", "offsets": "off"})
+    assert [stage.epochs for stage in changed.stages.values()] == [3, 1]
+    assert changed.stages["one"].min_steps == 0 and changed.config.offsets is False
+
+
+@pytest.mark.parametrize("decay", ["linear", "cosine", "exponential", "inverse-sqrt"])
+def test_the_rate_warms_up_and_then_falls(decay):
+    rates = [learning_rate(Schedule(learning_rate=1, warmup_steps=5, decay=decay), n, n / 100) for n in range(100)]
+    assert rates[0] == pytest.approx(0.2) and rates[4] > 0.95
+    assert rates[4:] == sorted(rates[4:], reverse=True) and 0 < rates[-1] < 0.25
+
+
+def test_vocabulary():
+    vocabulary = Vocabulary.build([["b", "a", "rare"], ["a", "b", "b"]], min_count=2)
+    assert vocabulary.words == ("b", "a") and vocabulary.encode(["rare"]) == [UNKNOWN]
+    assert vocabulary.decode([*vocabulary.encode(["a", "b"]), PAD, END, 4]) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "epoch=3"], "did you mean epochs?"),
+        (["--set", "epochs=many"], "epochs must be a number"),
+        (["--set", "epochs=0"], "nothing to train"),
+        (["--set", "learning_rate=nan"], "learning_rate must be a number"),
+        (["--set", "batch_size=0"], "batch_size must be above 0"),
+        (["--set", "offset_scale=world"], "one of box, image"),
+        (["--set", "width"], "KEY=VALUE"),
+        (["--preset", "huge"], "small or paper"),
+        (["--from", "nowhere"], "not a run folder"),
+        (["--from", "default", "--set", "width=8"], "--from"),
+        ([], "rows.jsonl, line 2"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(cli, tmp_path, arguments, message):
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
+    row = {"image": "a.png", "expression": "a dog", "box": [0, 0, 5, 5]}
+    (tmp_path / "rows.jsonl").write_text(f"{json.dumps(row)}\n{json.dumps(row | {'box': [1, 2]})}\n")
+    result = cli("train", "mattnet", tmp_path / "rows.jsonl", "--out", tmp_path / "run", *arguments)
+    assert result.returncode == 2 and message in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_models_lists_every_architecture(cli):
+    listed = [json.loads(line) for line in cli("models", "--json").stdout.splitlines()]
+    assert [info["name"] for info in listed] == list(MODELS)
+    assert all(info["summary"] and info["settings"].keys() == {"small", "paper"} for info in listed)
+    shown = cli("models", "mattnet").stdout
+    assert "ground" in shown and "expression" in shown and "width=512" in shown
+    assert "the models are mattnet" in cli("models", "matnet").stderr
