@@ -83,3 +83,15 @@ def save_public_architectures(folder):
         "encoder": str(save_siglip(folder / "siglip", vision={}, text={})),
         "detector": str(save_detector(folder / "detr", detr)),
     }
+
+
+def saturating_convolution():
+    """Sums 64 channels with the largest weights, which in 8 bits overflows a CPU without VNNI."""
+    import torch
+
+    from foveal.perception.runtime import Export
+
+    convolution = torch.nn.Conv2d(64, 16, 1, bias=False)
+    torch.nn.init.ones_(convolution.weight)
+    ones = np.ones((1, 64, 8, 8), np.float32)
+    return Export(convolution, (ones,), [ones.shape], calibration=lambda: [(ones,), (0 * ones,)])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -155,7 +156,7 @@ LOOK = """
 import json, sys
 from foveal.perception import runtime
 if sys.argv[2]:
-    runtime.platform.machine = lambda: sys.argv[2]
+    runtime.cpu_kind = lambda: sys.argv[2]
 from foveal.perception.image import read_image
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
@@ -169,13 +170,28 @@ print(json.dumps([scene.vector.tolist(), text.tolist(), found]))
 
 
 @pytest.mark.weights
-@pytest.mark.parametrize(
-    ("limit", "machine"), [("ALL", ""), ("AVX2", ""), ("ALL", "aarch64")], ids=["native", "avx2", "arm"]
-)
-def test_the_converted_models_agree_with_transformers(offline, reference, samples, limit, machine):
-    """AVX2 has neither bf16 nor VNNI. The last case takes the precision that an Arm CPU gets."""
-    done, attempts = offline("-c", LOOK, samples["coffee"], machine, ONEDNN_MAX_CPU_ISA=limit)
+@pytest.mark.parametrize("kind", ["", "x86", "other"], ids=["native", "without bf16", "arm"])
+def test_the_converted_models_agree_with_transformers(offline, reference, samples, kind):
+    """At the precision that each kind of CPU gets."""
+    done, attempts = offline("-c", LOOK, samples["coffee"], kind)
     assert (done.returncode, attempts) == (0, ""), done.stderr
     image, text, found = json.loads(done.stdout)
     assert unit(np.array(image)) @ reference[0] > 0.995 and unit(np.array(text)) @ reference[1] > 0.995
     assert {"cup", "spoon"} <= set(found)
+
+
+ON_AVX2 = """
+import numpy as np
+from foveal.perception import runtime
+graph = runtime.Graph("sum", "synthetic:saturating_convolution", (), "static-int8")
+[sums] = runtime.load(graph, "cpu")(np.ones((1, 64, 8, 8), np.float32))
+print(runtime.cpu_kind(), round(float(sums.mean())))
+"""
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64") or platform.machine() != "x86_64", reason="needs qemu-user")
+def test_int8_sums_do_not_overflow_on_an_avx2_cpu(tmp_path):
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__), "FOVEAL_CACHE": str(tmp_path)}
+    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_AVX2]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.stdout == "x86 64\n", done.stderr

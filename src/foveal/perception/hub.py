@@ -98,17 +98,18 @@ def _local(folder: Path, revision: str | None) -> Checkpoint:
 
 
 def _download(name: str, revision: str | None) -> Checkpoint:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import model_info, snapshot_download
 
     log.info("Downloading %s (once)", name)
     try:
+        model_info(name, revision=revision, timeout=30)  # fails at once offline; the download would retry for a minute
         # The weights come last, so that their presence means the small files are there too.
         for patterns in (FILES[:-1], FILES):
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
     except Exception as error:  # the client's errors share no base class
-        cause = str(error).strip().splitlines()[0]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ModelError(
-            f"the model {name} is not on this machine and cannot be downloaded: {cause} "
+            f"the model {name} is not on this machine and cannot be downloaded: {cause}. "
             "Check the name, or run `foveal download` while online."
         ) from error
     if not _has_weights(folder):

@@ -188,7 +188,7 @@ def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | 
     }
     settings = defaults | (settings or {})
     # Compiling takes several times as long as loading its result, which holds for one CPU and these settings only.
-    target = core().get_property("CPU", "FULL_DEVICE_NAME"), os.environ.get("ONEDNN_MAX_CPU_ISA"), settings
+    target = core().get_property("CPU", "FULL_DEVICE_NAME"), settings
     compiled = graph.folder / f"{_digest(target)}.blob"
     try:
         if not compiled.exists():
