@@ -94,4 +94,4 @@ def saturating_convolution():
     convolution = torch.nn.Conv2d(64, 16, 1, bias=False)
     torch.nn.init.ones_(convolution.weight)
     ones = np.ones((1, 64, 8, 8), np.float32)
-    return Export(convolution, (ones,), [ones.shape], calibration=lambda: [(ones,), (0 * ones,)])
+    return Export(convolution, (ones,), [ones.shape], calibration=lambda: [(np.triu(ones),)])

@@ -185,7 +185,7 @@ import numpy as np
 from foveal.perception import runtime
 graph = runtime.Graph("sum", "synthetic:saturating_convolution", (), "static-int8")
 [sums] = runtime.load(graph, "cpu")(np.ones((1, 64, 8, 8), np.float32))
-print(runtime.cpu_kind(), round(float(sums.mean())))
+print(runtime.cpu_kind(), sums.mean())
 """
 
 
@@ -194,4 +194,5 @@ def test_int8_sums_do_not_overflow_on_an_avx2_cpu(tmp_path):
     environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__), "FOVEAL_CACHE": str(tmp_path)}
     command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_AVX2]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout == "x86 64\n", done.stderr
+    assert done.stdout.startswith("x86 "), done.stderr
+    assert float(done.stdout.split()[1]) == pytest.approx(64, abs=1)  # it would saturate at 32

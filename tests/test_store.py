@@ -311,3 +311,12 @@ def test_index_and_status_commands(folder, seen, cli):
     assert cli("prune").stdout == "forgot 0 files and 0 scenes\n"
     refused = cli("index", folder / "nowhere")
     assert refused.returncode == 2 and "nowhere is not a folder" in refused.stderr
+
+
+def test_pruning_keeps_peoples_edits(folder, tmp_path, seen):
+    [path] = fill(folder, 1)
+    foveal.Library(folder).update()
+    foveal.set_caption(path, "Noise")
+    path.rename(tmp_path / "away.png")
+    assert foveal.prune().scenes == 1
+    assert foveal.caption(tmp_path / "away.png").text == "Noise"
