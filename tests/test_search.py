@@ -158,14 +158,14 @@ def test_the_vector_index_gives_the_exact_results(library, photo_folder, monkeyp
 
 
 def test_any_name_stays_intact(samples, tmp_path, cli):
-    odd = [os.fsdecode(b"caf\xe9"), "two\nlines", "🐈 100%_", "[red]<b>", "=1+1", "\x1b[31m"]
+    odd = [os.fsdecode(b"caf\xe9"), "two\nlines", "🐈 100%_\u202fPM", "[red]<b>", "=1+1", "\x1b[31m"]
     for name in odd:
         shutil.copy(samples["chelsea"], tmp_path / f"{name}.png")
     lines = cli("search", "cat", tmp_path, "--json").stdout.splitlines()
     assert {json.loads(line)["path"] for line in lines} == {str(tmp_path / f"{name}.png") for name in odd}
     shown = cli("search", "cat", tmp_path).stdout
     assert len(shown.splitlines()) == len(odd) and "\x1b" not in shown
-    assert all(part in shown for part in ["two\\nlines", "🐈 100%_", "[red]<b>", "=1+1"])
+    assert all(part in shown for part in ["two\\nlines", "🐈 100%_\u202fPM", "[red]<b>", "=1+1"])
 
 
 def test_search_command(samples, tmp_path, cli):

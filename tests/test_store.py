@@ -193,6 +193,8 @@ def test_a_subfolder_shares_its_parents_index(folder, seen):
     foveal.Library(folder, detail=True).update()
     assert counts(foveal.Library(folder / "sub").update()) == (0, 2, 0, 0)
     assert foveal.status(folder / "sub").folders[0].pipeline.detail
+    foveal.Library(folder, detail=False).update()
+    assert not foveal.status(folder / "sub").folders[0].pipeline.detail
 
 
 def test_a_full_disk_loses_nothing_that_was_stored(folder, seen):

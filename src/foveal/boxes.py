@@ -81,7 +81,8 @@ def intersection(first: ArrayLike, second: ArrayLike) -> Floats:
 def iou(first: ArrayLike, second: ArrayLike) -> Floats:
     """Intersection over union of each of N boxes with each of M: N x M."""
     shared = intersection(first, second)
-    return shared / np.maximum(area(first)[:, None] + area(second)[None] - shared, np.float32(1e-12))
+    union = area(first)[:, None] + area(second)[None] - shared
+    return np.divide(shared, np.maximum(union, 1e-12), dtype=np.float32)
 
 
 def suppress(boxes: ArrayLike, threshold: float, groups: ArrayLike | None = None) -> list[int]:

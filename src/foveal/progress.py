@@ -19,7 +19,6 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
     with tqdm(
         desc=description,
         total=total,
-        unit="",
         delay=QUIET_SECONDS,
         mininterval=0.1 if terminal else LOG_EVERY_SECONDS,
         maxinterval=LOG_EVERY_SECONDS,

@@ -1,5 +1,6 @@
 """A folder of images that can be indexed and searched."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ from foveal.store.records import Stamp
 from foveal.store.view import FolderView
 from foveal.tasks.hits import Hit, ranked_hits
 from foveal.tasks.search import MIN_SCORE, Query, example_term, text_term
+
+log = logging.getLogger("foveal")
+
+MANY_FILES = 5000
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,8 @@ class Library:
         # A first index is searchable as it grows. On a change of models the old index serves until the new is whole.
         if setting.pipeline == (previous.pipeline if previous else Pipeline()):
             self._store.set_folder(setting)
+        if len(work) > MANY_FILES and not quick:
+            log.info("%d files to read. Stopping loses nothing, and `index --quick` is searchable sooner.", len(work))
         files = []
         if work:
             looker = get_looker(self._device, setting.pipeline)

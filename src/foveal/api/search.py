@@ -91,7 +91,7 @@ def evaluate(
 def _score(looker: Looker, paths: Sequence[Path], queries: Sequence[str], ablate: bool) -> dict[str, np.ndarray]:
     """Queries x images scores: the search's own log odds under "", and baselines under a suffix for their metrics."""
     gallery = exact_gallery(dict(enumerate(map(PackedScene.of, looker.scenes(paths)))), looker.class_names)
-    rows = defaultdict(list)
+    rows: dict[str, list[np.ndarray]] = defaultdict(list)
     for query, vector in zip(track(queries, "Searching"), looker.phrases(queries), strict=True):
         term = text_term(looker, query, vector)
         scores = score_term(gallery, term)

@@ -1,8 +1,6 @@
 """Options and printing that every command shares."""
 
-import dataclasses
-import json
-import os
+import re
 import sys
 from typing import Annotated, Any
 
@@ -14,23 +12,21 @@ Model = Annotated[str | None, typer.Option(metavar="RUN", help="A trained run's 
 
 NO_MATCH = 1
 BAD_INPUT = 2
+# Controls, line separators, the marks that reorder text, and surrogates.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: object) -> str:
     """Text for one terminal line: control characters and undecodable bytes appear as escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def emit(result: Any, as_json: bool, line: str) -> None:
     """Print a result (a dataclass or a mapping) as JSON, or else its line. A line may hold tabs and line breaks."""
-    print(json.dumps(result, default=_plain) if as_json else line, flush=True)
+    from foveal.data.write import to_json
+
+    print(to_json(result) if as_json else line, flush=True)
 
 
 def say(message: object) -> None:
     print(printable(message), file=sys.stderr)
-
-
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)

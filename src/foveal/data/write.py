@@ -23,10 +23,13 @@ def _plain(value: object) -> Any:
     raise TypeError(f"{type(value).__name__} cannot be written as JSON")
 
 
+def to_json(record: object) -> str:
+    """A dictionary or dataclass on one line. Paths become text, and arrays lists."""
+    return json.dumps(record, default=_plain)  # its ASCII escapes keep a file name that is not valid UTF-8 intact
+
+
 def write_jsonl(path: StrPath, records: Iterable[object]) -> None:
-    """Write a line for each dictionary or dataclass. Paths become text, and arrays lists."""
-    # ASCII escapes keep a file name that is not valid UTF-8 intact.
-    lines = [json.dumps(record, default=_plain) + "\n" for record in records]
+    lines = [to_json(record) + "\n" for record in records]
     target = Path(path).expanduser()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

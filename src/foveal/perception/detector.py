@@ -64,7 +64,7 @@ class Detector:
         by_shape: dict[object, list[int]] = defaultdict(list)
         for index, array in enumerate(pixels):
             by_shape[index if self.network.device == "cpu" else array.shape].append(index)
-        found = {}
+        found: dict[int, Detections] = {}
         for indices in by_shape.values():
             outputs = self.network(np.stack([pixels[index] for index in indices]), streams=streams)
             found.update(zip(indices, map(self.select, *outputs), strict=True))

@@ -83,7 +83,9 @@ class Store(Database):
         return next((known for known in reversed(self.folders()) if folder.is_relative_to(known.path)), None)
 
     def set_folder(self, setting: FolderSetting) -> None:
-        if self.setting_of(setting.path) != setting:
+        """A folder that is indexed like the one above it gets no setting of its own, and so goes on following it."""
+        current = self.setting_of(setting.path)
+        if current is None or current._replace(path=setting.path) != setting:
             row = os.fsencode(setting.path), self.pipeline_id(setting.pipeline), setting.quick
             self.query("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", row)
 

@@ -1,7 +1,6 @@
 """From files on disk to stored scenes, on every core, keeping what is finished whenever it stops."""
 
 import os
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -40,8 +39,6 @@ class Ingest:
         self.perceiver = perceiver
         self.regions = regions
         self.pipeline_id = store.pipeline_id(perceiver.pipeline)
-        self._prepared = False
-        self._preparing = threading.Lock()
 
     def run(self, entries: Sequence[Entry], description: str = "Indexing") -> list[FileRecord]:
         """Returns what was stored of each file, in no order."""
@@ -49,6 +46,7 @@ class Ingest:
         unsaved: list[_Done] = []
         if not entries:
             return files
+        self.perceiver.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
         saved_at = time.monotonic()
         # BLAS threads would spin between the small products made here, on cores that the networks need.
         with progress(description, len(entries)) as advance, threadpool_limits(1, "blas"):
@@ -90,10 +88,6 @@ class Ingest:
         read = [self._read(*entry) for entry in entries]
         done = [_Done(file) for file, picture in read if picture is None]
         if new := [(file, picture) for file, picture in read if picture]:
-            with self._preparing:
-                if not self._prepared:
-                    self.perceiver.prepare(self.regions)
-                    self._prepared = True
             looks = self.perceiver.look([picture for _, picture in new], self.regions, streams)
             for (file, picture), (scene, _) in zip(new, looks, strict=True):
                 assert file.content
