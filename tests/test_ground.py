@@ -110,7 +110,8 @@ def test_the_converted_head_agrees_with_pytorch(cups, tmp_path):
 @weights
 def test_a_warm_process_does_not_import_torch(cups):
     foveal.ground(cups, "left cup", device="cpu")
-    code = f"import sys, foveal; assert foveal.ground({str(cups)!r}, 'left cup', device='cpu'); print('torch' in sys.modules)"
+    call = f"foveal.ground({str(cups)!r}, 'left cup', device='cpu')"
+    code = f"import sys, foveal; assert {call}; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
 
 

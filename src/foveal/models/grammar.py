@@ -42,7 +42,7 @@ WORN = _set(
 )
 # These end the part of a phrase that names its subject.
 _LINKS = _set(
-    "in on at to of by with without w from near next behind under underneath above below beside between over inside "
+    "for in on at to of by with without w from near next behind under underneath above below beside between over inside "
     "outside against across along around atop beneath toward towards into off up down out away not no that thats "
     "which who whose where is are was has have can being while closest nearest closer farthest furthest just "
     "almost we you i held worn cut made seen shown close closet about number way looks sits stands holds wears"
@@ -58,10 +58,12 @@ _PORTIONS = _set(
 )
 _VAGUE = _set(
     "one ones thing object item area part portion piece slice section spot pic picture photo image "
-    "and or she he it number all"
+    "and or there she he it number all"
 )
+_LOOKS = _set("wooden plastic young younger old older empty open single only blond bald")
 _PLURALS = _set("people men women children crowd family")
-_MODIFIERS = ARTICLES | NUMBERS - PEOPLE | PLACES | COLOURS | SIZES | _VAGUE
+_MODIFIERS = ARTICLES | NUMBERS - PEOPLE | PLACES | COLOURS | SIZES | _LOOKS | _VAGUE
+_NOT_OF_A_THING = ARTICLES | NUMBERS | PLACES | {"there", "it", "is", "are"}
 _AFTER_NOUN = ARTICLES | _LINKS | PLACES - WORN | {"and"}
 _SYNONYMS = {
     "grey": "gray", "silver": "gray", "tan": "brown", "beige": "brown", "gold": "yellow", "darker": "dark",
@@ -97,7 +99,7 @@ def parse(text: str, names: Collection[str] = (), max_words: int | None = None) 
     words = split_words(text)[:max_words] or [text]
     chunk = _subject(words)
     length = len(chunk)
-    nouns = [index for index, word in enumerate(chunk) if word not in _MODIFIERS and not word.isdigit()]
+    nouns = [index for index, word in enumerate(chunk) if word not in _MODIFIERS | _LINKS and not word.isdigit()]
     nouns = [index for index in nouns if not _is_verb(chunk[index])]
     nouns = nouns or [index for index, word in enumerate(chunk) if word in names]
     # "man black shirt" is about the man, but "baby elephant" and "the man's hat" are not.
@@ -110,7 +112,7 @@ def parse(text: str, names: Collection[str] = (), max_words: int | None = None) 
     pair = " ".join(chunk[-2:])
     noun = pair if pair in names or singular(pair) in names else chunk[-1]
     plural = noun in _PLURALS or (noun not in names and singular(noun) != noun) or not NUMBERS.isdisjoint(chunk)
-    thing = " ".join(word for word in chunk if word not in ARTICLES | NUMBERS | PLACES or word == noun)
+    thing = " ".join(word for word in chunk if word not in _NOT_OF_A_THING or word == noun)
     if len(chunk) == len(words) and PLACES.isdisjoint(words):
         thing = text
     return Phrase(text, tuple(words), noun, thing, length, plural, words[0] in ARTICLES)
@@ -122,6 +124,8 @@ def _is_verb(word: str) -> bool:
 
 def _subject(words: list[str]) -> list[str]:
     """The words up to the first preposition, verb or place that follows a noun."""
+    if words[:2] in (["there", "is"], ["there", "are"], ["this", "is"], ["it", "is"]):
+        return words[:2] + _subject(words[2:])
     named = False
     for index, word in enumerate(words):
         before = words[index - 1] if index else ""

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from foveal.store.looker import Looker
 
 SAME_CATEGORY_CHANCE = 0.3
+DOUBT = 0.05  # some expressions are wrong or cannot be told from the features, and should not dominate the loss
+_WIDE_LAYERS = ("language.meaning", "subject.early", "subject.last", "relationship.looks")
 # The untrained weights of the subject cues: the encoder's match, the label, the detector's confidence, the heat map.
 SUBJECT_START = (1, 0, 0.5, 0, 0, 0.5, 0.5, 0.5, 0, 0, 3, 0, 4, 2, 3, 1, 0, 1, 0, 0, 15, 0)
 UNKNOWN_START = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -2, 0, 0, 8, 2, 0, 0, 1)  # added where no class is named
@@ -238,7 +240,7 @@ class MAttNet(Model[Config, Inputs]):
             Config(),
             {
                 "train": Schedule(
-                    epochs=4, batch_size=8, learning_rate=5e-3, weight_decay=0.1, warmup_steps=20, clip_norm=5,
+                    epochs=5, batch_size=8, learning_rate=5e-3, weight_decay=0.1, warmup_steps=20, clip_norm=5,
                     min_steps=100,
                 )
             },
@@ -283,7 +285,12 @@ class MAttNet(Model[Config, Inputs]):
                 member.language.mean_word.copy_(torch.from_numpy(examples.mean_word))
 
     def rate_factor(self, parameter_name: str) -> float:
-        return 10.0 if parameter_name.endswith(("cue_weights", "asked")) else 1.0
+        if not self.config.zero_shot:
+            return 1.0
+        if parameter_name.endswith(("cue_weights", "asked")):
+            return 10.0
+        # The layers that read the encoder's wide vectors would learn a small data set by heart.
+        return 0.1 if any(layer in parameter_name for layer in _WIDE_LAYERS) else 1.0
 
     def forward(self, batch: Inputs) -> Scores:
         """The members' mean. A module's score is weighted as each member weights it, so the sum still holds."""
@@ -315,7 +322,7 @@ class MAttNet(Model[Config, Inputs]):
             chances = (SHARPNESS * total).masked_fill(~batch.eligible, -1e4).log_softmax(-1)
             # A loose box is only partly right, so a tight one comes to be preferred.
             credit = (overlaps / overlaps.amax(-1, keepdim=True).clamp(min=1e-6)).clamp(min=1e-6).log()
-            listwise = -(chances + 4 * credit).masked_fill(~right, -1e4).logsumexp(-1)
+            listwise = -(((chances + 4 * credit).exp() * right).sum(-1) + DOUBT).log()
             loss = loss + config.listwise_weight * mean(listwise, labelled)
         if config.subject and config.attributes:
             logits = scores.attributes.float().gather(1, target[..., None].expand_as(batch.attributes))

@@ -116,7 +116,7 @@ class Candidates(NamedTuple):
 def make_inputs(
     sight: Sight, queries: Sequence[Query], config: Config, vocabulary: Vocabulary, taught: Floats | None = None
 ) -> Inputs:
-    """The inputs without labels. A box in `taught`, E x 4, becomes a candidate if no other overlaps it enough."""
+    """The inputs without labels. For a thing the detector cannot know, its box in `taught` is added if need be."""
     heats = [sight.heat(query.thing) for query in queries]
     found = _candidates(sight, queries, heats, taught)
     cover = cell_weights(found.boxes, sight.grid.side)
@@ -158,7 +158,7 @@ def likelihoods(total: Floats, boxes: Floats, eligible: np.ndarray) -> Floats:
 
     Boxes that overlap pool their chances, so that an object found twice is not beaten by one found once.
     """
-    logits = np.where(eligible, SHARPNESS / 2 * total, np.float32(-1e4))  # training leaves the logits too sure
+    logits = np.where(eligible, 0.4 * SHARPNESS * total, np.float32(-1e4))  # training leaves the logits too sure
     chances = np.exp(logits - logits.max(axis=-1, keepdims=True))
     pooled = chances @ np.clip((iou(boxes, boxes) - 0.3) / 0.6, 0, 1) + 1e-3 * chances
     return pooled * eligible / chances.sum(axis=-1, keepdims=True)
@@ -185,7 +185,7 @@ def _candidates(sight: Sight, queries: Sequence[Query], heats: Sequence[Floats],
         detected = (sight.named(query.classes) * scene.scores).max(initial=0) > 0.8 and query.phrase.noun not in WORN
         if not sight.closed and not detected and (query.phrase.noun or not scene.scores.any()):
             made = np.vstack([made, map_boxes(heat, query.phrase.plural)])
-        truth = taught[index] if taught is not None else as_boxes([])
+        truth = taught[index] if taught is not None and query.classes.max() < 1 and not detected else as_boxes([])
         if area(truth).any() and iou(truth, np.vstack([sight.boxes, made])).max(initial=0) < 0.5:
             made = np.vstack([made, truth])
         boxes.append(made)
