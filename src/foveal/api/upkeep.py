@@ -76,11 +76,14 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
 
 def download(device: str | None = None) -> None:
     """Fetch and convert every default model, so that nothing later needs the network."""
-    from foveal.perception import vlm
+    from foveal.perception import runtime, vlm
+    from foveal.tasks.ground import default_graph
 
     looker = get_looker(device)
     looker.perceiver.prepare()
     vlm.prepare(looker.device)
+    if looker.device == "cpu":
+        runtime.prepare([default_graph()])
 
 
 def demo_folder() -> Path:
