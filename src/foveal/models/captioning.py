@@ -54,11 +54,12 @@ class CaptionConfig:
     feature_dropout: float = 0.2
     label_smoothing: float = 0.0
     samples: int = 5  # per image, in self-critical training
+    temperature: float = 0.5  # of those samples
     baseline: Literal["mean", "greedy"] = "mean"  # of the image's other samples, or the greedy caption's reward
     length_power: float = 0.0  # beam search ranks by log-probability over length to this power
 
     def __post_init__(self) -> None:
-        require_positive(self, "coverage", "max_vocabulary", "width", "max_words", "samples")
+        require_positive(self, "coverage", "max_vocabulary", "width", "max_words", "samples", "temperature")
         require_share(self, "dropout", "feature_dropout", "label_smoothing")
         if self.coverage > 1:
             raise InputError(f"coverage must be at most 1; got {self.coverage}")
@@ -69,7 +70,8 @@ class CaptionConfig:
 # What the published systems do, where the defaults above differ.
 PUBLISHED: dict[str, Any] = {
     **{"coverage": 1.0, "max_words": 20, "max_regions": 100, "whole_image_input": False, "tie_embeddings": False},
-    **{"embedding_rate": 1.0, "encoder_rate": 1.0, "feature_dropout": 0.0, "samples": 1, "baseline": "greedy"},
+    **{"embedding_rate": 1.0, "encoder_rate": 1.0, "feature_dropout": 0.0},
+    **{"samples": 1, "temperature": 1.0, "baseline": "greedy"},
 }
 Config = TypeVar("Config", bound=CaptionConfig)
 
@@ -234,7 +236,7 @@ class Captioner(Model[Config, CaptionBatch]):
         training, count = self.training, self.config.samples
         self.eval()
         state = self.start(batch)
-        tokens = decoding.sample(self.step, state, self.rules, count)
+        tokens = decoding.sample(self.step, state, self.rules, count, self.config.temperature)
         rewards = self.rewards(tokens.flatten(0, 1).tolist(), np.repeat(batch.row, count)).view(-1, count)
         if self.config.baseline == "mean":
             baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
@@ -248,7 +250,8 @@ class Captioner(Model[Config, CaptionBatch]):
     def policy_loss(self, state: State, tokens: Tensor, advantages: Tensor) -> Tensor:
         """The mean over sampled captions (B x K x T) of -advantage (B x K) times log-probability."""
         logits, real = self.predict(state, tokens)
-        surprise = F.cross_entropy(logits.masked_fill(self.unsayable, decoding.NEVER), tokens[real], reduction="none")
+        logits = decoding.policy(logits, self.rules, self.config.temperature)
+        surprise = F.cross_entropy(logits, tokens[real], reduction="none")
         return (unpack(surprise, real).sum(dim=-1) * advantages.detach()).mean()
 
     def rewards(self, captions: Sequence[Sequence[int]], rows: Any) -> Tensor:

@@ -102,8 +102,8 @@ def beam_search(step: Step, state: State, rules: Rules, width: int, length_power
 
 
 @torch.no_grad()
-def sample(step: Step, state: State, rules: Rules, count: int) -> Tensor:
-    """`count` captions per image, drawn from the network's own distribution over sayable words.
+def sample(step: Step, state: State, rules: Rules, count: int, temperature: float = 1.0) -> Tensor:
+    """`count` captions per image, drawn word by word from the `policy`.
 
     Returns B x K x T tokens, with padding after each caption's end token. Loops and dangling ends are left in,
     so that training sees them and learns better.
@@ -115,7 +115,7 @@ def sample(step: Step, state: State, rules: Rules, count: int) -> Tensor:
     running = torch.ones_like(last, dtype=torch.bool)
     for position in range(tokens.shape[-1]):
         logits, _, state = step(state, last)
-        last = _draw(logits.float().masked_fill(rules.unsayable, NEVER).softmax(dim=-1))
+        last = _draw(policy(logits, rules, temperature).softmax(dim=-1))
         tokens[images, :, position] = last
         running &= last != END
         keep = running.any(dim=1)
@@ -125,6 +125,11 @@ def sample(step: Step, state: State, rules: Rules, count: int) -> Tensor:
             images, last, running, state = images[keep], last[keep], running[keep], state.of_images(keep)
     tokens = tokens[..., : position + 1]
     return tokens.masked_fill(~real_tokens(tokens), PAD)
+
+
+def policy(logits: Tensor, rules: Rules, temperature: float) -> Tensor:
+    """The logits that sampling draws from: only sayable words, and sharper at a temperature below 1."""
+    return torch.add(torch.where(rules.unsayable, NEVER, 0.0), logits.float(), alpha=1 / temperature)
 
 
 def real_tokens(tokens: Tensor) -> Tensor:

@@ -185,7 +185,9 @@ class FineFormer(Captioner[FineFormerConfig]):
                     clip_norm=10,
                     validate_every=2,
                 ),
-                SELF_CRITICAL: Schedule(epochs=2, batch_size=16, learning_rate=1e-4, warmup_steps=20, clip_norm=10),
+                SELF_CRITICAL: Schedule(
+                    epochs=2, batch_size=32, learning_rate=1e-4, warmup_steps=20, clip_norm=10, validate_every=0.5
+                ),
             },
         ),
         "paper": Preset(

@@ -58,7 +58,9 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
                     clip_norm=10,
                     validate_every=2,
                 ),
-                SELF_CRITICAL: Schedule(epochs=1.5, batch_size=24, learning_rate=3e-4, warmup_steps=20, clip_norm=10),
+                SELF_CRITICAL: Schedule(
+                    epochs=2, batch_size=32, learning_rate=3e-4, warmup_steps=20, clip_norm=10, validate_every=0.5
+                ),
             },
         ),
         "paper": Preset(

@@ -54,7 +54,7 @@ class TrainedCaptioner:
         return captions
 
     def _present(self, scene: Scene, decoded: "Decoded") -> Caption:
-        words = [_BRACKETS.get(word, word) for word in self.run.facts.vocabulary.decode(decoded.words)]
+        words = self.run.facts.vocabulary.decode(decoded.words)
         boxes = [(0, 0, *scene.size_wh), *scene.boxes.tolist()]
         weights, regions = decoded.attention.max(dim=-1)
         looks = zip(words, regions.tolist(), weights.tolist(), strict=True)
@@ -64,7 +64,7 @@ class TrainedCaptioner:
 
 def sentence(words: Sequence[str]) -> str:
     """Lower-case tokens as a sentence: a, man, 's, dog gives "A man's dog."."""
-    text = _NO_SPACE.sub("", " ".join(words))
+    text = _NO_SPACE.sub("", " ".join(_BRACKETS.get(word, word) for word in words))
     return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
 
 
