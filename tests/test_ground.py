@@ -59,7 +59,7 @@ def test_a_plural_gets_one_box_around_the_group(cups):
 
 
 @weights
-@pytest.mark.parametrize(("text", "box"), [("the flag", (0, 0, 100, 420)), ("the helmet", (280, 345, 505, 512))])
+@pytest.mark.parametrize(("text", "box"), [("the flag", (0, 0, 100, 420)), ("her hair", (150, 15, 300, 130))])
 def test_things_outside_the_detector_s_classes(samples, text, box):
     assert iou(foveal.ground(samples["astronaut"], text)[0].box, box) > 0.4
 

@@ -41,10 +41,10 @@ WORN = _set(
     "socks outfit plaid stripes arm hand leg legs head face"
 )
 # These end the part of a phrase that names its subject.
-_LINKS = _set(
-    "for in on at to of by with without w from near next behind under underneath above below beside between over inside "
-    "outside against across along around atop beneath toward towards into off up down out away not no that thats "
-    "which who whose where is are was has have can being while closest nearest closer farthest furthest just "
+LINKS = _set(
+    "for in on at to of by with without w from near next behind under underneath above below beside between over "
+    "inside outside against across along around atop beneath toward towards into off up down out away not no that "
+    "thats which who whose where is are was has have can being while closest nearest closer farthest furthest just "
     "almost we you i held worn cut made seen shown close closet about number way looks sits stands holds wears"
 )
 _NOT_VERBS = _set(
@@ -64,7 +64,7 @@ _LOOKS = _set("wooden plastic young younger old older empty open single only blo
 _PLURALS = _set("people men women children crowd family")
 _MODIFIERS = ARTICLES | NUMBERS - PEOPLE | PLACES | COLOURS | SIZES | _LOOKS | _VAGUE
 _NOT_OF_A_THING = ARTICLES | NUMBERS | PLACES | {"there", "it", "is", "are"}
-_AFTER_NOUN = ARTICLES | _LINKS | PLACES - WORN | {"and"}
+_AFTER_NOUN = ARTICLES | LINKS | PLACES - WORN | {"and"}
 _SYNONYMS = {
     "grey": "gray", "silver": "gray", "tan": "brown", "beige": "brown", "gold": "yellow", "darker": "dark",
     "darkest": "dark", "lighter": "light", "lightest": "light", "large": "big", "larger": "big", "largest": "big",
@@ -99,7 +99,7 @@ def parse(text: str, names: Collection[str] = (), max_words: int | None = None) 
     words = split_words(text)[:max_words] or [text]
     chunk = _subject(words)
     length = len(chunk)
-    nouns = [index for index, word in enumerate(chunk) if word not in _MODIFIERS | _LINKS and not word.isdigit()]
+    nouns = [index for index, word in enumerate(chunk) if word not in _MODIFIERS | LINKS and not word.isdigit()]
     nouns = [index for index in nouns if not _is_verb(chunk[index])]
     nouns = nouns or [index for index, word in enumerate(chunk) if word in names]
     # "man black shirt" is about the man, but "baby elephant" and "the man's hat" are not.
@@ -134,7 +134,7 @@ def _subject(words: list[str]) -> list[str]:
         if _is_verb(word) and word not in _MODIFIERS:
             if word in _TAKES_OBJECT or before in _VAGUE or (named and word not in _COMPOUNDS):
                 return words[:index]
-        elif word not in _MODIFIERS | _LINKS:
+        elif word not in _MODIFIERS | LINKS:
             named = True
         elif word not in _MODIFIERS or (named and word in _AFTER_NOUN and before not in COLOURS):
             return words[:index]

@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 SAME_CATEGORY_CHANCE = 0.3
 DOUBT = 0.05  # some expressions are wrong or cannot be told from the features, and should not dominate the loss
 _WIDE_LAYERS = ("language.meaning", "subject.early", "subject.last", "relationship.looks")
+# Each module's untrained attention to: the noun, a function word, a place, a colour, a size, a word of the subject,
+# a class name, and another object.
+ROLE_START = ((1, -4, -4, 1, -1, 0.5, 0, -2), (-1, -1, 3, -2, 2, 0.5, -1, -1), (-3, 0, -1, -1, -1, -1, 0, 5))
 # The untrained weights of the subject cues: the encoder's match, the label, the detector's confidence, the heat map.
 SUBJECT_START = (1, 0, 0.5, 0, 0, 0.5, 0.5, 0.5, 0, 0, 3, 0, 4, 2, 3, 1, 0, 1, 0, 0, 15, 0)
 UNKNOWN_START = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -2, 0, 0, 8, 2, 0, 0, 1)  # added where no class is named
@@ -90,6 +93,8 @@ class Language(nn.Module):
             nn.init.normal_(self.embedding.weight, std=0.3)
             self.mean_word = nn.Buffer(torch.zeros(facts.feature_width))
             self.meaning, self.role = nn.Linear(facts.feature_width, width), nn.Linear(WORD_CUES, width)
+            self.roles = nn.Parameter(torch.tensor(ROLE_START, dtype=torch.float32).T.contiguous())
+            self.relating = nn.Parameter(torch.tensor([0.0, 0.0, 1.0]))
         self.layer = nn.Sequential(nn.Dropout(config.word_dropout), nn.Linear(width, width), nn.ReLU())
         self.lstm = BiLSTM(width, width)
         self.attend, self.weigh = nn.Linear(2 * width, 3), nn.Linear(2 * width, 3)
@@ -104,9 +109,13 @@ class Language(nn.Module):
             )
         words = self.layer(embedded)
         states, final = self.lstm(words.flatten(0, 1), mask.flatten(0, 1))
-        logits = self.attend(states).unflatten(0, mask.shape[:2]) * float(self.config.word_attention)
-        attention = masked_softmax(logits, mask[..., None], dim=2)
-        weights = masked_softmax(self.weigh(final).unflatten(0, mask.shape[:2]), self.enabled)
+        logits, shares = (part.unflatten(0, mask.shape[:2]) for part in (self.attend(states), self.weigh(final)))
+        if self.config.zero_shot:
+            # Left free, the attention drifts to whichever words tell the few training phrases apart.
+            logits = 1.5 * logits.tanh() + batch.word_cues @ self.roles
+            shares = shares + (batch.word_cues[..., -1] * mask).amax(-1, keepdim=True) * self.relating
+        attention = masked_softmax(logits * float(self.config.word_attention), mask[..., None], dim=2)
+        weights = masked_softmax(shares, self.enabled)
         return attention.transpose(2, 3) @ words, attention, weights
 
 

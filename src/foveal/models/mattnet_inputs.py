@@ -12,13 +12,13 @@ import numpy as np
 from foveal.boxes import Floats, area, as_boxes, cell_weights, grid_boxes, intersection, iou
 from foveal.errors import InputError
 from foveal.models.candidates import Query, Sight, fit, map_boxes
-from foveal.models.grammar import ARTICLES, COLOURS, PLACES, SIZES, WORN
+from foveal.models.grammar import ARTICLES, COLOURS, LINKS, PLACES, SIZES, WORN
 from foveal.models.settings import require_positive, require_share
 from foveal.models.vocabulary import Vocabulary
 
 MODULES = ("subject", "location", "relationship")
 NEIGHBOURS = 5
-WORD_CUES, WORD_MATCHES, SUBJECT_CUES, PLACE_CUES, PAIR_CUES = 7, 4, 22, 29, 8
+WORD_CUES, WORD_MATCHES, SUBJECT_CUES, PLACE_CUES, PAIR_CUES = 8, 4, 22, 29, 8
 COSINE = 30.0  # brings differences between cosines to about 1
 SHARPNESS = 10.0  # turns scores into logits over the candidates
 CLEAR = 0.5  # a detection this confident can be a neighbour
@@ -258,11 +258,12 @@ def _close_matches(sight: Sight, texts: Floats, found: Candidates) -> Floats:
 
 
 def _word_cues(query: Query) -> Floats:
+    """The order is that of `mattnet.ROLE_START`. The last marks another object, named after the subject."""
     phrase = query.phrase
-    kinds = [
-        [word in kind for word in phrase.words] for kind in (phrase.noun.split(), ARTICLES, PLACES, COLOURS, SIZES)
-    ]
-    return _cues(*kinds, np.arange(len(phrase.words)) < phrase.subject_length, query.word_classes.sum(axis=1))
+    kinds = (phrase.noun.split(), ARTICLES | LINKS - PLACES, PLACES, COLOURS, SIZES)
+    member = np.array([[word in kind for word in phrase.words] for kind in kinds])
+    own, named = np.arange(len(phrase.words)) < phrase.subject_length, query.word_classes.sum(axis=1)
+    return _cues(*member, own, named, named * ~own * ~member.any(axis=0))
 
 
 def _word_matches(sight: Sight, query: Query, found: Candidates, focus: Floats) -> Floats:

@@ -117,7 +117,7 @@ def _grounding(sight: Sight, query: Query, inputs: Inputs, scores: Scores, index
     labels = (*sight.scene.labels, *[None] * len(boxes))
     eligible = np.flatnonzero(inputs.eligible[index])
     likelihood = likelihoods(scores.total[index], inputs.boxes, inputs.eligible[index])[eligible]
-    likelihood /= likelihood.max()
+    likelihood = (likelihood / likelihood.max()) ** 3  # pooling softened the differences
     order = np.argsort(-likelihood, kind="stable")
     order = order[likelihood[order] >= RUNNER_UP]
     there = presence(sight, query)
