@@ -23,7 +23,7 @@ from foveal.metrics.ptb import tokenize
 from foveal.models import decoding
 from foveal.models.contract import Model, collate
 from foveal.models.decoding import Decoded, Rules, State, real_tokens
-from foveal.models.settings import require_positive, require_share
+from foveal.models.settings import Schedule, require_positive, require_share
 from foveal.models.vocabulary import END, PAD, START, UNKNOWN, Facts, Vocabulary
 from foveal.scenes import Scene
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("foveal")
 CROSS_ENTROPY, SELF_CRITICAL = "cross-entropy", "self-critical"
 BEAM = 3
-LEAST_ENDING_SHARE = 0.005  # a word that ends fewer of the captions it occurs in is left dangling at the end of one
+LEAST_ENDING_SHARE = 0.005  # of its uses: a word that ends a training caption less often dangles at the end of one
 STATISTICS_IMAGES = 2000
 
 
@@ -69,11 +69,39 @@ class CaptionConfig:
 
 # What the published systems do, where the defaults above differ.
 PUBLISHED: dict[str, Any] = {
-    **{"coverage": 1.0, "max_words": 20, "max_regions": 100, "whole_image_input": False, "tie_embeddings": False},
-    **{"embedding_rate": 1.0, "encoder_rate": 1.0, "feature_dropout": 0.0},
-    **{"samples": 1, "temperature": 1.0, "baseline": "greedy"},
+    "coverage": 1.0,
+    "max_words": 20,
+    "max_regions": 100,
+    "whole_image_input": False,
+    "tie_embeddings": False,
+    "embedding_rate": 1.0,
+    "encoder_rate": 1.0,
+    "feature_dropout": 0.0,
+    "samples": 1,
+    "temperature": 1.0,
+    "baseline": "greedy",
 }
 Config = TypeVar("Config", bound=CaptionConfig)
+
+
+def small_stages(
+    epochs: float, batch_size: int, rate: float, warmup_steps: int, tuning_rate: float
+) -> dict[str, Schedule]:
+    """The schedule of a `small` preset. `tuning_rate` is the self-critical stage's; the rest is cross-entropy's."""
+    return {
+        CROSS_ENTROPY: Schedule(
+            epochs,
+            batch_size,
+            rate,
+            beta2=0.98,
+            weight_decay=0.1,
+            warmup_steps=warmup_steps,
+            clip_norm=10,
+            validate_every=2,
+            min_steps=300,
+        ),
+        SELF_CRITICAL: Schedule(2, 32, tuning_rate, warmup_steps=20, clip_norm=10, validate_every=0.5),
+    }
 
 
 class CaptionBatch(NamedTuple):

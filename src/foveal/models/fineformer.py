@@ -14,7 +14,16 @@ import torch
 from torch import Tensor, nn
 
 from foveal.errors import InputError
-from foveal.models.captioning import CROSS_ENTROPY, PUBLISHED, SELF_CRITICAL, CaptionConfig, Captioner, pack, unpack
+from foveal.models.captioning import (
+    CROSS_ENTROPY,
+    PUBLISHED,
+    SELF_CRITICAL,
+    CaptionConfig,
+    Captioner,
+    pack,
+    small_stages,
+    unpack,
+)
 from foveal.models.decoding import State
 from foveal.models.geometry import GeometryScores, embed_pairs, sinusoids
 from foveal.models.layers import AdditiveAttention, masked_mean, masked_softmax
@@ -172,23 +181,7 @@ class FineFormer(Captioner[FineFormerConfig]):
 
     presets: ClassVar[Mapping[str, Preset[Any]]] = {
         "small": Preset(
-            FineFormerConfig(),
-            {
-                CROSS_ENTROPY: Schedule(
-                    epochs=6,
-                    min_steps=300,
-                    batch_size=16,
-                    learning_rate=1.5e-3,
-                    beta2=0.98,
-                    weight_decay=0.1,
-                    warmup_steps=100,
-                    clip_norm=10,
-                    validate_every=2,
-                ),
-                SELF_CRITICAL: Schedule(
-                    epochs=2, batch_size=32, learning_rate=1e-4, warmup_steps=20, clip_norm=10, validate_every=0.5
-                ),
-            },
+            FineFormerConfig(), small_stages(epochs=6, batch_size=16, rate=1.5e-3, warmup_steps=100, tuning_rate=1e-4)
         ),
         "paper": Preset(
             FineFormerConfig(**PUBLISHED, width=512, heads=8, feed_forward=2048, encoder_layers=6, decoder_layers=6),

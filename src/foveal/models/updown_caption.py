@@ -11,7 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.captioning import CROSS_ENTROPY, PUBLISHED, SELF_CRITICAL, CaptionConfig, Captioner, pack
+from foveal.models.captioning import (
+    CROSS_ENTROPY,
+    PUBLISHED,
+    SELF_CRITICAL,
+    CaptionConfig,
+    Captioner,
+    pack,
+    small_stages,
+)
 from foveal.models.decoding import State
 from foveal.models.layers import AdditiveAttention, masked_mean
 from foveal.models.settings import Preset, Schedule, require_positive
@@ -45,23 +53,7 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
 
     presets: ClassVar[Mapping[str, Preset[Any]]] = {
         "small": Preset(
-            UpDownConfig(),
-            {
-                CROSS_ENTROPY: Schedule(
-                    epochs=3,
-                    min_steps=300,
-                    batch_size=24,
-                    learning_rate=4e-3,
-                    beta2=0.98,
-                    weight_decay=0.1,
-                    warmup_steps=50,
-                    clip_norm=10,
-                    validate_every=2,
-                ),
-                SELF_CRITICAL: Schedule(
-                    epochs=2, batch_size=32, learning_rate=3e-4, warmup_steps=20, clip_norm=10, validate_every=0.5
-                ),
-            },
+            UpDownConfig(), small_stages(epochs=3, batch_size=24, rate=4e-3, warmup_steps=50, tuning_rate=3e-4)
         ),
         "paper": Preset(
             UpDownConfig(**PUBLISHED, width=1000, region_width=0, attention_width=512, dropout=0.0),
