@@ -7,6 +7,7 @@ from pathlib import Path
 
 from foveal.data.read import read_rows
 from foveal.data.rows import ExpressionRow
+from foveal.metrics.grounding import accuracy
 from foveal.models.mattnet import MAttNet
 from foveal.store.looker import get_looker
 from foveal.training.loop import Trainer, batches, seed_torch
@@ -35,13 +36,26 @@ CHANGES = (
 )
 
 
+def region_cosine(rows, looker):
+    """The baseline: of the confident detections, the one whose vector is nearest to the phrase's."""
+    scenes, vectors = looker.scenes([row.image for row in rows]), looker.phrases([row.expression for row in rows])
+    boxes = [
+        s.boxes[(s.features @ v + (s.scores >= 0.9)).argmax()] if len(s) else None
+        for s, v in zip(scenes, vectors, strict=True)
+    ]
+    return accuracy(boxes, [row.box for row in rows])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds coco/expressions.{train,val}.jsonl")
+    parser.add_argument("data", type=Path, help="the folder that holds coco and flickr8k")
     parser.add_argument("changes", nargs="*", default=CHANGES, help="KEY=VALUE, one for each run")
     args = parser.parse_args()
     train, val = (read_rows(args.data / f"coco/expressions.{name}.jsonl", ExpressionRow) for name in ("train", "val"))
     looker, base = get_looker(), MAttNet.presets["small"].changed({"members": 1})
+    for name in ("coco/expressions.val", "flickr8k/regions.val"):
+        rows = read_rows(args.data / f"{name}.jsonl", ExpressionRow)
+        print(f"region cosine on {name}: {region_cosine(rows, looker):.1f}", flush=True)
     images = list(dict.fromkeys(row.image for row in train))
     made = MAttNet.synthesise(base.config, images, looker)
 
@@ -61,8 +75,8 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             # Without validation data the last weights are kept, so val chooses nothing.
             Trainer(model, preset, Run(Path(folder), "mattnet", "ground", {}, facts, {}, {}), taught, [], "cpu").fit()
-        accuracy = model.eval().requires_grad_(False).validate(batches(asked, 8))["accuracy"]
-        print(f"{change or 'everything on':25}{accuracy:.1f}", flush=True)
+        score = model.eval().requires_grad_(False).validate(batches(asked, 8))["accuracy"]
+        print(f"{change or 'everything on':25}{score:.1f}", flush=True)
 
 
 if __name__ == "__main__":

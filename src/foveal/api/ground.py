@@ -162,7 +162,7 @@ def _accuracies(rows: Sequence[ExpressionRow], boxes: Sequence[Box | None]) -> d
     for row, hit in zip(rows, right, strict=True):
         if row.source:
             by_source[row.source].append(hit)
-    parts = {f"Acc@0.5 {source}": found for source, found in sorted(by_source.items())}
+    parts: dict[str, Any] = {f"Acc@0.5 {source}": found for source, found in sorted(by_source.items())}
     return {name: 100 * float(np.mean(found)) for name, found in {"Acc@0.5": right, **parts}.items()}
 
 

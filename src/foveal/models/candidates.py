@@ -137,7 +137,7 @@ class Sight:
         """For each patch, the probability that it shows the text and none of the rival words: G."""
         rivals = self._rival_weights @ (_rivals(self.looker) @ vector < SAME_MEANING)
         own = np.exp(SHARPNESS * (self.patches @ vector))
-        return own / (own + rivals)
+        return (own / (own + rivals)).astype(np.float32)
 
     def heat(self, vector: Floats) -> Floats:
         """Where the text is, smoothed and stretched to run from 0 to 1: G."""

@@ -86,5 +86,5 @@ def _pad(column: Sequence[np.ndarray | Tensor]) -> Tensor:
     sizes = (max(lengths) for lengths in zip(*(array.shape for array in arrays), strict=True))
     padded = np.zeros((len(arrays), *sizes), arrays[0].dtype)
     for index, array in enumerate(arrays):
-        padded[(index, *map(slice, array.shape))] = array
+        padded[index, ...][tuple(slice(length) for length in array.shape)] = array
     return torch.from_numpy(padded)

@@ -63,8 +63,8 @@ class MaskedBatchNorm(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(width))
         self.bias = nn.Parameter(torch.zeros(width))
-        self.mean = nn.Buffer(torch.zeros(width))
-        self.variance = nn.Buffer(torch.ones(width))
+        self.mean: Tensor = nn.Buffer(torch.zeros(width))
+        self.variance: Tensor = nn.Buffer(torch.ones(width))
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
         mean, variance = self.mean, self.variance
@@ -94,6 +94,6 @@ class BiLSTM(nn.Module):
             return values.gather(1, mirrored.expand(-1, -1, values.shape[-1]))
 
         with torch.autocast(inputs.device.type, enabled=False):
-            inputs = inputs.to(self.forwards.weight_ih_l0.dtype)
+            inputs = inputs.float()
             ahead, back = self.forwards(inputs)[0], mirror(self.backwards(mirror(inputs))[0])
         return torch.cat([ahead, back], -1), torch.cat([mirror(ahead)[:, 0], back[:, 0]], -1)

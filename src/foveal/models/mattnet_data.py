@@ -97,9 +97,9 @@ class Examples(Sequence[Inputs]):
                 own = [rows[index] for index in part]
                 image = own[0].image
                 asked = [queries[row.expression] for row in own]
-                truths = to_unit([row.box for row in own], sight.scene.size_wh).clip(0, 1)
+                truths = to_unit([row.box for row in own if row.box], sight.scene.size_wh).clip(0, 1)
                 labels = np.stack([described[image, row.box] for row in own])
-                stranger = rows[random.integers(len(rows))]
+                stranger = rows[int(random.integers(len(rows)))]
                 if training and len({row.box for row in own}) == 1 and stranger.image != image:
                     # With one object spoken of, the wrong expression has to come from another image.
                     asked.append(queries[stranger.expression])

@@ -30,7 +30,7 @@ def presence(sight: Sight, query: Query) -> float:
 
 def _seen(sight: Sight, vector: Floats) -> float:
     share = np.sort(sight.shares(vector))[-BEST_PATCHES:].mean()
-    cosine = (sight.scene.features @ vector).max(initial=sight.scene.vector @ vector)
+    cosine = (sight.scene.features @ vector).max(initial=float(sight.scene.vector @ vector))
     return SHARE_WEIGHT * _logit(share) + COSINE_WEIGHT * float(cosine) + BIAS
 
 
