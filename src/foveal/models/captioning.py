@@ -153,7 +153,7 @@ class Captioner(Model[Config, CaptionBatch]):
         nn.init.normal_(self.embed_words.weight, std=config.width**-0.5 / 2)
         self.unembed = None if config.tie_embeddings else nn.Linear(config.width, words, bias=False)
         self.word_bias = nn.Parameter(torch.zeros(words))
-        self.dangling = nn.Buffer(torch.zeros(words, dtype=torch.bool))
+        self.dangling: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
         unsayable = torch.isin(torch.arange(words), torch.tensor([PAD, START, UNKNOWN]))
         self.unsayable = nn.Buffer(unsayable, persistent=False)
         self.reward: CiderD | None = None
