@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from foveal.boxes import Box
     from foveal.tasks.hits import Hit
 
-DEMO_QUERIES = ("cat", "a spoon", "helmet", "a rocket on its launch pad", "Kaffeetasse", "giraffe")
+DEMO_QUERIES = ("cat", "a spoon", "flag", "a rocket on its launch pad", "Kaffeetasse", "giraffe")
 
 
 def search(

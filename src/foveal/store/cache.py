@@ -19,7 +19,7 @@ class ArrayCache:
     """Flat fp16 arrays by key. Past the size limit, the oldest go first."""
 
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "arrays-1.sqlite", [_SCHEMA])
+        self._database = Database(folder / "arrays" / "arrays.sqlite", [_SCHEMA])  # in a private folder of its own
         setting = os.environ.get("FOVEAL_CACHE_GB", DEFAULT_GIGABYTES)
         try:
             self.limit = float(setting) * 1e9
