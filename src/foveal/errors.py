@@ -23,3 +23,9 @@ class ImageError(InputError):
 
 class ModelError(FovealError):
     """A model's weights are missing, damaged or made for another pipeline."""
+
+
+def check_min_score(min_score: float) -> float:
+    if not 0 <= min_score <= 1:
+        raise InputError(f"the least score is a number from 0 to 1; got {min_score}")
+    return min_score

@@ -15,7 +15,7 @@ import numpy as np
 from foveal.boxes import Box
 from foveal.data.rows import BoxRow, ExpressionRow, Row
 from foveal.disk import StrPath, cache_dir, home_dir
-from foveal.errors import InputError
+from foveal.errors import InputError, check_min_score
 from foveal.perception.image import ImageSource
 from foveal.perception.runtime import resolve_device
 from foveal.perception.text import clean_text
@@ -41,7 +41,7 @@ def ground(
 
     `min_score=0` gives the best box however weak. `draw` is a picture to write, if there is a match.
     """
-    least = _checked(MIN_SCORE if min_score is None else min_score)
+    least = check_min_score(MIN_SCORE if min_score is None else min_score)
     text = clean_text(text)
     if draw is not None:
         from foveal.tasks.draw import check_target
@@ -80,7 +80,7 @@ def evaluate(
     from foveal.data.read import read_rows, row_kind
 
     chosen = read_options(Options(), options)
-    _checked(chosen.min_score)
+    check_min_score(chosen.min_score)
     if predictions is not None:
         if model is not None or save is not None or options:
             raise InputError("--predictions scores a file of boxes, so it takes no --model, --save or --set")
@@ -115,12 +115,6 @@ def evaluate(
         "ceiling": 100 * float(np.mean([answers[row][1] for row in unseen])),
         **figures,
     }
-
-
-def _checked(min_score: float) -> float:
-    if not 0 <= min_score <= 1:
-        raise InputError(f"the least score is a number from 0 to 1; got {min_score}")
-    return min_score
 
 
 def _grounder(model: StrPath | None, device: str | None) -> Grounder:

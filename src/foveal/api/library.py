@@ -10,7 +10,7 @@ from pathlib import Path
 from foveal.boxes import Box
 from foveal.data.folders import walk_images
 from foveal.disk import StrPath
-from foveal.errors import InputError
+from foveal.errors import InputError, check_min_score
 from foveal.perception.image import ImageSource
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.text import clean_text
@@ -166,8 +166,7 @@ def check_search(
         raise InputError("like_box needs the image that it lies in, as `like`")
     if k is not None and k < 1:
         raise InputError(f"k must be at least 1; got {k}")
-    if min_score is not None and not 0 <= min_score <= 1:
-        raise InputError(f"the minimum score must lie from 0 to 1; got {min_score}")
+    check_min_score(min_score or 0)
     for text in unwanted if query is None else [query, *unwanted]:
         clean_text(text)
     return unwanted

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, Model, emit, printable
+from foveal.cli.shared import Device, Json, Model, emit, printable, read_settings
 from foveal.errors import InputError
 
 
@@ -32,12 +32,9 @@ def evaluate(
         "save": save,
         "device": device,
     }
-    options = {}
-    for setting in settings or ():
-        key, equals, value = setting.partition("=")
-        if not equals or key in (*given, "task", "data"):
-            raise InputError(f"--set takes one of the task's options as KEY=VALUE; got {setting!r}")
-        options[key] = value
+    options = read_settings(settings)
+    if taken := options.keys() & {*given, "task", "data"}:
+        raise InputError(f"{min(taken)} is an argument of the command itself, and cannot be given with --set")
     report = evaluate(task, data, **given, **options)  # type: ignore[arg-type]
     width = max(map(len, report))
     lines = [

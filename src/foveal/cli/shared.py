@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from foveal.errors import InputError
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one.")]
 Model = Annotated[str | None, typer.Option(metavar="RUN", help="A trained run's folder.")]
@@ -14,6 +16,14 @@ NO_MATCH = 1
 BAD_INPUT = 2
 # Controls, line separators, the marks that reorder text, and surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def read_settings(settings: list[str] | None) -> dict[str, str]:
+    """The values of `--set KEY=VALUE`, by key."""
+    for setting in settings or ():
+        if "=" not in setting:
+            raise InputError(f"--set takes KEY=VALUE; got {setting!r}")
+    return {key.strip(): value for key, _, value in (setting.partition("=") for setting in settings or ())}
 
 
 def printable(text: object) -> str:

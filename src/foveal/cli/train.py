@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, emit, printable
-from foveal.errors import InputError
+from foveal.cli.shared import Device, Json, emit, printable, read_settings
 
 
 def train(
@@ -29,8 +28,6 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model on your own data."""
-    if bad := next((setting for setting in settings or () if "=" not in setting), None):
-        raise InputError(f"--set takes KEY=VALUE; got {bad!r}")
     from foveal.api.train import train
 
     report = train(
@@ -41,7 +38,7 @@ def train(
         unlabelled=unlabelled,
         start=start,
         preset=preset,
-        settings={key.strip(): value for key, _, value in (setting.partition("=") for setting in settings or ())},
+        settings=read_settings(settings),
         resume=resume,
         images=images,
         split=split,
