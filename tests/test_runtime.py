@@ -196,3 +196,11 @@ def test_int8_sums_do_not_overflow_on_an_avx2_cpu(tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.stdout.startswith("x86 "), done.stderr
     assert float(done.stdout.split()[1]) == pytest.approx(64, abs=1)  # it would saturate at 32
+
+
+@pytest.mark.weights
+def test_after_a_download_no_task_opens_a_connection(offline, samples, home):
+    foveal.download("cpu")
+    for task, *arguments in [("ground", "the cat"), ("caption",)]:
+        done, attempts = offline("-m", "foveal", task, samples["chelsea"], *arguments, "--device", "cpu")
+        assert (done.returncode, attempts) == (0, "") and "cat" in done.stdout and "Converting" not in done.stderr

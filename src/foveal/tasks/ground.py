@@ -25,6 +25,7 @@ log = logging.getLogger("foveal")
 DEFAULT_RUN = SHIPPED / "mattnet"
 MIN_SCORE = 0.5
 RUNNER_UP = 0.3  # a further box is listed if it is at least this likely, beside the best
+RELATED = 0.02  # if the relationship module adds less than this, the phrase is not about a neighbour
 TOGETHER = 16  # phrases in one call of the network
 
 
@@ -158,6 +159,6 @@ def draw_grounding(image: ImageSource, text: str, found: Grounding, out: StrPath
 
     best = found.matches[0]
     marks = [Mark(best.box, f"{best.score:.2f} {text}")]
-    if best.neighbour:
+    if best.neighbour and best.modules[-1].weight * best.modules[-1].score >= RELATED:
         marks.append(Mark(best.neighbour.box, f"neighbour: {best.neighbour.label}", PALETTE[1]))
     save_drawing(draw_boxes(image, marks, best.explain()[: len(best.modules)], found.attention), out)
