@@ -56,11 +56,6 @@ def from_unit(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
     return as_boxes(boxes) * as_boxes(size_wh * 2)
 
 
-def xywh_to_xyxy(boxes: ArrayLike) -> Floats:
-    xywh = as_boxes(boxes)
-    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
-
-
 def cxcywh_to_xyxy(boxes: ArrayLike) -> Floats:
     centre, size = np.hsplit(as_boxes(boxes), 2)
     return as_boxes(np.hstack([centre - size / 2, centre + size / 2]))

@@ -37,8 +37,6 @@ def convert(graph: Graph, folder: Path, cpu: CpuKind) -> None:
             ]
             model = openvino().convert_model(export.module.eval(), example_input=example, input=inputs)
         model = _quantise(model, export, graph.precision, cpu)
-        if export.finish:
-            model = export.finish(model)
         partial = folder.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
         openvino().save_model(model, partial / "model.xml", compress_to_fp16=False)

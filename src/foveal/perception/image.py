@@ -47,14 +47,21 @@ def read_image(source: ImageSource, min_side: int | None = None) -> Picture:
     return decode(read_file(source), source, min_side)
 
 
+def file_status(path: StrPath) -> os.stat_result:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        raise ImageError(path, error.strerror or str(error)) from error
+
+
 def read_file(path: StrPath) -> bytes:
     """The bytes of an image file, within the size limit."""
+    status = file_status(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ImageError(path, "not a file")
+    if status.st_size > MAX_FILE_BYTES:
+        raise ImageError(path, f"{status.st_size >> 20} MB is over the limit of {MAX_FILE_BYTES >> 20} MB")
     try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise ImageError(path, "not a file")
-        if status.st_size > MAX_FILE_BYTES:
-            raise ImageError(path, f"{status.st_size >> 20} MB is over the limit of {MAX_FILE_BYTES >> 20} MB")
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:

@@ -75,7 +75,6 @@ class Export:
     calibration: Callable[[], Iterable[Arrays]] | None = None  # for static-int8; never the user's images
     keep_float: Sequence[str] = ()  # patterns of operation names that stay unquantised
     smooth: float | None = None  # SmoothQuant's alpha, for a Transformer in static-int8
-    finish: Callable[[Any], Any] | None = None  # a last change to the OpenVINO model
 
 
 class Runner(Protocol):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveal.disk import StrPath, home_dir
-from foveal.perception.image import read_file
+from foveal.perception.image import file_status, read_file
 from foveal.perception.pipeline import Pipeline
 from foveal.store import captions
 from foveal.store.records import FileRecord, PackedScene, Stamp, content_key, inode
@@ -109,9 +109,13 @@ class Store(Database):
         return rows[0][0] if rows else None
 
     def identify(self, path: StrPath) -> bytes:
-        """The content key of an image file, read only if it has not been seen as it is now."""
-        known = os.path.isfile(path) and self.known_content(file_key(path), os.stat(path))
-        return known or content_key(read_file(path))
+        """A file's content key. Its stamp is stored, so that the file is not read for this again."""
+        key, status = file_key(path), file_status(path)
+        if content := self.known_content(key, status):
+            return content
+        content = content_key(read_file(path))
+        self.save(0, [FileRecord(key, status, content)], [])
+        return content
 
     def find_scene(self, pipeline_id: int, content: bytes, regions: bool) -> int | None:
         rows = self.query(

@@ -13,9 +13,9 @@ from cachetools import LRUCache
 from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, as_boxes, inside, to_unit
-from foveal.disk import StrPath, cache_dir, home_dir
+from foveal.disk import cache_dir, home_dir
 from foveal.errors import ImageError
-from foveal.perception.image import ImageSource, Picture, decode, read_file, read_image
+from foveal.perception.image import ImageSource, Picture, decode, file_status, read_file, read_image
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import cpu_streams, resolve_device
@@ -63,7 +63,7 @@ class Looker:
     def scenes(self, images: Sequence[ImageSource]) -> list[Scene]:
         """The scene of each image. Files are worked on side by side; the first bad one raises ImageError."""
         keys = [file_key(image) if isinstance(image, str | os.PathLike) else None for image in images]
-        entries = [(key, _status(key)) for key in dict.fromkeys(keys) if key]
+        entries = [(key, file_status(key)) for key in dict.fromkeys(keys) if key]
         by_key = {}
         for file in Ingest(self.store, self.perceiver, regions=True).run(entries, "Looking at images"):
             if file.error or not file.content:
@@ -144,7 +144,7 @@ class Looker:
             return _Subject(
                 content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), lambda: picture, None
             )
-        path, status = file_key(image), _status(image)
+        path, status = file_key(image), file_status(image)
         if content := self.store.known_content(path, status):
             return _Subject(content, lambda: read_image(image, min_side), FileRecord(path, status, content))
         data = read_file(image)
@@ -186,10 +186,3 @@ def _looker(pipeline: Pipeline, device: str, _home: Path, _cache: Path, _process
 
 
 _perceiver = cache(Perceiver)
-
-
-def _status(path: StrPath) -> os.stat_result:
-    try:
-        return os.stat(path)
-    except OSError as error:
-        raise ImageError(path, error.strerror or str(error)) from error

@@ -13,7 +13,6 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from foveal.boxes import Box
-from foveal.disk import StrPath
 from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource, decode, read_file, read_image
 from foveal.perception.runtime import cpu_streams, resolve_device
@@ -22,8 +21,8 @@ from foveal.perception.vlm_context import Context
 from foveal.perception.vlm_sentence import Sentence, Style, write_sentences
 from foveal.progress import progress, track
 from foveal.store.captions import CaptionTables
-from foveal.store.database import Store, file_key, open_store
-from foveal.store.records import FileRecord, content_key
+from foveal.store.database import open_store
+from foveal.store.records import content_key
 
 PROMPT = "A short image caption:"
 # The default checkpoint reads vectors that were trained from that prompt's; the folder holds their card.
@@ -77,7 +76,7 @@ class GeneralCaptioner:
         keys: list[bytes | int] = []  # a file's content, so that copies are captioned once; otherwise its place
         for place, image in enumerate(track(images, "Checking for stored captions")):
             try:
-                key = identify(self._store, image) if isinstance(image, str | os.PathLike) else place
+                key = self._store.identify(image) if isinstance(image, str | os.PathLike) else place
             except ImageError as error:
                 key, known[place] = place, error
             keys.append(key)
@@ -158,16 +157,3 @@ class GeneralCaptioner:
 
 def _is_blank(pixels: np.ndarray) -> bool:
     return all(np.ptp(pixels[..., channel]) <= BLANK_RANGE for channel in range(3))
-
-
-def identify(store: Store, path: StrPath) -> bytes:
-    """A file's content key. Its stamp is stored, so that the file is not read for this again."""
-    try:
-        key, status = file_key(path), os.stat(path)
-    except OSError as error:
-        raise ImageError(path, error.strerror or str(error)) from error
-    if content := store.known_content(key, status):
-        return content
-    content = content_key(read_file(path))
-    store.save(0, [FileRecord(key, status, content)], [])
-    return content

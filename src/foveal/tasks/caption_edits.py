@@ -16,7 +16,7 @@ from foveal.errors import ImageError, InputError
 from foveal.perception.image import read_image
 from foveal.store.captions import CaptionTables, Edit, Origin, SidecarField
 from foveal.store.database import file_key, open_store
-from foveal.tasks.caption import Caption, identify
+from foveal.tasks.caption import Caption
 
 log = logging.getLogger("foveal")
 
@@ -92,11 +92,11 @@ class Editor:
         self._tables.update_sidecar_fields(remove=[], add=[field for field in new if field not in records.values()])
 
     def _identity(self, image: Path) -> tuple[Path, bytes]:
-        return Path(file_key(image)), identify(self._store, image)
+        return Path(file_key(image)), self._store.identify(image)
 
     def _holds(self, path: Path, content: bytes) -> bool:
         try:
-            return identify(self._store, path) == content
+            return self._store.identify(path) == content
         except ImageError:
             return False
 

@@ -75,26 +75,24 @@ def text_term(looker: Looker, text: str, vector: Floats | None = None) -> Term:
         vector = looker.perceiver.text.encode([text])[0]
     # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
     sentence = float(np.clip((len(looker.perceiver.text.pieces(text)) - 1) / 7, 0, 1))
-    particular = vector - _common_direction(looker)
-    share, midpoint = 0.5 - 0.2 * sentence, 0.061 + 0.022 * sentence
     return Term(
         vector,
-        particular,
-        0.4,
-        share,
-        midpoint,
-        114,
-        _named_class(looker, text, vector),
-        DETAIL_DISCOUNT * looker.pipeline.detail,
+        region_vector=vector - _common_direction(looker),
+        runner_up=0.4,
+        region_share=0.5 - 0.2 * sentence,
+        midpoint=0.061 + 0.022 * sentence,
+        slope=114,
+        class_index=_named_class(looker, text, vector),
+        discount=DETAIL_DISCOUNT * looker.pipeline.detail,
     )
 
 
 def example_term(looker: Looker, image: ImageSource, box: Box | None = None) -> Term:
     scene = looker.scene(image)
     if box is None:
-        return Term(scene.vector, scene.vector, 0, 0, 0.72, 25)
+        return Term(scene.vector, scene.vector, runner_up=0, region_share=0, midpoint=0.72, slope=25)
     [vector] = looker.pool(looker.grid(image), to_unit(inside(box, scene.size_wh), scene.size_wh))
-    return Term(vector, vector, 0, 1, 0.73, 30)
+    return Term(vector, vector, runner_up=0, region_share=1, midpoint=0.73, slope=30)
 
 
 def without_labels(term: Term) -> Term:
