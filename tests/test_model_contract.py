@@ -1,9 +1,11 @@
 """What every model of the table must do. A new model is tested here without new test code."""
 
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from toy import ROWS, ToyLooker
 
 from foveal.models.contract import collate
 from foveal.models.table import MODELS, architecture
@@ -12,26 +14,34 @@ from foveal.training.fit import fit
 from foveal.training.run import WEIGHTS, read_run
 
 pytestmark = pytest.mark.parametrize("name", MODELS)
-LOOKER = ToyLooker()
-# Applied where a model has such a setting.
-TINY = {"width": 32, "feed_forward": 32, "region_width": 32, "members": 2, "min_count": 1, "synthetic": 0}
+CASES = {
+    name: case
+    for file in Path(__file__).parent.glob("toy*.py")
+    for name, case in import_module(file.stem).CASES.items()
+}
+
+
+@pytest.fixture(autouse=True)
+def _exempt(name, request):
+    if reason := CASES[name].exempt.get(request.node.originalname):
+        pytest.skip(reason)
 
 
 def preset(name, which="small", **changes):
     chosen = architecture(name).presets[which]
-    return chosen.changed({key: value for key, value in TINY.items() if key in chosen.flat()} | changes)
+    return chosen.changed({key: value for key, value in CASES[name].settings.items() if key in chosen.flat()} | changes)
 
 
 def rows(name, numbers=range(8)):
-    return ROWS[architecture(name).reads][0](numbers)
+    return CASES[name].rows(numbers)
 
 
 def prepared(name, which="small", extra=()):
     """A model in eval mode, and its examples. No weight is left at zero, where it would hide what it multiplies."""
     kind, config, data = architecture(name), preset(name, which).config, [*rows(name), *extra]
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, data, LOOKER))
-    examples = model.examples(data, LOOKER, True)
+    model = kind(config, kind.survey(config, data, CASES[name].looker))
+    examples = model.examples(data, CASES[name].looker, True)
     model.begin(examples, True)
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
@@ -88,7 +98,7 @@ def test_what_lies_in_padding_changes_nothing(name):
 
 
 def test_an_image_may_have_no_regions(name):
-    model, examples = prepared(name, extra=[ROWS[architecture(name).reads][1]])
+    model, examples = prepared(name, extra=[CASES[name].empty])
     for batch in (collate([examples[-1]]), collate(examples)):
         assert output(model.eval(), batch).isfinite().all()
         with torch.no_grad():
@@ -100,19 +110,21 @@ def test_it_overfits_a_tiny_set_and_loads_as_it_was_saved(name, tmp_path):
     first = next(iter(preset(name).stages))
     changes = {"epochs": 0, f"{first}.epochs": 40, "validate_every": 40, "learning_rate": 0.01, "precision": "fp32"}
     data = rows(name, range(4))
-    report = fit(name, preset(name, **changes), data, data, LOOKER, tmp_path)
+    report = fit(name, preset(name, **changes | CASES[name].overfit), data, data, CASES[name].looker, tmp_path)
     model = read_run(tmp_path).load()
     untrained, _ = prepared(name)
     with torch.no_grad():
-        scores = [m.validate([collate(m.examples(data, LOOKER, False))])[m.metric] for m in (untrained, model)]
+        scores = [
+            m.validate([collate(m.examples(data, CASES[name].looker, False))])[m.metric] for m in (untrained, model)
+        ]
     assert scores[1] == pytest.approx(report.best[model.metric])
-    assert scores[1] >= 95 > scores[0]
+    assert scores[1] >= CASES[name].perfect > scores[0]
 
 
 def test_a_killed_run_resumes_to_the_same_weights(name, tmp_path, monkeypatch):
     chosen = preset(name, epochs=2, batch_size=4)
     monkeypatch.setattr(loop, "draw_curve", lambda *_: None)
-    fit(name, chosen, rows(name), rows(name, [9]), LOOKER, tmp_path / "whole")
+    fit(name, chosen, rows(name), rows(name, [9]), CASES[name].looker, tmp_path / "whole")
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     step, steps = loop.Trainer._step, []
@@ -126,7 +138,7 @@ def test_a_killed_run_resumes_to_the_same_weights(name, tmp_path, monkeypatch):
     monkeypatch.setattr(loop.Trainer, "_step", mortal)
     for _ in range(10):
         try:
-            fit(name, chosen, rows(name), rows(name, [9]), LOOKER, tmp_path / "killed", resume=True)
+            fit(name, chosen, rows(name), rows(name, [9]), CASES[name].looker, tmp_path / "killed", resume=True)
             break
         except KeyboardInterrupt:
             pass
@@ -138,8 +150,8 @@ def test_a_killed_run_resumes_to_the_same_weights(name, tmp_path, monkeypatch):
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 def test_it_trains_on_a_gpu_and_agrees_with_the_cpu(name, tmp_path):
-    fit(name, preset(name, epochs=2), rows(name), rows(name, [9]), LOOKER, tmp_path, device="cuda")
+    fit(name, preset(name, epochs=2), rows(name), rows(name, [9]), CASES[name].looker, tmp_path, device="cuda")
     run = read_run(tmp_path)
-    examples = run.load().examples(rows(name), LOOKER, False)
+    examples = run.load().examples(rows(name), CASES[name].looker, False)
     on_gpu = output(run.load("cuda"), collate(examples, "cuda")).cpu()
     torch.testing.assert_close(on_gpu, output(run.load(), collate(examples)), atol=0.02, rtol=0.02)

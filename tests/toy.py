@@ -1,6 +1,8 @@
 """A toy world for training tests: scenes of coloured look-alikes, seen through a looker that needs no weights."""
 
 import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -104,8 +106,23 @@ def caption_rows(numbers):
     return rows
 
 
-# For each kind of row: labelled rows for some image numbers, and a row about the image with no regions.
-ROWS = {
-    ExpressionRow: (expression_rows, ExpressionRow(Path("empty.png"), "the dog", (0, 0, 60, 60))),
-    CaptionRow: (caption_rows, CaptionRow(Path("empty.png"), ("three dogs",))),
+@dataclass(frozen=True)
+class Case:
+    """What the contract tests need of a model. Each `toy*.py` file has `CASES`, by the model's name."""
+
+    rows: Callable  # gives labelled rows for some image numbers
+    empty: object  # a row about an image with no regions
+    settings: Mapping = field(default_factory=dict)  # that make the model tiny; applied where it has them
+    looker: object = field(default_factory=ToyLooker)
+    overfit: Mapping = field(default_factory=dict)  # further settings for learning four images by heart
+    perfect: float = 95  # the score that it must then reach
+    exempt: Mapping = field(default_factory=dict)  # a test's name, and why it does not apply
+
+
+_TINY = {"width": 32, "feed_forward": 32, "region_width": 32, "members": 2, "min_count": 1, "synthetic": 0}
+_CAPTIONER = Case(caption_rows, CaptionRow(Path("empty.png"), ("three dogs",)), _TINY)
+CASES = {
+    "mattnet": Case(expression_rows, ExpressionRow(Path("empty.png"), "the dog", (0, 0, 60, 60)), _TINY),
+    "updown-caption": _CAPTIONER,
+    "fineformer": _CAPTIONER,
 }

@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 
 # Each name is imported at its first use, so that `import foveal` loads nothing else.
 _MODULES = {
+    "Answer": "tasks.ask",
+    "Description": "tasks.describe",
+    "Ranked": "tasks.interpret",
+    "ask": "api.ask",
+    "describe": "api.describe",
+    "interpret": "api.interpret",
     "Caption": "tasks.caption",
     "FovealError": "errors",
     "Hit": "tasks.hits",

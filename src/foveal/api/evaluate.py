@@ -9,7 +9,8 @@ from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.models.settings import Config, change
 
-TASKS = ("search", "ground", "caption")  # each is a module of this package with an `evaluate` function
+# Each is a module of this package with an `evaluate` function.
+TASKS = ("search", "ground", "caption", "describe", "detect", "ask", "interpret")
 
 
 def evaluate(

@@ -4,6 +4,8 @@ import io
 import logging
 import os
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -26,6 +28,9 @@ for _command in (
     search.demo,
 ):
     app.command()(_command)
+for _name in ("describe", "ask", "interpret", "export", "serve"):
+    if find_spec(f"foveal.cli.{_name}"):
+        app.command()(getattr(import_module(f"foveal.cli.{_name}"), _name))
 app.command("eval")(evaluate.evaluate)
 
 

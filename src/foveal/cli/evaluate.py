@@ -10,7 +10,7 @@ from foveal.errors import InputError
 
 
 def evaluate(
-    task: Annotated[str, typer.Argument(help="search, ground or caption.")],
+    task: Annotated[str, typer.Argument(help="search, ground, caption, describe, detect, ask or interpret.")],
     data: Annotated[Path, typer.Argument(help="A labelled data file or folder.")],
     model: Model = None,
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the data's images are.")] = None,

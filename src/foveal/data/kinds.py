@@ -7,7 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from foveal.boxes import Box
-from foveal.data.rows import BoxRow, CaptionRow, ExpressionRow, ImageRow, Object, Region, RegionRow
+from foveal.data.rows import (
+    AdRow,
+    BoxRow,
+    CaptionRow,
+    ExpressionRow,
+    ImageRow,
+    Named,
+    Object,
+    PairRow,
+    QuestionRow,
+    Region,
+    RegionRow,
+)
 from foveal.data.source import Record, brief
 from foveal.errors import InputError
 
@@ -100,6 +112,46 @@ def _region_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
     yield {"regions": _regions(record, check) if check.wants(record, "regions") else ()}
 
 
+def _named(record: Record, key: str, check: Check) -> tuple[Named, ...]:
+    """Each entry is a name, or an object with a name and perhaps a box."""
+    found = []
+    for index, item in enumerate(record.items(key) if record.has(key) else []):
+        entry = Record.of(f"{record.where}, {key}[{index}]", {"name": item} if isinstance(item, str) else item)
+        found.append(Named(entry.text("name"), check.box(entry) if entry.has("box") else None))
+    return tuple(found)
+
+
+def _pair_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    yield {"caption": record.text("caption"), "negative": record.text("negative"), "kind": record.optional_name("kind")}
+
+
+def _question_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    answers = record.texts("answers" if record.has("answers") else "answer")
+    choices, correct = record.texts("choices"), record.optional_name("correct")
+    if correct is not None and correct not in map(str, range(len(choices))):
+        raise record.error(f"'correct' must be a place among the {len(choices)} choices, from 0; got {brief(correct)}")
+    if correct is not None:
+        answers = answers or (choices[int(correct)],)
+    if check.labelled and not answers:
+        raise record.error(f"'answers' is missing or empty; found {brief(list(record.fields))}")
+    yield {
+        "question": record.text("question"),
+        "answers": answers,
+        "choices": choices,
+        "correct": None if correct is None else int(correct),
+        "entities": _named(record, "entities", check),
+        **{key: record.optional_name(key) for key in ("type", "source", "question_id")},
+    }
+
+
+def _ad_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
+    row: dict[str, Any] = {key: record.texts(key) for key in ("statements", "candidates", "dense_captions")}
+    if check.labelled and not row["statements"]:
+        check.skip("no statement", record)
+    else:
+        yield row | {"symbols": _named(record, "symbols", check), "topic": record.optional_name("topic")}
+
+
 @dataclass(frozen=True)
 class Kind:
     name: str
@@ -112,6 +164,9 @@ class Kind:
 # A file is of the first kind that it has a mark of.
 KINDS: dict[type[ImageRow], Kind] = {
     ExpressionRow: Kind("expressions", ("expression",), _expression_rows, per_image=False),
+    QuestionRow: Kind("questions", ("question",), _question_rows, per_image=False, in_pixels=False),
+    PairRow: Kind("caption pairs", ("negative",), _pair_rows, per_image=False, in_pixels=False),
+    AdRow: Kind("statements", ("statements", "candidates"), _ad_rows, in_pixels=False),
     RegionRow: Kind("regions", ("regions",), _region_rows),
     BoxRow: Kind("boxes", ("objects",), _box_rows),
     CaptionRow: Kind("captions", ("captions", "caption"), _caption_rows, in_pixels=False),

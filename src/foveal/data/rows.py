@@ -41,6 +41,14 @@ class Region:
 
 
 @dataclass(frozen=True)
+class Named:
+    """Something that a person has named in an image, with its place if they gave one."""
+
+    name: str
+    box: Box | None = None
+
+
+@dataclass(frozen=True)
 class ImageRow:
     """An image's absolute path, and the id that its data set gives it, if any."""
 
@@ -71,6 +79,40 @@ class BoxRow(ImageRow):
 @dataclass(frozen=True)
 class RegionRow(ImageRow):
     regions: tuple[Region, ...] = ()
+
+
+@dataclass(frozen=True)
+class PairRow(ImageRow):
+    """A true caption, and an altered one that it should outscore."""
+
+    caption: str
+    negative: str
+    kind: str | None = None
+
+
+@dataclass(frozen=True)
+class QuestionRow(ImageRow):
+    """A question, with one entry of `answers` for each person who answered. `correct` is a place in `choices`."""
+
+    question: str
+    answers: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    correct: int | None = None
+    type: str | None = None
+    source: str | None = None
+    question_id: str | None = None
+    entities: tuple[Named, ...] = ()
+
+
+@dataclass(frozen=True)
+class AdRow(ImageRow):
+    """An advertisement. `statements` are true of it, and `candidates` are all those to rank, where the data has them."""
+
+    statements: tuple[str, ...] = ()
+    candidates: tuple[str, ...] = ()
+    symbols: tuple[Named, ...] = ()
+    dense_captions: tuple[str, ...] = ()
+    topic: str | None = None
 
 
 Row = TypeVar("Row", bound=ImageRow)

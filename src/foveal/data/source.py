@@ -5,7 +5,7 @@ import json
 import math
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,6 +79,14 @@ class Record:
         if not isinstance(value, list | tuple):
             raise self.error(f"{key!r} must be a list, got {brief(value)}")
         return list(value)
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        """A list of texts or numbers, or one of them, or none. Blank ones are left out."""
+        value = self.fields.get(key)
+        items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+        if not all(type(item) in (str, int, float) for item in items):
+            raise self.error(f"{key!r} must be text or a list of texts, got {brief(value)}")
+        return tuple(text for item in items if (text := " ".join(str(item).split())))
 
     def records(self, key: str) -> Iterator["Record"]:
         for index, item in enumerate(self.items(key)):
@@ -154,3 +162,12 @@ class Source:
         """The file's one JSON object; it has no fields if the file is anything else."""
         whole = self.is_json and len(self.json_values) == 1 and isinstance(self.json_values[0][1], dict)
         return Record(str(self.path), self.json_values[0][1] if whole else {})
+
+
+@dataclass(frozen=True)
+class Format:
+    """A reader turns its format into records with the fields of Foveal's own rows."""
+
+    name: str
+    matches: Callable[[Source], bool]
+    read: Callable[[Source], Iterable[Record]]

@@ -1,5 +1,6 @@
 """Every trainable architecture. A new model is one file and one line here."""
 
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,21 @@ MODELS = {
     "mattnet": "foveal.models.mattnet:MAttNet",
     "updown-caption": "foveal.models.updown_caption:UpDownCaptioner",
     "fineformer": "foveal.models.fineformer:FineFormer",
+    "two-branch": "foveal.models.two_branch:TwoBranch",
+    "masked-attention": "foveal.models.masked_attention:MaskedAttention",
+    "similarity-transformer": "foveal.models.similarity_transformer:SimilarityTransformer",
+    "relation-aware": "foveal.models.relation_aware:RelationAware",
+    "updown-vqa": "foveal.models.updown_vqa:UpDownVqa",
+    "answer-embedding": "foveal.models.answer_embedding:AnswerEmbedding",
+    "mutan": "foveal.models.mutan:Mutan",
+    "articlenet": "foveal.models.articlenet:ArticleNet",
+    "memory-network": "foveal.models.memory_network:MemoryNetwork",
+    "faster-rcnn": "foveal.models.faster_rcnn:FasterRcnn",
+    "densecap": "foveal.models.densecap:DenseCap",
+    "vilbert": "foveal.models.vilbert:Vilbert",
+    "advise": "foveal.models.advise:Advise",
 }
+MODELS = {name: place for name, place in MODELS.items() if find_spec(place.partition(":")[0])}
 
 
 def architecture(name: str) -> "type[Model[Any, Any]]":
