@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from synthetic import random_scene
-from toy import ROWS, ToyLooker
+from toy import CASES, ToyLooker
 
 from foveal.models.contract import collate
 from foveal.store.captions import CaptionTables
@@ -43,7 +43,7 @@ def test_a_store_of_format_1(tmp_path):
 @pytest.mark.parametrize("folder", sorted(FORMATS.glob("run-*")), ids=lambda folder: folder.name)
 def test_a_run_scores_as_it_did_when_it_was_trained(folder):
     model = read_run(folder).load()
-    examples = model.examples(ROWS[model.reads][0](range(4)), ToyLooker(), False)
+    examples = model.examples(CASES[read_run(folder).model].rows(range(4)), ToyLooker(), False)
     with torch.no_grad():
         score = model.validate([collate(examples)])[model.metric]
     assert (

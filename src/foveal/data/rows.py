@@ -106,7 +106,7 @@ class QuestionRow(ImageRow):
 
 @dataclass(frozen=True)
 class AdRow(ImageRow):
-    """An advertisement. `statements` are true of it, and `candidates` are all those to rank, where the data has them."""
+    """An advertisement. `statements` are true of it, and `candidates` are all those to rank, if the data says."""
 
     statements: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
