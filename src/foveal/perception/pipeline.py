@@ -20,6 +20,7 @@ class Pipeline:
     detector_revision: str = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
     detail: bool = False
     version: int = VERSION
+    features: str | None = None  # names precomputed features, which take the place of every model's
 
     def changed(
         self, encoder: str | None = None, detector: str | None = None, detail: bool | None = None
@@ -44,7 +45,8 @@ class Pipeline:
         return shlex.join(words)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """Stores are keyed by this, so a part that is not in use is left out."""
+        return {part: value for part, value in asdict(self).items() if value is not None}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Pipeline":
