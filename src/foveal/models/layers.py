@@ -1,8 +1,12 @@
 """Layers that several architectures use. A mask is boolean, and true means real."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+Cell = Literal["gru", "lstm"]
 
 
 def masked_softmax(logits: Tensor, mask: Tensor, dim: int = -1) -> Tensor:
@@ -77,16 +81,20 @@ class MaskedBatchNorm(nn.Module):
         return values * factor + (self.bias - mean * factor)
 
 
-class BiLSTM(nn.Module):
-    """A bidirectional LSTM over right-padded sequences. It needs no packing, so it converts to a static graph."""
+class Recurrent(nn.Module):
+    """A GRU or LSTM over right-padded sequences. It needs no packing, so it converts to a static graph."""
 
-    def __init__(self, input_width: int, hidden_width: int) -> None:
+    def __init__(self, input_width: int, hidden_width: int, cell: Cell = "gru", both_ways: bool = False) -> None:
         super().__init__()
-        self.forwards = nn.LSTM(input_width, hidden_width, batch_first=True)
-        self.backwards = nn.LSTM(input_width, hidden_width, batch_first=True)
+        kind = {"gru": nn.GRU, "lstm": nn.LSTM}[cell]
+        self.forwards = kind(input_width, hidden_width, batch_first=True)
+        self.backwards = kind(input_width, hidden_width, batch_first=True) if both_ways else None
 
     def forward(self, inputs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """B x T x D and B x T give the states, B x T x 2H, and each direction's last state joined, B x 2H."""
+        """B x T x D and B x T give the states, B x T x H, and the last real one, B x H. Both ways, H is doubled.
+
+        States at padding mean nothing, nor does the last state of a sequence that is all padding.
+        """
         steps = torch.arange(mask.shape[1], device=mask.device)
         mirrored = (mask.sum(1, keepdim=True) - 1 - steps).clamp(min=0)[..., None]
 
@@ -95,5 +103,13 @@ class BiLSTM(nn.Module):
 
         with torch.autocast(inputs.device.type, enabled=False):
             inputs = inputs.float()
-            ahead, back = self.forwards(inputs)[0], mirror(self.backwards(mirror(inputs))[0])
+            ahead = self.forwards(inputs)[0]
+            if self.backwards is None:
+                return ahead, mirror(ahead)[:, 0]
+            back = mirror(self.backwards(mirror(inputs))[0])
         return torch.cat([ahead, back], -1), torch.cat([mirror(ahead)[:, 0], back[:, 0]], -1)
+
+
+class BiLSTM(Recurrent):
+    def __init__(self, input_width: int, hidden_width: int) -> None:
+        super().__init__(input_width, hidden_width, "lstm", both_ways=True)

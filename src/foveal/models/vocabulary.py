@@ -53,3 +53,5 @@ class Facts:
     feature_width: int
     vocabulary: Vocabulary = Vocabulary()
     labels: tuple[str, ...] = ()  # whatever the model classifies: attributes, answers, object classes
+    text_width: int = 0  # of the text encoder's vectors, for a model that keeps some; 0 otherwise
+    aligned: bool = True  # whether the features live in the text encoder's space; precomputed ones do not
