@@ -1,0 +1,45 @@
+"""What `search --model` and `eval search --model` ask of a run. Importing this does not import torch.
+
+S sentences, N scenes, P pairs. The methods are called in eval mode, and work in bounded chunks without gradients.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.boxes import Floats
+from foveal.scenes import Scene
+
+# Gives the text encoder's unit vector for each text. The caller decides whether they may be cached on disk.
+Encode = Callable[[Sequence[str]], Floats]
+Pairs = NDArray[np.intp]  # P x 2: a place among the sentences, and one among the scenes
+WHOLE_IMAGE = -1  # in place of a region's index
+
+
+class Matcher(Protocol):
+    def match(self, texts: Sequence[str], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Floats:
+        """The log odds that the sentence describes the scene, for each pair. A scene may have no regions."""
+
+
+@runtime_checkable
+class Shortlister(Protocol):
+    """A matcher that can also choose which pairs are worth matching. For any other, the default search does."""
+
+    @property
+    def shortlists(self) -> bool: ...
+
+    def text_vectors(self, texts: Sequence[str], encode: Encode) -> Floats:
+        """S x D, to be multiplied with the scenes' vectors."""
+
+    def scene_vectors(self, scenes: Sequence[Scene]) -> Floats:
+        """N x D."""
+
+
+@runtime_checkable
+class Explainer(Protocol):
+    """A matcher that can say where it looked. For any other, the default search's phrases are shown."""
+
+    def attended(self, text: str, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
+        """Each word, the region that it attends to most (or WHOLE_IMAGE), and their cosine."""
