@@ -1,72 +1,158 @@
-"""Search in a large folder: the vector index beside exact search.
+"""A large folder beside one of a thousand images: queries, whole processes, recall, status and updates.
 
-The store is synthetic: the real photos' scenes, each copied many times with noise added to its vectors.
+The store is synthetic: the real photos' scenes, each copied many times with noise added to its vectors, under empty
+files. A million images take 25 GB; `--keep` leaves the store in a folder, for the next run to use again.
 """
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
-from dataclasses import replace
+import time
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 from search import QUERIES
-from timing import arguments, compare, empty_store, photos, seconds
+from timing import arguments, compare, empty_store, seconds
 
 import foveal
+from foveal.data.folders import find_images
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import unit
 from foveal.store.database import FolderSetting, NewScene, open_store
+from foveal.store.index import index_folder
 from foveal.store.looker import get_looker
-from foveal.store.records import FileRecord, PackedScene
+from foveal.store.records import FileRecord, PackedScene, content_key
+from foveal.store.view import FolderView
+from foveal.tasks.search import Query, score_query, text_term
+from foveal.tasks.shortlist import rough_scores
 
 NOISE = 0.5  # the length of what is added to each unit vector
+LEVELS = 250  # of int8 for a length of 1, which leaves room for the noise
+WORDS = [
+    "cat",
+    "pizza",
+    "bicycle",
+    "a lake",
+    "yellow flowers",
+    "a hat",
+    "snow",
+    "a wooden fence",
+    "sunglasses",
+    "a flag",
+]
+SENTENCES = ["a train at a station", "two children playing in a fountain", "a woman cutting a cake at a table"]
 
 
-def fill(folder, scenes, count):
-    store, random = open_store(), np.random.default_rng(0)
-    noise = NOISE * unit(random.standard_normal((50_000, len(scenes[0].vector)), np.float32))
-    for start in range(0, count, 1000):
-        files, new = [], []
-        for index in range(start, min(start + 1000, count)):
-            scene, path, content = scenes[index % len(scenes)], folder / f"{index}.jpg", b"%016d" % index
-            vectors = (
-                np.vstack([scene.vector, scene.features]) + noise[random.integers(len(noise), size=1 + len(scene))]
-            )
-            path.touch()
-            files.append(FileRecord(str(path), os.stat(path), content))
-            new.append(
-                NewScene(content, False, None, PackedScene.of(replace(scene, vector=vectors[0], features=vectors[1:])))
-            )
-        store.save(store.pipeline_id(Pipeline()), files, new)
-    store.set_folder(FolderSetting(folder, Pipeline(), False))
+class Copier:
+    def __init__(self, scenes):
+        self.random = np.random.default_rng(0)
+        self.packed = [PackedScene.of(scene) for scene in scenes]
+        self.vectors = [self.rounded(np.vstack([scene.vector, scene.features]), 100) for scene in scenes]
+        noise = NOISE * unit(self.random.standard_normal((20_000, len(scenes[0].vector)), np.float32))
+        self.noise = self.rounded(noise, 27).ravel()
+
+    @staticmethod
+    def rounded(vectors, limit):
+        return np.round(LEVELS * vectors).clip(-limit, limit).astype(np.int8)
+
+    def fill(self, folder, numbers):
+        """Store an image for each number, a thousand to a subfolder."""
+        store = open_store()
+        for start in range(0, len(numbers), 1000):
+            files, new = [], []
+            for number in numbers[start : start + 1000]:
+                path, content = (
+                    f"{folder}/{number // 100_000}/{number // 1000}/{number}.jpg",
+                    content_key(b"%d" % number),
+                )
+                if not files or not number % 1000:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.close(os.open(path, os.O_CREAT))
+                vectors = self.vectors[number % len(self.packed)].ravel()
+                noisy = vectors + self.noise[self.random.integers(len(self.noise) - len(vectors)) :][: len(vectors)]
+                files.append(FileRecord(path, os.stat(path), content))
+                packed = self.packed[number % len(self.packed)]._replace(vectors=noisy.tobytes())
+                new.append(NewScene(content, False, None, packed))
+            store.save(store.pipeline_id(Pipeline()), files, new)
+        store.set_folder(FolderSetting(folder, Pipeline(), False))
 
 
-def trial(library, query):
-    """The time with the index, the time of an exact search for every match, and the index's recall@10."""
-    found, exact = [], []
-    took = seconds(lambda: found.extend(library.search(query, min_score=0)))
-    exact_took = seconds(lambda: exact.extend(library.search(query, None, min_score=max(0, found[-1].score - 1e-4))))
-    return took, exact_took, len({hit.path for hit in found} & {hit.path for hit in exact[:10]}) / 10
+def recall(folder, texts):
+    """For each text, the share of the ten best by exact search that the shortlist holds. It reads every scene once."""
+    looker = get_looker("cpu")
+    view, queries = FolderView(looker, folder), [Query((text_term(looker, text),)) for text in texts]
+    scores = np.hstack(
+        [[score_query(gallery, query)[0] for query in queries] for gallery in view.galleries(None, None)]
+    )
+    shares = []
+    for query, row in zip(queries, scores, strict=True):
+        listed = view.galleries(10, lambda g, q=query: score_query(g, q)[0], lambda i, q=query: rough_scores(i, q))
+        best = view.scene_ids[np.argsort(-row)[:10]]
+        shares.append(np.isin(best, np.concatenate([gallery.scene_ids for gallery in listed])).mean())
+    return shares
+
+
+def bare_walk(folder):
+    for entry in os.scandir(folder):
+        bare_walk(entry.path) if entry.is_dir() else entry.stat()
+
+
+def query_time(folder, texts):
+    library = foveal.Library(folder, device="cpu")
+    library.search("warm up")
+    return statistics.median(seconds(lambda text=text: library.search(text, min_score=0)) for text in texts)
+
+
+def process_time(*words):
+    command = [sys.executable, "-m", "foveal", *words]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True), 3)
 
 
 def main():
-    options = arguments(__doc__, count=50_000).parse_args()
-    scenes = get_looker("cpu").scenes(photos(options.data, 10**6))
-    with empty_store() as scratch:
-        folder = scratch.resolve() / "photos"
-        folder.mkdir()
-        fill(folder, scenes, options.count)
-        library = foveal.Library(folder, device="cpu")
-        print(f"first search, which builds the index: {seconds(lambda: library.search('cat')):.1f} s")
-        queries = [*QUERIES, "cat", "a lake", "pizza", "a train at a station", "yellow flowers"]
-        times, exact_times, recalls = zip(*(trial(library, query) for query in queries), strict=True)
-        compare(f"a query in {options.count} images", "exact", statistics.median(exact_times), statistics.median(times))
-        print(f"recall@10 {statistics.mean(recalls):.2f}; {foveal.status().store_bytes / options.count:.0f} bytes each")
-        for extra in (["--no-update"], []):
-            command = [sys.executable, "-m", "foveal", "search", "cat", folder, "--device", "cpu", *extra]
-            took = seconds(lambda command=command: subprocess.run(command, check=True, capture_output=True), 3)
-            print(f"{' '.join(['search', *extra])}, whole process: {took:.2f} s")
+    parser = arguments(__doc__, count=100_000)
+    parser.add_argument("--keep", type=Path, help="a folder to keep the store in")
+    parser.add_argument("--only", choices=["build", "recall", "time"])
+    options = parser.parse_args()
+    photos = find_images(options.data / "flickr8k") + find_images(options.data / "coco" / "photos")
+    copier = Copier(list(get_looker("cpu").scenes(photos)))
+    with ExitStack() as stack:
+        scratch = (options.keep or stack.enter_context(empty_store())).resolve()
+        os.environ["FOVEAL_HOME"] = str(scratch / "home")
+        large, texts = scratch / "photos", [*QUERIES, *WORDS, *SENTENCES]
+        if not large.exists():
+            copier.fill(large, range(options.count))
+            started = time.process_time()
+            FolderView(get_looker("cpu"), large).prepare()
+            print(f"{len(photos)} photos; building the index: {time.process_time() - started:.0f} CPU-seconds")
+        if options.only in (None, "recall"):
+            shares = recall(large, texts)
+            print(f"recall@10 over {len(texts)} queries: {np.mean(shares):.3f}, the worst {min(shares):.1f}")
+        if options.only in (None, "time"):
+            time_it(copier, large, texts)
+
+
+def time_it(copier, large, texts):
+    small, count = large / "0" / "0", foveal.status(large).folders[0].images
+    compare("a query", "1,000 images", query_time(small, texts), query_time(large, texts))
+    searches = [process_time("search", "cat", folder, "--no-update", "--device", "cpu") for folder in (small, large)]
+    compare("the search process", "1,000 images", *searches)
+    print(f"its peak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6:.2f} GB")
+    compare("the status process", "1,000 images", process_time("status", small), process_time("status", large))
+    library = foveal.Library(large / "0", device="cpu")
+    walk, update = seconds(lambda: bare_walk(library.folder), 3), seconds(library.update, 3)
+    compare(f"an update of {min(count, 100_000)} unchanged files", "a bare walk", walk, update)
+
+    def index_bytes():
+        return sum(path.stat().st_size for path in index_folder(open_store()).iterdir())
+
+    before = index_bytes()
+    copier.fill(large, range(count, count + 100))
+    took = seconds(FolderView(get_looker("cpu"), large).prepare)
+    print(f"100 more images: {took * 1e3:.0f} ms, and the index grew by {(index_bytes() - before) / 1e3:.0f} kB")
+    print(f"{count} images: {foveal.status().store_bytes / count:.0f} bytes each, {before / count:.0f} in the index")
 
 
 if __name__ == "__main__":

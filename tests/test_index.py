@@ -1,11 +1,18 @@
+from pathlib import Path
+from unittest.mock import patch
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from synthetic import random_scene
 
+from foveal.perception.pipeline import Pipeline
 from foveal.store.database import NewScene, Store
 from foveal.store.gallery import exact_gallery
 from foveal.store.index import VectorIndex, drop_indexes, index_folder
-from foveal.store.records import PackedScene
+from foveal.store.members import members
+from foveal.store.records import FileRecord, PackedScene
 
 
 @pytest.fixture
@@ -24,7 +31,8 @@ def add(store, seeds, pipeline=1):
 
 
 def indexed(store):
-    return VectorIndex(store, 1, ["dog", "cat"], 768).gallery()
+    scenes = VectorIndex(store, 1, ["dog", "cat"], 768).current()
+    return scenes.gallery(np.arange(len(scenes.scene_ids)))
 
 
 def test_exact_products_equal_the_float_ones(store):
@@ -50,16 +58,52 @@ def test_estimates_follow_the_exact_products(store):
         assert guess.argmax() == truth.argmax() and np.abs(guess[real] - truth[real]).mean() < 0.04
 
 
-def test_the_index_is_extended_and_survives_a_cut_or_its_loss(store):
+def test_whole_images_and_classes_are_exact(store):
+    scenes = add(store, range(50))
+    index = VectorIndex(store, 1, ["dog", "cat"], 768).current()
+    exact = exact_gallery(store.packed_scenes(range(1, 51)), ["dog", "cat"])
+    assert index.whole_products(scenes[4].vector) == pytest.approx(exact.whole_products(scenes[4].vector), abs=1e-4)
+    for place in (0, 1):
+        best = np.where(exact.classes == place, exact.confidences, 0).max(axis=1)
+        assert index.confidences(place) == pytest.approx(best, abs=1e-3)
+    some = np.array([3, 4, 22])
+    assert np.array_equal(index.gallery(some).classes, exact.classes[some])
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["put", "quick", "gone", "back", "forget"]), st.integers(0, 5), st.integers(0, 3))
+    )
+)
+def test_kept_members_equal_fresh_ones_after_any_changes(tmp_path_factory, steps):
+    store, folder = Store(tmp_path_factory.mktemp("store")), Path("/photos/0")
+    pipeline, packed = store.pipeline_id(Pipeline()), PackedScene.of(random_scene(np.random.default_rng(0), 0, width=8))
+    with patch.multiple("foveal.store.members", KEEP_FROM=-1, KEEP_EVERY=3):
+        for action, number, content in steps:
+            path, key = f"/photos/{number % 2}/{number}.jpg", b"%d" % content
+            if action in ("put", "quick"):
+                new = NewScene(key, action == "quick", None, packed)
+                store.save(pipeline, [FileRecord(path, store.path.stat(), key)], [new])
+            elif action == "forget":
+                store.forget([path], [])
+                store.query("DELETE FROM changes WHERE id < ?", [store.last_change() - content])  # as old entries go
+            else:
+                store.set_missing([path], action == "gone")
+            fresh = [file.scene_id for file in store.listing(folder, Pipeline()) if file.scene_id and not file.missing]
+            assert sorted(members(store, pipeline, folder)) == sorted(fresh)
+
+
+@pytest.mark.parametrize("part", ["regions", "wholes", "scenes"])
+def test_the_index_is_extended_and_survives_a_cut_or_its_loss(store, part):
     query = add(store, range(10))[2].vector
     indexed(store)
-    [rows] = index_folder(store).glob("*.rows")
+    [rows] = index_folder(store).glob(f"*.{part}")
     first = rows.read_bytes()
     add(store, range(10, 20))
     expected = indexed(store).similarities(query, query)
     whole = rows.read_bytes()
     assert whole.startswith(first) and len(whole) > len(first)
-    for damaged in (whole[:-1], whole[:-150], whole[:777], whole + bytes(500), b""):
+    for damaged in (whole[:-1], whole[:-150], whole[:333], whole + bytes(500), b""):
         rows.write_bytes(damaged)
         assert indexed(store).similarities(query, query)[0] == pytest.approx(expected[0], abs=1e-2)
         assert rows.stat().st_size >= len(whole)

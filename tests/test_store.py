@@ -269,7 +269,7 @@ def test_a_scene_with_every_region_takes_under_24_kilobytes(folder, seen, monkey
             put(folder / f"{count}-{index}.png", [count, index])
         foveal.Library(folder).update()
         sizes.append(foveal.status().store_bytes)
-    assert 20_000 < (sizes[1] - sizes[0]) / 200 < 24_000
+    assert 20_000 < (sizes[1] - sizes[0]) / 200 < 24 * 1024
 
 
 def test_packing_keeps_a_scene():

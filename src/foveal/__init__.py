@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from foveal.api.evaluate import evaluate as evaluate
     from foveal.api.ground import ground as ground
     from foveal.api.library import Library as Library
-    from foveal.api.library import UpdateReport as UpdateReport
     from foveal.api.scene import scene as scene
     from foveal.api.train import train as train
+    from foveal.api.update import UpdateReport as UpdateReport
     from foveal.api.upkeep import download as download
     from foveal.api.upkeep import prune as prune
     from foveal.api.upkeep import status as status
@@ -43,7 +43,7 @@ _MODULES = {
     "Match": "tasks.ground",
     "ModelError": "errors",
     "Scene": "scenes",
-    "UpdateReport": "api.library",
+    "UpdateReport": "api.update",
     "caption": "api.caption",
     "caption_files": "api.caption",
     "download": "api.upkeep",

@@ -1,11 +1,15 @@
 """What one look at an image leaves behind."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from foveal.boxes import Floats
 from foveal.errors import InputError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,20 @@ class Grid:
     @property
     def side(self) -> int:
         return round(len(self.last) ** 0.5)
+
+
+class OnDemand(Sequence[T]):
+    """A sequence that makes an item from its key each time it is asked, so that a large one takes little memory."""
+
+    def __init__(self, keys: Sequence[Any], make: Callable[[Any], T]) -> None:
+        self._keys, self._make = keys, make
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: Any) -> Any:
+        keys = self._keys[index]
+        return OnDemand(keys, self._make) if isinstance(index, slice) else self._make(keys)
 
 
 def unit(vectors: Floats) -> Floats:

@@ -1,44 +1,22 @@
 """A folder of images that can be indexed and searched."""
 
-import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from foveal.api.update import UpdateReport, update_folder
 from foveal.boxes import Box
-from foveal.data.folders import walk_images
 from foveal.disk import StrPath
 from foveal.errors import InputError, check_min_score
 from foveal.perception.image import ImageSource
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.text import clean_text
-from foveal.store.database import FolderSetting, Listed, open_store
-from foveal.store.ingest import Entry, Ingest
+from foveal.store.database import FolderSetting, open_store
 from foveal.store.looker import Looker, get_looker
-from foveal.store.records import Stamp
 from foveal.store.view import FolderView
 from foveal.tasks.hits import Hit, ranked_hits
 from foveal.tasks.search import MIN_SCORE, Query, example_term, text_term
-
-log = logging.getLogger("foveal")
-
-MANY_FILES = 5000
-
-
-@dataclass(frozen=True)
-class Failure:
-    path: Path
-    cause: str
-
-
-@dataclass(frozen=True)
-class UpdateReport:
-    added: int  # files that are new, changed or moved, or that have gained their regions
-    unchanged: int
-    missing: int  # known files that are not there now; they are kept until `prune`
-    failed: tuple[Failure, ...]
 
 
 class Library:
@@ -64,9 +42,12 @@ class Library:
         self._store = open_store()
         self._view: tuple[Looker, FolderView] | None = None
 
-    def update(self, *, quick: bool = False) -> UpdateReport:
-        """Index whatever is new, changed or unfinished. With `quick`, new images get no regions yet."""
-        return self._update(quick, thorough=True)
+    def update(self, *, quick: bool = False, ray: str | None = None) -> UpdateReport:
+        """Index whatever is new, changed or unfinished. With `quick`, new images get no regions yet.
+
+        `ray` is the address of a Ray cluster to do the work, or "local" to start one.
+        """
+        return self._update(quick, thorough=True, ray=ray)
 
     def refresh(self) -> UpdateReport:
         """Index new and changed files only, the way the folder was last indexed. `failed` lists new failures."""
@@ -112,42 +93,12 @@ class Library:
             self._view = looker, FolderView(looker, self.folder)
         return self._view
 
-    def _update(self, quick: bool, thorough: bool) -> UpdateReport:
-        previous = self._store.setting_of(self.folder)
-        setting = FolderSetting(self.folder, self._pipeline(previous), quick)
-        known = {file.path: file for file in self._store.listing(self.folder, setting.pipeline)}
-        work: list[Entry] = []
-        returned, unchanged = [], 0
-        for path, status in walk_images(self.folder):
-            file = known.pop(path, None)
-            if file is None or file.stamp != Stamp.of(status) or _unfinished(file, quick, thorough):
-                work.append((path, status))
-            else:
-                unchanged += not file.error
-                returned += [path] * file.missing
-        self._store.set_missing(returned, False)
-        self._store.set_missing([path for path, file in known.items() if not file.missing], True)
-
-        # A first index is searchable as it grows. On a change of models the old index serves until the new is whole.
-        if setting.pipeline == (previous.pipeline if previous else Pipeline()):
-            self._store.set_folder(setting)
-        if len(work) > MANY_FILES and not quick:
-            log.info("%d files to read. Stopping loses nothing, and `index --quick` is searchable sooner.", len(work))
-        files = []
-        if work:
-            looker = get_looker(self._device, setting.pipeline)
-            files = Ingest(self._store, looker.perceiver, regions=not quick).run(work)
-        self._store.set_folder(setting)
-        failed = sorted((Failure(Path(file.path), file.error) for file in files if file.error), key=lambda f: f.path)
-        if len(files) > len(failed):
-            self._current_view()[1].prepare()
-        return UpdateReport(len(files) - len(failed), unchanged, len(known), tuple(failed))
-
-
-def _unfinished(file: Listed, quick: bool, thorough: bool) -> bool:
-    if file.error:
-        return thorough
-    return file.scene_id is None or (thorough and file.quick and not quick)
+    def _update(self, quick: bool, thorough: bool, ray: str | None = None) -> UpdateReport:
+        setting = FolderSetting(self.folder, self._pipeline(self._store.setting_of(self.folder)), quick)
+        report = update_folder(self._store, setting, thorough=thorough, device=self._device, ray=ray)
+        if report.added:  # which runs no network, and with `ray` the device need not be on this machine
+            FolderView(get_looker("cpu", setting.pipeline), self.folder).prepare()
+        return report
 
 
 def check_search(

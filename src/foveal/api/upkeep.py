@@ -5,13 +5,16 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from foveal.api.library import Failure
+import numpy as np
+
+from foveal.api.update import Failure
 from foveal.disk import StrPath, cache_dir, home_dir, replacing
 from foveal.perception.pipeline import Pipeline
 from foveal.store.cache import ArrayCache
 from foveal.store.database import FolderSetting, Store, open_store
 from foveal.store.index import drop_indexes, index_folder
 from foveal.store.looker import get_looker
+from foveal.store.members import members
 
 
 @dataclass(frozen=True)
@@ -100,12 +103,11 @@ def demo_folder() -> Path:
 
 
 def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
-    files = store.listing(setting.path, setting.pipeline)
-    present = [file for file in files if not file.missing]
-    indexed = [file for file in present if file.scene_id]
-    failed = tuple(Failure(Path(file.path), file.error) for file in present if file.error)
-    quick = sum(file.quick for file in indexed)
-    return FolderStatus(setting.path, len(indexed), quick, len(files) - len(present), failed, setting.pipeline)
+    pipeline_id, troubled = store.pipeline_id(setting.pipeline), store.troubled(setting.path)
+    indexed = members(store, pipeline_id, setting.path)
+    quick = int(np.isin(indexed, store.quick_scenes(pipeline_id)).sum())
+    failed = tuple(Failure(Path(file.path), file.error) for file in troubled if file.error and not file.missing)
+    return FolderStatus(setting.path, len(indexed), quick, len(troubled) - len(failed), failed, setting.pipeline)
 
 
 def _is_gone(path: StrPath) -> bool:

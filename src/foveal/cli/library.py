@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, emit, printable, say
+from foveal.cli.shared import Device, Json, Ray, emit, printable, say
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
-    from foveal.api.library import Failure
+    from foveal.api.update import Failure
 
 OneFolder = Annotated[Path | None, typer.Argument(help="Only this folder. Default: all.")]
 
@@ -23,6 +23,7 @@ def index(
     ] = None,
     encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A SigLIP checkpoint or its folder.")] = None,
     detector: Annotated[str | None, typer.Option(metavar="NAME", help="A transformers detector or its folder.")] = None,
+    ray: Ray = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -31,7 +32,9 @@ def index(
 
     if quick and detail:
         raise InputError("choose --quick or --detail, not both")
-    report = Library(folder, encoder=encoder, detector=detector, detail=detail, device=device).update(quick=quick)
+    report = Library(folder, encoder=encoder, detector=detector, detail=detail, device=device).update(
+        quick=quick, ray=ray
+    )
     list_failures(report.failed)
     counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
     emit(report, as_json, f"{counts}, {len(report.failed)} failed")

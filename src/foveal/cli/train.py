@@ -29,6 +29,7 @@ def train(
 ) -> None:
     """Train a model on your own data."""
     from foveal.api.train import train
+    from foveal.training.team import Team
 
     report = train(
         model,
@@ -48,7 +49,8 @@ def train(
     kept = ", ".join(
         f"{key} {format(value, '.4g' if isinstance(value, float) else '')}" for key, value in report.best.items()
     )
-    emit(report, as_json, printable(f"{report.run}: kept {kept}"))
+    if Team.launched().leads:
+        emit(report, as_json, printable(f"{report.run}: kept {kept}"))
 
 
 def models(

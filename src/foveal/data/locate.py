@@ -52,7 +52,7 @@ class Locator:
 
     def _as_written(self, name: str) -> Path | None:
         for path in (self.root / name, self.root / as_posix(name)):
-            if os.path.isfile(path):
+            if os.path.isfile(path) or (path.parent.suffix == ".npy" and path.parent.is_file()):  # a row of features
                 # Dropping ".." from a path changes its meaning if the folder before it is a link.
                 return path.parent.resolve() / path.name if ".." in path.parts else path
         return None

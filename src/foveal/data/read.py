@@ -9,6 +9,7 @@ from PIL import Image
 from foveal.data.formats import read_records
 from foveal.data.kinds import KINDS, Check
 from foveal.data.locate import Locator
+from foveal.data.precomputed import FeatureLocator
 from foveal.data.rows import ExpressionRow, ImageRow, RegionRow, Row
 from foveal.data.source import Record, Source, brief
 from foveal.disk import StrPath
@@ -90,16 +91,18 @@ def _in_split(records: list[Record], split: str | None, path: Path) -> list[Reco
     return [record for record, name in zip(records, names, strict=True) if name and name.casefold() in wanted]
 
 
-def _locator(path: Path, images: StrPath | None, any_suffix: bool) -> Locator:
+def _locator(path: Path, images: StrPath | None, any_suffix: bool) -> Locator | FeatureLocator:
     if images is None:
         return Locator(path if path.is_dir() else path.parent, search=False, any_suffix=False)
     folder = Path(images).expanduser()
+    if features := FeatureLocator.of(folder):
+        return features
     if not folder.is_dir():
-        raise InputError(f"--images {folder}: not a folder")
+        raise InputError(f"--images {folder}: not a folder, nor a TSV file of features")
     return Locator(folder, search=True, any_suffix=any_suffix)
 
 
-def _image_paths(records: list[Record], locator: Locator, need_images: bool) -> list[Path]:
+def _image_paths(records: list[Record], locator: Locator | FeatureLocator, need_images: bool) -> list[Path]:
     found = [locator.find(record) for record in records]
     missing = [record for record, image in zip(records, found, strict=True) if image is None]
     if missing and need_images:

@@ -4,6 +4,7 @@ B images, K captions of each, T tokens, N real tokens in a batch, R regions, D f
 """
 
 import logging
+import sys
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -25,7 +26,7 @@ from foveal.models.contract import Model, collate
 from foveal.models.decoding import Decoded, Rules, State, real_tokens
 from foveal.models.settings import Schedule, require_positive, require_share
 from foveal.models.vocabulary import END, PAD, START, UNKNOWN, Facts, Vocabulary
-from foveal.scenes import Scene
+from foveal.scenes import OnDemand, Scene
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
@@ -193,7 +194,7 @@ class Captioner(Model[Config, CaptionBatch]):
         vocabulary = Vocabulary.build(sentences, min_count, config.max_vocabulary)
         return Facts(len(looker.scene(rows[0].image).vector), vocabulary)
 
-    def examples(self, rows: Sequence[CaptionRow], looker: "Looker", training: bool) -> list[CaptionBatch]:
+    def examples(self, rows: Sequence[CaptionRow], looker: "Looker", training: bool) -> Sequence[CaptionBatch]:
         worded = [(row.image, references) for row in rows if (references := _references(row))]
         if len(worded) < len(rows):
             log.warning("Skipping %d of the images, whose captions hold no words.", len(rows) - len(worded))
@@ -201,7 +202,7 @@ class Captioner(Model[Config, CaptionBatch]):
         if training and long:
             log.warning("Only the first max_words=%d words of %d captions are learned.", self.config.max_words, long)
         scenes = looker.scenes([image for image, _ in worded])
-        return [self.example(scene, worded[row][1], row) for row, scene in enumerate(scenes)]
+        return OnDemand(range(len(worded)), lambda row: self.example(scenes[row], worded[row][1], row))
 
     def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch:
         """A caption that is too long loses its end token too, so that it does not teach a cut-off ending."""
@@ -215,8 +216,8 @@ class Captioner(Model[Config, CaptionBatch]):
         return CaptionBatch(features, boxes, np.ones(len(boxes), bool), tokens, references, row)
 
     def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
-        self.reward = CiderD([example.references for example in examples], end="<end>")
-        tokens = np.concatenate([example.tokens.ravel() for example in examples])
+        references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
+        self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
         uses = np.bincount(tokens[tokens != PAD], minlength=len(self.dangling))
         endings = np.bincount(tokens[:-1][tokens[1:] == END], minlength=len(self.dangling))
         dangling = torch.from_numpy(endings < LEAST_ENDING_SHARE * uses).to(self.dangling)
@@ -258,6 +259,9 @@ class Captioner(Model[Config, CaptionBatch]):
         smoothing = self.config.label_smoothing
         total = F.cross_entropy(logits, batch.tokens[real], reduction="sum", label_smoothing=smoothing)
         return total / real[..., 0].sum()
+
+    def loss_terms(self, batch: CaptionBatch, stage: str) -> int:
+        return len(batch.row) if stage == SELF_CRITICAL else sum(map(len, batch.references))
 
     def _self_critical_loss(self, batch: CaptionBatch) -> Tensor:
         """Rennie et al., CVPR 2017. Dropout is off throughout, so samples are scored by the network that drew them."""
@@ -315,4 +319,4 @@ def pack(padded: Tensor, real: Tensor) -> Tensor:
 
 
 def _references(row: CaptionRow) -> list[list[str]]:
-    return [words for caption in row.captions if (words := tokenize(caption))]
+    return [[*map(sys.intern, words)] for caption in row.captions if (words := tokenize(caption))]

@@ -8,6 +8,7 @@ import ctypes
 import hashlib
 import importlib
 import logging
+import math
 import os
 import pickle
 import pkgutil
@@ -18,6 +19,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -39,6 +41,9 @@ Arrays = tuple[np.ndarray, ...]
 Precision = Literal["float", "dynamic-int8", "static-int8"]
 CpuKind = Literal["bf16", "x86", "other"]
 MODEL_ERROR_EXIT = 3
+CORES = "FOVEAL_CORES"  # the variable that limits how many cores the networks use
+GPU_BYTES_PER_PROCESS = 5 * 2**30
+callers: ContextVar[int] = ContextVar("callers", default=1)  # a server raises it while requests run side by side
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,23 @@ def cpu_kind() -> CpuKind:
 def cpu_streams() -> int:
     """How many images the CPU works on at once. Each stream holds its own activations, hence the cap."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, 8)
+    return min(cores, _core_limit() or cores, 8)
+
+
+def _core_limit() -> int | None:
+    limit = os.environ.get(CORES)
+    if limit and not (limit.isdecimal() and int(limit)):
+        raise InputError(f"{CORES} must be a whole number, at least 1; got {limit!r}")
+    return int(limit) if limit else None
+
+
+def gpu_processes(device: str) -> int:
+    """How many processes should share a device: one for each core, as far as its free memory goes."""
+    if not device.startswith("cuda"):
+        return 1
+    import torch
+
+    return max(1, min(cpu_streams(), torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_PROCESS))
 
 
 def resolve_device(name: str | None = None) -> str:
@@ -167,7 +188,7 @@ class Network:
         self._lock = threading.Lock()
 
     def __call__(self, *inputs: np.ndarray, streams: int = 1) -> Arrays:
-        streams = streams if self.device == "cpu" else 1
+        streams = max(streams, callers.get()) if self.device == "cpu" else 1
         with self._lock:
             if streams not in self._runners:
                 self._runners[streams] = load(self.graph, self.device, streams=streams)
@@ -185,6 +206,8 @@ def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | 
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
     }
+    if cores := _core_limit():
+        defaults["INFERENCE_NUM_THREADS"] = cores
     settings = defaults | (settings or {})
     # Compiling takes several times as long as loading its result, which holds for one CPU and these settings only.
     target = core().get_property("CPU", "FULL_DEVICE_NAME"), settings
@@ -251,14 +274,33 @@ class OpenVinoRunner:
 
 
 class TorchRunner:
-    """Runs a module under autocast to half precision, and returns floats as fp32."""
+    """Runs a module under autocast to half precision, and returns floats as fp32.
+
+    A first axis that all inputs share is the batch. One that does not fit the GPU is halved, and so are later ones.
+    """
 
     def __init__(self, module: "torch.nn.Module", device: str) -> None:
         self.module = module.to(device).eval()
         self.device = device
         self._lock = threading.Lock()
+        self._too_many = math.inf
 
     def __call__(self, *inputs: np.ndarray) -> Arrays:
+        import torch
+
+        sizes = {array.shape[:1] for array in inputs}
+        count = len(inputs[0]) if len(sizes) == 1 and inputs[0].ndim else 1
+        if count < self._too_many:
+            try:
+                return self._run(inputs)
+            except torch.OutOfMemoryError:
+                if count <= 1:
+                    raise ModelError(f"{self.device} has too little free memory; use --device cpu") from None
+                self._too_many = count
+        halves = zip(*(np.array_split(array, 2) for array in inputs), strict=True)
+        return tuple(map(np.concatenate, zip(*(self(*half) for half in halves), strict=True)))
+
+    def _run(self, inputs: Arrays) -> Arrays:
         import torch
 
         kind = torch.device(self.device).type

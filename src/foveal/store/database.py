@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +11,9 @@ from typing import NamedTuple
 from foveal.disk import StrPath, home_dir
 from foveal.perception.image import file_status, read_file
 from foveal.perception.pipeline import Pipeline
-from foveal.store import captions
+from foveal.store import captions, changes, reviews
 from foveal.store.records import FileRecord, PackedScene, Stamp, content_key, inode
-from foveal.store.sqlite import Database
+from foveal.store.sqlite import Database, Ids
 
 # Paths are the file system's own bytes, so that any name survives.
 SCHEMA = """
@@ -32,7 +33,12 @@ CREATE TABLE scenes (
 );
 CREATE INDEX scenes_by_pipeline ON scenes (pipeline, content, quick);
 """
-MIGRATIONS = (SCHEMA + captions.SCHEMA,)
+MIGRATIONS = (SCHEMA + captions.SCHEMA, changes.SCHEMA, reviews.SCHEMA)
+# Its one parameter is the pipeline's id.
+FILES_WITH_SCENES = (
+    "files CROSS JOIN scenes INDEXED BY scenes_by_pipeline ON pipeline = ? AND scenes.content = files.content"
+)
+_LISTED = "path, size, modified_ns, changed_ns, error, missing, id, quick"
 _PACKED = ", ".join(PackedScene._fields)
 
 
@@ -65,6 +71,13 @@ class Store(Database):
         super().__init__(folder / "store.sqlite", MIGRATIONS)
         self.uuid: str = self.query("SELECT uuid FROM identity")[0][0]
 
+    def last_change(self) -> int:
+        return self.query("SELECT coalesce(max(id), 0) FROM changes")[0][0]
+
+    def revision(self) -> object:
+        """Differs after any change to the files, scenes or folders, by this process or another."""
+        return self.last_change(), self.query("SELECT * FROM folders")
+
     def pipeline_id(self, pipeline: Pipeline) -> int:
         spec = json.dumps(pipeline.to_json(), sort_keys=True)
         while not (rows := self.query("SELECT id FROM pipelines WHERE spec = ?", [spec])):
@@ -92,12 +105,48 @@ class Store(Database):
     def listing(self, folder: Path | None, pipeline: Pipeline) -> list[Listed]:
         """The known files under a folder, or everywhere, in order of path."""
         rows = self.query(
-            "SELECT path, size, modified_ns, changed_ns, error, missing, id, quick FROM files"
+            f"SELECT {_LISTED} FROM files"
             " LEFT JOIN scenes INDEXED BY scenes_by_pipeline ON pipeline = ? AND scenes.content = files.content"
             " WHERE path >= ? AND path < ? ORDER BY path",
             [self.pipeline_id(pipeline), *path_range(folder)],
         )
-        return [Listed(os.fsdecode(row[0]), Stamp(*row[1:4]), *row[4:]) for row in rows]
+        return _listed(rows)
+
+    def stamps(self, folder: Path, pipeline: Pipeline, regions: bool) -> dict[str, tuple[int, ...]]:
+        """For each known file under a folder: its stamp, then whether it has a scene (with regions, if asked)."""
+        rows = self.query(
+            "SELECT path, size, modified_ns, changed_ns, EXISTS (SELECT 1 FROM scenes INDEXED BY scenes_by_pipeline"
+            " WHERE pipeline = ? AND content = files.content AND quick <= ?) FROM files WHERE path >= ? AND path < ?",
+            [self.pipeline_id(pipeline), not regions, *path_range(folder)],
+        )
+        paths = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
+        return {path: row[1:] for path, row in zip(paths, rows, strict=False)}
+
+    def files_of(self, scene_id: int, folder: Path) -> list[Listed]:
+        """The files under a folder that have a scene and are not missing."""
+        rows = self.query(
+            f"SELECT {_LISTED} FROM scenes CROSS JOIN files INDEXED BY files_by_content USING (content)"
+            " WHERE id = ? AND missing = 0 AND path >= ? AND path < ? ORDER BY path",
+            [scene_id, *path_range(folder)],
+        )
+        return _listed(rows)
+
+    def troubled(self, folder: Path) -> list[Listed]:
+        """The files under a folder that are missing or have failed."""
+        rows = self.query(
+            "SELECT path, size, modified_ns, changed_ns, error, missing, NULL, 0 FROM files INDEXED BY files_in_trouble"
+            " WHERE (missing OR error IS NOT NULL) AND path >= ? AND path < ? ORDER BY path",
+            path_range(folder),
+        )
+        return _listed(rows)
+
+    def quick_scenes(self, pipeline_id: int) -> Ids:
+        return self.ids("SELECT id FROM scenes INDEXED BY quick_scenes WHERE pipeline = ? AND quick", [pipeline_id])
+
+    def scenes_taken(self, pipeline_id: int, since: date | None, until: date | None) -> Ids:
+        """The scenes with a capture date from one day to another, both included."""
+        days = [f"{since or date.min}", f"{until or date.max}T24"]
+        return self.ids("SELECT id FROM scenes WHERE pipeline = ? AND taken >= ? AND taken < ?", [pipeline_id, *days])
 
     def known_content(self, path: str, status: os.stat_result) -> bytes | None:
         """The content of a file that has been seen as it is now, here or before its folder was renamed."""
@@ -167,6 +216,10 @@ class Store(Database):
             ).rowcount
         self.shrink()
         return dropped
+
+
+def _listed(rows: list[tuple]) -> list[Listed]:
+    return [Listed(os.fsdecode(row[0]), Stamp(*row[1:4]), *row[4:]) for row in rows]
 
 
 def open_store() -> Store:

@@ -1,13 +1,17 @@
-"""The vector index: one bit per dimension of every stored vector, for shortlisting in large folders.
+"""The vector index, for shortlisting in large folders: every whole-image vector, and one bit per dimension of regions.
 
-As in RaBitQ (Gao and Long, 2024), vectors are centred and randomly rotated before only their signs are kept. The
-index is derived from the store: it is only ever appended to, and is rebuilt if it is lost.
+A region's vector is standardised, and only its signs are kept, with a scale that makes products unbiased, as in RaBitQ
+(Gao and Long, 2024). The index is derived from the store: it is only ever appended to, and is rebuilt if it is lost.
 """
 
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numkong
 import numpy as np
@@ -18,11 +22,78 @@ from foveal.disk import replacing
 from foveal.progress import track
 from foveal.scenes import unit
 from foveal.store.database import Store
-from foveal.store.gallery import NO_LABEL, Gallery, Products, stack_scenes
+from foveal.store.gallery import NO_LABEL, Gallery, stack_scenes
+from foveal.store.records import to_int8
+from foveal.store.sqlite import Ids
 
-FORMAT = 1
-CHUNK = 1000  # scenes read from the store at a time
+FORMAT = 2
+CHUNK = 250  # scenes read from the store at a time
 QUERY_PLANES = 3  # the query is a weighted sum of this many sign vectors
+CLASSES = 8  # of a scene's classes, the surest are noted beside its whole-image vector
+
+
+class Parts(NamedTuple):
+    """The index's three files, in the order of writing. A scene counts once its row of `scenes` is there."""
+
+    regions: np.ndarray
+    wholes: np.ndarray
+    scenes: np.ndarray
+
+
+@dataclass(frozen=True)
+class IndexedScenes:
+    """The index as it stood at one moment."""
+
+    parts: Parts
+    basis: Floats  # each dimension's mean and spread
+
+    @cached_property
+    def scene_ids(self) -> Ids:
+        return self.parts.scenes["id"].astype(np.int64)
+
+    def whole_products(self, vector: Floats, places: np.ndarray | slice = slice(None)) -> Floats:
+        """The vector's product with each whole image's."""
+        rounded = to_int8(vector[None])
+        dots = np.asarray(numkong.cdist(self.parts.wholes[places], rounded, "dot", out_dtype="float32"))[:, 0]
+        return dots * self._scales[places] * np.float32(np.linalg.norm(vector) / max(np.linalg.norm(rounded), 1))
+
+    def confidences(self, class_index: int) -> Floats:
+        """For each scene, the detector's highest confidence in one class."""
+        scenes, slots = np.divmod(np.flatnonzero(self.parts.scenes["classes"] == class_index), CLASSES)
+        found = np.zeros(len(self.scene_ids), np.float32)
+        found[scenes] = self.parts.scenes["confidences"][scenes, slots]
+        return found
+
+    def gallery(self, places: np.ndarray) -> Gallery:
+        """Some of the scenes, with estimated products for their regions."""
+        scenes = self.parts.scenes[places]
+        counts = scenes["count"].astype(np.int64)
+        rows = self.parts.regions.take(np.repeat(scenes["end"] - np.cumsum(counts), counts) + np.arange(counts.sum()))
+        return Gallery.of(
+            self.scene_ids[places],
+            counts,
+            rows["class"],
+            rows["score"].astype(np.float32),
+            lambda vector: self.whole_products(vector, places),
+            lambda vector: self._estimate(rows, vector),
+        )
+
+    @cached_property
+    def _scales(self) -> Floats:
+        return self.parts.scenes["scale"].copy()
+
+    def _estimate(self, rows: np.ndarray, vector: Floats) -> Floats:
+        if not len(rows):
+            return np.zeros(0, np.float32)
+        mean, spread = self.basis
+        rest, planes, weights = vector * spread, [], []
+        for _ in range(QUERY_PLANES):
+            planes.append(rest > 0)
+            weights.append(np.abs(rest).mean())
+            rest = rest - weights[-1] * np.where(planes[-1], 1, -1)
+        signs = np.packbits(planes, axis=1)
+        differing = np.asarray(numkong.cdist(signs, rows["signs"], "hamming", dtype="uint1", out_dtype="float32"))
+        return vector @ mean + rows["scale"] * (np.array(weights, np.float32) @ (len(vector) - 2 * differing))
 
 
 class VectorIndex:
@@ -30,96 +101,95 @@ class VectorIndex:
         self._store = store
         self._pipeline_id = pipeline_id
         self._class_names = class_names
-        name = index_folder(store) / f"{store.uuid}-{pipeline_id}-{FORMAT}"
-        self._rows_path, self._basis_path = name.with_suffix(".rows"), name.with_suffix(".npy")
-        # `left` counts the scene's rows still to come, which shows where a kill has cut the file.
-        fields = [("scene", "<u4"), ("left", "<u2"), ("class", "<i2"), ("score", "<f2"), ("scale", "<f2")]
-        self._row = np.dtype([*fields, ("signs", np.uint8, (-(-width // 8),))])
-
-    def gallery(self) -> Gallery:
-        """Every scene of the pipeline, with estimated products. Scenes stored since the last call are added first."""
-        self._rows_path.parent.mkdir(exist_ok=True)
-        with FileLock(self._rows_path.with_suffix(".lock")):
-            self._catch_up()
-            rows, basis = self._rows(), np.load(self._basis_path)
-        ends = np.flatnonzero(rows["left"] == 0)
-        starts = np.concatenate([[0], ends[:-1] + 1])
-        classes, scores = (np.delete(rows[field], starts) for field in ("class", "score"))
-        estimate = _estimator(rows, basis)
-        return Gallery.of(
-            rows["scene"][starts].astype(np.int64),
-            ends - starts,
-            classes,
-            scores.astype(np.float32),
-            _estimator(rows[starts], basis),
-            lambda vector: np.delete(estimate(vector), starts),
+        self._name = index_folder(store) / f"{store.uuid}-{pipeline_id}-{FORMAT}"
+        self._paths = [self._name.with_suffix(f".{part}") for part in Parts._fields]
+        self._basis_path = self._name.with_suffix(".npy")
+        summary = [("classes", "<i2", (CLASSES,)), ("confidences", "<f2", (CLASSES,))]
+        self._types = (
+            np.dtype([("class", "<i2"), ("score", "<f2"), ("scale", "<f4"), ("signs", np.uint8, (-(-width // 8),))]),
+            np.dtype((np.int8, (width,))),
+            # `end` is where the scene's regions end. The id comes last, so a row that a crash left half zero has none.
+            np.dtype([("end", "<i8"), ("count", "<u4"), ("scale", "<f4"), *summary, ("id", "<i8")]),
         )
 
-    def _rows(self) -> np.ndarray:
-        """The rows of complete scenes."""
-        count = self._rows_path.stat().st_size // self._row.itemsize if self._rows_path.exists() else 0
-        if not count or not self._basis_path.exists():
-            return np.zeros(0, self._row)
-        rows = np.memmap(self._rows_path, self._row, "r", shape=(count,))
-        while count and (rows[count - 1]["left"] or not rows[count - 1]["scene"]):
+    def current(self) -> IndexedScenes:
+        """Every scene of the pipeline. Those stored since the last call are added first."""
+        self._name.parent.mkdir(exist_ok=True)
+        with FileLock(self._name.with_suffix(".lock")):
+            self._catch_up()
+            return IndexedScenes(self._complete(), np.load(self._basis_path))
+
+    def _complete(self) -> Parts:
+        """What the files hold of whole scenes."""
+        regions, wholes, scenes = map(_mapped, self._paths, self._types)
+        count = min(len(wholes), len(scenes)) * self._basis_path.exists()
+        while count and (not scenes[count - 1]["id"] or scenes[count - 1]["end"] > len(regions)):
             count -= 1
-        return np.asarray(rows[:count])
+        return Parts(regions[: scenes[count - 1]["end"] if count else 0], wholes[:count], scenes[:count])
 
     def _catch_up(self) -> None:
-        rows = self._rows()
-        new = self._store.scene_ids_after(self._pipeline_id, int(rows[-1]["scene"]) if len(rows) else 0)
+        parts = self._complete()
+        new = self._store.scene_ids_after(self._pipeline_id, int(parts.scenes[-1]["id"]) if len(parts.scenes) else 0)
         if not new:
             return
-        with self._rows_path.open("ab") as file:
-            if file.tell() != rows.nbytes:
-                file.truncate(rows.nbytes)
+        for older in self._name.parent.glob("*.rows"):  # an index of format 1
+            older.unlink(missing_ok=True)
+        end = len(parts.regions)
+        with ExitStack() as stack:
+            files = [stack.enter_context(path.open("ab")) for path in self._paths]
+            for file, part in zip(files, parts, strict=True):
+                if file.tell() != part.nbytes:
+                    file.truncate(part.nbytes)
             for start in track(range(0, len(new), CHUNK), "Extending the vector index"):
-                file.write(self._encode(new[start : start + CHUNK]).tobytes())
-            file.flush()
-            os.fsync(file.fileno())
+                added = self._encode(new[start : start + CHUNK], end)
+                end += len(added.regions)
+                for file, part in zip(files, added, strict=True):
+                    file.write(part.tobytes())
+                    file.flush()
+            for file in files:
+                os.fsync(file.fileno())
 
-    def _encode(self, ids: Sequence[int]) -> np.ndarray:
-        scenes = dict(sorted(self._store.packed_scenes(ids).items()))
-        if not scenes:
-            return np.zeros(0, self._row)
-        counts, classes, scores, packed = stack_scenes(list(scenes.values()), self._class_names)
-        vectors = unit(packed.astype(np.float32))
-        basis = self._basis(vectors)
-        rotated = (vectors - basis[0]) @ basis[1:]
+    def _encode(self, ids: Sequence[int], regions_before: int) -> Parts:
+        packed = dict(sorted(self._store.packed_scenes(ids).items()))
+        if not packed:
+            return Parts(*(np.zeros(0, kind) for kind in self._types))
+        counts, classes, scores, vectors = stack_scenes(list(packed.values()), self._class_names)
+        starts = np.cumsum(counts + 1) - counts - 1
+        mean, spread = self._basis(vectors)
+        values = vectors.astype(np.float32)
+        scales = 1 / np.sqrt(np.maximum(np.vecdot(values, values), 1))
+        values *= scales[:, None]
+        values -= mean
+        values /= spread
+        signs, squares = np.packbits(values > 0, axis=1), np.vecdot(values, values)
+        unbiased = squares / np.maximum(np.abs(values, out=values).sum(axis=1), 1e-12)
 
-        rows = np.zeros(len(vectors), self._row)
-        ends = np.cumsum(counts + 1) - 1
-        rows["scene"] = np.repeat(list(scenes), counts + 1)
-        rows["left"] = np.repeat(ends, counts + 1) - np.arange(len(rows))
-        rows["class"] = np.insert(classes, np.cumsum(counts) - counts, NO_LABEL)
-        rows["score"] = np.insert(scores, np.cumsum(counts) - counts, 0)
-        rows["scale"] = (rotated**2).sum(axis=1) / np.maximum(np.abs(rotated).sum(axis=1), 1e-12)  # unbiased
-        rows["signs"] = np.packbits(rotated > 0, axis=1)
-        return rows
+        regions = np.zeros(len(classes), self._types[0])
+        regions["class"], regions["score"] = classes, scores
+        regions["scale"], regions["signs"] = np.delete(unbiased, starts), np.delete(signs, starts, axis=0)
 
-    def _basis(self, vectors: Floats) -> Floats:
-        """The centre, then the rotation's rows. The first vectors to be indexed fix it."""
+        # The last column takes the regions without a label. Spare ones make up for a detector with few classes.
+        best = np.zeros((len(packed), len(self._class_names) + CLASSES), np.float32)
+        np.maximum.at(best, (np.repeat(np.arange(len(packed)), counts), classes), scores * (classes != NO_LABEL))
+        scenes = np.zeros(len(packed), self._types[2])
+        scenes["id"], scenes["count"], scenes["end"] = list(packed), counts, regions_before + np.cumsum(counts)
+        scenes["scale"] = scales[starts]
+        scenes["classes"] = surest = np.argsort(-best, axis=1)[:, :CLASSES]
+        scenes["confidences"] = np.take_along_axis(best, surest, axis=1)
+        return Parts(regions, vectors[starts], scenes)
+
+    def _basis(self, vectors: np.ndarray) -> Floats:
+        """The first vectors to be indexed fix it."""
         if not self._basis_path.exists():
-            rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(vectors.shape[1],) * 2))[0]
+            first = unit(vectors.astype(np.float32))
             with replacing(self._basis_path) as temporary:
-                np.save(temporary, np.vstack([vectors.mean(axis=0), rotation]).astype(np.float32))
+                np.save(temporary, np.stack([first.mean(axis=0), first.std(axis=0) + 0.1 / first.shape[1] ** 0.5]))
         return np.load(self._basis_path)
 
 
-def _estimator(rows: np.ndarray, basis: Floats) -> Products:
-    scales = rows["scale"].astype(np.float32)
-
-    def products(vector: Floats) -> Floats:
-        rest, planes, weights = vector @ basis[1:], [], []
-        for _ in range(QUERY_PLANES):
-            planes.append(rest > 0)
-            weights.append(np.abs(rest).mean())
-            rest = rest - weights[-1] * np.where(planes[-1], 1, -1)
-        signs = np.packbits(planes, axis=1)
-        differing = np.asarray(numkong.cdist(rows["signs"], signs, "hamming", dtype="uint1", out_dtype="float32"))
-        return vector @ basis[0] + scales * ((len(vector) - 2 * differing) @ np.array(weights, np.float32))
-
-    return products
+def _mapped(path: Path, kind: np.dtype) -> np.ndarray:
+    count = path.stat().st_size // kind.itemsize if path.exists() else 0
+    return np.asarray(np.memmap(path, kind, "r", shape=(count,))) if count else np.zeros(0, kind)
 
 
 def index_folder(store: Store) -> Path:

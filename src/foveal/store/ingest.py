@@ -2,36 +2,84 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from functools import cache, partial
 from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from foveal.errors import ImageError
 from foveal.perception.image import Picture, decode, read_file
 from foveal.perception.perceiver import Perceiver
-from foveal.perception.runtime import cpu_streams
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime import cpu_streams, gpu_processes
 from foveal.progress import progress
 from foveal.store.database import NewScene, Store
 from foveal.store.records import FileRecord, PackedScene, content_key
 
 Entry = tuple[str, os.stat_result]
+Result = TypeVar("Result")
 GPU_BATCH = 32
+PROCESSES_FROM = 2000  # files; fewer do not repay starting PyTorch in several processes
 COMMIT_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class _Done:
-    file: FileRecord
+class Seen(NamedTuple):
+    """What became of one file. It has no scene if it failed, or if its content has one already."""
+
+    content: bytes | None
+    error: str | None = None
     scene: NewScene | None = None
+
+
+def look_at(
+    perceiver: Perceiver,
+    regions: bool,
+    paths: Sequence[str],
+    streams: int = 1,
+    is_stored: Callable[[bytes], object] = lambda content: False,
+) -> list[Seen]:
+    """Read files and look at them. It needs no store, so any process or machine can do it."""
+    seen: list[Seen] = []
+    pictures: dict[int, tuple[bytes, Picture]] = {}
+    for place, path in enumerate(paths):
+        content = None
+        try:
+            data = read_file(path)  # read once, so that the key and the pixels are of the same bytes
+            content = content_key(data)
+            if not is_stored(content):
+                pictures[place] = content, decode(data, path, perceiver.min_side)
+            seen.append(Seen(content))
+        except ImageError as error:
+            seen.append(Seen(content, error.cause))
+    looks = perceiver.look([picture for _, picture in pictures.values()], regions, streams) if pictures else []
+    for (place, (content, picture)), (scene, _) in zip(pictures.items(), looks, strict=True):
+        seen[place] = Seen(content, None, NewScene(content, not regions, picture.taken, PackedScene.of(scene)))
+    return seen
+
+
+@cache
+def worker(pipeline: Pipeline, regions: bool, device: str) -> Callable[[Sequence[str]], list[Seen]]:
+    """What another process does with its share of the files. Its models are loaded once."""
+    perceiver = Perceiver(pipeline, device)
+    perceiver.prepare(regions)
+    threadpool_limits(1, "blas")
+    size = 1 if device == "cpu" else GPU_BATCH
+    return lambda paths: [seen for part in _parts(paths, size) for seen in look_at(perceiver, regions, part)]
+
+
+def _in_process(pipeline: Pipeline, regions: bool, device: str, paths: Sequence[str]) -> list[Seen]:
+    return worker(pipeline, regions, device)(paths)
 
 
 class Ingest:
     """Gives each file a scene, unless its content has one already.
 
     Each thread takes its own files from reading to pooling, so one image's decoding overlaps another's inference.
+    A GPU is fed by several processes, since one interpreter cannot keep it busy. With `ray`, a cluster does the work.
     """
 
     def __init__(self, store: Store, perceiver: Perceiver, regions: bool) -> None:
@@ -40,69 +88,105 @@ class Ingest:
         self.regions = regions
         self.pipeline_id = store.pipeline_id(perceiver.pipeline)
 
-    def run(self, entries: Sequence[Entry], description: str = "Indexing") -> list[FileRecord]:
-        """Returns what was stored of each file, in no order."""
+    def run(
+        self, entries: Sequence[Entry], description: str = "Indexing", ray: str | None = None, device: str | None = None
+    ) -> list[FileRecord]:
+        """Returns what was stored of each file, in no order. `device` is for the workers of `ray`."""
         files: list[FileRecord] = []
-        unsaved: list[_Done] = []
+        scenes: list[NewScene] = []
         if not entries:
             return files
-        self.perceiver.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
-        saved_at = time.monotonic()
+        if not ray:
+            self.perceiver.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
+        saved, saved_at = 0, time.monotonic()
         # BLAS threads would spin between the small products made here, on cores that the networks need.
-        with progress(description, len(entries)) as advance, threadpool_limits(1, "blas"):
+        with (
+            progress(description, len(entries)) as advance,
+            threadpool_limits(1, "blas"),
+            closing(self._results(entries, ray, device)) as results,
+        ):
             try:
-                for batch in self._batches(entries):
-                    unsaved += batch
-                    files += [done.file for done in batch]
-                    advance(len(batch))
+                for (path, status), seen in results:
+                    files.append(FileRecord(path, status, seen.content, seen.error))
+                    scenes += [seen.scene] if seen.scene else []
+                    advance(1)
                     if time.monotonic() - saved_at > COMMIT_SECONDS:
-                        self._save(unsaved)
-                        saved_at = time.monotonic()
+                        self.store.save(self.pipeline_id, files[saved:], scenes)
+                        saved, saved_at, scenes = len(files), time.monotonic(), []
             finally:
-                self._save(unsaved)
+                self.store.save(self.pipeline_id, files[saved:], scenes)
         return files
 
-    def _save(self, unsaved: list[_Done]) -> None:
-        self.store.save(self.pipeline_id, [d.file for d in unsaved], [d.scene for d in unsaved if d.scene])
-        unsaved.clear()
+    def _results(
+        self, entries: Sequence[Entry], ray: str | None, device: str | None
+    ) -> Generator[tuple[Entry, Seen], None, None]:
+        new = []
+        for entry in entries:
+            if (content := self.store.known_content(*entry)) and self._is_stored(content):
+                yield entry, Seen(content)
+            else:
+                new.append(entry)
+        processes = gpu_processes(self.perceiver.device) if len(new) >= PROCESSES_FROM and not ray else 1
+        if not ray and processes == 1:
+            yield from self._in_threads(new)
+            return
+        # Other processes cannot ask the store, so what may be a copy of a known file is recognised here.
+        sizes, rest = (
+            set(self.store.ids("SELECT DISTINCT size AS id FROM files WHERE content IS NOT NULL").tolist()),
+            [],
+        )
+        for entry in new:
+            if entry[1].st_size in sizes and (content := self._stored_copy(entry[0])):
+                yield entry, Seen(content)
+            else:
+                rest.append(entry)
+        if rest and ray:
+            from foveal.store.cluster import spread
 
-    def _batches(self, entries: Sequence[Entry]) -> Iterator[list[_Done]]:
+            build = partial(worker, self.perceiver.pipeline, self.regions)
+            with closing(spread(ray, build, [path for path, _ in rest], device)) as results:
+                yield from zip(rest, results, strict=True)
+        elif rest:
+            from joblib.externals.loky import ProcessPoolExecutor  # unlike the standard one, never reruns `__main__`
+
+            work = partial(_in_process, self.perceiver.pipeline, self.regions, self.perceiver.device)
+            yield from _side_by_side(ProcessPoolExecutor(processes), processes, work, _parts(rest, GPU_BATCH))
+
+    def _in_threads(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Seen]]:
         threads = cpu_streams() if len(entries) >= cpu_streams() else 1
-        size = 1 if self.perceiver.device == "cpu" else min(GPU_BATCH, -(-len(entries) // threads))
-        chunks = (entries[start : start + size] for start in range(0, len(entries), size))
-        pool = ThreadPoolExecutor(threads)
-        running: set[Future[list[_Done]]] = set()
+        size = 1 if self.perceiver.device == "cpu" else max(1, min(GPU_BATCH, -(-len(entries) // threads)))
+        work = partial(look_at, self.perceiver, self.regions, streams=threads, is_stored=self._is_stored)
+        return _side_by_side(ThreadPoolExecutor(threads), threads, work, _parts(entries, size))
+
+    def _is_stored(self, content: bytes) -> bool:
+        return bool(self.store.find_scene(self.pipeline_id, content, self.regions))
+
+    def _stored_copy(self, path: str) -> bytes | None:
+        try:
+            content = content_key(read_file(path))
+        except ImageError:  # the worker meets the same fault, and reports it
+            return None
+        return content if self._is_stored(content) else None
+
+
+def _parts(items: Sequence[Result], size: int) -> Iterator[Sequence[Result]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _side_by_side(
+    pool: Executor, workers: int, work: Callable[[list[str]], list[Seen]], parts: Iterable[Sequence[Entry]]
+) -> Iterator[tuple[Entry, Seen]]:
+    """Results as they come, with few parts under way at a time, so that stopping is quick."""
+    running: dict[Future[list[Seen]], Sequence[Entry]] = {}
+    with pool:
         try:
             while True:
-                running |= {
-                    pool.submit(self._work, chunk, threads) for chunk in islice(chunks, 2 * threads - len(running))
-                }
+                for part in islice(parts, 2 * workers - len(running)):
+                    running[pool.submit(work, [path for path, _ in part])] = part
                 if not running:
                     return
-                finished, running = wait(running, return_when=FIRST_COMPLETED)
-                yield from (future.result() for future in finished)
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield from zip(running.pop(future), future.result(), strict=True)
         finally:
-            pool.shutdown(cancel_futures=True)
-
-    def _work(self, entries: Sequence[Entry], streams: int) -> list[_Done]:
-        read = [self._read(*entry) for entry in entries]
-        done = [_Done(file) for file, picture in read if picture is None]
-        if new := [(file, picture) for file, picture in read if picture]:
-            looks = self.perceiver.look([picture for _, picture in new], self.regions, streams)
-            for (file, picture), (scene, _) in zip(new, looks, strict=True):
-                assert file.content
-                done.append(_Done(file, NewScene(file.content, not self.regions, picture.taken, PackedScene.of(scene))))
-        return done
-
-    def _read(self, path: str, status: os.stat_result) -> tuple[FileRecord, Picture | None]:
-        """The file's record, and its picture if that still has to be looked at."""
-        content = self.store.known_content(path, status)
-        if content and self.store.find_scene(self.pipeline_id, content, self.regions):
-            return FileRecord(path, status, content), None
-        try:
-            data = read_file(path)  # read once, so that the key and the pixels are of the same bytes
-            content = content_key(data)
-            stored = self.store.find_scene(self.pipeline_id, content, self.regions)
-            return FileRecord(path, status, content), None if stored else decode(data, path, self.perceiver.min_side)
-        except ImageError as error:
-            return FileRecord(path, status, content, error.cause), None
+            for future in running:
+                future.cancel()

@@ -13,21 +13,23 @@ from cachetools import LRUCache
 from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, as_boxes, inside, to_unit
+from foveal.data.precomputed import features_name, is_precomputed, read_scene
 from foveal.disk import cache_dir, home_dir
-from foveal.errors import ImageError
+from foveal.errors import ImageError, InputError, ModelError
 from foveal.perception.image import ImageSource, Picture, decode, file_status, read_file, read_image
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.text import clean_text
 from foveal.progress import track
-from foveal.scenes import Grid, Scene, unit
+from foveal.scenes import Grid, OnDemand, Scene, unit
 from foveal.store.cache import ArrayCache
 from foveal.store.database import NewScene, file_key, open_store
 from foveal.store.ingest import Ingest
 from foveal.store.records import FileRecord, PackedScene, content_key
 
 TEXT_BATCH = 4
+HELD_SCENES = 5000
 
 
 @dataclass(frozen=True)
@@ -60,16 +62,30 @@ class Looker:
             recent = self._recent.get(subject.content)
         return recent[0] if recent else self._stored(subject.content) or self._look(subject)[0]
 
-    def scenes(self, images: Sequence[ImageSource]) -> list[Scene]:
-        """The scene of each image. Files are worked on side by side; the first bad one raises ImageError."""
+    def scenes(self, images: Sequence[ImageSource]) -> Sequence[Scene]:
+        """The scene of each image. Files are worked on side by side; the first bad one raises ImageError.
+
+        Many scenes are not held in memory, but read from the store at each use.
+        """
         keys = [file_key(image) if isinstance(image, str | os.PathLike) else None for image in images]
-        entries = [(key, file_status(key)) for key in dict.fromkeys(keys) if key]
-        by_key = {}
-        for file in Ingest(self.store, self.perceiver, regions=True).run(entries, "Looking at images"):
+        if images and is_precomputed(images[0]):
+            self._subject(images[0])  # refuses it
+        contents = {}
+        for file in self.look_ahead([key for key in keys if key]):
             if file.error or not file.content:
                 raise ImageError(file.path, file.error or "cannot be read")
-            by_key[file.path] = self._stored(file.content)
-        return [(key and by_key[key]) or self.scene(image) for key, image in zip(keys, images, strict=True)]
+            contents[file.path] = file.content
+
+        def stored(place: int) -> Scene:
+            return ((key := keys[place]) and self._stored(contents[key])) or self.scene(images[place])
+
+        scenes = OnDemand(range(len(images)), stored)
+        return scenes if len(scenes) > HELD_SCENES else list(scenes)
+
+    def look_ahead(self, keys: Sequence[str], ray: str | None = None, device: str | None = None) -> list[FileRecord]:
+        """Store the scenes of files that have none yet."""
+        entries = [(key, file_status(key)) for key in dict.fromkeys(keys)]
+        return Ingest(self.store, self.perceiver, regions=True).run(entries, "Looking at images", ray, device)
 
     def grid(self, image: ImageSource) -> Grid:
         subject = self._subject(image)
@@ -139,6 +155,8 @@ class Looker:
 
     def _subject(self, image: ImageSource) -> _Subject:
         min_side = self.perceiver.min_side
+        if is_precomputed(image):
+            raise ModelError(f"{image}: precomputed features need a model that was trained on them")
         if not isinstance(image, str | os.PathLike):
             picture = read_image(image, min_side)
             return _Subject(
@@ -175,6 +193,30 @@ class Looker:
         return Grid(*states)
 
 
+class FeatureLooker(Looker):
+    """Gives scenes from files of precomputed features. Texts are still read by the encoder, in a space of their own."""
+
+    def scene(self, image: ImageSource) -> Scene:
+        needed = f"the run was trained on precomputed features ({self.pipeline.features})"
+        if not isinstance(image, Path) or not is_precomputed(image):
+            raise ModelError(f"{needed}, so it cannot read images; `foveal eval` scores it on such features")
+        scene = read_scene(image)
+        if features_name(scene) != self.pipeline.features:
+            raise ModelError(f"{image.parent}: its features are {features_name(scene)}, but {needed}")
+        return scene
+
+    def scenes(self, images: Sequence[ImageSource]) -> Sequence[Scene]:
+        return OnDemand(images, self.scene)
+
+    def _subject(self, image: ImageSource) -> _Subject:
+        raise InputError("this model reads an image's pixels, which precomputed features do not have")
+
+
+def pipeline_of(image: Path) -> Pipeline:
+    """The pipeline for data that holds this image."""
+    return Pipeline(features=features_name(read_scene(image))) if is_precomputed(image) else Pipeline()
+
+
 def get_looker(device: str | None = None, pipeline: Pipeline | None = None) -> Looker:
     """The process's one looker for a pipeline and device."""
     return _looker(pipeline or Pipeline(), resolve_device(device), home_dir(), cache_dir(), os.getpid())
@@ -182,7 +224,7 @@ def get_looker(device: str | None = None, pipeline: Pipeline | None = None) -> L
 
 @cache
 def _looker(pipeline: Pipeline, device: str, _home: Path, _cache: Path, _process: int) -> Looker:
-    return Looker(pipeline, device)
+    return (FeatureLooker if pipeline.features else Looker)(pipeline, device)
 
 
 _perceiver = cache(Perceiver)

@@ -1,5 +1,6 @@
 """A SQLite file that threads and processes can share, and that a kill cannot damage."""
 
+import json
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -7,11 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from foveal.errors import FovealError
 
 BUSY_SECONDS = 120
+Ids = NDArray[np.int64]
 
 
 class Database:
@@ -31,16 +35,16 @@ class Database:
         with self._guard():
             return self._connection.execute(sql, parameters).fetchall()
 
+    def ids(self, sql: str, parameters: Sequence[Any] = ()) -> Ids:
+        """A query's column `id`, fetched as one value and not as a row for each."""
+        return np.array(json.loads(self.query(f"SELECT json_group_array(id) FROM ({sql})", parameters)[0][0]), np.int64)
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Everything written in the block is stored, or none of it."""
         with self._guard(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
-
-    def revision(self) -> tuple[int, int]:
-        """Differs after any change, by this process or another."""
-        return self.query("PRAGMA data_version")[0][0], self._connection.total_changes
 
     def used_bytes(self) -> int:
         pages, free, size = (

@@ -1,60 +1,123 @@
 """The searchable images of one folder, as the store has them at one moment."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from foveal.store.database import Listed
+from foveal.disk import StrPath
+from foveal.errors import InputError
+from foveal.store.database import Listed, Store
 from foveal.store.gallery import Gallery, exact_gallery
-from foveal.store.index import VectorIndex
+from foveal.store.index import IndexedScenes, VectorIndex
 from foveal.store.looker import Looker
+from foveal.store.members import members
+from foveal.store.sqlite import Ids
 
 EXACT_LIMIT = 2000  # scenes; a larger folder is shortlisted through the vector index
 SHORTLIST = 300
 SHORTLIST_PER_HIT = 10
+LONGLIST_FACTOR = 16  # times the shortlist: the scenes whose regions are estimated
+ESTIMATE_CHUNK = 20_000
+
+Estimate = Callable[[Gallery], np.ndarray]
+Rough = Callable[[IndexedScenes], np.ndarray | None]  # a score for every indexed scene, if whole images can give one
+
+
+@dataclass(frozen=True)
+class FilesByScene:
+    store: Store
+    folder: Path
+
+    def __getitem__(self, scene_id: int) -> list[Listed]:
+        """The folder's files that have a scene: copies share one."""
+        return self.store.files_of(scene_id, self.folder)
 
 
 class FolderView:
-    def __init__(self, looker: Looker, folder: Path) -> None:
+    def __init__(self, looker: Looker, folder: Path, since: date | None = None, until: date | None = None) -> None:
         self._looker = looker
+        self._dates = since, until
+        self.folder = folder
         self.revision = looker.store.revision()
-        self.files: dict[int, list[Listed]] = defaultdict(list)  # by scene: copies share one
-        for file in looker.store.listing(folder, looker.pipeline):
-            if file.scene_id and not file.missing:
-                self.files[file.scene_id].append(file)
+        self.files = FilesByScene(looker.store, folder)
+        self._parts = lru_cache(4)(lambda *place: FolderView(looker, *place))
 
-    def galleries(self, count: int | None, estimate: Callable[[Gallery], np.ndarray]) -> Iterator[Gallery]:
+    def narrowed(
+        self, within: StrPath | None = None, since: date | str | None = None, until: date | str | None = None
+    ) -> "FolderView":
+        """The images under a subfolder that were taken from one day to another, both included."""
+        if within is None and since is None and until is None:
+            return self
+        return self._parts(subfolder(self.folder, within), as_day(since), as_day(until))
+
+    @cached_property
+    def scene_ids(self) -> Ids:
+        """In ascending order."""
+        store, pipeline_id = self._looker.store, self._looker.pipeline_id
+        ids = members(store, pipeline_id, self.folder)
+        if any(self._dates):
+            ids = ids[np.isin(ids, store.scenes_taken(pipeline_id, *self._dates))]
+        present = np.zeros(ids.max(initial=0) + 1, bool)
+        present[ids] = True
+        return np.flatnonzero(present)
+
+    def galleries(self, count: int | None, estimate: Estimate, rough: Rough | None = None) -> Iterator[Gallery]:
         """Exact galleries that hold the `count` best scenes by `estimate`; with no count, every scene."""
-        ids = list(self.files)
+        ids = self.scene_ids
         if len(ids) <= EXACT_LIMIT:
             yield from self._whole
             return
         if count is not None and (size := SHORTLIST + SHORTLIST_PER_HIT * count) < len(ids):
-            gallery, here = self._indexed
-            ids = gallery.scene_ids[here[np.argsort(-estimate(gallery)[here])[:size]]].tolist()
+            index, places = self._indexed
+            if rough and len(places) > LONGLIST_FACTOR * size and (scores := rough(index)) is not None:
+                places = _best(places, scores[places], LONGLIST_FACTOR * size)
+            chunks = np.array_split(places, 1 + len(places) // ESTIMATE_CHUNK)
+            scores = np.concatenate([estimate(index.gallery(chunk)) for chunk in chunks])
+            ids = index.scene_ids[_best(places, scores, size)]
         yield from self._load(ids)
 
     def prepare(self) -> None:
         """Bring the vector index up to date now, so that the next search does not have to."""
-        if len(self.files) > EXACT_LIMIT:
+        if len(self.scene_ids) > EXACT_LIMIT:
             _ = self._indexed
 
     @cached_property
     def _whole(self) -> list[Gallery]:
-        return list(self._load(list(self.files)))
+        return list(self._load(self.scene_ids))
 
     @cached_property
-    def _indexed(self) -> tuple[Gallery, np.ndarray]:
+    def _indexed(self) -> tuple[IndexedScenes, np.ndarray]:
         """The vector index, and the places in it of this folder's scenes."""
-        looker = self._looker
+        looker, ids = self._looker, self.scene_ids
         index = VectorIndex(looker.store, looker.pipeline_id, looker.class_names, looker.perceiver.encoder.width)
-        gallery = index.gallery()
-        return gallery, np.flatnonzero(np.isin(gallery.scene_ids, list(self.files)))
+        scenes = index.current()
+        return scenes, np.flatnonzero(np.isin(scenes.scene_ids, ids))
 
-    def _load(self, ids: list[int]) -> Iterator[Gallery]:
+    def _load(self, ids: Ids) -> Iterator[Gallery]:
         for start in range(0, len(ids), EXACT_LIMIT):
-            if scenes := self._looker.store.packed_scenes(ids[start : start + EXACT_LIMIT]):
+            if scenes := self._looker.store.packed_scenes(ids[start : start + EXACT_LIMIT].tolist()):
                 yield exact_gallery(scenes, self._looker.class_names)
+
+
+def _best(places: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the highest scores, in ascending order."""
+    return np.sort(places[np.argpartition(scores, -count)[-count:]]) if count < len(places) else places
+
+
+def subfolder(folder: Path, within: StrPath | None) -> Path:
+    """Links are not resolved: a file is known by the path at which it was found."""
+    path = folder / (within or "")
+    if ".." in path.parts or not path.is_relative_to(folder):
+        raise InputError(f"{within} is not inside the folder")
+    return path
+
+
+def as_day(day: date | str | None) -> date | None:
+    try:
+        return None if day is None else date.fromisoformat(day if isinstance(day, str) else day.isoformat()[:10])
+    except ValueError:
+        raise InputError(f"a date is written as 2024-12-31; got {day!r}") from None

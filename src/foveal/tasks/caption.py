@@ -3,10 +3,11 @@
 import math
 import os
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,7 @@ BLANK_RANGE = 6  # of 255
 VERSION = 1  # part of a stored caption's key: raise it when the prompt or the search changes
 CPU_BATCH, GPU_BATCH = 16, 64
 WIDEST_BEAM = 16
+Written = tuple[bytes | None, Sentence] | ImageError  # a sentence, with the content key of its file
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,13 @@ class Caption:
 class GeneralCaptioner:
     """Captions any image with SmolVLM. A file's caption is stored; nothing is kept of an image in memory."""
 
-    def __init__(self, name: str = DEFAULT_VLM, device: str | None = None, beam: int = STYLE.beam) -> None:
+    def __init__(
+        self, name: str = DEFAULT_VLM, device: str | None = None, beam: int = STYLE.beam, ray: str | None = None
+    ) -> None:
         if not 1 <= beam <= WIDEST_BEAM:
             raise InputError(f"beam must be from 1 to {WIDEST_BEAM}; got {beam}")
-        self.name, self.device, self.style = name, resolve_device(device), replace(STYLE, beam=beam)
+        self.name, self.device, self.style = name, resolve_device("cpu" if ray else device), replace(STYLE, beam=beam)
+        self._writer, self._ray, self._asked_device = _Writer(name, self.style), ray, device
         self.key = f"{name}@{get_vlm(name, self.device, 1).checkpoint.revision} version {VERSION} beam {beam}"
         self._store = open_store()
         self._tables = CaptionTables(self._store)
@@ -84,7 +89,7 @@ class GeneralCaptioner:
                 known[key] = Caption(*stored)
             elif key not in known:
                 new.setdefault(key, image)
-        with closing(self._make(list(new.values()))) as made:
+        with closing((self._make_on_ray if self._ray else self._make)(list(new.values()))) as made:
             for key, image in zip(keys, images, strict=True):
                 if key not in known:
                     known[key] = next(made)
@@ -102,6 +107,10 @@ class GeneralCaptioner:
         vlm = get_vlm(self.name, self.device, threads if on_cpu else 1)
         rounds = math.ceil(len(images) / (threads * (CPU_BATCH if on_cpu else GPU_BATCH)))
         size = math.ceil(len(images) / (threads * rounds))
+
+        def work(part: Sequence[ImageSource]) -> list[Caption | ImageError]:
+            return self._keep(self._writer.batch(vlm, part))
+
         pool = ThreadPoolExecutor(threads)
         running: deque[Future[list[Caption | ImageError]]] = deque()
         starts = deque(range(0, len(images), size))
@@ -110,15 +119,42 @@ class GeneralCaptioner:
                 while starts or running:
                     while starts and len(running) < 2 * threads:
                         start = starts.popleft()
-                        running.append(pool.submit(self._batch, vlm, images[start : start + size]))
+                        running.append(pool.submit(work, images[start : start + size]))
                     results = running.popleft().result()
                     advance(len(results))
                     yield from results
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _batch(self, vlm: Vlm, images: Sequence[ImageSource]) -> list[Caption | ImageError]:
-        results: dict[int, Caption | ImageError] = {}
+    def _make_on_ray(self, images: Sequence[ImageSource]) -> Generator[Caption | ImageError, None, None]:
+        from foveal.store.cluster import spread
+
+        assert self._ray
+        paths = [os.path.abspath(image) for image in images if isinstance(image, str | os.PathLike)]
+        if len(paths) < len(images):
+            raise InputError("Ray's workers read files, so they cannot caption an image in memory")
+        with closing(spread(self._ray, self._writer.worker, paths, self._asked_device)) as results:
+            for written in track(results, "Captioning", len(paths)):
+                yield from self._keep([written])
+
+    def _keep(self, written: list[Written]) -> list[Caption | ImageError]:
+        made = [result for result in written if not isinstance(result, ImageError)]
+        self._tables.add_captions(self.key, {content: sentence for content, sentence in made if content})
+        return [result if isinstance(result, ImageError) else Caption(*result[1]) for result in written]
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """The captioner without the store, so that another machine can run it."""
+
+    name: str
+    style: Style
+
+    def worker(self, device: str) -> Callable[[Sequence[str]], list[Written]]:
+        return partial(self.batch, get_vlm(self.name, device, 1))
+
+    def batch(self, vlm: Vlm, images: Sequence[ImageSource]) -> list[Written]:
+        results: dict[int, Written] = {}
         pixels: dict[int, np.ndarray] = {}
         contents: dict[int, bytes] = {}
         for place, image in enumerate(images):
@@ -135,8 +171,7 @@ class GeneralCaptioner:
         sentences = {place: BLANK for place, array in pixels.items() if _is_blank(array)}
         if rest := {place: array for place, array in pixels.items() if place not in sentences}:
             sentences |= zip(rest, self._describe(vlm, vlm.prefill(vlm.encode(list(rest.values())))), strict=True)
-        self._tables.add_captions(self.key, {content: sentences[place] for place, content in contents.items()})
-        results |= {place: Caption(*sentence) for place, sentence in sentences.items()}
+        results |= {place: (contents.get(place), sentence) for place, sentence in sentences.items()}
         return [results[place] for place in range(len(images))]
 
     def _describe(self, vlm: Vlm, seen: Context) -> list[Sentence]:

@@ -14,6 +14,7 @@ from foveal.store.database import Listed, Store
 from foveal.store.records import Stamp
 from foveal.store.view import FolderView
 from foveal.tasks.search import NO_REGION, Explanation, Query, score_query
+from foveal.tasks.shortlist import rough_scores
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ def ranked_hits(
     store: Store, view: FolderView, query: Query, k: int | None, min_score: float, explain: bool
 ) -> Iterator[Hit]:
     """Hits, best first. In a large folder only the first `k` can be relied on."""
-    galleries = view.galleries(k, lambda gallery: score_query(gallery, query)[0])
+    galleries = view.galleries(
+        k, lambda gallery: score_query(gallery, query)[0], lambda index: rough_scores(index, query)
+    )
     scored = [(gallery.scene_ids, *score_query(gallery, query)) for gallery in galleries]
     if not scored:
         return

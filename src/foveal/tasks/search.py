@@ -99,6 +99,13 @@ def without_labels(term: Term) -> Term:
     return replace(term, class_index=None)
 
 
+def log_odds_of(term: Term, evidence: np.ndarray, confidence: Floats | None = None) -> np.ndarray:
+    """`confidence` is the detector's, in the class that the term names."""
+    if confidence is None:
+        return term.slope * (evidence - term.midpoint)
+    return 64.6 * evidence + 6.59 * confidence - 7.17
+
+
 def score_term(gallery: Gallery, term: Term) -> Scores:
     whole, regions = gallery.similarities(term.vector, term.region_vector)
     second, best = np.partition(regions, -2, axis=1)[:, -2:].T
@@ -107,7 +114,7 @@ def score_term(gallery: Gallery, term: Term) -> Scores:
     from_regions = first + term.runner_up * (np.where(np.isfinite(second), second, first) - first)
     evidence = np.where(has_regions, whole + term.region_share * (from_regions - whole), first).astype(np.float64)
     evidence -= term.discount
-    log_odds = term.slope * (evidence - term.midpoint)
+    log_odds = log_odds_of(term, evidence)
 
     # Where two regions match about as well, a detection has the tighter box.
     preference = regions + 0.01 * gallery.confidences
@@ -115,7 +122,7 @@ def score_term(gallery: Gallery, term: Term) -> Scores:
     if term.class_index is not None:
         named = np.where(gallery.classes == term.class_index, gallery.confidences, 0)
         confidence = named.max(axis=1)
-        log_odds = np.where(has_regions, 64.6 * evidence + 6.59 * confidence - 7.17, log_odds)
+        log_odds = np.where(has_regions, log_odds_of(term, evidence, confidence), log_odds)
         preference = regions + 0.1 * named
     region = np.where(has_regions & (term.region_share > 0), preference.argmax(axis=1), NO_REGION)
     return Scores(log_odds, region, whole, best, confidence)

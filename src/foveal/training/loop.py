@@ -1,7 +1,8 @@
 """The one training loop.
 
 The order of the examples and every random draw depend only on the seed, the stage and the step. So a checkpoint
-holds no generator state, and a resumed run ends with the same weights as one that was never stopped.
+holds no generator state, and a resumed run ends with the same weights as one that was never stopped. Several
+processes share out each batch, so their steps are those of one process with the whole batch.
 """
 
 import logging
@@ -14,11 +15,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from foveal.disk import replacing
-from foveal.errors import InputError, ModelError
+from foveal.errors import ModelError
 from foveal.models.contract import Model, collate
 from foveal.models.settings import Preset, Schedule
 from foveal.perception.runtime import cpu_kind
@@ -26,6 +27,7 @@ from foveal.progress import progress
 from foveal.training.curve import draw_curve
 from foveal.training.optimizer import build_optimizer, learning_rate
 from foveal.training.run import CHECKPOINT, CURVE, METRICS, Run, write_json
+from foveal.training.team import Team
 
 log = logging.getLogger("foveal")
 CHECKPOINT_SECONDS = 30.0
@@ -43,6 +45,17 @@ class Position:
     losses: list[float] = field(default_factory=list)  # since the last point of the history
 
 
+class _Loss(nn.Module):
+    """A model's loss as a forward pass, which is where data-parallel training hooks in."""
+
+    def __init__(self, model: Model[Any, Any]) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Any, stage: str) -> Tensor:
+        return self.model.loss(batch, stage)
+
+
 class Trainer:
     """Fits a model stage by stage. Each stage starts from the best weights so far, and the run keeps the best."""
 
@@ -55,11 +68,12 @@ class Trainer:
         val: Sequence[Any],
         device: str,
     ) -> None:
-        self.accelerator = Accelerator(device_placement=False)
-        if self.accelerator.num_processes > 1:
-            raise InputError("training runs in one process; start it without `accelerate launch` or `torchrun`")
+        self.team = Team.launched()
         self.device = torch.device(device)
         self.model = model.to(self.device)
+        self.loss: nn.Module = _Loss(self.model)
+        if self.team.size > 1:  # a stage may leave some weights alone
+            self.loss = DistributedDataParallel(self.loss, find_unused_parameters=True)
         self.preset, self.run, self.train, self.val = preset, run, train, val
         precision = preset.options.precision
         self.bf16 = precision == "bf16" or (precision == "auto" and _computes_in_bf16(self.device))
@@ -80,12 +94,14 @@ class Trainer:
             self._fit_stage(name, schedule, optimizer_state)
             optimizer_state = None
         self.model.load_state_dict(self.best_weights)
-        self._publish(finished=True)
-        (self.run.folder / CHECKPOINT).unlink(missing_ok=True)
+        if self.team.leads:
+            self._publish(finished=True)
+            (self.run.folder / CHECKPOINT).unlink(missing_ok=True)
+        self.team.wait()
         return self.best
 
     def _fit_stage(self, name: str, schedule: Schedule, optimizer_state: dict[str, Any] | None) -> None:
-        optimizer = self.accelerator.prepare(build_optimizer(self.model, schedule))
+        optimizer = build_optimizer(self.model, schedule)
         if optimizer_state:
             optimizer.load_state_dict(optimizer_state)
         at = self.position
@@ -102,14 +118,14 @@ class Trainer:
             return max(at.step / total, at.seconds / (60 * schedule.max_minutes or math.inf))
 
         saved = time.monotonic()
-        with progress(name, total - at.step) as advance:
+        with progress(name, total - at.step, shown=self.team.leads) as advance:
             while done() < 1:
                 started = time.monotonic()
                 for group in optimizer.param_groups:
                     group["lr"] = group["factor"] * learning_rate(schedule, at.step, done())
                 at.losses.append(self._step(name, schedule, optimizer, per_epoch))
                 at.step += 1
-                at.seconds += time.monotonic() - started
+                at.seconds += self.team.total(time.monotonic() - started)[0] / self.team.size  # the same for all
                 due = at.step % between_validations == 0 or done() >= 1
                 if due or at.step % math.ceil(total / LOSS_POINTS) == 0:
                     point = {"stage": name, "step": at.step, "epoch": round(at.step / per_epoch, 3)}
@@ -118,29 +134,32 @@ class Trainer:
                         self._validate(point, schedule)
                     else:
                         self.history.append(point)
-                if time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                if self.team.leads and time.monotonic() - saved >= CHECKPOINT_SECONDS:
                     self._checkpoint(optimizer)
                     saved = time.monotonic()
                 advance(1)
-        self.accelerator.free_memory()
 
     def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:
         at, seed = self.position, self.preset.options.seed
         epoch, index = divmod(at.step, per_epoch)
         order = np.random.default_rng([seed, at.stage, epoch]).permutation(len(self.train))
         chosen = order[index * schedule.batch_size :][: schedule.batch_size]
-        seed_torch(seed, at.stage, at.step)
-        batch = collate([self.train[example] for example in chosen.tolist()], self.device)
+        own = np.array_split(chosen, self.team.size)[self.team.rank].tolist()
+        seed_torch(seed, at.stage, at.step, *([] if self.team.leads else [self.team.rank]))
+        # A process that the batch leaves nothing for must still take part. What it computes has no weight.
+        batch = collate([self.train[example] for example in own or [int(chosen[0])]], self.device)
+        terms = self.model.loss_terms(batch, name) * bool(own) if self.team.size > 1 else 1
         self.model.train()
         with self._autocast():
-            loss = self.model.loss(batch, name)
-        if not math.isfinite(value := loss.item()):
+            loss = self.loss(batch, name)
+        summed, all_terms = self.team.total(terms * loss.item(), terms)
+        if not math.isfinite(value := summed / max(all_terms, 1)):
             raise ModelError(f"the loss became {value} at step {at.step + 1} of {name}; lower learning_rate with --set")
-        self.accelerator.backward(loss)
+        (loss * (self.team.size * terms / max(all_terms, 1))).backward()  # the processes' gradients are averaged
         if schedule.clip_norm:
-            self.accelerator.clip_grad_norm_(self.model.parameters(), schedule.clip_norm)
+            nn.utils.clip_grad_norm_(self.model.parameters(), schedule.clip_norm)
         if schedule.clip_value:
-            self.accelerator.clip_grad_value_(self.model.parameters(), schedule.clip_value)
+            nn.utils.clip_grad_value_(self.model.parameters(), schedule.clip_value)
         optimizer.step()
         optimizer.zero_grad()
         return value
@@ -148,9 +167,10 @@ class Trainer:
     def _validate(self, point: dict[str, Any], schedule: Schedule) -> None:
         """Record a point. With nothing to validate on, the latest weights count as the best."""
         metric = self.model.metric
-        if self.val:
+        if self.val and self.team.leads:
             with torch.no_grad(), self._autocast():
                 point |= self.model.eval().validate(batches(self.val, schedule.batch_size, self.device))
+        point |= self.team.from_leader(point)
         self.history.append(point)
         if not self.val or not self.best or point[metric] >= self.best[metric]:
             improved = not self.val or not self.best or point[metric] > self.best[metric]
@@ -159,7 +179,8 @@ class Trainer:
         else:
             self.position.stale += 1
         figures = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
-        log.info("%s: %s", point["stage"], figures)
+        if self.team.leads:
+            log.info("%s: %s", point["stage"], figures)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

@@ -1,0 +1,193 @@
+"""Region features that were computed elsewhere: SCAN's folders, and bottom-up attention's TSV files.
+
+There is no image file, so a row names its features as if their file were a folder: `dev_ims.npy/dev-7`, `a.tsv/391895`.
+"""
+
+import base64
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from foveal.boxes import Floats, as_boxes, clip
+from foveal.data.locate import COCO_PREFIX, as_posix
+from foveal.data.source import Format, Record, Source, brief, reading
+from foveal.disk import cache_dir, replacing
+from foveal.errors import InputError
+from foveal.progress import progress
+from foveal.scenes import Scene, unit
+
+FEATURES, CAPTIONS, BOXES = "_ims.npy", "_caps.txt", "_ims_bbx.npy"
+COPIES = 5  # some of SCAN's splits hold each image once for each of its captions
+MAX_LINE = 64 * 2**20
+_TSV = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)
+# By the number of columns: where the width, height, count, boxes and features are. Ten is LXMERT's layout.
+_COLUMNS = {6: (1, 2, 3, 4, 5), 7: (1, 2, 3, 4, 5), 10: (2, 1, 7, 8, 9)}
+
+
+def is_precomputed(image: object) -> bool:
+    if not isinstance(image, Path):
+        return False
+    return (image.parent.name.endswith(FEATURES) or bool(_TSV.search(image.parent.name))) and image.parent.is_file()
+
+
+def read_scene(image: Path) -> Scene:
+    """The whole-image vector is the mean of the regions'. Without boxes, every region covers the whole image."""
+    read = _scan_regions if image.parent.name.endswith(FEATURES) else _tsv_regions
+    size_wh, boxes, features = read(image)
+    if not (np.isfinite(features).all() and np.isfinite(boxes).all()):
+        raise InputError(f"{image.parent}: the features of {image.name} hold something that is not a finite number")
+    count, features = len(features), unit(features.astype(np.float32))
+    whole = unit(features.sum(axis=0))
+    return Scene(size_wh, whole, clip(boxes, size_wh), (None,) * count, np.zeros(count, np.float32), features)
+
+
+def features_name(scene: Scene) -> str:
+    """As much as can be told about which extractor made a scene."""
+    return f"{len(scene.vector)} wide, {'without' if scene.size_wh == (1, 1) else 'with'} boxes"
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    with reading(path):
+        status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+@lru_cache(16)
+def _array(path: Path, _version: tuple[int, int]) -> np.ndarray:
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path}: not a whole NumPy array of numbers ({error})") from None
+    if not isinstance(array, np.ndarray) or array.ndim not in (2, 3) or array.dtype.kind not in "fiu" or not array.size:
+        raise InputError(f"{path}: expected numbers, shaped images x regions x width")
+    return array if array.ndim == 3 else array[:, None]
+
+
+def _scan_regions(image: Path) -> tuple[tuple[int, int], Floats, Floats]:
+    path, row = image.parent, image.name.rpartition("-")[2]
+    array = _array(path, _stamp(path))
+    if not row.isdecimal() or int(row) >= len(array):
+        raise InputError(f"{path}: has no row {brief(row)}")
+    box_path = path.with_name(path.name.removesuffix(FEATURES) + BOXES)
+    if not box_path.exists():
+        return (1, 1), as_boxes([(0, 0, 1, 1)] * array.shape[1]), array[int(row)]
+    every = _array(box_path, _stamp(box_path))
+    if every.shape != (*array.shape[:2], 4):
+        raise InputError(f"{box_path}: its shape is {every.shape}; {path.name} needs {(*array.shape[:2], 4)}")
+    boxes = as_boxes(every[int(row)])
+    # The file of sizes beside it is a pickle, so the image is taken to end where its boxes do.
+    scale = 1000 if boxes.max() <= 1 else 1
+    width, height = np.ceil(np.nan_to_num(boxes[:, 2:]).max(axis=0) * scale).clip(2, 2**31).astype(int).tolist()
+    return (width, height), boxes * scale, array[int(row)]
+
+
+def _splits(source: Source) -> list[Path]:
+    return sorted(source.path.glob(f"*{FEATURES}")) if os.path.isdir(source.path) else []
+
+
+def _read_scan(source: Source) -> Iterator[Record]:
+    for path in _splits(source):
+        split, array = path.name.removesuffix(FEATURES), _array(path.absolute(), _stamp(path))
+        text = Source(path.with_name(split + CAPTIONS))
+        lines = list(text.lines())
+        if len(lines) % len(array):  # then a blank line may stand for a caption
+            lines = list(enumerate(text.text.removesuffix("\n").split("\n"), 1))
+        if not lines or len(lines) % len(array):
+            raise InputError(f"{text.path}: its lines cannot be shared evenly among the {len(array)} images")
+        each, step = len(lines) // len(array), 1
+        if each == 1 and len(array) % COPIES == 0 and (array[:COPIES] == array[0]).all():
+            each = step = COPIES
+        for number in range(len(lines) // each):
+            own, name = lines[number * each : (number + 1) * each], f"{split}-{number * step}"
+            fields = {"image": os.fspath(path.absolute() / name), "image_id": name, "split": split}
+            yield Record(text.at(own[0][0]), fields | {"captions": [line for _, line in own]})
+
+
+def _key(name: str) -> str:
+    """An image's id, from an id or a file name: COCO_val2014_000000391895.jpg is 391895."""
+    stem = COCO_PREFIX.sub("", as_posix(name).stem)
+    return str(int(stem)) if stem.isdecimal() else stem
+
+
+@lru_cache(16)
+def _offsets(path: Path, version: tuple[int, int]) -> dict[str, int]:
+    """Where each image's line starts. The files run to tens of gigabytes, so this is kept in the cache."""
+    kept = cache_dir() / "offsets" / f"{hashlib.sha256(ascii((path, version)).encode()).hexdigest()[:16]}.json"
+    with suppress(OSError, ValueError):
+        return dict(json.loads(kept.read_bytes()))
+    offsets: dict[str, int] = {}
+    with reading(path), path.open("rb", 2**20) as file, progress(f"Listing {path.name}", None) as advance:
+        while line := file.readline(MAX_LINE):
+            if len(line) == MAX_LINE:
+                raise InputError(f"{path}: has a line longer than {MAX_LINE // 2**20} MB")
+            cells = line[:1000].split(b"\t")
+            if len(cells) > 3 and cells[1].strip().isdigit():  # not a header, a title or an empty row
+                offsets.setdefault(_key(cells[0].decode("utf-8-sig", "replace")), file.tell() - len(line))
+            advance(1)
+    if not offsets:
+        raise InputError(f"{path}: expected bottom-up features: id, width, height, count, boxes, features, by tabs")
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(kept) as temporary:
+        temporary.write_text(json.dumps(offsets))
+    return offsets
+
+
+def _tsv_regions(image: Path) -> tuple[tuple[int, int], Floats, Floats]:
+    path = image.parent
+    try:
+        with reading(path), path.open("rb") as file:
+            file.seek(_offsets(path, _stamp(path))[image.name])
+            cells = file.readline(MAX_LINE).rstrip().split(b"\t")
+        *numbers, boxes, features = (cells[column] for column in _COLUMNS[len(cells)])
+        width, height, count = map(int, numbers)
+        corners, values = (
+            np.frombuffer(base64.b64decode(re.sub(rb"^b'", b"", cell.strip(b'"')).rstrip(b"'")), "<f4")
+            for cell in (boxes, features)
+        )
+        return (width, height), corners.reshape(count, 4), values.reshape(count, -1)
+    except InputError:
+        raise
+    except (KeyError, ValueError):
+        raise InputError(
+            f"{path}: the line of image {image.name} is cut or damaged; expected 6, 7 or 10 columns, "
+            "with as many boxes and features as it counts"
+        ) from None
+
+
+class FeatureLocator:
+    """Takes a `Locator`'s place where `--images` names a TSV file or a folder of them."""
+
+    search = True
+
+    def __init__(self, root: Path, files: list[Path]) -> None:
+        self.root = root
+        self._files = {key: path for path in reversed(files) for key in _offsets(path, _stamp(path))}
+
+    @classmethod
+    def of(cls, root: Path) -> "FeatureLocator | None":
+        """None unless `root` is such a file, or a folder with nothing else in it."""
+        root = root.absolute()
+        files = []
+        for path in root.iterdir() if root.is_dir() else [root] * root.is_file():
+            if _TSV.search(path.name):
+                files.append(path)
+            elif not path.name.startswith("."):
+                return None
+        return cls(root, sorted(files)) if files else None
+
+    def literal(self, name: str) -> Path:
+        return self.root / _key(name)
+
+    def find(self, record: Record) -> Path | None:
+        key = _key(record.name("image"))
+        return self._files[key] / key if key in self._files else None
+
+
+FORMATS = (Format("SCAN's folder of features", lambda source: bool(_splits(source)), _read_scan),)

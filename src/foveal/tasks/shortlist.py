@@ -1,0 +1,24 @@
+"""A first, rough score for every image of a large folder, from whole-image vectors and class confidences alone."""
+
+import numpy as np
+
+from foveal.boxes import Floats
+from foveal.store.index import IndexedScenes
+from foveal.tasks.search import Query, Term, log_odds_of
+
+
+def rough_scores(index: IndexedScenes, query: Query) -> Floats | None:
+    """They order the images about as `score_query` does. None if only regions can tell, as for an example box."""
+    if any(term.region_share == 1 for term in query.wanted):
+        return None
+    wanted = [_log_odds(index, term) for term in query.wanted]
+    if len(wanted) == 1 and not query.unwanted:
+        return wanted[0]
+    against = [np.logaddexp(0, _log_odds(index, term)) for term in query.unwanted]
+    return -np.mean([np.logaddexp(0, -odds) for odds in wanted], axis=0) - sum(against)
+
+
+def _log_odds(index: IndexedScenes, term: Term) -> Floats:
+    """The whole image stands in for its best region."""
+    evidence = index.whole_products(term.vector + term.region_share * (term.region_vector - term.vector))
+    return log_odds_of(term, evidence, None if term.class_index is None else index.confidences(term.class_index))
