@@ -10,8 +10,7 @@ from typing import Literal
 from foveal.boxes import Box
 from foveal.store.sqlite import Database
 
-# Part of the store's second format: a change to it is a new migration. The last three indexes let a catalogue page
-# through a folder of any size. `changes` counts the writes that can alter a search, which a caption or a review cannot.
+# The store's third format: a change to it is a new migration. Paths are the file system's bytes, and boxes JSON.
 SCHEMA = """
 CREATE TABLE reviews (
     id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB NOT NULL, content BLOB NOT NULL, label TEXT NOT NULL,
@@ -19,20 +18,6 @@ CREATE TABLE reviews (
     height INTEGER NOT NULL, reviewed_at TEXT NOT NULL, fingerprint BLOB NOT NULL, UNIQUE (content, label, proposed)
 );
 CREATE INDEX reviews_by_path ON reviews (path);
-CREATE TABLE changes (count INTEGER NOT NULL);
-INSERT INTO changes VALUES (0);
-CREATE TRIGGER file_stored BEFORE INSERT ON files WHEN NOT EXISTS (
-    SELECT 1 FROM files WHERE path = NEW.path AND size = NEW.size AND modified_ns = NEW.modified_ns
-    AND changed_ns = NEW.changed_ns AND content IS NEW.content AND error IS NEW.error AND missing = NEW.missing
-) BEGIN UPDATE changes SET count = count + 1; END;
-CREATE TRIGGER file_changed AFTER UPDATE ON files BEGIN UPDATE changes SET count = count + 1; END;
-CREATE TRIGGER file_dropped AFTER DELETE ON files BEGIN UPDATE changes SET count = count + 1; END;
-CREATE TRIGGER scene_stored AFTER INSERT ON scenes BEGIN UPDATE changes SET count = count + 1; END;
-CREATE TRIGGER scene_dropped AFTER DELETE ON scenes BEGIN UPDATE changes SET count = count + 1; END;
-CREATE TRIGGER folder_stored AFTER INSERT ON folders BEGIN UPDATE changes SET count = count + 1; END;
-CREATE TRIGGER folder_dropped AFTER DELETE ON folders BEGIN UPDATE changes SET count = count + 1; END;
-CREATE INDEX files_by_content ON files (content);
-CREATE INDEX scenes_by_date ON scenes (pipeline, taken, content) WHERE taken IS NOT NULL;
 CREATE INDEX captions_by_score ON captions (captioner, score)
 """
 
