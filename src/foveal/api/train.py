@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from foveal.data.read import read_rows, row_kind
-from foveal.data.rows import CaptionRow, ImageRow
+from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, RegionRow
 from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.models.settings import Preset
@@ -16,6 +16,9 @@ from foveal.perception.runtime import resolve_device
 from foveal.store.looker import get_looker
 from foveal.training.fit import TrainReport, check_out, fit
 from foveal.training.run import SHIPPED, Run, read_run
+
+if TYPE_CHECKING:
+    from foveal.models.contract import Model
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,11 @@ def models(only: str | None = None) -> list[ModelInfo]:
     found = []
     for name in MODELS if only is None else [only]:
         kind = architecture(name)
-        fields = [field for field in kind.reads.__dataclass_fields__ if field != "image_id"]
+        kinds = (kind.reads, *kind.also_reads)
+        fields = [", ".join(field for field in row.__dataclass_fields__ if field != "image_id") for row in kinds]
         summary = (kind.__doc__ or "").strip().splitlines()[0]
         settings = {preset: values.flat() for preset, values in kind.presets.items()}
-        found.append(ModelInfo(name, kind.task, summary, ", ".join(fields), settings))
+        found.append(ModelInfo(name, kind.task, summary, "; or ".join(fields), settings))
     return found
 
 
@@ -68,15 +72,17 @@ def train(
     chosen = _preset(model, preset, origin).changed(settings or {})
     if origin:
         _check_fit(origin, chosen)
-    if not any(schedule.epochs for schedule in chosen.stages.values()):
-        raise InputError("every stage has 0 epochs, so there is nothing to train")
+    _check_stages(chosen)
     device = resolve_device(device)
+    reads = _reads(kind, row_kind(data, images=images, split=split)) if kind.also_reads else kind.reads
 
     def read(path: StrPath, split: str | None) -> Sequence[ImageRow]:
-        unlabelled = kind.reads is CaptionRow and row_kind(path, images=images, split=split) is ImageRow
-        return read_rows(path, ImageRow if unlabelled else kind.reads, images=images, split=split)
+        unlabelled = reads is CaptionRow and row_kind(path, images=images, split=split) is ImageRow
+        return read_rows(path, ImageRow if unlabelled else reads, images=images, split=split)
 
     rows = read(data, split)
+    chosen = kind.suit(chosen, rows, settings or {}, origin is None)
+    _check_stages(chosen)
     val_rows = None if val is None and val_split is None else read(data if val is None else val, val_split)
     spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
     if spare and "synthesise" not in vars(kind):
@@ -92,6 +98,12 @@ def train(
     )
 
 
+def _reads(kind: "type[Model[Any, Any]]", held: type[ImageRow]) -> type[ImageRow]:
+    """Which of a model's kinds of row to read data as. Regions can be read as expressions."""
+    wanted = held if held is not RegionRow or held in kind.also_reads else ExpressionRow
+    return wanted if wanted in kind.also_reads else kind.reads
+
+
 def _origin(model: str, start: StrPath) -> Run:
     if start == "default" and not (SHIPPED / model).is_dir():
         raise InputError(f"--from default: Foveal ships no weights for {model}")
@@ -101,15 +113,21 @@ def _origin(model: str, start: StrPath) -> Run:
     return run
 
 
-def _check_fit(origin: Run, preset: Preset[Any]) -> None:
-    def shapes(config: object) -> dict[str, object]:
-        network = architecture(origin.model)(config, origin.facts)
-        return {name: tensor.shape for name, tensor in network.state_dict().items()}
+def _check_stages(preset: Preset[Any]) -> None:
+    if not any(schedule.epochs for schedule in preset.stages.values()):
+        raise InputError("every stage has 0 epochs, so there is nothing to train")
 
+
+def _check_fit(origin: Run, preset: Preset[Any]) -> None:
     before = origin.config_as(type(preset.config))
-    if preset.config != before and shapes(preset.config) != shapes(before):
-        changed = ", ".join(key for key, value in vars(preset.config).items() if value != getattr(before, key))
-        raise InputError(f"--from keeps the run's layers and their sizes, which these settings would change: {changed}")
+    if changed := ", ".join(key for key, value in vars(preset.config).items() if value != getattr(before, key)):
+        network = architecture(origin.model)(preset.config, origin.facts)
+        try:
+            network.inherit(origin.build())
+        except RuntimeError:
+            raise InputError(
+                f"--from keeps the run's layers and their sizes, which these settings would change: {changed}"
+            ) from None
 
 
 def _preset(model: str, name: str, origin: Run | None) -> Preset[Any]:

@@ -4,7 +4,7 @@ Axes, in every model: B examples, R regions, T tokens, D features. A mask is boo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -30,6 +30,7 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
 
     task: ClassVar[str]  # the command that serves it
     reads: ClassVar[type[ImageRow]]  # the rows it trains on
+    also_reads: ClassVar[tuple[type[ImageRow], ...]] = ()  # further kinds of row; the data decides which it gets
     metric: ClassVar[str]  # the entry of `validate` that chooses the weights; higher is better
     presets: ClassVar[Mapping[str, Preset[Any]]]  # "small" and "paper"
 
@@ -39,6 +40,16 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
         self.facts = facts
 
     @classmethod
+    def suit(cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool) -> Preset[Config]:
+        """The preset as these rows need it. `asked` are the keys that the user set; `fresh` is as in `begin`."""
+        return preset
+
+    @classmethod
+    def serves(cls, config: Config) -> str:
+        """The command that serves a run with this config."""
+        return cls.task
+
+    @classmethod
     def synthesise(cls, config: Config, images: Sequence[Path], looker: "Looker") -> Sequence[ImageRow]:
         """Further training rows, made up from the images alone. Validation images are never among them."""
         return ()
@@ -46,7 +57,16 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     @classmethod
     @abstractmethod
     def survey(cls, config: Config, rows: Sequence[Any], looker: "Looker") -> Facts:
-        """Find the vocabulary and labels in the training rows. A model started from a run keeps that run's."""
+        """Find the vocabulary and labels in the training rows."""
+
+    @classmethod
+    def resurvey(cls, config: Config, rows: Sequence[Any], looker: "Looker", earlier: "Model[Any, Any]") -> Facts:
+        """The facts of a model that starts from a trained one."""
+        return earlier.facts
+
+    def inherit(self, earlier: "Model[Any, Any]") -> None:
+        """Take a trained model's weights. Raises RuntimeError if they do not fit."""
+        self.load_state_dict(earlier.state_dict())
 
     @abstractmethod
     def examples(self, rows: Sequence[Any], looker: "Looker", training: bool) -> Sequence[Batch]:

@@ -83,8 +83,9 @@ def fit(
         "settings": {key: value for key, value in preset.flat().items() if key not in vars(preset.config)},
     }
     rows = [*rows, *made]
-    facts = start.facts if start else kind.survey(preset.config, rows, looker)
-    run = Run(out, name, kind.task, vars(preset.config), facts, looker.pipeline.to_json(), record)
+    config, trained = preset.config, start.load() if start else None
+    facts = kind.survey(config, rows, looker) if trained is None else kind.resurvey(config, rows, looker, trained)
+    run = Run(out, name, kind.serves(config), vars(config), facts, looker.pipeline.to_json(), record)
     if (out / CONFIG).exists():
         _check_same(read_run(out, trained=False), run)
         if (out / METRICS).exists() and (metrics := read_json(out / METRICS))["finished"]:
@@ -92,9 +93,10 @@ def fit(
             return TrainReport(out, name, metrics["best"])
 
     seed_torch(preset.options.seed)
-    model = kind(preset.config, facts)
-    if start:
-        start.load_into(model)
+    model = kind(config, facts)
+    if trained is not None:
+        model.inherit(trained)
+    del trained
     with _claim(out):
         check_out(out, resume)
         train, val = model.examples(rows, looker, True), model.examples(val_rows, looker, False) if val_rows else []

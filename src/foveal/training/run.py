@@ -90,8 +90,8 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
     try:
         if record["format"] > FORMAT:
             raise ModelError(f"{folder}: made by a newer Foveal (run format {record['format']}); upgrade Foveal")
-        saved = record["facts"]
-        facts = Facts(saved["feature_width"], Vocabulary(tuple(saved["vocabulary"])), tuple(saved["labels"]))
+        saved = dict(record["facts"])
+        facts = Facts(vocabulary=Vocabulary(tuple(saved.pop("vocabulary"))), labels=tuple(saved.pop("labels")), **saved)
         pipeline = dict(record["pipeline"])
         run = Run(folder, record["model"], record["task"], dict(record["config"]), facts, pipeline, record["training"])
     except (KeyError, TypeError, ValueError) as error:
