@@ -60,26 +60,37 @@ def runnable() -> tuple[str, ...]:
     return tuple(name for name in NAMES if name not in reasons)
 
 
-def _meteor(truths: dict[int, list[str]], answers: dict[int, list[str]]) -> float:
+def _meteor(truths: dict[int, list[str]], answers: dict[int, list[str]]) -> tuple[float, list]:
     from pycocoevalcap.meteor.meteor import Meteor
 
     scorer = Meteor()
     try:
-        return scorer.compute_score(truths, answers)[0]
+        return scorer.compute_score(truths, answers)
     finally:
         # After a failure the scorer still holds its lock, and its finaliser would wait for that for ever.
         if scorer.lock.locked():
             scorer.lock.release()
 
 
-def _spice(truths: dict[int, list[str]], answers: dict[int, list[str]]) -> float:
+def _spice(truths: dict[int, list[str]], answers: dict[int, list[str]]) -> tuple[float, list]:
     from pycocoevalcap.spice.spice import Spice
 
-    return Spice().compute_score(truths, answers)[0]
+    return Spice().compute_score(truths, answers)
 
 
 def score(name: str, candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]) -> float:
     """METEOR or SPICE of tokenised captions, from 0 to 1."""
+    return float(_run(name, candidates, references)[0])
+
+
+def meteor_each(candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]) -> list[float]:
+    """Each tokenised caption's own METEOR."""
+    return _run("METEOR", candidates, references)[1]
+
+
+def _run(
+    name: str, candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
+) -> tuple[float, list]:
     if name not in NAMES:
         raise FovealError(f"expected one of {', '.join(NAMES)}; got {name!r}")
     if reason := unavailable().get(name):
@@ -87,6 +98,6 @@ def score(name: str, candidates: Sequence[Sequence[str]], references: Sequence[S
     truths = {index: [" ".join(caption) for caption in group] for index, group in enumerate(references)}
     answers = {index: [" ".join(caption)] for index, caption in enumerate(candidates)}
     try:
-        return float((_meteor if name == "METEOR" else _spice)(truths, answers))
+        return (_meteor if name == "METEOR" else _spice)(truths, answers)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         raise FovealError(f"{name}'s Java program stopped without a score ({error})") from error

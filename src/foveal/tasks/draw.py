@@ -1,7 +1,8 @@
 """Draws labelled boxes on a copy of a picture."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,13 +10,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from foveal.boxes import Box, Floats, from_unit, to_unit
+from foveal.boxes import Box, Floats, from_unit, intersection, to_unit
 from foveal.disk import StrPath, replacing
 from foveal.errors import InputError
 from foveal.perception.image import ImageSource, read_image
 
 Colour = tuple[int, int, int]
 PALETTE: tuple[Colour, ...] = ((0, 230, 118), (255, 193, 7), (64, 196, 255), (255, 128, 171), (179, 136, 255))
+PALETTE += ((255, 110, 64), (238, 255, 65), (24, 255, 255), (255, 255, 255), (215, 170, 130))
 LONG_SIDE = (640, 1600)  # a drawing's least and most
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 _SIGNATURE = "Drawn by Foveal"
@@ -29,9 +31,11 @@ class Mark:
     colour: Colour = PALETTE[0]
 
 
-def check_target(out: StrPath) -> Path:
-    """The path to draw to. An existing file is replaced only if it is an earlier drawing, never a photograph."""
+def check_target(out: StrPath, image: ImageSource | None = None) -> Path:
+    """The path to draw `image` to. An existing file is replaced only if it is an earlier drawing."""
     path = Path(out).expanduser()
+    if isinstance(image, str | os.PathLike) and path.resolve() == Path(image).resolve():
+        raise InputError(f"{path}: is the image itself; draw to another name")
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"{path}: a drawing's name must end in {', '.join(_FORMATS)}")
     if not path.parent.is_dir():
@@ -53,9 +57,9 @@ def save_drawing(picture: Image.Image, out: StrPath) -> None:
 
 
 def draw_boxes(
-    image: ImageSource, marks: Sequence[Mark], notes: Sequence[str] = (), glow: Floats | None = None
+    image: ImageSource, marks: Sequence[Mark], notes: Sequence[str | Mark] = (), glow: Floats | None = None
 ) -> Image.Image:
-    """The picture with its marks, the first on top, and lines of `notes` beneath.
+    """The picture with its marks, the first on top, and lines of `notes` beneath; a Mark's line is in its colour.
 
     `glow` is a map over the whole picture; the picture is dimmed where it is low.
     """
@@ -70,22 +74,40 @@ def draw_boxes(
     size = max(width, height) // 42
     font, pad, line = _font(size), size // 4, round(size * 1.4)
     room = max(width, LONG_SIDE[0]) if notes else width
-    lines = [part for note in notes for part in _wrap(note, font, room - 4 * pad)]
+    coloured = [(note, (255, 255, 255)) if isinstance(note, str) else (note.text, note.colour) for note in notes]
+    lines = [(part, colour) for text, colour in coloured for part in _wrap(text, font, room - 4 * pad)]
     canvas = Image.new("RGB", (room, height + (len(lines) * line + 3 * pad if lines else 0)), (24, 24, 24))
     canvas.paste(shown)
     pen = ImageDraw.Draw(canvas)
-    for mark in reversed(marks):
-        x1, y1, x2, y2 = from_unit(to_unit(mark.box, picture.size_wh), (width - 1, height - 1))[0].tolist()
-        pen.rectangle((x1, y1, x2, y2), outline=mark.colour, width=max(2, size // 5))
+    boxes = from_unit(to_unit([mark.box for mark in marks], picture.size_wh), (width - 1, height - 1)).tolist()
+    tags: list[Box] = []
+    for mark, box in reversed([*zip(marks, boxes, strict=True)]):
+        pen.rectangle(box, outline=mark.colour, width=max(2, size // 5))
+    for mark, box in zip(marks, boxes, strict=True):
         if mark.text.strip():
             text = _wrap(mark.text, font, room - 2 * pad)[0]
-            length = font.getlength(text) + 2 * pad
-            left, top = max(0, min(x1, room - length)), y1 - line if y1 >= line else y1
-            pen.rectangle((left, top, left + length, top + line), fill=mark.colour)
-            pen.text((left + pad, top + line / 2), text, "black", font, anchor="lm")
-    for index, text in enumerate(lines):
-        pen.text((2 * pad, height + 2 * pad + index * line), text, "white", font)
+            tags.append(_free_place(box, (font.getlength(text) + 2 * pad, line), (room, height), tags))
+            pen.rectangle(tags[-1], fill=mark.colour)
+            pen.text((tags[-1][0] + pad, tags[-1][1] + line / 2), text, "black", font, anchor="lm")
+    for index, (text, colour) in enumerate(lines):
+        pen.text((2 * pad, height + 2 * pad + index * line), text, colour, font)
     return canvas
+
+
+def draw_legend(image: ImageSource, regions: Sequence[tuple[Box, str]], notes: Sequence[str] = ()) -> Image.Image:
+    """Numbered boxes, with their texts beneath the picture, where they hide nothing."""
+    marks = [Mark(box, str(at + 1), PALETTE[at % len(PALETTE)]) for at, (box, _) in enumerate(regions)]
+    legend = [replace(mark, text=f"{mark.text}. {text}") for mark, (_, text) in zip(marks, regions, strict=True)]
+    return draw_boxes(image, marks, [*notes, *legend])
+
+
+def _free_place(box: Sequence[float], tag_wh: tuple[float, float], room_wh: tuple[int, int], taken: list[Box]) -> Box:
+    """Where a box's tag hides least of the earlier tags: on its top left corner if that is free, else on another."""
+    (x1, y1, x2, y2), (width, height) = box, tag_wh
+    lefts = [max(0, min(left, room_wh[0] - width)) for left in (x1, x2 - width, x1 + width)]
+    tops = [top for top in (y1 - height, y1, y2 - height) if top >= 0]
+    places = [(left, top, left + width, top + height) for left in lefts for top in tops]
+    return places[intersection(places, taken).sum(axis=1).argmin()]
 
 
 def _is_drawing(path: Path) -> bool:
