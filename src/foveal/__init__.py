@@ -28,6 +28,14 @@ if TYPE_CHECKING:
 
 # Each name is imported at its first use, so that `import foveal` loads nothing else.
 _MODULES = {
+    "rank": "api.rank",
+    "Sentence": "api.rank",
+    "PhraseMatch": "tasks.search",
+    "review_box": "api.review",
+    "reviews": "api.review",
+    "export_reviews": "api.review",
+    "Review": "store.reviews",
+    "Browser": "api.browse",
     "Answer": "tasks.ask",
     "Description": "tasks.describe",
     "Ranked": "tasks.interpret",

@@ -33,14 +33,18 @@ SCENES_AT_ONCE = 1024
 class _RunCaptioner:
     """A trained run, over scenes from the store."""
 
-    def __init__(self, run: StrPath, device: str | None, **beam: int) -> None:
+    def __init__(self, run: StrPath, device: str | None, ray: str | None = None, **beam: int) -> None:
         from foveal.store.looker import get_looker
         from foveal.tasks.caption_trained import TrainedCaptioner
 
         self._captioner = TrainedCaptioner(run, device, **beam)
         self._looker = get_looker(device, self._captioner.pipeline)
+        self._ray, self._device = ray, device
 
     def captions(self, images: Sequence[ImageSource]) -> Iterator[Caption | ImageError]:
+        if self._ray:  # the cluster makes the scenes, which is nearly all of the work
+            files = [file_key(image) for image in images if isinstance(image, Path) and image.is_file()]
+            self._looker.look_ahead(files, self._ray, self._device)
         for start in range(0, len(images), SCENES_AT_ONCE):
             part = images[start : start + SCENES_AT_ONCE]
             try:
@@ -55,10 +59,12 @@ class _RunCaptioner:
             return error
 
 
-def _captioner(model: StrPath | None, device: str | None, beam: int | None) -> GeneralCaptioner | _RunCaptioner:
+def _captioner(
+    model: StrPath | None, device: str | None, beam: int | None, ray: str | None = None
+) -> GeneralCaptioner | _RunCaptioner:
     name = DEFAULT_VLM if model is None else os.path.expanduser(model)
     width = {} if beam is None else {"beam": beam}
-    return GeneralCaptioner(name, device, **width) if is_vlm(name) else _RunCaptioner(name, device, **width)
+    return (GeneralCaptioner if is_vlm(name) else _RunCaptioner)(name, device, ray=ray, **width)
 
 
 @overload
@@ -100,9 +106,13 @@ def caption_files(
     draw: StrPath | None = None,
     beam: int | None = None,
     device: str | None = None,
+    ray: str | None = None,
 ) -> Iterator[Caption | InputError]:
-    """As `caption`, for files and whole folders: yields each image's caption, or the error that names its fault."""
-    return _captions(_files(paths), model, write, overwrite, draw, beam, device)
+    """As `caption`, for files and whole folders: yields each image's caption, or the error that names its fault.
+
+    `ray` is the address of a Ray cluster to do the work, or "local" to start one.
+    """
+    return _captions(_files(paths), model, write, overwrite, draw, beam, device, ray)
 
 
 def set_caption(path: StrPath, text: str | None) -> None:
@@ -257,6 +267,7 @@ def _captions(
     draw: StrPath | None = None,
     beam: int | None = None,
     device: str | None = None,
+    ray: str | None = None,
 ) -> Iterator[Caption | InputError]:
     paths = {
         place: Path(image).expanduser() for place, image in enumerate(images) if isinstance(image, str | os.PathLike)
@@ -271,7 +282,7 @@ def _captions(
     editor = Editor()
     edits = {place: edit for place in track(paths, "Reading files") if (edit := _edit_of(editor, paths[place]))}
     rest = [source for place, source in enumerate(sources) if place not in edits]
-    made = _captioner(model, device, beam).captions(rest) if rest else iter(())
+    made = _captioner(model, device, beam, ray).captions(rest) if rest else iter(())
     for place in range(len(images)):
         result = Caption(edits[place].text, 1.0, edited=True) if place in edits else next(made)
         if isinstance(result, Caption) and place in paths:

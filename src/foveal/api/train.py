@@ -13,9 +13,10 @@ from foveal.models.settings import Preset
 from foveal.models.table import MODELS, architecture
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
-from foveal.store.looker import get_looker
+from foveal.store.looker import get_looker, pipeline_of
 from foveal.training.fit import TrainReport, check_out, fit
 from foveal.training.run import SHIPPED, Run, read_run
+from foveal.training.team import Team
 
 if TYPE_CHECKING:
     from foveal.models.contract import Model
@@ -73,7 +74,7 @@ def train(
     if origin:
         _check_fit(origin, chosen)
     _check_stages(chosen)
-    device = resolve_device(device)
+    device = resolve_device(Team.launched().own_device(resolve_device(device)))
     reads = _reads(kind, row_kind(data, images=images, split=split)) if kind.also_reads else kind.reads
 
     def read(path: StrPath, split: str | None) -> Sequence[ImageRow]:
@@ -92,7 +93,7 @@ def train(
         rows, about["labels"] = _captioned(rows, device), "model-labelled"
     if val_rows and type(val_rows[0]) is ImageRow:
         val_rows, about["validation_labels"] = _captioned(val_rows, device), "model-labelled"
-    looker = get_looker(device, Pipeline.from_json(origin.pipeline) if origin else None)
+    looker = get_looker(device, Pipeline.from_json(origin.pipeline) if origin else pipeline_of(rows[0].image))
     return fit(
         model, chosen, rows, val_rows, looker, folder, unlabelled=spare, start=origin, resume=resume, about=about
     )

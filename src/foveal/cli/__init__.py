@@ -31,6 +31,8 @@ for _command in (
 for _name in ("describe", "ask", "interpret", "export", "serve"):
     if find_spec(f"foveal.cli.{_name}"):
         app.command()(getattr(import_module(f"foveal.cli.{_name}"), _name))
+if hasattr(search, "rank"):
+    app.command()(search.rank)
 app.command("eval")(evaluate.evaluate)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import BAD_INPUT, Device, Json, emit, printable, say
+from foveal.cli.shared import BAD_INPUT, Device, Json, Ray, emit, printable, say
 from foveal.errors import InputError
 
 
@@ -24,6 +24,7 @@ def caption(
         str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")
     ] = None,
     beam: Annotated[int | None, typer.Option(metavar="N", help="How many sentences to search side by side.")] = None,
+    ray: Ray = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -44,7 +45,7 @@ def caption(
         set_caption(paths[0], text)
     done = failed = 0
     for result in caption_files(
-        paths, model=model, write=write, overwrite=overwrite, draw=draw, beam=beam, device=device
+        paths, model=model, write=write, overwrite=overwrite, draw=draw, beam=beam, device=device, ray=ray
     ):
         if not isinstance(result, InputError):
             done += 1

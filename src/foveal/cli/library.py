@@ -22,7 +22,9 @@ def index(
         bool | None, typer.Option(help="Also look at tiles, for small objects. Five times the work.")
     ] = None,
     encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A SigLIP checkpoint or its folder.")] = None,
-    detector: Annotated[str | None, typer.Option(metavar="NAME", help="A transformers detector or its folder.")] = None,
+    detector: Annotated[
+        str | None, typer.Option(metavar="NAME|RUN", help="A transformers detector, or a faster-rcnn run to add to it.")
+    ] = None,
     ray: Ray = None,
     device: Device = None,
     as_json: Json = False,
@@ -53,7 +55,8 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
         lines += [
             f"{known.path}: {known.images} images ({known.without_regions} without regions), "
             f"{known.missing} missing, {len(known.failed)} failed",
-            f"  {known.pipeline.encoder}, {known.pipeline.detector}{', detail' * known.pipeline.detail}",
+            f"  {known.pipeline.encoder}, {known.pipeline.detector}{', detail' * known.pipeline.detail}"
+            + (f", trained detector {known.pipeline.trained}" if known.pipeline.trained else ""),
             *(f"  failed: {failure.path}: {failure.cause}" for failure in known.failed),
         ]
     emit(state, as_json, "\n".join(map(printable, lines if state.folders else [*lines, "nothing is indexed"])))

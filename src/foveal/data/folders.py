@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from foveal.data.rows import IMAGE_SUFFIXES
@@ -21,7 +21,7 @@ def find_images(folder: StrPath) -> list[Path]:
     return [Path(path) for path in sorted(path for path, _ in walk_images(folder))]
 
 
-def walk_images(folder: StrPath) -> Iterator[tuple[str, os.stat_result]]:
+def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[tuple[str, os.stat_result]]:
     """Yield each image file's path and status. Hidden names and Foveal's own folders are passed over.
 
     Links are followed, each real folder once. Linked folders wait until last, so that a folder which can also
@@ -50,7 +50,7 @@ def walk_images(folder: StrPath) -> Iterator[tuple[str, os.stat_result]]:
                 if entry.is_dir():
                     (waiting.append if entry.is_symlink() else waiting.appendleft)(entry.path)
                 elif entry.is_file():
-                    if os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
+                    if os.path.splitext(entry.name)[1].lower() in suffixes:
                         yield entry.path, entry.stat()
                 elif entry.is_symlink() and not os.path.exists(entry.path):
                     log.warning("skipped %s: the link leads nowhere", entry.path)

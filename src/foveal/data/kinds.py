@@ -105,7 +105,8 @@ def _expression_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
 
 
 def _box_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
-    yield {"objects": _objects(record, "objects", check) if check.wants(record, "objects") else ()}
+    objects = _objects(record, "objects", check) if check.wants(record, "objects") else ()
+    yield {"objects": objects, "ignored": _objects(record, "ignored", check) if record.has("ignored") else ()}
 
 
 def _region_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:

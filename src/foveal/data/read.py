@@ -31,7 +31,7 @@ def read_rows(
     several joined by commas. With `labelled=False` the labels may be absent, and with `need_images=False` the
     image files may be.
     """
-    source = Source(Path(path).expanduser())
+    source = Source(Path(path).expanduser(), kind)
     records = _in_split(read_records(source), split, source.path)
     held = _kinds(records)
     if labelled and held and kind not in held and not (kind is ExpressionRow and RegionRow in held):

@@ -74,6 +74,9 @@ class ExpressionRow(ImageRow):
 @dataclass(frozen=True)
 class BoxRow(ImageRow):
     objects: tuple[Object, ...] = ()
+    ignored: tuple[Object, ...] = field(
+        default=(), compare=False
+    )  # crowds and difficult objects, which count neither way
 
 
 @dataclass(frozen=True)

@@ -118,8 +118,9 @@ def reading(path: Path) -> Iterator[None]:
 class Source:
     """A file that is read and parsed at most once, however many formats look at it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, wanted: type | None = None) -> None:
         self.path = path
+        self.wanted = wanted  # the kind of rows that the caller asks for
         self.suffix = path.suffix.lower()
 
     def at(self, line: int) -> str:

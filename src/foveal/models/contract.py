@@ -83,6 +83,10 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     def loss(self, batch: Batch, stage: str) -> Tensor:
         """The number to minimise. Any sampling uses torch's global generator, which is seeded for each step."""
 
+    def loss_terms(self, batch: Batch, stage: str) -> int:
+        """How many terms `loss` is the mean of. It weighs the parts of a batch that processes share out."""
+        return len(batch[0])  # type: ignore[index]
+
     @abstractmethod
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
         """Scores on held-out examples, `metric` among them. Called in eval mode, without gradients."""

@@ -27,6 +27,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
+from filelock import FileLock
 
 from foveal.disk import cache_dir, replacing
 from foveal.errors import InputError, ModelError
@@ -214,14 +215,19 @@ def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | 
     compiled = graph.folder / f"{_digest(target)}.blob"
     try:
         if not compiled.exists():
-            with replacing(compiled) as temporary:
-                model = core().compile_model(str(graph.folder / "model.xml"), "CPU", settings)
-                temporary.write_bytes(model.export_model().getbuffer())
-                del model
+            _compile(graph, settings, compiled)
         return core().import_model(_mapped(compiled), "CPU", settings)
     except (RuntimeError, ValueError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise ModelError(f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}") from error
+
+
+def _compile(graph: Graph, settings: dict[str, Any], target: Path) -> None:
+    with FileLock(graph.folder.with_suffix(".lock")):  # of many workers that start together, one compiles
+        if not target.exists():
+            with replacing(target) as temporary:
+                model = core().compile_model(str(graph.folder / "model.xml"), "CPU", settings)
+                temporary.write_bytes(model.export_model().getbuffer())
 
 
 @cache

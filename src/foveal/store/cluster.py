@@ -90,7 +90,10 @@ def connected(address: str, **options: Any) -> Iterator[Any]:
     """Ray, joined to a cluster. "local" starts one that listens on loopback only, behind a token of its own."""
     if "://" in address:
         raise InputError(f"Ray Data cannot work through {address}; give the cluster's HOST:PORT, auto or local")
-    settings = {"RAY_USAGE_STATS_ENABLED": "0"}
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"),
+    }
     if address == "local" or address.rpartition(":")[0] in LOOPBACK:
         settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, what keeps Ray on loopback anywhere
     if address == "local":

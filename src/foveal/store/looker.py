@@ -136,7 +136,7 @@ class Looker:
 
     @cached_property
     def class_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.perceiver.detector.names.values()))
+        return self.perceiver.class_names
 
     @cached_property
     def class_vectors(self) -> Floats:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from foveal.errors import InputError
 from foveal.models.settings import Options, Preset
 from foveal.models.table import architecture
 from foveal.training.run import CONFIG, IMAGES, METRICS, Run, read_json, read_run, write_json
+from foveal.training.team import Team
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
@@ -67,12 +69,14 @@ def fit(
     from foveal.training.loop import Trainer, seed_torch
 
     check_out(out, resume)
-    kind = architecture(name)
+    kind, device, team = architecture(name), device or looker.device, Team.launched()
+    team.join(device)  # by now every process has seen `out` as it was
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
     held = {row.image for row in val_rows}
     spare = [image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in held]
-    made = kind.synthesise(preset.config, spare, looker)
+    with team.leader_first():
+        made = kind.synthesise(preset.config, spare, looker)
     record = {
         **(about or {}),
         "from": start.folder.name if start else None,
@@ -84,7 +88,8 @@ def fit(
     }
     rows = [*rows, *made]
     config, trained = preset.config, start.load() if start else None
-    facts = kind.survey(config, rows, looker) if trained is None else kind.resurvey(config, rows, looker, trained)
+    with team.leader_first():
+        facts = kind.survey(config, rows, looker) if trained is None else kind.resurvey(config, rows, looker, trained)
     run = Run(out, name, kind.serves(config), vars(config), facts, looker.pipeline.to_json(), record)
     if (out / CONFIG).exists():
         _check_same(read_run(out, trained=False), run)
@@ -97,18 +102,22 @@ def fit(
     if trained is not None:
         model.inherit(trained)
     del trained
-    with _claim(out):
-        check_out(out, resume)
-        train, val = model.examples(rows, looker, True), model.examples(val_rows, looker, False) if val_rows else []
+    with _claim(out) if team.leads else nullcontext():
+        with team.leader_first():
+            if team.leads:
+                check_out(out, resume)
+            train = model.examples(rows, looker, True)
+            val = model.examples(val_rows, looker, False) if val_rows else []
         if not train:
             raise InputError("no row of the data can be trained on")
-        if not val:
-            log.warning("There is nothing to validate on, so the run keeps its last weights.")
         model.begin(train, start is None)
-        run.write_config()
-        earlier = start.image_names() if start else []
-        write_json(out / IMAGES, sorted({*earlier, *(row.image.name for row in [*rows, *val_rows])}))
-        return TrainReport(out, name, Trainer(model, preset, run, train, val, device or looker.device).fit())
+        if team.leads:
+            if not val:
+                log.warning("There is nothing to validate on, so the run keeps its last weights.")
+            run.write_config()
+            earlier = start.image_names() if start else []
+            write_json(out / IMAGES, sorted({*earlier, *(row.image.name for row in [*rows, *val_rows])}))
+        return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
 
 
 def _claim(out: Path) -> Any:

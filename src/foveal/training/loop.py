@@ -117,7 +117,7 @@ class Trainer:
                 return 1.0
             return max(at.step / total, at.seconds / (60 * schedule.max_minutes or math.inf))
 
-        saved = time.monotonic()
+        save_at = time.monotonic() + CHECKPOINT_SECONDS
         with progress(name, total - at.step, shown=self.team.leads) as advance:
             while done() < 1:
                 started = time.monotonic()
@@ -134,9 +134,9 @@ class Trainer:
                         self._validate(point, schedule)
                     else:
                         self.history.append(point)
-                if self.team.leads and time.monotonic() - saved >= CHECKPOINT_SECONDS:
-                    self._checkpoint(optimizer)
-                    saved = time.monotonic()
+                if self.team.leads and (started := time.monotonic()) >= save_at:
+                    self._checkpoint(optimizer)  # a large one is written less often
+                    save_at = time.monotonic() + CHECKPOINT_SECONDS * max(1, time.monotonic() - started)
                 advance(1)
 
     def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:

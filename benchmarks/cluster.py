@@ -1,0 +1,36 @@
+"""Indexing through Ray beside indexing in one process, on the same cores. Start-up is timed apart."""
+
+import time
+
+from timing import arguments, compare, empty_store, photos
+
+import foveal
+from foveal import progress
+
+
+def timed(files, **options):
+    """The seconds for each image once the first tenth is done, and those until the first image."""
+    ticks = {}
+    progress.watchers[:] = [
+        lambda name, count, total: name == "Indexing" and ticks.update({count: time.perf_counter()})
+    ]
+    with empty_store() as scratch:
+        (scratch / "photos").mkdir()
+        for file in files:
+            (scratch / "photos" / file.name).symlink_to(file.resolve())
+        foveal.Library(scratch / "photos", device="cpu").update(**options)
+    # Results arrive in bursts, so the clock starts at the end of one.
+    start = max(range(len(files) // 10, len(files) // 3), key=lambda count: ticks[count + 1] - ticks[count])
+    return (ticks[len(files)] - ticks[start]) / (len(files) - start), ticks[1] - ticks[0]
+
+
+def main():
+    options = arguments(__doc__, count=256).parse_args()
+    files = photos(options.data, options.count)
+    (local, _), (spread, start_up) = timed(files), timed(files, ray="local")
+    compare("an image, through Ray", "one process", local, spread)
+    print(f"Ray's first result came after {start_up:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

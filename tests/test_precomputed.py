@@ -1,0 +1,90 @@
+"""Training and scoring on features that were computed elsewhere."""
+
+import base64
+
+import numpy as np
+import pytest
+
+import foveal
+from foveal.data.precomputed import read_scene
+from foveal.data.read import read_rows
+from foveal.data.rows import CaptionRow
+from foveal.errors import InputError, ModelError
+from foveal.scenes import unit
+
+WORDS = ["dog", "cat", "boat", "tree"]
+LOOKS = np.random.default_rng(0).random((4, 3, 20)).astype("<f4") ** 4
+BOXES = np.array([[0, 0, 50, 40], [10, 5, 90, 60], [5, 5, 20, 20]], "<f4")
+
+
+def scan_folder(folder, width=20, newline="\n"):
+    folder.mkdir()
+    for split, copies in (("train", 1), ("dev", 5)):
+        np.save(folder / f"{split}_ims.npy", LOOKS[..., :width].repeat(copies, axis=0))
+        lines = [f"a {word}\u2028here" for word in WORDS for _ in range(5)]
+        (folder / f"{split}_caps.txt").write_text("\ufeff" + newline.join(lines) + newline * 2, newline="")
+    return folder
+
+
+def tsv_line(name, features, layout="plain"):
+    boxes, values = (base64.b64encode(array.tobytes()) for array in (BOXES, features))
+    boxes, values = (repr(cell) if layout == "wrapped" else cell.decode() for cell in (boxes, values))
+    if layout == "lxmert":
+        return "\t".join([f"COCO_val2014_{name:012}", "60", "100", "a", "b", "c", "d", "3", boxes, values])
+    return "\t".join([str(name), "100", "60", "3", boxes, values] + ["x"] * (layout == "vilbert"))
+
+
+@pytest.mark.parametrize("split", ["train", "dev"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_scan_gives_each_image_once_with_its_five_captions(tmp_path, split, newline):
+    rows = read_rows(scan_folder(tmp_path / "scan", newline=newline), CaptionRow, split=split)
+    assert [row.captions for row in rows] == [(f"a {word} here",) * 5 for word in WORDS]
+    for row, looks in zip(rows, LOOKS, strict=True):
+        assert read_scene(row.image).features == pytest.approx(unit(looks), abs=1e-6)
+
+
+def test_scan_names_its_faults(tmp_path):
+    folder = scan_folder(tmp_path / "scan")
+    (folder / "dev_caps.txt").write_text("one\ntwo\nthree\n")
+    with pytest.raises(InputError, match=r"dev_caps\.txt.*evenly among the 20 images"):
+        read_rows(folder, CaptionRow, split="dev")
+    np.save(folder / "dev_ims.npy", np.array([{"a": 1}]), allow_pickle=True)
+    with pytest.raises(InputError, match=r"dev_ims\.npy: not a whole NumPy array"):
+        read_rows(folder, CaptionRow, split="dev")
+
+
+@pytest.mark.parametrize("layout", ["plain", "wrapped", "vilbert", "lxmert"])
+def test_tsv_features_are_found_by_the_images_names(tmp_path, layout):
+    (tmp_path / "features").mkdir()
+    for part in (0, 1):
+        lines = ["image_id\timage_w\timage_h\tnum_boxes", "", tsv_line(7 + part, LOOKS[part], layout)]
+        (tmp_path / "features" / f"all.tsv.{part}").write_text("\r\n".join(lines) + "\r\n", newline="")
+    (tmp_path / "data.csv").write_text("image,caption\nval/COCO_val2014_000000000008.jpg,a cat\n000007.jpg,a dog\n")
+    rows = read_rows(tmp_path / "data.csv", CaptionRow, images=tmp_path / "features")
+    for row, looks in zip(rows, LOOKS[1::-1], strict=True):
+        scene = read_scene(row.image)
+        assert scene.size_wh == (100, 60) and np.array_equal(scene.boxes, BOXES)
+        assert scene.features == pytest.approx(unit(looks), abs=1e-6)
+
+
+def test_tsv_names_its_faults(tmp_path):
+    (tmp_path / "a.tsv").write_text(tsv_line(1, LOOKS[0])[:-12])
+    (tmp_path / "data.csv").write_text("image,caption\n1.jpg,a cat\n")
+    [row] = read_rows(tmp_path / "data.csv", CaptionRow, images=tmp_path / "a.tsv")
+    with pytest.raises(InputError, match="image 1 is cut or damaged"):
+        read_scene(row.image)
+    (tmp_path / "data.csv").write_text("image,caption\n2.jpg,a cat\n")
+    with pytest.raises(InputError, match=r"'2\.jpg' is not in .*a\.tsv"):
+        read_rows(tmp_path / "data.csv", CaptionRow, images=tmp_path / "a.tsv")
+
+
+def test_a_captioner_trains_and_scores_on_them_and_refuses_others(tmp_path, samples):
+    folder, run = scan_folder(tmp_path / "scan"), tmp_path / "run"
+    settings = {"width": 32, "epochs": 0, "cross-entropy.epochs": 60, "min_steps": 0, "warmup_steps": 0}
+    settings |= {"learning_rate": 0.01, "validate_every": 60}
+    foveal.train("updown-caption", folder, run, split="train", val_split="dev", settings=settings)
+    assert foveal.evaluate("caption", folder, split="dev", model=run, java=False)["BLEU-1"] > 99
+    with pytest.raises(ModelError, match="trained on precomputed features"):
+        foveal.caption(samples["chelsea"], model=run)
+    with pytest.raises(ModelError, match="12 wide"):
+        foveal.evaluate("caption", scan_folder(tmp_path / "other", width=12), split="dev", model=run, java=False)
