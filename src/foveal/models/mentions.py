@@ -12,9 +12,9 @@ from foveal.scenes import Scene
 _SAME = {
     "people": "person", "human": "person", "individual": "person", "plane": "airplane", "jet": "airplane",
     "aeroplane": "airplane", "bike": "bicycle", "motorbike": "motorcycle", "sofa": "couch", "table": "dining table",
-    "television": "tv", "fridge": "refrigerator", "phone": "cell phone", "cellphone": "cell phone", "ball": "sports ball",
+    "television": "tv", "fridge": "refrigerator", "phone": "cell phone", "cellphone": "cell phone", "cattle": "cow",
     "doughnut": "donut", "hotdog": "hot dog", "knive": "knife", "mice": "mouse", "hydrant": "fire hydrant",
-    "racket": "tennis racket", "bat": "baseball bat", "plant": "potted plant", "busse": "bus", "cattle": "cow",
+    "racket": "tennis racket", "bat": "baseball bat", "plant": "potted plant", "busse": "bus", "ball": "sports ball",
 }  # fmt: skip
 _GROUPS = {
     "animal": ("bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"),
@@ -23,10 +23,11 @@ _GROUPS = {
 _SOME_PEOPLE = PEOPLE | {"player", "skier", "surfer", "rider", "passenger", "skateboarder", "snowboarder"}
 _COUNTING = re.compile(r"\b(?:how many|number of|count)(?: of)?(?: the)? (.+)")
 # Words that ask for nothing more than how many there are.
-_IDLE = frozenset(
-    "are is there here in on the this that these a picture photo photograph image pic scene shot frame view shown "
-    "pictured visible seen present depicted displayed featured can do you we be see appear total altogether".split()
-)
+_IDLE = frozenset({
+    "are", "is", "there", "here", "in", "on", "the", "this", "that", "these", "a", "picture", "photo", "photograph",
+    "image", "pic", "scene", "shot", "frame", "view", "shown", "pictured", "visible", "seen", "present", "depicted",
+    "displayed", "featured", "can", "do", "you", "we", "be", "see", "appear", "total", "altogether",
+})  # fmt: skip
 _AFTER_NOUN = _IDLE | {"have", "has", "does", "did", "at", "with", "near", "of", "were", "was", "could", "would"}
 SAME_THING = 0.7  # the IoU above which two detections are counted once
 
