@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from foveal.errors import InputError
 
 Box = tuple[float, float, float, float]
+Scored = tuple[str, Box, float]  # a label, its box and its score
 Floats = NDArray[np.float32]
 
 

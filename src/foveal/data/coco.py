@@ -58,14 +58,17 @@ def read_coco(source: Source) -> Iterator[Record]:
     categories = by_id(document, "categories") if document.has("categories") else {}
     captions: dict[str, list[Any]] = {name: [] for name in images}
     objects: dict[str, list[Any]] = {name: [] for name in images}
+    crowds: dict[str, list[Any]] = {name: [] for name in images}
     for annotation in annotations:
         if "caption" in annotation.fields:
             follow(annotation, "image_id", captions, "images").append(annotation.value("caption"))
-        if ("caption" not in annotation.fields or annotation.has("bbox")) and not is_crowd(annotation):
+        if annotation.has("bbox") or not ("caption" in annotation.fields or is_crowd(annotation)):
             label = follow(annotation, "category_id", categories, "categories").name("name")
-            labelled = Record(annotation.where, {"label": label, "box": corners(annotation)})
-            follow(annotation, "image_id", objects, "images").append(labelled)
-    labels = {key: lists for key, lists in (("captions", captions), ("objects", objects)) if any(lists.values())}
+            scored = {"score": annotation.value("score")} if annotation.has("score") else {}
+            labelled = Record(annotation.where, {"label": label, "box": corners(annotation), **scored})
+            follow(annotation, "image_id", crowds if is_crowd(annotation) else objects, "images").append(labelled)
+    kinds = {"captions": captions, "objects": objects, "ignored": crowds}
+    labels = {key: lists for key, lists in kinds.items() if any(lists.values())}
     for name, image in images.items():
         own = {key: lists[name] for key, lists in labels.items()}
         yield Record(image.where, image_fields(image) | size_fields(image) | own)

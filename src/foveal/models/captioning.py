@@ -25,7 +25,7 @@ from foveal.models import decoding
 from foveal.models.contract import Model, collate
 from foveal.models.decoding import Decoded, Rules, State, real_tokens
 from foveal.models.settings import Schedule, require_positive, require_share
-from foveal.models.vocabulary import END, PAD, START, UNKNOWN, Facts, Vocabulary
+from foveal.models.vocabulary import END, START, UNKNOWN, Facts, Vocabulary
 from foveal.scenes import OnDemand, Scene
 
 if TYPE_CHECKING:
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("foveal")
 CROSS_ENTROPY, SELF_CRITICAL = "cross-entropy", "self-critical"
 BEAM = 3
-LEAST_ENDING_SHARE = 0.005  # of its uses: a word that ends a training caption less often dangles at the end of one
 STATISTICS_IMAGES = 2000
 
 
@@ -155,8 +154,7 @@ class Captioner(Model[Config, CaptionBatch]):
         self.unembed = None if config.tie_embeddings else nn.Linear(config.width, words, bias=False)
         self.word_bias = nn.Parameter(torch.zeros(words))
         self.dangling: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
-        unsayable = torch.isin(torch.arange(words), torch.tensor([PAD, START, UNKNOWN]))
-        self.unsayable = nn.Buffer(unsayable, persistent=False)
+        self.unsayable = nn.Buffer(decoding.unsayable(words), persistent=False)
         self.reward: CiderD | None = None
 
     @abstractmethod
@@ -205,12 +203,8 @@ class Captioner(Model[Config, CaptionBatch]):
         return OnDemand(range(len(worded)), lambda row: self.example(scenes[row], worded[row][1], row))
 
     def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch:
-        """A caption that is too long loses its end token too, so that it does not teach a cut-off ending."""
-        limit, regions = self.config.max_words, slice(self.config.max_regions)
-        tokens = np.full((len(references), min(max(map(len, references), default=0), limit) + 1), PAD, np.int64)
-        for line, words in zip(tokens, references, strict=True):
-            ids = [*self.facts.vocabulary.encode(words), END][: len(line)]
-            line[: len(ids)] = ids
+        regions = slice(self.config.max_regions)
+        tokens = decoding.token_lines(self.facts.vocabulary, references, self.config.max_words)
         features = np.vstack([scene.vector, scene.features[regions]]).astype(np.float16)
         boxes = to_unit([(0, 0, *scene.size_wh), *scene.boxes[regions]], scene.size_wh)
         return CaptionBatch(features, boxes, np.ones(len(boxes), bool), tokens, references, row)
@@ -218,14 +212,12 @@ class Captioner(Model[Config, CaptionBatch]):
     def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
         references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
         self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
-        uses = np.bincount(tokens[tokens != PAD], minlength=len(self.dangling))
-        endings = np.bincount(tokens[:-1][tokens[1:] == END], minlength=len(self.dangling))
-        dangling = torch.from_numpy(endings < LEAST_ENDING_SHARE * uses).to(self.dangling)
+        uses, dangling = decoding.word_statistics(tokens, len(self.dangling))
+        dangling = dangling.to(self.dangling)
         if fresh:
             self.scaler.fit([example.features for example in examples[:: len(examples) // STATISTICS_IMAGES + 1]])
             self.dangling.copy_(dangling)
-            # Otherwise the first steps bend every layer towards saying how common each word is.
-            self.word_bias.data.copy_(torch.from_numpy(np.log((uses + 0.5) / uses.sum())))
+            self.word_bias.data.copy_(decoding.log_prior(uses))
         else:
             self.dangling &= dangling | torch.from_numpy(uses == 0).to(self.dangling)
             if (unknown := uses[UNKNOWN] / uses.sum()) > 0.1:

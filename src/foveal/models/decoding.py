@@ -5,16 +5,18 @@ captions are finished, so the result for one image never depends on the others.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from foveal.models.vocabulary import END, PAD, START
+from foveal.models.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
 NEVER = -math.inf
 DANGLING_PENALTY = 1e4
+LEAST_ENDING_SHARE = 0.005  # of its uses: a word that ends a training caption less often dangles at the end of one
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,31 @@ class Decoded:
     words: list[int]  # T, without the end token
     score: float  # the geometric mean of the probabilities of the words and the end token
     attention: Tensor  # T x R: where the network looked as it chose each word
+
+
+def token_lines(vocabulary: Vocabulary, sentences: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
+    """K x T padded tokens. A sentence that is too long loses its end token too, and so teaches no cut-off ending."""
+    tokens = np.full((len(sentences), min(max(map(len, sentences), default=0), max_words) + 1), PAD, np.int64)
+    for line, words in zip(tokens, sentences, strict=True):
+        ids = [*vocabulary.encode(words), END][: len(line)]
+        line[: len(ids)] = ids
+    return tokens
+
+
+def word_statistics(tokens: np.ndarray, words: int) -> tuple[np.ndarray, Tensor]:
+    """From the training tokens in one row: how often each word is used, and whether it dangles at an end."""
+    uses = np.bincount(tokens[tokens != PAD], minlength=words)
+    endings = np.bincount(tokens[:-1][tokens[1:] == END], minlength=words)
+    return uses, torch.from_numpy(endings < LEAST_ENDING_SHARE * uses)
+
+
+def log_prior(uses: np.ndarray) -> Tensor:
+    """A first output bias. Without it the first steps bend every layer towards saying how common each word is."""
+    return torch.from_numpy(np.log((uses + 0.5) / uses.sum()))
+
+
+def unsayable(words: int) -> Tensor:
+    return torch.isin(torch.arange(words), torch.tensor([PAD, START, UNKNOWN]))
 
 
 def greedy(step: Step, state: State, rules: Rules) -> list[Decoded]:

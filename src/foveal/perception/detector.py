@@ -7,7 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from foveal.boxes import Floats, area, clip, cxcywh_to_xyxy, suppress
+from foveal.boxes import (
+    Floats,
+    Scored,
+    area,
+    clip,
+    cxcywh_to_xyxy,
+    from_unit,
+    suppress,
+    to_box,
+)
 from foveal.errors import ModelError
 from foveal.perception.encoder import BUILDERS
 from foveal.perception.hub import Checkpoint
@@ -20,6 +29,7 @@ STRIDE = 32
 MAX_DETECTIONS = 16
 MIN_SCORE = 0.05
 CONFIDENT = 0.5
+SAME_OBJECT = 0.7  # the overlap above which two boxes of one class are taken for one object
 # COCO numbers its 80 classes up to 90. Configs name the gaps too (hat, shoe, door), though nothing was trained on them.
 COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 
@@ -29,6 +39,11 @@ class Detections:
     unit_boxes: Floats
     labels: tuple[str, ...]
     scores: Floats
+
+    def listed(self, size_wh: tuple[int, int]) -> list[Scored]:
+        """Each label with its box in pixels and its score."""
+        boxes = map(to_box, from_unit(self.unit_boxes, size_wh))
+        return list(zip(self.labels, boxes, self.scores.tolist(), strict=True))
 
 
 def class_names(checkpoint: Checkpoint) -> dict[int, str]:
@@ -77,7 +92,7 @@ class Detector:
         boxes = clip(cxcywh_to_xyxy(boxes_cxcywh), (1, 1))
         order = np.argsort(-scores, kind="stable")
         order = order[(scores[order] >= MIN_SCORE) & (area(boxes[order]) > 0)]
-        order = order[suppress(boxes[order], 0.7, classes[order])]
+        order = order[suppress(boxes[order], SAME_OBJECT, classes[order])]
         # A crowd must not push out the only umbrella, nor the large figures in front of it.
         priority = scores[order] + 0.3 * np.sqrt(area(boxes[order]))
         firsts = np.unique(classes[order], return_index=True)[1]

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from foveal.boxes import Floats, as_boxes, from_unit
-from foveal.perception.detector import Detections, Detector
+from foveal.boxes import Floats, as_boxes, from_unit, suppress, to_unit
+from foveal.perception.detector import SAME_OBJECT, Detections, Detector
 from foveal.perception.encoder import ImageEncoder
 from foveal.perception.hub import fetch
 from foveal.perception.image import Picture
@@ -15,9 +15,12 @@ from foveal.perception.proposals import class_free_boxes
 from foveal.perception.runtime import prepare
 from foveal.perception.text import TextEncoder
 from foveal.perception.tiles import cut_tiles, join_tiles
+from foveal.perception.trained import TrainedDetector, kept_detector
 from foveal.scenes import Grid, Scene
 
 MAX_REGIONS = 24
+MAX_TRAINED = 24  # further regions, from a trained detector
+MIN_TRAINED_SCORE = 0.3
 
 
 class Perceiver:
@@ -40,11 +43,27 @@ class Perceiver:
     def detector(self) -> Detector:
         return Detector(fetch(self.pipeline.detector, self.pipeline.detector_revision), self.device)
 
+    @cached_property
+    def trained(self) -> TrainedDetector | None:
+        return kept_detector(self.pipeline.trained, self.device) if self.pipeline.trained else None
+
+    @cached_property
+    def trained_labels(self) -> dict[str, str]:
+        """Each trained class as scenes spell it: the user's "Car" and the detector's "car" are one class."""
+        names = self.trained.names if self.trained else ()
+        spelling = {name.casefold(): name for name in (*names, *self.detector.names.values())}
+        return {name: spelling[name.casefold()] for name in names}
+
+    @cached_property
+    def class_names(self) -> tuple[str, ...]:
+        """Every label that a scene may hold. The user's come first, so that they win a tie."""
+        return tuple(dict.fromkeys([*self.trained_labels.values(), *self.detector.names.values()]))
+
     def prepare(self, regions: bool = True) -> None:
         """Download and convert whatever is missing, all in one go."""
         networks = [self.encoder.tower, self.encoder.head, self.text.tower]
         if regions:
-            networks.append(self.detector.network)
+            networks += [detector.network for detector in (self.detector, self.trained) if detector]
         if self.device == "cpu":
             prepare(network.graph for network in networks)
 
@@ -67,10 +86,29 @@ class Perceiver:
                 for picture, (vector, grid) in zip(pictures, encoded, strict=True)
             ]
         detected = self.detector.detect([self.detector.pixels(picture.image) for picture in pictures], streams)
-        return [
-            (self.compose(picture.size_wh, vector, grid, found, streams), grid)
-            for picture, (vector, grid), found in zip(pictures, encoded, detected, strict=True)
-        ]
+        looks = []
+        for picture, (vector, grid), found in zip(pictures, encoded, detected, strict=True):
+            scene = self.compose(picture.size_wh, vector, grid, found, streams)
+            if self.trained:
+                added = self.trained.detect(picture.image, to_unit(scene.boxes, scene.size_wh), streams)
+                scene = self._joined(scene, grid, added, streams)
+            looks.append((scene, grid))
+        return looks
+
+    def _joined(self, scene: Scene, grid: Grid, added: Detections, streams: int) -> Scene:
+        """A scene with a trained detector's boxes among its own. An object that both found is listed once."""
+        count = min(np.count_nonzero(added.scores >= MIN_TRAINED_SCORE), MAX_TRAINED)
+        if not count:
+            return scene
+        boxes = np.vstack([scene.boxes, from_unit(added.unit_boxes[:count], scene.size_wh)])
+        labels = [*scene.labels, *(self.trained_labels[name] for name in added.labels[:count])]
+        scores = np.concatenate([scene.scores, added.scores[:count]])
+        features = np.vstack([scene.features, self.encoder.pool(grid, added.unit_boxes[:count], streams)])
+        order = np.argsort(-scores, kind="stable")
+        kinds = [labels.index(labels[index]) if labels[index] else -1 - index for index in order]
+        order = order[suppress(boxes[order], SAME_OBJECT, kinds)]
+        chosen = tuple(labels[index] for index in order)
+        return Scene(scene.size_wh, scene.vector, boxes[order], chosen, scores[order], features[order])
 
     def compose(self, size_wh: tuple[int, int], vector: Floats, grid: Grid, found: Detections, streams: int) -> Scene:
         free = class_free_boxes(grid, found, MAX_REGIONS - len(found.labels))

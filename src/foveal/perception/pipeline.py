@@ -6,6 +6,7 @@ from typing import Any
 
 from foveal.errors import ModelError
 from foveal.perception.hub import fetch
+from foveal.perception.trained import is_run, keep, kept_folder
 
 VERSION = 1  # of the preprocessing and of how regions are chosen
 
@@ -21,12 +22,20 @@ class Pipeline:
     detail: bool = False
     version: int = VERSION
     features: str | None = None  # names precomputed features, which take the place of every model's
+    trained: str | None = None  # the digest of a trained detector, whose regions join those of `detector`
 
     def changed(
         self, encoder: str | None = None, detector: str | None = None, detail: bool | None = None
     ) -> "Pipeline":
-        """This pipeline with the named parts in place of its own. None keeps a part."""
+        """This pipeline with the named parts in place of its own. None keeps a part.
+
+        A `detector` that is a run is added to the pipeline's own, in place of any earlier run. Any other removes it.
+        """
         changes: dict[str, Any] = {} if detail is None else {"detail": detail}
+        if detector is not None and is_run(detector):
+            changes["trained"], detector = keep(detector), None
+        elif detector is not None:
+            changes["trained"] = None
         for part, name in (("encoder", encoder), ("detector", detector)):
             if name is not None:
                 default = getattr(Pipeline, f"{part}_revision") if name == getattr(Pipeline, part) else None
@@ -36,13 +45,19 @@ class Pipeline:
 
     def index_command(self, folder: object, current: "Pipeline | None" = None) -> str:
         """The command that takes a folder from its current pipeline to this one."""
-        words = ["foveal", "index", str(folder)]
-        for part in ("encoder", "detector"):
-            if current is None or getattr(current, part) != getattr(self, part):
-                words += [f"--{part}", getattr(self, part)]
+        words, commands = ["foveal", "index", str(folder)], []
+        if current is None or current.encoder != self.encoder:
+            words += ["--encoder", self.encoder]
+        renamed = current is None or current.detector != self.detector or bool(current.trained and not self.trained)
+        if renamed:
+            words += ["--detector", self.detector]
         if current is None or current.detail != self.detail:
             words.append("--detail" if self.detail else "--no-detail")
-        return shlex.join(words)
+        if self.trained and (renamed or current is None or current.trained != self.trained):
+            if renamed:  # --detector names one thing at a time
+                commands, words = [words], words[:3]
+            words += ["--detector", str(kept_folder(self.trained))]
+        return " && ".join(map(shlex.join, [*commands, words]))
 
     def to_json(self) -> dict[str, Any]:
         """Stores are keyed by this, so a part that is not in use is left out."""

@@ -1,0 +1,144 @@
+"""YOLO labels: a text file for each image, with a class number and a centre and size in fractions of the image."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from foveal.data.folders import find_images
+from foveal.data.locate import as_posix
+from foveal.data.rows import BoxRow
+from foveal.data.source import Format, Record, Source, brief
+from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
+
+NAME_FILES = ("classes.txt", "obj.names", "classes.names")
+IN_A_FOLDER = ("data.yaml", "dataset.yaml", *NAME_FILES, "labels/classes.txt")
+SPLITS = ("train", "val", "test")
+OVERRUN = 0.05  # how far beyond the image a fraction may lie
+
+
+def _description(source: Source) -> Path | None:
+    """The file that names the classes. A folder is a YOLO data set only to one who asks it for boxes."""
+    if not os.path.isdir(source.path):
+        named = source.suffix in (".yaml", ".yml", ".names") or source.path.name in NAME_FILES
+        return source.path if named else None
+    files = [source.path / name for name in IN_A_FOLDER if source.wanted is BoxRow]
+    return next(filter(os.path.isfile, files), None)
+
+
+def read_yolo(source: Source) -> Iterator[Record]:
+    described = Source((_description(source) or source.path).absolute())
+    folder = described.path.parent
+    splits: dict[str | None, list[Path]] = {}
+    if described.suffix in (".yaml", ".yml"):
+        document = _yaml(described)
+        names, keypoints = _names(document), document.has("kpt_shape")
+        splits = {split: images for split in SPLITS if (images := _split_images(document, split, folder))}
+    else:
+        names, keypoints = {number - 1: line.strip() for number, line in described.lines()}, False
+    splits = splits or {None: find_images(folder.parent if folder.name == "labels" else folder)}
+    owners: dict[Path, Path] = {}
+    for split, images in splits.items():
+        for image in images:
+            objects = []
+            if labels := _label_file(image):
+                if owners.setdefault(labels, image) != image:
+                    raise InputError(f"{labels}: could label {owners[labels].name} or {image.name}; rename one")
+                objects = _objects(Source(labels), image, names, keypoints)
+            yield Record(str(labels or image), {"image": str(image), "objects": objects, "split": split})
+    if not owners:
+        raise InputError(f"{described.path}: no image has a .txt file beside it, or in labels/ beside its images/")
+
+
+def _yaml(source: Source) -> Record:
+    import yaml
+
+    try:
+        # This loader builds only text, lists and maps, so a class named "no" keeps its name.
+        return Record.of(str(source.path), yaml.load(source.text, yaml.BaseLoader))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{source.path}: not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _names(document: Record) -> dict[int, str]:
+    given = document.value("names")
+    pairs = list(given.items() if isinstance(given, dict) else enumerate(document.items("names")))
+    if not all(str(number).isdecimal() and isinstance(name, str) for number, name in pairs):
+        raise document.error(f"'names' must be a list of names, or give each class number a name; got {brief(given)}")
+    return {int(number): name for number, name in pairs}
+
+
+def _split_images(document: Record, split: str, folder: Path) -> list[Path]:
+    """The images of a split's folders and list files."""
+    given = document.fields.get(split) or []
+    roots = [folder / as_posix(document.optional_name("path") or "."), folder]
+    images = []
+    for entry in map(as_posix, map(str, given if isinstance(given, list) else [given])):
+        # Roboflow writes ../train/images for a folder beside the file.
+        places = [root / entry for root in roots] + [folder.joinpath(*entry.parts[1:])] * (entry.parts[:1] == ("..",))
+        place = next(filter(os.path.exists, places), None)
+        if place is None and split == "train":
+            raise document.error(f"the train images are not at {places[0]}")
+        if place is None:
+            if str(entry) not in ("null", "~"):
+                log.warning("%s: skipped: the %s images are not at %s", document.where, split, places[0])
+        elif place.is_dir():
+            images += find_images(place)
+        else:
+            images += [place.parent / as_posix(line) for _, line in Source(place).lines()]
+    return images
+
+
+def _label_file(image: Path) -> Path | None:
+    """In the labels folder that mirrors the nearest images folder, or else beside the image."""
+    beside = image.with_suffix(".txt")
+    nearest = next((folder for folder in image.parents if folder.name == "images"), None)
+    mirrored = [nearest.with_name("labels") / beside.relative_to(nearest)] if nearest else []
+    return next((path for path in (*mirrored, beside) if path.name not in NAME_FILES and os.path.isfile(path)), None)
+
+
+def _objects(source: Source, image: Path, names: dict[int, str], keypoints: bool) -> list[Record]:
+    """A line is a box, perhaps with a score or keypoints after it, or else an outline, whose bounds are taken."""
+    lines = list(source.lines())
+    width, height = _upright_size(image) if lines else (0, 0)
+    objects = []
+    for number, line in lines:
+        where = source.at(number)
+        try:
+            kind, *values = map(float, line.split())
+        except ValueError:
+            kind, values = 0, []
+        values = values[:4] if keypoints or len(values) == 5 else values
+        if len(values) < 4 or len(values) % 2 or not all(map(math.isfinite, values)):
+            raise InputError(f"{where}: expected a class number, then x, y, width and height; got {brief(line)}")
+        if kind not in names:
+            raise InputError(f"{where}: the class {kind:g} has no name; {len(names)} are named, counting from 0")
+        if min(values) < -OVERRUN or max(values) > 1 + OVERRUN:
+            raise InputError(f"{where}: YOLO's numbers are fractions of the image, from 0 to 1; got {brief(line)}")
+        xs, ys = values[::2], values[1::2]
+        if len(values) == 4:
+            xs, ys = ([centre - side / 2, centre + side / 2] for centre, side in (xs, ys))
+        box = [round(value, 3) for value in (min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height)]
+        objects.append(Record(where, {"label": names[int(kind)], "box": box}))
+    return objects
+
+
+def _upright_size(path: Path) -> tuple[int, int]:
+    import pi_heif
+
+    pi_heif.register_heif_opener(thumbnails=False)
+    try:
+        with Image.open(path) as image:
+            # Pillow gives a TIFF's size already turned.
+            turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if turned else image.size
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: its size, which YOLO's boxes are fractions of, cannot be read: {error}") from None
+
+
+FORMATS = (Format("YOLO's data.yaml or classes.txt", lambda source: bool(_description(source)), read_yolo),)
