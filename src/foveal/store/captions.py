@@ -58,6 +58,11 @@ class CaptionTables:
         sql = "SELECT text, score FROM captions WHERE content = ? AND captioner = ?"
         return next(iter(self._database.query(sql, (content, captioner))), None)
 
+    def any_by(self, prefix: str) -> bool:
+        """Whether a captioner whose key starts like this has left a caption."""
+        sql = "SELECT captioner FROM captions WHERE captioner >= ? ORDER BY captioner LIMIT 1"
+        return any(key.startswith(prefix) for (key,) in self._database.query(sql, [prefix]))
+
     def add_captions(self, captioner: str, captions: Mapping[bytes, tuple[str, float]]) -> None:
         rows = [(content, captioner, *caption) for content, caption in captions.items()]
         with self._database.transaction() as connection:

@@ -8,21 +8,26 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from foveal.data.sidecars import FIELDS, SidecarNames, embedded_fields, read_sidecar, write_sidecar
 from foveal.errors import ImageError, InputError
-from foveal.perception.image import read_image
 from foveal.store.captions import CaptionTables, Edit, Origin, SidecarField
 from foveal.store.database import file_key, open_store
 from foveal.tasks.caption import Caption
+from foveal.tasks.fingerprint import fingerprint, turn_between
 
 log = logging.getLogger("foveal")
 
 MAX_CHARACTERS = 10_000
-THUMBNAIL_SIDE = 32
-SAME_PICTURE = 12  # the most that any value of two thumbnails may differ by, of 255
+
+
+def tidy_words(text: str, noun: str, limit: int) -> str:
+    """A person's text on one line. Refuses what could not be stored, shown or exported."""
+    text = " ".join(text.split())
+    if not text or len(text) > limit:
+        raise InputError(f"a {noun} has 1 to {limit} characters; got {len(text)}")
+    if unfit := [char for char in text if unicodedata.category(char) in ("Cc", "Cs")]:
+        raise InputError(f"a {noun} cannot hold the character {unfit[0]!a}")
+    return text
 
 
 class Editor:
@@ -43,11 +48,7 @@ class Editor:
         return edit
 
     def set(self, image: Path, text: str) -> Edit:
-        text = " ".join(text.split())
-        if not text or len(text) > MAX_CHARACTERS:
-            raise InputError(f"a caption has 1 to {MAX_CHARACTERS} characters; got {len(text)}")
-        if unfit := [char for char in text if unicodedata.category(char) in ("Cc", "Cs")]:
-            raise InputError(f"a caption cannot hold the character {unfit[0]!a}")
+        text = tidy_words(text, "caption", MAX_CHARACTERS)
         self.edit_of(image)  # so that an earlier change in a sidecar does not count as newer than this
         return self._save(*self._identity(image), text)
 
@@ -106,7 +107,7 @@ class Editor:
         if exact := next((edit for edit in edits if (edit.path, edit.content) == (path, content)), None):
             return exact
         for edit in edits:
-            if edit.content == content or _same_picture(edit.thumbnail, _thumbnail(path)):
+            if edit.content == content or turn_between(edit.thumbnail, fingerprint(path)[0]):
                 followed = replace(edit, path=path, content=content)
                 self._tables.put_edit(followed, instead_of=None if self._holds(edit.path, edit.content) else edit)
                 return followed
@@ -143,17 +144,6 @@ class Editor:
         return edit
 
     def _save(self, path: Path, content: bytes, text: str) -> Edit:
-        edit = Edit(path, content, text, datetime.now(UTC).isoformat(timespec="microseconds"), _thumbnail(path))
+        edit = Edit(path, content, text, datetime.now(UTC).isoformat(timespec="microseconds"), fingerprint(path)[0])
         self._tables.put_edit(edit)
         return edit
-
-
-def _thumbnail(path: Path) -> bytes:
-    image = read_image(path, 16 * THUMBNAIL_SIDE).image
-    return image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR).tobytes()
-
-
-def _same_picture(first: bytes, second: bytes) -> bool:
-    """Turns and flips count as the same, since the orientation tag is metadata too."""
-    a, b = (np.frombuffer(data, np.uint8).reshape(THUMBNAIL_SIDE, -1, 3).astype(int) for data in (first, second))
-    return any(np.abs(a - np.rot90(side, turns)).max() <= SAME_PICTURE for side in (b, b[::-1]) for turns in range(4))

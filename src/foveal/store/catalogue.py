@@ -1,0 +1,136 @@
+"""The indexed images of one folder, a page at a time. No call holds more than a page of them in memory."""
+
+import os
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from foveal.perception.pipeline import Pipeline
+from foveal.store.database import Store, path_range
+from foveal.store.members import members
+
+Work = Literal["reviews", "caption_edits"]
+
+# A cross join keeps the tables in the order written, so each listing walks the index that gives its order.
+_BY_PATH = "files CROSS JOIN scenes ON scenes.content = files.content"
+_BY_CONTENT = "files INDEXED BY files_by_content CROSS JOIN scenes ON scenes.content = files.content"
+_BY_DATE = "scenes INDEXED BY scenes_by_date CROSS JOIN files INDEXED BY files_by_content USING (content)"
+_BY_SCORE = (
+    "captions INDEXED BY captions_by_score CROSS JOIN files INDEXED BY files_by_content USING (content)"
+    " CROSS JOIN scenes USING (content)"
+)
+_UNEDITED = "NOT EXISTS (SELECT 1 FROM caption_edits WHERE content = files.content)"
+
+Condition = tuple[Any, ...]  # SQL, then its parameters
+
+
+class Filed(NamedTuple):
+    path: Path
+    content: bytes
+    size_wh: tuple[int, int]
+    taken: str | None
+
+
+class Scope(NamedTuple):
+    """A folder, and the first and last capture days wanted."""
+
+    folder: Path
+    since: date | None = None
+    until: date | None = None
+
+
+class Catalogue:
+    """A page holds up to `limit` images, and starts with the one that follows `after`."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store = store
+        self.folder = folder
+
+    def pipeline(self) -> Pipeline | None:
+        """None until the folder's first index has begun."""
+        setting = self._store.setting_of(self.folder)
+        return setting.pipeline if setting else None
+
+    def page(self, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
+        """In order of path or, between dates, of capture time."""
+        if not (scope.since or scope.until):
+            return self._select(_BY_PATH, scope, [], "files.path", limit, past=after)
+        place = [("(taken, scenes.content, files.path) > (?, ?, ?)", after.taken, *_place(after))] if after else []
+        start = (after and after.taken) or str(scope.since or "")
+        conditions = [("taken >= ?", start), *place]
+        return self._select(_BY_DATE, scope, conditions, "taken, scenes.content, files.path", limit)
+
+    def least_confident(self, captioner: str, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
+        """The images that have this captioner's caption and no person's, lowest score first."""
+        conditions: list[Condition] = [("captioner = ?", captioner), (_UNEDITED,)]
+        sql = "SELECT score FROM captions WHERE content = ? AND captioner = ?"
+        if after:
+            for (score,) in self._store.query(sql, [after.content, captioner]):
+                place = "score >= ? AND (score, captions.content, files.path) > (?, ?, ?)"
+                conditions.append((place, score, score, *_place(after)))
+        return self._select(_BY_SCORE, scope, conditions, "score, captions.content, files.path", limit)
+
+    def worked_on(self, table: Work, scope: Scope, after: Filed | None = None, limit: int = -1) -> list[Filed]:
+        """The images that may have people's work, by their content or by their path. With no limit, all of them."""
+        copies = f"SELECT files.path FROM {table} CROSS JOIN files USING (content)"
+        conditions = [(f"files.path IN (SELECT path FROM {table} UNION {copies})",)]
+        return self._select(_BY_PATH, scope, conditions, "files.path", limit, past=after)
+
+    def copies(self, content: bytes) -> list[Filed]:
+        return self._select(_BY_CONTENT, Scope(self.folder), [("files.content = ?", content)], "files.path")
+
+    def at(self, paths: Sequence[Path]) -> dict[Path, Filed]:
+        condition = (f"files.path IN ({', '.join('?' * len(paths))})", *map(os.fsencode, paths))
+        return {file.path: file for file in self._select(_BY_PATH, Scope(self.folder), [condition], "files.path")}
+
+    def count(self) -> int:
+        pipeline = self.pipeline()
+        return len(members(self._store, self._store.pipeline_id(pipeline), self.folder)) if pipeline else 0
+
+    def holds(self, prefix: str) -> bool:
+        """Whether some known file's path starts with this text and a separator. The disk is not asked."""
+        start = os.fsencode(prefix + os.sep)
+        rows = self._store.query("SELECT path FROM files WHERE path >= ? ORDER BY path LIMIT 1", [start])
+        return bool(rows) and rows[0][0].startswith(start)
+
+    def subfolders(self, folder: Path, limit: int) -> list[Path]:
+        """Those directly under `folder` that hold images. Each is found by one of its files, and then jumped over."""
+        (prefix, end), separator = path_range(folder), os.fsencode(os.sep)
+        sql = (
+            "SELECT path FROM files WHERE path >= ? AND path < ? AND NOT missing AND error IS NULL"
+            " AND instr(substr(path, ?), ?) ORDER BY path LIMIT 1"
+        )
+        found: list[Path] = []
+        start = prefix
+        while len(found) < limit and (rows := self._store.query(sql, [start, end, len(prefix) + 1, separator])):
+            found.append(folder / os.fsdecode(rows[0][0].removeprefix(prefix).partition(separator)[0]))
+            start = path_range(found[-1])[1]
+        return found
+
+    def _select(
+        self,
+        tables: str,
+        scope: Scope,
+        conditions: Sequence[Condition],
+        order: str,
+        limit: int = -1,
+        past: Filed | None = None,
+    ) -> list[Filed]:
+        first, end = path_range(scope.folder)
+        start = max(first, os.fsencode(past.path) + b"\0") if past else first
+        pipeline_id = self._store.pipeline_id(self.pipeline() or Pipeline())
+        every = [*conditions, ("files.path >= ? AND files.path < ? AND NOT missing", start, end)]
+        every.append(("pipeline = ?", pipeline_id))
+        every += [("taken >= ?", str(scope.since))] if scope.since else []
+        every += [("taken <= ?", f"{scope.until}T24")] if scope.until else []
+        rows = self._store.query(
+            f"SELECT files.path, files.content, width, height, taken FROM {tables}"
+            f" WHERE {' AND '.join(condition[0] for condition in every)} ORDER BY {order} LIMIT ?",
+            [*(value for condition in every for value in condition[1:]), limit],
+        )
+        return [Filed(Path(os.fsdecode(row[0])), row[1], (row[2], row[3]), row[4]) for row in rows]
+
+
+def _place(file: Filed) -> tuple[bytes, bytes]:
+    return file.content, os.fsencode(file.path)
