@@ -34,7 +34,7 @@ _LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
 Columns = dict[str, list[int]]
 
 
-def _rows(source: Source, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def table_rows(source: Source, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, each with the number of its first line."""
     reader = csv.reader(io.StringIO(source.text), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
@@ -47,9 +47,12 @@ def _rows(source: Source, delimiter: str, strict: bool) -> Iterator[tuple[int, l
         raise InputError(f"{source.at(line)}: not valid CSV; check its quote marks ({error})") from None
 
 
+def bare_heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
 def _columns(cells: list[str]) -> Columns:
-    headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-    headings = ["caption" if _NUMBERED_CAPTION.fullmatch(heading) else heading for heading in headings]
+    headings = ["caption" if _NUMBERED_CAPTION.fullmatch(heading) else heading for heading in map(bare_heading, cells)]
     columns = {}
     for field, names in HEADINGS.items():
         if name := next((name for name in names if name in headings), None):
@@ -63,7 +66,7 @@ def _header(source: Source) -> tuple[str, int, list[str]] | None:
     for delimiter in DELIMITERS:
         # A wrong delimiter can make a cell longer than the csv module allows.
         with suppress(InputError):
-            for line, cells in islice(_rows(source, delimiter, strict=False), HEADER_WITHIN):
+            for line, cells in islice(table_rows(source, delimiter, strict=False), HEADER_WITHIN):
                 if _columns(cells):
                     options.append((delimiter, line, cells))
     return max(options, key=lambda option: len(_columns(option[2])), default=None)
@@ -121,7 +124,7 @@ def read_table(source: Source) -> Iterator[Record]:
         raise InputError(f"{source.at(header_line)}: give each box's corners in pixels, in columns x1, y1, x2 and y2")
     width = max(index for index, heading in enumerate(headings, 1) if heading)
     rows = []
-    for line, cells in _rows(source, delimiter, strict=True):
+    for line, cells in table_rows(source, delimiter, strict=True):
         if line <= header_line or cells == headings:
             continue
         if any(cells[width:]):

@@ -1,0 +1,112 @@
+"""Articles, from JSON Lines or from text and Markdown files."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from foveal.data.folders import walk_images
+from foveal.data.jsonl import read_json_rows
+from foveal.data.source import Record, Source, reading
+from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
+
+MARKDOWN = (".md", ".markdown")
+SUFFIXES = frozenset({".txt", ".text", *MARKDOWN})
+_TEXT_KEYS = ("text", "contents", "content", "body")
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
+
+
+class Article(NamedTuple):
+    title: str
+    text: str  # one paragraph a line
+    source: str  # its address, or its place in the user's files
+
+
+def article_files(path: Path) -> list[tuple[str, os.stat_result]]:
+    """The files that `read_articles` reads, each with its status."""
+    with reading(path):
+        return sorted(walk_images(path, SUFFIXES)) if path.is_dir() else [(str(path), path.stat())]
+
+
+def read_articles(path: Path) -> Iterator[Article]:
+    if path.is_dir():
+        for name, _ in article_files(path):
+            try:
+                yield from _document(Path(name), os.path.relpath(name, path))
+            except InputError as error:
+                log.warning("skipped %s", error)
+    elif path.suffix.lower() in SUFFIXES:
+        yield from _document(path, path.name)
+    else:
+        for record in _records(Source(path)):
+            key = next((key for key in _TEXT_KEYS if key in record.fields), None)
+            if key is None:
+                raise record.error(f"'text' is missing; found {list(record.fields)[:12]}")
+            where = record.optional_name("url") or path.name + record.where.removeprefix(str(path))
+            value = record.fields[key]
+            text = _paragraphs(value) if isinstance(value, str) else "\n".join(record.texts(key))
+            yield Article(record.optional_name("title") or "", text, where)
+
+
+def _records(source: Source) -> Iterator[Record]:
+    """JSON Lines are streamed, since a collection can be larger than memory."""
+    with reading(source.path), source.path.open("rb") as file:
+        first = file.readline().removeprefix(b"\xef\xbb\xbf").strip()
+        if first.startswith(b"[") or first == b"{":
+            yield from read_json_rows(source)
+            return
+        file.seek(0)
+        for line, data in enumerate(file, 1):
+            try:
+                text = data.decode("utf-8-sig")
+            except UnicodeDecodeError:
+                raise InputError(f"{source.at(line)}: not UTF-8 text; save the file as UTF-8") from None
+            if text.strip():
+                yield Record.of(source.at(line), source.parse_json(text.rstrip(), line))
+
+
+def _paragraphs(text: str) -> str:
+    """Join lines that were only wrapped: those that end in the middle of a sentence, unless a list item follows."""
+    unwrapped = re.sub(r"(?<=[^\s.!?:])[ \t\r]*\n(?![ \t]*([-*\u2022] |\d+[.)] |\r?\n|[^\n:]{1,30}: ))", " ", text)
+    return "\n".join(" ".join(line.split()) for line in unwrapped.split("\n") if line.strip())
+
+
+def _document(path: Path, where: str) -> Iterator[Article]:
+    text, title = Source(path).text, path.stem.replace("_", " ")
+    if "\0" in text:
+        raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
+    if path.suffix.lower() in MARKDOWN:
+        yield from _markdown(text, title, where)
+    else:
+        yield Article(title, _paragraphs(text), where)
+
+
+def _markdown(text: str, title: str, where: str) -> Iterator[Article]:
+    """Each top heading starts an article. Markup, code and addresses are dropped; a table's row becomes a line."""
+    from markdown_it import MarkdownIt
+
+    if front := _FRONT_MATTER.match(text):
+        named = re.search(r"^title:\s*(.+)", front[1], re.MULTILINE)
+        text, title = text[front.end() :], named[1].strip("\"' ") if named else title
+    tokens = MarkdownIt("commonmark").enable("table").parse(text)
+    lines: list[str] = []
+    for before, token in pairwise(tokens):
+        if token.type == "tr_open":
+            lines.append("")
+        elif token.type == "inline":
+            parts = (" " if part.type.endswith("break") else part.content for part in token.children or ()
+                     if part.type not in ("html_inline", "image"))  # fmt: skip
+            line = " ".join("".join(parts).split())
+            if before.tag == "h1":
+                yield Article(title, "\n".join(lines), where)
+                title, lines = line, []
+            elif before.tag in ("td", "th"):
+                lines[-1] += f": {line}" if lines[-1] else line
+            elif line:
+                lines.append(line)
+    yield Article(title, "\n".join(lines), where)

@@ -1,0 +1,69 @@
+"""English words and sentences, as the readers of facts and articles compare them."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+import snowballstemmer
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+ASKING = word_set("what which who whom whose where when why how")
+BEING = word_set("is are was were be been being am")
+HELPING = word_set("do does did can could would will should shall may might must")
+PREPOSITIONS = word_set(
+    "of in on at to for from by with as into onto about after before under over near between during through like within"
+)
+DETERMINERS = word_set("the a an this that these those some any its his her their my your our")
+FUNCTION_WORDS = (ASKING | BEING | HELPING | PREPOSITIONS | DETERMINERS) | word_set(
+    "has have had having and or but if than then so it he she they him them i me you we us one ones there here s 's "
+    "get got gets also too very many much up out please tell know now still ever actually exactly really"
+)
+
+_WORD = re.compile(r"[^\W_]+")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_NOT_OF_A_NAME = re.compile(r"[^\w+#]+|_")  # C, C++ and C# are three names
+_SHORT_FORMS = ("Mr", "Mrs", "Ms", "Dr", "St", "Mt", "Jr", "Sr", "Prof", "Gen", "No", "vs", "ca", "c", "e.g", "i.e")
+_SENTENCE_END = re.compile(
+    "".join(rf"(?<!\b{re.escape(form)}\.)" for form in _SHORT_FORMS)
+    + r"(?<!\b[A-Z]\.)(?:(?<=[.!?])|(?<=[.!?][\"'\u201d)]))\s+(?![a-z])|\s*\n\s*"
+)
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def content_words(text: str) -> list[str]:
+    """The distinct words that say something, in order."""
+    return list(dict.fromkeys(word for word in words(text) if word not in FUNCTION_WORDS))
+
+
+def spelt_out(name: str) -> str:
+    """`born_in`, `born-in` and `bornIn` as `born in`."""
+    return " ".join(words(_CAMEL.sub(" ", name))) or name
+
+
+@lru_cache(maxsize=2**16)
+def stem(word: str) -> str:
+    return snowballstemmer.stemmer("porter").stemWord(word)
+
+
+def folded(name: str) -> str:
+    """A name without its case, accents and punctuation."""
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", name)).casefold()
+    return _NOT_OF_A_NAME.sub(" ", plain).strip() or plain
+
+
+def holds(text: str, name: str) -> bool:
+    """Whether a name stands in a text as whole words."""
+    return f" {folded(name)} " in f" {folded(text)} "
+
+
+def sentences(text: str) -> list[str]:
+    """Cut at line ends, and at full stops that do not follow an initial or a common short form."""
+    return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]

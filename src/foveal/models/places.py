@@ -1,0 +1,30 @@
+"""Where named entities stand among one another, in words. This does not import torch."""
+
+from collections.abc import Sequence
+
+from foveal.data.rows import Named
+
+ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
+SIDES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}  # the axis, and which way it counts
+
+
+def along(entity: Named, side: str) -> float:
+    """How far a box's centre is from a side, up to a constant."""
+    assert entity.box
+    axis, sign = SIDES[side]
+    return sign * (entity.box[axis] + entity.box[axis + 2]) / 2
+
+
+def places(entities: Sequence[Named]) -> dict[str, Named]:
+    """Who is at `left`, `second from left`, `middle` and so on. A place that two share is left out."""
+    boxed = [entity for entity in dict.fromkeys(entities) if entity.box]
+    found = {}
+    for side in SIDES:
+        distances = sorted(along(entity, side) for entity in boxed)
+        for entity in boxed:
+            rank = distances.index(distance := along(entity, side))
+            if rank < len(ORDINALS) and distances.count(distance) == 1:
+                found[f"{ORDINALS[rank]} from {side}" if rank else side] = entity
+                if side == "left" and 2 * rank + 1 == len(boxed):
+                    found["middle"] = entity
+    return found

@@ -1,0 +1,111 @@
+"""Two small language models for facts and articles: one tells which words mean the same, one finds an answer in text.
+
+Both keep what they read in memory only, since questions pass through them.
+"""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer
+
+from foveal.boxes import Floats
+from foveal.perception import runtime
+from foveal.perception.hub import fetch
+from foveal.perception.runtime import Graph, Network
+from foveal.scenes import unit
+
+WORD_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+SPAN_READER = "deepset/tinyroberta-squad2", "12b287c9df677e28b07f0a023850dba68c997dbf"
+MAX_TOKENS = 384
+MAX_ANSWER_TOKENS = 20
+BATCH = 16
+
+
+class _TextModel:
+    def __init__(self, title: str, source: tuple[str, str], device: str) -> None:
+        self.checkpoint = fetch(*source)
+        builder = "foveal.perception.reading_modules:" + title.replace(" ", "_")
+        self.network = Network(Graph(title, builder, (self.checkpoint,), "dynamic-int8"), device)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        with self.checkpoint.reading():
+            tokenizer = Tokenizer.from_file(str(self.checkpoint.folder / "tokenizer.json"))
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(MAX_TOKENS)
+        tokenizer.encode_special_tokens = True  # a `<s>` in the user's text stays text
+        return tokenizer
+
+    def run(self, texts: Sequence[Encoding]) -> list[Floats]:
+        """T x D outputs for each text. Texts of like length share a batch."""
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+        outputs = {}
+        for start in range(0, len(order), BATCH):
+            batch = order[start : start + BATCH]
+            lengths = np.array([len(texts[index]) for index in batch])
+            mask = np.arange(lengths.max()) < lengths[:, None]
+            tokens = np.zeros(mask.shape, np.int64)
+            tokens[mask] = [token for index in batch for token in texts[index].ids]
+            for index, output, length in zip(batch, self.network(tokens, mask)[0], lengths, strict=True):
+                outputs[index] = output[:length]
+        return [outputs[index] for index in range(len(texts))]
+
+
+class WordEncoder(_TextModel):
+    def __init__(self, device: str) -> None:
+        super().__init__("word encoder", WORD_ENCODER, device)
+
+    def encode(self, texts: Sequence[str]) -> Floats:
+        """A unit vector for each word or phrase."""
+        states = self.run([self.tokenizer.encode(text) for text in texts])
+        return unit(np.stack([state.mean(0) for state in states]))
+
+
+class Reading(NamedTuple):
+    """Where in a passage the answer to a question lies. Odds are logarithms, against there being no answer in it."""
+
+    passage: str
+    offsets: np.ndarray  # T x 2: each token's characters
+    starts: Floats  # T: the odds that the answer starts at each token
+    ends: Floats
+
+    def best(self, start: int = 0, end: int | None = None) -> tuple[str, float]:
+        """The likeliest answer among these characters, and its odds."""
+        within = (self.offsets[:, 1] > start) & (self.offsets[:, 0] < (len(self.passage) if end is None else end))
+        places = np.flatnonzero(within)
+        if not len(places):
+            return "", -np.inf
+        lengths = places - places[:, None]
+        allowed = (lengths >= 0) & (lengths < MAX_ANSWER_TOKENS)
+        odds = np.where(allowed, self.starts[places, None] + self.ends[places], -np.inf)
+        first, last = places[[*np.unravel_index(odds.argmax(), odds.shape)]]
+        return self.passage[self.offsets[first, 0] : self.offsets[last, 1]].strip(), float(odds.max())
+
+
+class SpanReader(_TextModel):
+    def __init__(self, device: str) -> None:
+        super().__init__("span reader", SPAN_READER, device)
+
+    def read(self, pairs: Sequence[tuple[str, str]]) -> list[Reading]:
+        """Read each (question, passage)."""
+        texts = [self.tokenizer.encode(*pair) for pair in pairs]
+        readings = []
+        for (_, passage), text, logits in zip(pairs, texts, self.run(texts), strict=True):
+            own = np.array([sequence == 1 for sequence in text.sequence_ids])
+            odds = logits[own] - logits[0]  # the first token stands for no answer
+            readings.append(Reading(passage, np.array(text.offsets)[own], odds[:, 0], odds[:, 1]))
+        return readings
+
+
+get_word_encoder = cache(WordEncoder)
+get_span_reader = cache(SpanReader)
+
+
+def prepare(device: str | None = None) -> None:
+    """Download both models and, for the CPU, convert them, so that later use needs no network and no wait."""
+    device = runtime.resolve_device(device)
+    graphs = [model.network.graph for model in (get_word_encoder(device), get_span_reader(device))]
+    if device == "cpu":
+        runtime.prepare(graphs)

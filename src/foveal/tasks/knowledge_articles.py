@@ -1,0 +1,72 @@
+"""Answering from articles with no training: retrieve passages about a subject, and let the span reader find the answer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.data.words import content_words, folded, holds, stem
+from foveal.models.questions import Evidence
+from foveal.perception.reading import get_span_reader
+from foveal.store.knowledge_articles import ArticleIndex, Passage
+
+PASSAGES = 3  # read for one question
+MIN_SCORE = 0.5
+EVEN_ODDS, ODDS_SCALE = 2.0, 3.0  # the reader's odds that give a score of one half, and how fast it changes
+
+
+class Finding(NamedTuple):
+    text: str
+    score: float
+    sentence: str
+    passage: Passage
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence("sentence", self.sentence, score=round(self.score, 3), source=self.passage.citation)
+
+
+class ArticleReader:
+    def __init__(self, index: ArticleIndex, device: str) -> None:
+        self.index, self.device = index, device
+
+    def about(self, name: str, terms: Sequence[str]) -> list[Passage]:
+        """Passages of the article with this title, then what other articles say of it."""
+        own = self.index.titled(name, terms)
+        # An article's opening matters less than its passages that hold the question's words.
+        own = sorted(own, key=lambda passage: -_overlap(passage.text, terms))[: PASSAGES - 1]
+        others = self.index.search([name], terms, limit=2 * PASSAGES) or self.index.search([name], limit=PASSAGES)
+        cut = (_around(passage, name) for passage in others if folded(passage.title) != folded(name))
+        return [*own, *(passage for passage in cut if passage.text)][:PASSAGES]
+
+    def read(self, asked: Sequence[tuple[str, Passage]]) -> list[Finding]:
+        """The answers that passages give to their questions, best first. An answer must say something new."""
+        heads = [f"{passage.title}. " if passage.title else "" for _, passage in asked]
+        pairs = [(question, head + " ".join(p.sentences)) for (question, p), head in zip(asked, heads, strict=True)]
+        readings = get_span_reader(self.device).read(pairs) if pairs else []
+        found = []
+        for (question, passage), head, reading in zip(asked, heads, readings, strict=True):
+            start = len(head)
+            for sentence in passage.sentences:
+                text, odds = reading.best(start, start + len(sentence))
+                start += len(sentence) + 1
+                score = float(1 + np.tanh((odds - EVEN_ODDS) / ODDS_SCALE / 2)) / 2
+                if score >= MIN_SCORE and (
+                    _overlap(question, said := content_words(text)) < len(said) or " or " in question
+                ):
+                    found.append(Finding(text.strip(" .,;:"), score, sentence, passage))
+        return sorted(found, key=lambda finding: -finding.score)
+
+
+def _overlap(text: str, terms: Sequence[str]) -> int:
+    stems = set(map(stem, content_words(text)))
+    return sum(stem(term) in stems for term in terms)
+
+
+def _around(passage: Passage, name: str) -> Passage:
+    """Of an article about something else, only the sentences that name the subject, each with the next."""
+    if holds(passage.title, name):
+        return passage
+    lines = passage.sentences
+    naming = {at + after for at, line in enumerate(lines) if holds(line, name) for after in (0, 1)}
+    return passage._replace(text="\n".join(line for at, line in enumerate(lines) if at in naming))

@@ -1,0 +1,255 @@
+"""Answering from facts with no training: each clause of a parse follows one fact, forwards or backwards.
+
+Word vectors shortlist the chains. The span reader then checks each hop, by being asked the clause about that fact alone.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from foveal.boxes import Floats
+from foveal.data.rows import Named
+from foveal.data.words import BEING, HELPING, PREPOSITIONS, content_words, stem, word_set, words
+from foveal.models.grammar import singular
+from foveal.perception.reading import get_span_reader, get_word_encoder
+from foveal.store.knowledge_facts import FactIndex, Step
+from foveal.tasks.knowledge_question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, find_name, parses
+
+STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
+MAX_VALUES = 50  # of one relation
+BRANCHES = 8  # of those, followed on to a further hop
+BEAM = 12
+CHECKED = 10  # chains that the reader sees
+MIN_SCORE = 0.3  # of every hop
+SAME_WORD = 0.45  # the least likeness of two words that say the same
+_AREAS = word_set("country nation state continent region province county city town")
+_MUTUAL = word_set("spouse married sibling partner border borders twinned")
+_KIN = [
+    word_set("father dad parent"),
+    word_set("mother mom mum parent"),
+    word_set("child children kid son daughter"),
+    word_set("spouse wife husband married"),
+    word_set("sibling brother sister"),
+]
+_WITHIN = word_set("located location situated part")
+
+
+class Signs(NamedTuple):
+    """How well a fact fits a clause."""
+
+    bias: float
+    read: float  # the reader's odds that the fact answers the clause
+    divisible: float  # the clause is a long question, and could hold a phrase
+    unexplained: float  # by how much the clause's words fall short of being accounted for
+    sentence: float  # the likeness of the two as wholes
+    rival: float  # by how much another of the file's relations is more like the clause
+    backwards: float
+    nested: float  # the clause seems to need two facts
+
+
+# The logit of a hop's score. Chosen on the `tuning` questions of tools/fact_questions.py.
+WEIGHTS = Signs(-2.4, 1.1, -1.7, -2.2, 4.5, -2.8, -2.5, -4.0)
+
+
+class Hop(NamedTuple):
+    clause: Clause
+    step: Step
+    group: Sequence[Step]  # the step and the others of its relation
+    signs: Signs | None  # None for a hop that no word asks for; see `_widened`
+
+    @property
+    def score(self) -> float:
+        return 1.0 if self.signs is None else 1 / (1 + float(np.exp(-np.dot(WEIGHTS, self.signs))))
+
+
+class Chain(NamedTuple):
+    entity: Named
+    hops: tuple[Hop, ...]
+
+    @property
+    def score(self) -> float:
+        return float(np.prod([hop.score for hop in self.hops]))
+
+    @property
+    def holds(self) -> bool:
+        return all(hop.score >= MIN_SCORE for hop in self.hops)
+
+
+def statement(subject: str, relation: str, value: str) -> tuple[str, tuple[int, int], tuple[int, int]]:
+    """A fact as a sentence, and the spans of its subject and its object. A relation may be a verb or a noun."""
+    first, *_, last = (words(relation) or [""]) * 2
+    is_verb = first in BEING | HELPING | {"has", "have", "had"} or first.endswith("ed")
+    if is_verb or (first.endswith("s") and not first.endswith(("ss", "us", "ics", "ies"))):
+        before, between = "", f" {relation} "
+    elif last in PREPOSITIONS:
+        before, between = "", f" is {relation} "
+    else:
+        before, between = f"The {relation} of ", " is "
+    start = len(before + subject + between)
+    return f"{before}{subject}{between}{value}.", (len(before), len(before + subject)), (start, start + len(value))
+
+
+class FactReasoner:
+    def __init__(self, index: FactIndex, device: str) -> None:
+        self.index, self.device = index, device
+        self._vectors: LRUCache[str, Floats] = LRUCache(20_000)
+        self._groups: LRUCache[str, list[list[Step]]] = LRUCache(1000)
+
+    def chains(self, found: Sequence[Mention]) -> list[Chain]:
+        """The likeliest ways to answer, best first."""
+        rough = [
+            chain
+            for mention in found
+            for parse in islice(parses(mention.clause), MAX_PARSES)
+            for chain in self._follow(parse, mention.entities)
+        ]
+        seen: dict[tuple[Step, ...], int] = {}
+        shortlist = []
+        for chain in _ranked(rough):  # at most two parses of one path, so that other paths get their turn
+            path = tuple(hop.step for hop in chain.hops)
+            seen[path] = seen.get(path, 0) + 1
+            if seen[path] <= 2:
+                shortlist.append(chain)
+        return _ranked(self._checked(shortlist[:CHECKED]))
+
+    def _widened(self, chain: Chain) -> Chain:
+        """Go on from a city to its country, where the question asks "which country" and the fact gives the city."""
+        hop = chain.hops[-1]
+        kind = next((word for word in hop.clause.kind if word in _AREAS), None)
+        if kind is None or kind in words(hop.step.relation):
+            return chain
+        paths: list[tuple[Step, ...]] = [()]
+        for path in paths:  # grows as it goes
+            if len(chain.hops) + len(path) < MAX_HOPS:
+                groups = self.groups((hop.step, *path)[-1].end)
+                paths += [(*path, group[0]) for group in groups if _encloses(group[0], kind)]
+        fits = self._likeness([kind], [(hop.step, *path)[-1].reached for path in paths])[0]
+        fits += [0.2 * (words(path[-1].relation) == [kind]) - 0.1 if path else 0 for path in paths]
+        return Chain(chain.entity, (*chain.hops, *(Hop(hop.clause, s, [s], None) for s in paths[fits.argmax()])))
+
+    def stated(self, clause: Clause, entity: Named) -> list[Step]:
+        """The entity's facts that a clause states in full, with both ends: "Was _ born in Paris?"."""
+        found = []
+        for group in (group for node in self.index.find(entity.name) for group in self.groups(node)):
+            for step in group:
+                if span := find_name(clause.tokens, step.reached):
+                    rest = Clause((*clause.tokens[: span[0]], *clause.tokens[span[1] :]), True)
+                    said = [word for word in rest.words if word not in rest.kind]
+                    # The ends must come in the fact's order, unless one is passive and the other is not.
+                    turned = ("by" in clause.lower) != ("by" in words(step.relation))
+                    ordered = (clause.tokens.index(SLOT) > span[0]) == (_against(step) != turned)
+                    if ordered and said and self._explained(said, step.relation).min() >= SAME_WORD:
+                        found.append(step)
+        return found
+
+    def groups(self, node: str) -> list[list[Step]]:
+        if node not in self._groups:
+            groups = self.index.steps(node, MAX_VALUES)
+            # A mutual relation is read backwards only for a node that has none of its own.
+            own = {group[0].relation for group in groups if not group[0].backwards}
+            mirrored = [first.backwards and not _against(first) and first.relation in own for first, *_ in groups]
+            self._groups[node] = [group for group, drop in zip(groups, mirrored, strict=True) if not drop]
+        return self._groups[node]
+
+    def _follow(self, parse: Sequence[Clause], entities: Sequence[Named]) -> list[Chain]:
+        beam = [(Chain(entity, ()), node) for entity in entities for node in self.index.find(entity.name)]
+        chains: list[Chain] = []
+        for clause in parse:
+            options = []
+            for chain, node in beam:
+                visited = {hop.step.start for hop in chain.hops}
+                groups = ([step for step in group if step.end not in visited] for group in self.groups(node))
+                options += [(chain, group) for group in groups if group and not _other_kin(clause, group[0])]
+            self._encode(text for _, group in options for text in _texts(clause, group[0]))
+            chains = []
+            for chain, group in options:
+                signs = self._signs(clause, group[0])
+                for step in group[: 1 if clause is parse[-1] else BRANCHES]:
+                    chains.append(Chain(chain.entity, (*chain.hops, Hop(clause, step, group, signs))))
+            chains = [chain for chain in map(self._widened, _ranked(chains)[:BEAM]) if len(chain.hops) <= MAX_HOPS]
+            beam = [(chain, chain.hops[-1].step.end) for chain in chains if chain.score > 0.01]
+        return chains
+
+    def _signs(self, clause: Clause, step: Step) -> Signs:
+        explained = self._explained(clause.words, step.relation)
+        for at, word in enumerate(clause.words):
+            if word in clause.kind:
+                explained[at] = max(explained[at], self._likeness([word], [step.reached])[0, 0])
+        outlines = [_outline(step.relation, _against(step)), *map(_outline, self.index.relations)]
+        wholes = self._likeness([clause.asked("it")], outlines)[0]
+        return Signs(
+            1.0,
+            0.0,
+            clause.is_question and len(clause.inner) > 0 and len(clause.words) > 2,
+            np.maximum(0.5 - explained, 0).sum(),
+            wholes[0],
+            wholes.max() - wholes[0],
+            _against(step),
+            clause.nesting,
+        )
+
+    def _checked(self, chains: Sequence[Chain]) -> list[Chain]:
+        tasks = {}
+        for hop in (hop for chain in chains for hop in chain.hops if hop.signs):
+            ends = (STAND_IN, hop.step.reached)[:: -1 if _against(hop.step) else 1]
+            text, subject, value = statement(ends[0], hop.step.relation, ends[1])
+            tasks[hop.clause, hop.step] = (hop.clause.asked(STAND_IN), text), subject if _against(hop.step) else value
+        readings = get_span_reader(self.device).read([pair for pair, _ in tasks.values()])
+        odds = {key: reading.best(*span)[1] for (key, (_, span)), reading in zip(tasks.items(), readings, strict=True)}
+
+        def check(hop: Hop) -> Hop:
+            if hop.signs is None:
+                return hop
+            return hop._replace(signs=hop.signs._replace(read=np.clip(odds[hop.clause, hop.step], -25, 15) / 10))
+
+        return [Chain(chain.entity, tuple(map(check, chain.hops))) for chain in chains]
+
+    def _explained(self, said: Sequence[str], relation: str) -> Floats:
+        """Each word's likeness to the relation or to its closest word. Words of one stem are the same."""
+        own = content_words(relation)
+        same = [stem(word) in map(stem, own) for word in said]
+        return np.maximum(self._likeness(said, [relation, *own]).max(1), same)
+
+    def _likeness(self, first: Sequence[str], second: Sequence[str]) -> Floats:
+        self._encode([*first, *second])
+        return np.array([self._vectors[text] for text in first]) @ np.array([self._vectors[text] for text in second]).T
+
+    def _encode(self, texts: Iterable[str]) -> None:
+        if new := [text for text in dict.fromkeys(texts) if self._vectors.get(text) is None]:
+            self._vectors.update(zip(new, get_word_encoder(self.device).encode(new), strict=True))
+
+
+def _encloses(step: Step, kind: str) -> bool:
+    """Whether a fact leads to an area around its subject."""
+    said = words(step.relation)
+    return not step.backwards and (said == [kind] or said[-2:] == ["capital", "of"] or not _WITHIN.isdisjoint(said))
+
+
+def _against(step: Step) -> bool:
+    """Whether a step goes against its relation's direction. That of "spouse" has none."""
+    return step.backwards and _MUTUAL.isdisjoint(words(step.relation))
+
+
+def _other_kin(clause: Clause, step: Step) -> bool:
+    """Whether the clause asks for one relative and the fact gives another. To the models, all of them are alike."""
+    said, own = ({singular(word) for word in group} for group in (clause.words, words(step.relation)))
+    asked, given = ({at for at, kin in enumerate(_KIN) if kin & group} for group in (said, own))
+    return bool(asked and given) and (asked.isdisjoint(given) or _against(step))
+
+
+def _outline(relation: str, backwards: bool = False) -> str:
+    return (statement("something", relation, "it") if backwards else statement("it", relation, ""))[0]
+
+
+def _texts(clause: Clause, step: Step) -> list[str]:
+    """What `_signs` compares, so that it can be encoded in one batch."""
+    texts = [*clause.words, clause.asked("it"), step.relation, *content_words(step.relation)]
+    texts.append(_outline(step.relation, _against(step)))
+    return [*texts, step.reached] if clause.kind else texts
+
+
+def _ranked(chains: Iterable[Chain]) -> list[Chain]:
+    return sorted(chains, key=lambda chain: -chain.score)
