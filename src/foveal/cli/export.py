@@ -1,0 +1,38 @@
+"""`foveal export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foveal.cli.library import list_failures
+from foveal.cli.shared import NO_MATCH, Device, Json, emit, printable, say
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(help="The folder to export, with its subfolders.")],
+    out: Annotated[Path, typer.Argument(help="A new .json, .csv or .parquet file, or a new folder for YOLO.")],
+    query: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Only what matches this. Repeat it for more classes.")
+    ] = None,
+    format: Annotated[str | None, typer.Option(help="coco, yolo, csv or parquet. Default: by OUT's ending.")] = None,
+    min_score: Annotated[float | None, typer.Option(metavar="S", help="Leave out weaker ones. Default: 0.5.")] = None,
+    captions: Annotated[bool, typer.Option("--captions", help="First caption the images that have none.")] = False,
+    vectors: Annotated[bool | None, typer.Option(help="Include vectors. Default: in Parquet only.")] = None,
+    no_update: Annotated[bool, typer.Option("--no-update", help="Do not look for new files first.")] = False,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Write a folder's boxes, captions and vectors as COCO, YOLO, CSV or Parquet."""
+    from foveal.api.export import check_export, export
+    from foveal.api.library import Library
+
+    library = Library(folder, device=device)
+    check_export(library.folder, out, format, query or (), min_score, captions or bool(vectors))
+    if not no_update:
+        list_failures(library.refresh().failed)
+    report = export(library, out, query=query, format=format, min_score=min_score, captions=captions, vectors=vectors)
+    if not report.images:
+        say(f"{'no match' if query else 'no images'}, so nothing is written")
+        raise typer.Exit(NO_MATCH)
+    emit(report, as_json, printable(f"{report.images} images, {report.boxes} boxes: {report.path}"))
