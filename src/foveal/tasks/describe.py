@@ -15,7 +15,7 @@ from foveal.tasks.phrases import modified, phrasebook
 COUNT = 10
 TEMPERATURE = 0.01  # of cosines between regions and words
 SURE = 0.7  # a detection with less confidence is left out
-CLASS_BONUS = 0.03  # added to the cosines of the nouns of a detection's class, at full confidence
+CLASS_BONUS = 0.04  # added to the cosines of the nouns of a detection's class, at full confidence
 LIKELY = 0.3  # the probability that a modifier needs among its alternatives
 MARGIN = 0.025  # how far a region's noun may lie below one that a detection has taken
 SYNONYMS = 0.92  # the cosine of two nouns that may name one thing, such as grass and a field
@@ -107,9 +107,10 @@ def _nouns_of(name: str | None) -> np.ndarray:
 
 
 def _name(vector: Floats, scene: Scene, detection: int | None) -> tuple[int, float]:
-    cosines = phrasebook().noun_vectors @ vector
+    cosines = phrasebook().fits(vector)
     if detection is not None:
         cosines += CLASS_BONUS * scene.scores[detection] ** 4 * _nouns_of(scene.labels[detection])
+        cosines[_nouns_of("stuff")] -= CLASS_BONUS
     return _best(cosines)
 
 
@@ -148,7 +149,7 @@ def _class_free(scene: Scene, detected: Sequence[_Region]) -> list[_Region]:
     regions: list[_Region] = []
     for box, vector, label in zip(to_unit(scene.boxes, scene.size_wh), scene.features, scene.labels, strict=True):
         if label is None:
-            cosines = book.noun_vectors @ vector
+            cosines = book.fits(vector)
             noun, chance = _best(np.where(_free_nouns(box, detected), cosines, -1))
             behind = cosines.max() - cosines[noun]
             # A second choice is fair for a part or a background, but a thing of its own would have come first.
@@ -173,11 +174,10 @@ def _free_nouns(box: Floats, detected: Sequence[_Region]) -> np.ndarray:
     """The nouns that a region may take without repeating a detection. The detector misses no salient person."""
     taken, owned = _nouns_of("person").copy(), False
     for region in detected:
-        if covered := intersection(box, region.box)[0, 0] / area(box)[0]:
-            noun = phrasebook().nouns[region.noun]
-            being = noun.role == "being"
-            taken |= np.any([_nouns_of(name) for name in (["being"] if being else noun.classes)], axis=0)
-            owned |= being and covered >= OWNED
+        noun, covered = phrasebook().nouns[region.noun], intersection(box, region.box)[0, 0] / area(box)[0]
+        beside = noun.role == "being" and covered > 0
+        taken |= np.any([_nouns_of(name) for name in (["being"] if beside else noun.classes)], axis=0)
+        owned |= beside and covered >= OWNED
     return ~taken if owned else ~taken & ~_nouns_of("part")
 
 

@@ -2,10 +2,11 @@
 
 import tomllib
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from safetensors.numpy import load_file
 
 from foveal.boxes import Floats
@@ -20,6 +21,7 @@ class Noun:
     role: Literal["being", "thing", "part", "stuff"]
     slots: tuple[str, ...]
     classes: frozenset[str]  # the detector's classes that it is a kind of
+    handicap: float
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class Phrasebook:
     slots: dict[str, Slot]
     noun_vectors: Floats  # nouns x D
     shifts: dict[str, Floats]  # for each slot, options x D: how an option moves a noun's vector
+
+    @cached_property
+    def _handicaps(self) -> Floats:
+        return np.array([noun.handicap for noun in self.nouns], np.float32)
+
+    def fits(self, vector: Floats) -> Floats:
+        """How well each noun fits a region's vector, on the scale of cosines."""
+        return self.noun_vectors @ vector - self._handicaps
 
 
 def bare(phrase: str) -> str:
@@ -64,7 +74,8 @@ def read_words() -> tuple[tuple[Noun, ...], dict[str, Slot]]:
     for group in table["groups"]:
         for text in items(group["nouns"]):
             classes = {name for name, kinds in group.get("classes", {}).items() if {"*", text} & {*items(kinds)}}
-            nouns.append(Noun(text, group["role"], tuple(group.get("slots", ())), frozenset({*classes, bare(text)})))
+            taken, handicap = tuple(group.get("slots", ())), group.get("handicap", 0)
+            nouns.append(Noun(text, group["role"], taken, frozenset({*classes, bare(text)}), handicap))
     slots = {
         name: Slot(items(slot["options"]), items(slot["samples"]), slot.get("optional", False))
         for name, slot in table["slots"].items()
