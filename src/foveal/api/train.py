@@ -58,17 +58,21 @@ def train(
     images: StrPath | None = None,
     split: str | None = None,
     val_split: str | None = None,
+    detector: str | None = None,
     device: str | None = None,
 ) -> TrainReport:
     """Train `model` on `data` and write the run folder `out`.
 
     Validation uses `val`, or the split `val_split` of `data`, or else images held out from `data`. `start` is a
     run, or "default" for the shipped weights, whose config, vocabulary and weights training begins with.
-    `unlabelled` is a folder or list of further images, for a model that synthesises rows of its own.
+    `unlabelled` is a folder or list of further images, for a model that synthesises rows of its own. `detector` is
+    as for a `Library`.
     """
     kind = architecture(model)
     folder = Path(out).expanduser().absolute()
     check_out(folder, resume)
+    if start is not None and detector is not None:
+        raise InputError("--from keeps the run's detector, so it takes no --detector")
     origin = None if start is None else _origin(model, start)
     chosen = _preset(model, preset, origin).changed(settings or {})
     if origin:
@@ -93,7 +97,12 @@ def train(
         rows, about["labels"] = _captioned(rows, device), "model-labelled"
     if val_rows and type(val_rows[0]) is ImageRow:
         val_rows, about["validation_labels"] = _captioned(val_rows, device), "model-labelled"
-    looker = get_looker(device, Pipeline.from_json(origin.pipeline) if origin else pipeline_of(rows[0].image))
+    if getattr(chosen.config, "describe", False):
+        from foveal.api.interpret import with_dense_captions
+
+        rows, about["dense_captions"] = with_dense_captions(rows, device), "model-labelled"
+    pipeline = Pipeline.from_json(origin.pipeline) if origin else pipeline_of(rows[0].image).changed(detector=detector)
+    looker = get_looker(device, pipeline)
     return fit(
         model, chosen, rows, val_rows, looker, folder, unlabelled=spare, start=origin, resume=resume, about=about
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, Ray, emit, printable, say
+from foveal.cli.shared import Detector, Device, Json, Ray, emit, printable, say
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,9 +22,7 @@ def index(
         bool | None, typer.Option(help="Also look at tiles, for small objects. Five times the work.")
     ] = None,
     encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A SigLIP checkpoint or its folder.")] = None,
-    detector: Annotated[
-        str | None, typer.Option(metavar="NAME|RUN", help="A transformers detector, or a faster-rcnn run to add to it.")
-    ] = None,
+    detector: Detector = None,
     ray: Ray = None,
     device: Device = None,
     as_json: Json = False,

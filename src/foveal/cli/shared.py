@@ -11,6 +11,9 @@ from foveal.errors import InputError
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on a Ray cluster: HOST:PORT, auto or local.")]
+Detector = Annotated[
+    str | None, typer.Option(metavar="NAME|RUN", help="A transformers detector, or a faster-rcnn run to add to it.")
+]
 Model = Annotated[str | None, typer.Option(metavar="RUN", help="A trained run's folder.")]
 
 NO_MATCH = 1

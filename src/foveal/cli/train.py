@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, emit, printable, read_settings
+from foveal.cli.shared import Detector, Device, Json, emit, printable, read_settings
 
 
 def train(
@@ -24,6 +24,7 @@ def train(
     split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to train on.")] = None,
     val_split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to validate on.")] = None,
     unlabelled: Annotated[Path | None, typer.Option(metavar="DATA", help="More images to synthesise rows on.")] = None,
+    detector: Detector = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -44,6 +45,7 @@ def train(
         images=images,
         split=split,
         val_split=val_split,
+        detector=detector,
         device=device,
     )
     kept = ", ".join(

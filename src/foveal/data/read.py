@@ -31,7 +31,7 @@ def read_rows(
     several joined by commas. With `labelled=False` the labels may be absent, and with `need_images=False` the
     image files may be.
     """
-    source = Source(Path(path).expanduser(), kind)
+    source = Source(Path(path).expanduser(), kind, images)
     records = _in_split(read_records(source), split, source.path)
     held = _kinds(records)
     if labelled and held and kind not in held and not (kind is ExpressionRow and RegionRow in held):
@@ -61,7 +61,7 @@ def row_kind(path: StrPath, *, images: StrPath | None = None, split: str | None 
 
     It takes the options of `read_rows` so that callers can pass them on; only `split` can change the answer.
     """
-    source = Source(Path(path).expanduser())
+    source = Source(Path(path).expanduser(), images=images)
     records = read_records(source)
     if split is not None:
         records = _in_split(records, split, source.path)

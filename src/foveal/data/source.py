@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from foveal.boxes import Box
+from foveal.disk import StrPath
 from foveal.errors import InputError
 
 HEADER_WITHIN = 30  # rows; those above a header are titles and notes
@@ -118,9 +119,10 @@ def reading(path: Path) -> Iterator[None]:
 class Source:
     """A file that is read and parsed at most once, however many formats look at it."""
 
-    def __init__(self, path: Path, wanted: type | None = None) -> None:
+    def __init__(self, path: Path, wanted: type | None = None, images: StrPath | None = None) -> None:
         self.path = path
         self.wanted = wanted  # the kind of rows that the caller asks for
+        self.images = images  # the caller's folder of images
         self.suffix = path.suffix.lower()
 
     def at(self, line: int) -> str:
