@@ -11,7 +11,7 @@ from foveal.boxes import Scored
 from foveal.data.coco import by_id, corners, follow, is_coco
 from foveal.data.formats import read_records
 from foveal.data.kinds import Check
-from foveal.data.predictions import _Images, write_predictions
+from foveal.data.predictions import ImageFinder, write_predictions
 from foveal.data.rows import ImageRow
 from foveal.data.source import Record, Source, brief
 from foveal.disk import StrPath
@@ -40,7 +40,7 @@ def read_detections(path: StrPath, rows: Sequence[ImageRow], data: StrPath) -> l
     """Each row's predictions. A box without a score has the score 1."""
     source = Source(Path(path).expanduser())
     records, categories, check = read_records(source), _categories(data), Check(labelled=False)
-    images = _Images(rows, source.path.parent.resolve()).find(records)
+    images = ImageFinder(rows, source.path.parent.resolve()).find(records)
     if not any(images):
         raise InputError(f"{source.path}: none of its predictions is about the data, by image id or name")
     if unused := images.count(None):

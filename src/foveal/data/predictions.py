@@ -11,7 +11,7 @@ from typing import Any
 from foveal.boxes import Box
 from foveal.data.formats import read_records
 from foveal.data.locate import COCO_PREFIX, as_posix, same_tail
-from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow
+from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow, QuestionRow
 from foveal.data.source import Record, Source, brief
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath
@@ -28,6 +28,18 @@ def _plain_id(name: str) -> int | str:
     return int(digits) if re.fullmatch(r"[0-9]{1,18}", digits) else name
 
 
+def _asked(row: ImageRow) -> dict[str, str]:
+    """The field that tells a row from others about its image, if it has one."""
+    if isinstance(row, QuestionRow):
+        return {"question": row.question}
+    return {"expression": row.expression} if isinstance(row, ExpressionRow) else {}
+
+
+def relative_name(image: Path, folder: Path) -> str:
+    """A relative path stays true when the two move together; Windows has none between drives."""
+    return (Path(os.path.relpath(image, folder)) if image.drive == folder.drive else image).as_posix()
+
+
 def write_predictions(path: StrPath, rows: Sequence[ImageRow], predictions: Sequence[Mapping[str, Any]]) -> None:
     """Save the fields predicted for each row, such as `caption`, or `box` and `score`.
 
@@ -42,18 +54,19 @@ def write_predictions(path: StrPath, rows: Sequence[ImageRow], predictions: Sequ
     uses = Counter(ids.values())
     records = []
     for row, fields in zip(rows, predictions, strict=True):
-        # A relative path stays true when the two move together; Windows has none between drives.
-        image = Path(os.path.relpath(row.image, folder)) if row.image.drive == folder.drive else row.image
+        image = relative_name(row.image, folder)
         record: dict[str, Any]
         if as_coco:
-            record = {"image_id": ids[row.image] if uses[ids[row.image]] == 1 else image.as_posix()}
+            record = {"image_id": ids[row.image] if uses[ids[row.image]] == 1 else image}
         else:
-            record = {"image": image.as_posix()} | ({"image_id": row.image_id} if row.image_id else {})
-        records.append(record | ({"expression": row.expression} if isinstance(row, ExpressionRow) else {}) | {**fields})
+            record = {"image": image} | ({"image_id": row.image_id} if row.image_id else {})
+        if isinstance(row, QuestionRow) and (name := row.question_id):
+            record["question_id"] = int(name) if name == str(_plain_id(name)) and name.isdecimal() else name
+        records.append(record | _asked(row) | {**fields})
     write_jsonl(target, [records] if as_coco else records)
 
 
-class _Images:
+class ImageFinder:
     """The ways of finding which of the rows' images a prediction is about."""
 
     def __init__(self, rows: Sequence[ImageRow], folder: Path) -> None:
@@ -100,32 +113,36 @@ class _Images:
 
 
 def match_predictions(path: StrPath, rows: Sequence[ImageRow]) -> list[Record | None]:
-    """Each row's prediction, or None. They are matched by image and expression, never by their place in the file."""
+    """Each row's prediction, or None. They are matched by image and what is asked, never by their place."""
     source = Source(Path(path).expanduser())
-    images = _Images(rows, source.path.parent.resolve())
-    keys = [(row.image, row.expression if isinstance(row, ExpressionRow) else None) for row in rows]
+    images = ImageFinder(rows, source.path.parent.resolve())
+    keys = [(row.image, next(iter(_asked(row).values()), None)) for row in rows]
     room = Counter(keys)
-    by_expression = any(expression for _, expression in keys)
+    field = next((field for row in rows for field in _asked(row)), None)
     given: dict[tuple[Path | None, str | None], list[Record]] = defaultdict(list)
     records = read_records(source)
     unused = 0
     for record, image in zip(records, images.find(records), strict=True):
-        key = image, record.text("expression") if by_expression else None
+        key = image, record.text(field) if field else None
         if image is None or key not in room:
             unused += 1
         elif len(given[key]) < room[image, key[1]]:
             given[key].append(record)
         else:
             raise record.error(f"a second prediction for {brief(image.name)}; the first is at {given[key][0].where}")
-    if unused == len(records):
-        raise InputError(f"{source.path}: none of its {unused} predictions is about the data, by image id or name")
-    if unused:
-        log.warning("%s: %d predictions are not about the data, and are ignored", source.path, unused)
     # Rows that ask the same thing take its predictions in turn, and share the last.
     matched = [(given[key].pop(0) if given[key][1:] else given[key][0]) if given[key] else None for key in keys]
-    if missing := matched.count(None):
-        log.warning("%s: %d of %d rows have no prediction, and score zero", source.path, missing, len(rows))
+    _report(source.path, matched, unused, "image id or name")
     return matched
+
+
+def _report(path: Path, matched: Sequence[Record | None], unused: int, way: str) -> None:
+    if not any(matched):
+        raise InputError(f"{path}: none of its {unused} predictions is about the data, by {way}")
+    if unused:
+        log.warning("%s: %d predictions are not about the data, and are ignored", path, unused)
+    if missing := matched.count(None):
+        log.warning("%s: %d of %d rows have no prediction, and score zero", path, missing, len(matched))
 
 
 def _caption(record: Record) -> str:
@@ -152,3 +169,40 @@ def predicted_captions(path: StrPath, rows: Sequence[ImageRow]) -> list[str]:
 def predicted_boxes(path: StrPath, rows: Sequence[ExpressionRow]) -> list[Box | None]:
     """Each expression's box from saved predictions; None where there is none, or where `box` is null."""
     return [_box(record) if record else None for record in match_predictions(path, rows)]
+
+
+def _by_question_id(source: Source, field: str) -> dict[str, Record] | None:
+    """VQA's list of ids and answers, or A-OKVQA's object keyed by id. None if the predictions have no ids."""
+    document = source.document
+    if document.fields and not document.fields.keys() & {"answer", "text"}:
+        values = {name: value if isinstance(value, dict) else {field: value} for name, value in document.fields.items()}
+        return {name: Record(f"{source.path}, {brief(name)}", {"answer": values[name].get(field)}) for name in values}
+    found: dict[str, Record] = {}
+    for record in read_records(source):
+        if not record.has("question_id"):
+            return None
+        if (first := found.setdefault(record.name("question_id"), record)) is not record:
+            raise record.error(f"a second prediction for this question id; the first is at {first.where}")
+    return found
+
+
+def _answer(record: Record) -> str:
+    key = next((key for key in ("answer", "text") if key in record.fields), None)
+    if key is None or len(texts := record.texts(key)) > 1:
+        raise record.error(f"expected one answer, in a field named 'answer'; found {brief(dict(record.fields))}")
+    return "".join(texts)
+
+
+def predicted_answers(path: StrPath, rows: Sequence[QuestionRow], chosen: bool = False) -> list[str]:
+    """Each question's answer, by its id or else by image and question; "" where there is none.
+
+    `chosen` takes the multiple-choice answers of a file that has both kinds.
+    """
+    source = Source(Path(path).expanduser())
+    field = "multiple_choice" if chosen else "direct_answer"
+    if all(row.question_id for row in rows) and (by_id := _by_question_id(source, field)):
+        matched = [by_id.get(row.question_id or "") for row in rows]
+        _report(source.path, matched, len(by_id.keys() - {row.question_id for row in rows}), "question id")
+    else:
+        matched = match_predictions(path, rows)
+    return [_answer(record) if record else "" for record in matched]

@@ -43,9 +43,9 @@ class Vlm:
             text = config["text_config"]
             self.side: int = config["vision_config"]["image_size"]
             self.image_token: int = config["image_token_id"]
-            self._width: int = text["hidden_size"]
+            self.width: int = text["hidden_size"]
             heads = text.get("num_attention_heads", 32)  # a config may leave out Llama's defaults
-            self._head_shape = text.get("num_key_value_heads", heads), text.get("head_dim", self._width // heads)
+            self._head_shape = text.get("num_key_value_heads", heads), text.get("head_dim", self.width // heads)
             self._layers: int = text.get("num_hidden_layers", 32)
         # Calibrated int8 has been measured on the default's vision tower only.
         self.graphs = (
@@ -77,22 +77,26 @@ class Vlm:
         edge = "<fake_token_around_image>"
         before, after = self._markup(f"<|im_start|>User:{edge}<global-img>"), self._markup(edge)
         vectors = np.pad(encodings, ((0, 0), (len(before), len(after)), (0, 0)))
-        empty = Context.empty(self._load().language, count, self._width, self._layers, self._head_shape)
+        empty = Context.empty(self._load().language, count, self.width, self._layers, self._head_shape)
         return empty.read([before + [self.image_token] * length + after] * count, vectors)
 
     def prompt(self, context: Context, prompts: Sequence[str], start: str = "") -> Context:
         """Read one prompt for each image, and the `start` of the reply, ready for the reply's next token."""
         return context.read([self.prompt_tokens(prompt, start) for prompt in prompts])
 
-    def tuned_prompt(self, context: Context, vectors: Floats) -> Context:
-        """Read T x D learned vectors in place of a prompt and of the markup that ends it."""
-        count = len(context.seen)
-        return context.read([[self.image_token] * len(vectors)] * count, np.repeat(vectors[None], count, axis=0))
+    def tuned_prompt(self, context: Context, vectors: Floats, texts: Sequence[str] | None = None) -> Context:
+        """Read T x D learned vectors in place of a prompt and of the markup that ends it, after each of `texts`."""
+        lines = [self._checked(text) + [self.image_token] * len(vectors) for text in texts or [""] * len(context.seen)]
+        padded = np.pad(vectors, ((max(map(len, lines)) - len(vectors), 0), (0, 0)))
+        return context.read(lines, np.repeat(padded[None], len(lines), axis=0))
 
     def prompt_tokens(self, prompt: str, start: str = "") -> list[int]:
+        return self._checked(prompt) + self._markup("<end_of_utterance>\nAssistant:") + self.tokens(start)
+
+    def _checked(self, prompt: str) -> list[int]:
         if len(tokens := self.tokens(prompt)) > MAX_PROMPT_TOKENS:
             raise InputError(f"a prompt of {len(tokens)} tokens is over the limit of {MAX_PROMPT_TOKENS}")
-        return tokens + self._markup("<end_of_utterance>\nAssistant:") + self.tokens(start)
+        return tokens
 
     def tokens(self, text: str) -> list[int]:
         """Plain text as tokens. The name of a special token, such as `<image>`, stays text."""

@@ -50,6 +50,17 @@ class Context:
         itself = np.broadcast_to(np.eye(branches, dtype=bool), (count, branches, branches))
         return self._run(tokens, None, np.concatenate([earlier, itself], axis=2), np.arange(branches))
 
+    def tree(self, paths: Sequence[tuple[int, ...]]) -> "Context":
+        """One continuation of every image's first for each path of tokens, in one pass.
+
+        The paths are distinct, and a path's shorter beginnings are among them.
+        """
+        count = len(self.seen)
+        ancestors = np.array([[path[: len(other)] == other for other in paths] for path in paths])
+        earlier = np.broadcast_to(self.seen[:, :1], (count, len(paths), self.seen.shape[2]))
+        visible = np.concatenate([earlier, np.broadcast_to(ancestors, (count, *ancestors.shape))], axis=2)
+        return self._run(np.array([[path[-1] for path in paths]] * count), None, visible, np.arange(len(paths)))
+
     def rows(self, rows: Sequence[int]) -> "Context":
         """The same for some of the images, which may repeat."""
         rows = list(rows)

@@ -10,6 +10,7 @@ import numpy as np
 from foveal.boxes import Floats
 from foveal.perception.vlm import Vlm
 from foveal.perception.vlm_context import Context
+from foveal.perception.vlm_search import Draft, Search
 
 _WORD = re.compile(r"\w+(?:'\w+)?")
 _UNWANTED = re.compile(
@@ -25,8 +26,6 @@ _DANGLING = re.compile(
     r"|its|his|their|some|several|says|reads|st|mr|mrs|ms|dr|mt|vs)|[^\w\"%])$",
     re.IGNORECASE,
 )
-_SHORTLIST = 64  # next tokens looked at for each image, of which the rules may refuse some
-_REACH = 12.0  # in log-probability below the best; it spares sorting the whole vocabulary
 _LAST_RESORT = -1e3
 
 
@@ -48,14 +47,6 @@ class Sentence(NamedTuple):
     score: float  # the geometric mean of the probabilities of the tokens that follow the opening
 
 
-class _Draft(NamedTuple):
-    tokens: tuple[int, ...]
-    text: str
-    log_prob: float
-    parent: int = 0  # among the previous step's drafts
-    opening: float = 0.0  # the first token's part of `log_prob`
-
-
 def is_plain(text: str) -> bool:
     """Whether the start of a sentence is free of markup, talk about the image, and loops."""
     words = _WORD.findall(text.lower())
@@ -66,58 +57,24 @@ def is_plain(text: str) -> bool:
 
 def write_sentences(vlm: Vlm, context: Context, style: Style) -> list[Sentence]:
     """The best sentence for each image of a context that has read its prompt."""
-    search = _Search(vlm, style)
-    count = len(context.seen)
-    best = [(-math.inf, Sentence("", 0.0))] * count
-    live = {image: search.openings(context.log_probs[image, 0]) for image in range(count)}
-    for _ in range(style.max_tokens):
-        # Rows must be equally wide, so one with too few drafts repeats its last.
-        width = max(map(len, live.values()))
-        padded = [drafts + drafts[-1:] * (width - len(drafts)) for drafts in live.values()]
-        parents = np.array([[draft.parent for draft in drafts] for drafts in padded])
-        context = context.branch(parents, np.array([[draft.tokens[-1] for draft in drafts] for drafts in padded]))
-        rows, longer = [], {}
-        for row, (image, drafts) in enumerate(live.items()):
-            log_probs = context.log_probs[row, : len(drafts)]
-            best[image] = max(best[image], *map(search.finish, drafts, log_probs))
-            # No sentence ranks above its own log-probability, so these are all that can still win.
-            if hopeful := [draft for draft in search.extend(drafts, log_probs) if draft.log_prob > best[image][0]]:
-                rows.append(row)
-                longer[image] = hopeful
-        if not longer:
-            break
-        context, live = context if len(longer) == len(live) else context.rows(rows), longer
-    return [sentence for _, sentence in best]
+    return [max(found)[1] for found in _SentenceSearch(vlm, style).run(context)]
 
 
-class _Search:
+class _SentenceSearch(Search[Sentence]):
     def __init__(self, vlm: Vlm, style: Style) -> None:
-        self.vlm, self.style = vlm, style
-        self.stops = [*vlm.tokens("."), vlm.end_token]
+        super().__init__(vlm, style.beam, style.max_tokens)
+        self.style = style
         self.quoted_stops = [vlm.tokens(mark)[0] for mark in ('."', '".')]
 
-    def openings(self, log_probs: Floats) -> list[_Draft]:
+    def openings(self, log_probs: Floats) -> list[Draft]:
         tokens = [self.vlm.tokens(opening)[0] for opening in self.style.openings]
-        drafts = [_Draft((t,), self.vlm.text([t]), float(log_probs[t]), 0, float(log_probs[t])) for t in tokens]
-        return sorted(drafts, key=lambda draft: -draft.log_prob)[: self.style.beam]
+        drafts = [Draft((t,), self.vlm.text([t]), float(log_probs[t]), 0, float(log_probs[t])) for t in tokens]
+        return sorted(drafts, key=lambda draft: -draft.log_prob)[: self.beam]
 
-    def extend(self, drafts: list[_Draft], log_probs: Floats) -> list[_Draft]:
-        """The likeliest drafts that are one token longer and still plain."""
-        totals = (log_probs + np.array([[draft.log_prob] for draft in drafts], np.float32)).ravel()
-        shortlist = np.flatnonzero(totals > totals.max() - _REACH)
-        longer: list[_Draft] = []
-        for index in shortlist[np.argsort(-totals[shortlist])[:_SHORTLIST]].tolist():
-            parent, token = divmod(index, log_probs.shape[1])
-            tokens = (*drafts[parent].tokens, token)
-            text = self.vlm.text(tokens)
-            if is_plain(text):
-                longer.append(_Draft(tokens, text, float(totals[index]), parent, drafts[parent].opening))
-                if len(longer) == self.style.beam:
-                    break
-        return longer
+    def allows(self, text: str) -> bool:
+        return is_plain(text)
 
-    def finish(self, draft: _Draft, log_probs: Floats) -> tuple[float, Sentence]:
-        """The sentence that a draft makes if it stops here, and its rank."""
+    def finish(self, draft: Draft, log_probs: Floats) -> tuple[float, Sentence]:
         style, text, count = self.style, draft.text.strip(), len(draft.tokens)
         quoting = text.count('"') % 2 == 1
         stop = float(np.logaddexp.reduce(log_probs[self.quoted_stops if quoting else self.stops]))

@@ -1,5 +1,173 @@
 """Answers to questions about an image: the result type, and the general answerer."""
 
-from foveal.models.questions import Answer, Candidate, Evidence, Question
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 
-__all__ = ["Answer", "Candidate", "Evidence", "Question"]
+import numpy as np
+from cachetools import LRUCache
+from safetensors.numpy import load_file
+
+from foveal.boxes import Floats
+from foveal.metrics.vqa import NUMBER_WORDS, normalise
+from foveal.models.mentions import counted, detections
+from foveal.models.questions import RANKED, Answer, Candidate, Evidence, Question
+from foveal.perception.image import ImageSource, decode, read_file, read_image
+from foveal.perception.vlm import DEFAULT_VLM, get_vlm
+from foveal.perception.vlm_answer import answer_log_probs, find_answers
+from foveal.perception.vlm_context import Context
+from foveal.store.looker import get_looker
+from foveal.store.records import content_key
+from foveal.tasks.ask_scene import COUNTING, MOST, RIVAL, Position, shown
+
+__all__ = ["Answer", "Candidate", "Evidence", "GeneralAnswerer", "Question"]
+
+PROMPT = "\nAnswer briefly."  # follows the question
+# The default checkpoint reads vectors that were trained from that prompt's; the folder holds their card.
+TUNED_PROMPT = Path(__file__).parent / "answer_prompt" / "prompt.safetensors"
+TUNED_IMAGES = TUNED_PROMPT.with_name("images.json")
+WHOLE_PICTURE = (Evidence("image", "the whole picture"),)
+BATCH = 16
+LEAST_COUNTABLE = 0.3  # the chance that the reply is a count up to MOST, below which it is searched for instead
+
+
+class GeneralAnswerer:
+    """Answers with SmolVLM, and counts and places things with the detector too. No question is ever stored.
+
+    A file's encoding is cached on disk. That of an image in memory is only kept in memory.
+    """
+
+    def __init__(self, name: str = DEFAULT_VLM, device: str | None = None, plain: bool = False) -> None:
+        """`plain` is the model as published: a written prompt, its likeliest reply, and no detector."""
+        self.looker = get_looker(device)
+        self.vlm = get_vlm(name, self.looker.device, 1)
+        self.plain, self.tuned = plain, name == DEFAULT_VLM and not plain and TUNED_PROMPT.exists()
+        self._key = self.vlm.checkpoint.name, self.vlm.checkpoint.revision, self.vlm.graphs[0].version
+        self._recent: LRUCache[bytes, Context] = LRUCache(8)
+        self._lock = threading.Lock()
+
+    def answer(self, questions: Sequence[Question]) -> list[Answer]:
+        """A bad image raises ImageError."""
+        placed = [self._from_position(question) for question in questions]
+        rest = [question for question, answer in zip(questions, placed, strict=True) if answer is None]
+        made = (answer for start in range(0, len(rest), BATCH) for answer in self._batch(rest[start : start + BATCH]))
+        return [answer or next(made) for answer in placed]
+
+    def read(self, images: Sequence[ImageSource]) -> Context:
+        """The language model after each image. One that was asked about a moment ago is not read again."""
+        subjects = [self._identify(image) for image in images]
+        distinct = dict(subjects)
+        with self._lock:
+            context = self._recent.get(subjects[0][0]) if len(distinct) == 1 else None
+        if context is None:
+            context = self.vlm.prefill(np.stack([self._encoding(*subject) for subject in distinct.items()]))
+            if len(distinct) == 1:
+                with self._lock:
+                    self._recent[subjects[0][0]] = context
+        places = [list(distinct).index(content) for content, _ in subjects]
+        return context if len(places) == len(distinct) else context.rows(places)
+
+    def _identify(self, image: ImageSource) -> tuple[bytes, ImageSource]:
+        """The content key, with the file's path or else the pixels that the model reads."""
+        if isinstance(image, str | os.PathLike):
+            return self.looker.store.identify(image), image
+        pixels = self.vlm.pixels(read_image(image, self.vlm.side).image)
+        return content_key(pixels.tobytes()), pixels
+
+    def _encoding(self, content: bytes, image: ImageSource) -> Floats:
+        if not isinstance(image, str | os.PathLike):
+            return _rounded(self.vlm.encode([np.asarray(image)])[0])
+        if (cached := self.looker.cache.get((*self._key, content))) is not None:
+            return cached.reshape(-1, self.vlm.width)
+        data = read_file(image)  # read once, so that the key and the pixels are of the same bytes
+        encoding = _rounded(self.vlm.encode([self.vlm.pixels(decode(data, image, self.vlm.side).image)])[0])
+        self.looker.cache.put({(*self._key, content_key(data)): encoding})
+        return encoding
+
+    @cached_property
+    def _prompt(self) -> Floats:
+        return load_file(TUNED_PROMPT)["prompt"]
+
+    def asked(self, questions: Sequence[Question]) -> Context:
+        """The language model, ready to reply to each question."""
+        seen, texts = self.read([question.image for question in questions]), [question.text for question in questions]
+        if self.tuned:
+            return self.vlm.tuned_prompt(seen, self._prompt, texts)
+        return self.vlm.prompt(seen, [text + PROMPT for text in texts])
+
+    def _batch(self, questions: Sequence[Question]) -> list[Answer]:
+        context = self.asked(questions)
+
+        def part(rows: list[int]) -> Context:
+            return context if len(rows) == len(questions) else context.rows(rows)
+
+        answers = {}
+        for row, question in enumerate(questions):
+            if counts := self._counts(question):
+                answers[row] = self._count(question, counts, part([row]))
+            elif question.choices:
+                answers[row] = self._choose(question, part([row]))
+        if rows := [row for row in range(len(questions)) if not answers.get(row)]:
+            for row, found in zip(rows, find_answers(self.vlm, part(rows)), strict=True):
+                answers[row] = self._best(questions[row], found)
+        return [answers[row] for row in range(len(questions))]
+
+    def _best(self, question: Question, found: Sequence[tuple[str, float]]) -> Answer:
+        """Spellings of one answer add up, under the likeliest of them."""
+        spellings: dict[str, str] = {}
+        chances: Counter[str] = Counter()
+        for text, chance in found[:1] if self.plain else found:
+            chances[spellings.setdefault(normalise(text), tidy(text))] += chance
+        return Answer.best_of(chances.items(), WHOLE_PICTURE) if chances else Answer.none("the model gave no answer")
+
+    def _choose(self, question: Question, context: Context) -> Answer:
+        spellings = [choice[:1].upper() + choice[1:] for choice in question.choices]
+        log_probs = answer_log_probs(self.vlm, context, spellings)[0]
+        chances = np.exp(log_probs - np.logaddexp.reduce(log_probs))
+        return Answer.best_of(zip(question.choices, chances.tolist(), strict=True), WHOLE_PICTURE, keep=None)
+
+    def _counts(self, question: Question) -> dict[str, int]:
+        """The possible answers with their values, if the question is one that the detector helps to count."""
+        if self.plain or not counted(question.text, self.looker.class_names)[0]:
+            return {}
+        written = {text: normalise(text) for text in question.choices or map(str, range(MOST + 1))}
+        numbers = all(re.fullmatch("[0-9]{1,9}", number) for number in written.values())
+        return {text: int(number) for text, number in written.items()} if numbers else {}
+
+    def _count(self, question: Question, counts: dict[str, int], context: Context) -> Answer | None:
+        log_probs = answer_log_probs(self.vlm, context, [str(count) for count in counts.values()])[0]
+        if not question.choices and np.exp(log_probs).sum() < LEAST_COUNTABLE:
+            return None
+        classes, every = counted(question.text, self.looker.class_names)
+        scene = self.looker.scene(question.image)
+        regions = detections(scene, classes)
+        chances = COUNTING[every].chances(list(counts.values()), log_probs, scene.scores[regions]).tolist()
+        # Where only some are asked for, these are what there was to choose from.
+        sure = regions[: [*counts.values()][np.argmax(chances)]] if every else regions
+        evidence = [*shown(scene, [at for at in sure if every or scene.scores[at] >= RIVAL]), *WHOLE_PICTURE]
+        return Answer.best_of(zip(counts, chances, strict=True), evidence, len(question.choices) or RANKED)
+
+    def _from_position(self, question: Question) -> Answer | None:
+        position = None if self.plain else Position.parse(question.text, self.looker.class_names)
+        if not position or not (found := position.answer(self.looker.scene(question.image))):
+            return None
+        text, score, evidence = found
+        options = question.choices or (text,)
+        if text not in map(normalise, options):
+            return None
+        return Answer.best_of(((option, score * (normalise(option) == text)) for option in options), evidence, None)
+
+
+def tidy(answer: str) -> str:
+    """An answer as annotators write one: in lower case, with no article before it, and a small number in digits."""
+    text = re.sub(r"^(?:an?|the) (?=\w)", "", answer.lower())
+    return str(NUMBER_WORDS.index(text)) if text in NUMBER_WORDS else text
+
+
+def _rounded(encoding: Floats) -> Floats:
+    """As it is read back from the cache, so that the first answer about an image equals the later ones."""
+    return encoding.astype(np.float16).astype(np.float32)

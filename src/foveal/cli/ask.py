@@ -1,0 +1,91 @@
+"""`foveal ask`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from foveal.cli.shared import BAD_INPUT, NO_MATCH, Device, Json, emit, printable, say
+from foveal.errors import ImageError, InputError
+
+if TYPE_CHECKING:
+    from foveal.tasks.ask import Answer
+
+
+def ask(
+    path: Annotated[Path, typer.Argument(help="An image, or a folder of them.")],
+    question: Annotated[str, typer.Argument(help='Such as "how many chairs are there?".')],
+    choice: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A possible answer; repeat it.")] = None,
+    facts: Annotated[Path | None, typer.Option(metavar="FILE", help="Triples as TSV, CSV or N-Triples.")] = None,
+    articles: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="JSON Lines, or a folder of text or Markdown files.")
+    ] = None,
+    entity: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[:BOX]", help="Who or what is in the image; may be repeated.")
+    ] = None,
+    examples: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Named pictures of things to match.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table: .csv or .jsonl.")] = None,
+    draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the answer's evidence.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")
+    ] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Answer a question about an image, with a score and the evidence. A folder gives a table."""
+    from foveal.api import ask as api
+    from foveal.tasks.ask_output import check_table, cite, write_table
+
+    options: dict[str, Any] = {"choices": choice or (), "entities": entity or (), "model": model, "device": device}
+    options |= {"facts": facts, "articles": articles, "examples": examples}
+    if out:
+        check_table(out)
+    if path.expanduser().is_dir():
+        if draw:
+            raise InputError("--draw takes one image, not a folder")
+        return _tabulate(question, api.ask_folder(path, question, **options), out, as_json)
+    answer = api.ask(path, question, draw=draw, **options)
+    if out:
+        write_table(out, question, [answer])
+    ranked = answer.ranking if choice else answer.ranking[:1]
+    lines = [f"{printable(candidate.text)}\t{candidate.score:.2f}" for candidate in ranked]
+    lines += [f"  {printable(cite(item))}" for item in answer.evidence]
+    if answer.text or as_json:
+        emit(answer, as_json, "\n".join(lines))
+    if answer.note:
+        say(answer.note)
+    if not answer.text:
+        for line in () if as_json else lines:
+            say(line)
+        raise typer.Exit(NO_MATCH)
+
+
+def _tabulate(question: str, results: Iterable["Answer | ImageError"], out: Path | None, as_json: bool) -> None:
+    from foveal.tasks.ask_output import csv_lines, table_row, write_table
+
+    counts = dict.fromkeys(("answered", "without an answer", "skipped"), 0)
+
+    def answers() -> Iterator["Answer"]:
+        for result in results:
+            if isinstance(result, ImageError):
+                counts["skipped"] += 1
+                say(f"skipped {result}")
+            else:
+                counts["answered" if result.text else "without an answer"] += 1
+                yield result
+
+    if out:
+        if write_table(out, question, answers()):
+            say(f"Saved in {out}")
+    elif as_json:
+        for answer in answers():
+            emit(answer, True, "")
+    else:
+        for line in csv_lines(table_row(question, answer, str(answer.path)) for answer in answers()):
+            print(printable(line) if sys.stdout.isatty() else line, flush=True)
+    if out or counts["answered"] < sum(counts.values()):
+        say(", ".join(f"{count} {what}" for what, count in counts.items() if count))
+    if not counts["answered"]:
+        raise typer.Exit(NO_MATCH if counts["without an answer"] else BAD_INPUT)
