@@ -1,9 +1,12 @@
 """A folder of images that can be indexed and searched."""
 
 import os
+import threading
 from collections.abc import Sequence
+from datetime import date
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from foveal.api.update import UpdateReport, update_folder
 from foveal.boxes import Box
@@ -16,7 +19,12 @@ from foveal.store.database import FolderSetting, open_store
 from foveal.store.looker import Looker, get_looker
 from foveal.store.view import FolderView
 from foveal.tasks.hits import Hit, ranked_hits
+from foveal.tasks.rerank import remembering
+from foveal.tasks.rerank_run import matcher_for, search_run
 from foveal.tasks.search import MIN_SCORE, Query, example_term, text_term
+
+if TYPE_CHECKING:
+    from foveal.api.export import ExportReport
 
 
 class Library:
@@ -41,6 +49,7 @@ class Library:
         self._device = device
         self._store = open_store()
         self._view: tuple[Looker, FolderView] | None = None
+        self._lock = threading.Lock()
 
     def update(self, *, quick: bool = False, ray: str | None = None) -> UpdateReport:
         """Index whatever is new, changed or unfinished. With `quick`, new images get no regions yet.
@@ -64,34 +73,48 @@ class Library:
         exclude: str | Sequence[str] = (),
         min_score: float | None = None,
         explain: bool = False,
+        model: StrPath | None = None,
+        within: StrPath | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
     ) -> list[Hit]:
         """The `k` best matches (with None, all) for a text, an example image or a box in it, or both.
 
-        Images that show what `exclude` names are left out, as are those that score under `min_score`.
+        Images that show what `exclude` names are left out, as are those that score under `min_score`. `model` is a run
+        that matches the text. `within` is a subfolder; `since` and `until` are the first and last day of capture.
         """
-        unwanted = check_search(query, k, like is not None, like_box, exclude, min_score)
+        unwanted = check_search(query, k, like is not None, like_box, exclude, min_score, model)
         looker, view = self._current_view()
+        view = view.narrowed(within, since, until)
+        matcher, encode = matcher_for(looker, model), remembering(looker.perceiver.text.encode)
         wanted = [] if like is None else [example_term(looker, like, like_box)]
         if query is not None:
-            wanted.insert(1 if like_box else 0, text_term(looker, query))  # the first term chooses the box
+            wanted.insert(1 if like_box else 0, *matcher.terms([query], encode))  # the first term chooses the box
         terms = Query(tuple(wanted), tuple(text_term(looker, text) for text in unwanted))
         threshold = MIN_SCORE if min_score is None else min_score
-        return list(islice(ranked_hits(looker.store, view, terms, k, threshold, explain), k))
+        return list(islice(ranked_hits(view, terms, k, threshold, explain, matcher, encode), k))
+
+    def export(self, out: StrPath, **options: Any) -> "ExportReport":
+        """Write the images with their boxes as COCO, YOLO, CSV or Parquet. docs/export.md has the options."""
+        from foveal.api.export import export
+
+        return export(self, out, **options)
 
     def _pipeline(self, setting: FolderSetting | None) -> Pipeline:
         return (setting.pipeline if setting else Pipeline()).changed(*self._choices)
 
     def _current_view(self) -> tuple[Looker, FolderView]:
-        if self._view is None or self._view[1].revision != self._store.revision():
-            setting = self._store.setting_of(self.folder)
-            pipeline = self._pipeline(setting)
-            if setting is None or setting.pipeline != pipeline:
-                state = "has not been indexed" if setting is None else "was indexed with other models or options"
-                command = pipeline.index_command(self.folder, setting.pipeline if setting else Pipeline())
-                raise InputError(f"{self.folder} {state}; call Library.update() or run: {command}")
-            looker = get_looker(self._device, pipeline)
-            self._view = looker, FolderView(looker, self.folder)
-        return self._view
+        with self._lock:
+            if self._view is None or self._view[1].revision != self._store.revision():
+                setting = self._store.setting_of(self.folder)
+                pipeline = self._pipeline(setting)
+                if setting is None or setting.pipeline != pipeline:
+                    state = "has not been indexed" if setting is None else "was indexed with other models or options"
+                    command = pipeline.index_command(self.folder, setting.pipeline if setting else Pipeline())
+                    raise InputError(f"{self.folder} {state}; call Library.update() or run: {command}")
+                looker = get_looker(self._device, pipeline)
+                self._view = looker, FolderView(looker, self.folder)
+            return self._view
 
     def _update(self, quick: bool, thorough: bool, ray: str | None = None) -> UpdateReport:
         setting = FolderSetting(self.folder, self._pipeline(self._store.setting_of(self.folder)), quick)
@@ -108,6 +131,7 @@ def check_search(
     like_box: Box | None,
     exclude: str | Sequence[str],
     min_score: float | None,
+    model: StrPath | None = None,
 ) -> list[str]:
     """Refuse a bad search before any work is done for it. Returns the texts to exclude."""
     unwanted = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -120,4 +144,8 @@ def check_search(
     check_min_score(min_score or 0)
     for text in unwanted if query is None else [query, *unwanted]:
         clean_text(text)
+    if model is not None:
+        if query is None:
+            raise InputError("a model matches a text with images, so give a text to search for")
+        search_run(model)
     return unwanted

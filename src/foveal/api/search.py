@@ -1,8 +1,8 @@
-"""`foveal eval search`: recall from captions, and mAP from boxes or region phrases."""
+"""`foveal eval search`: recall from captions, accuracy from pairs of captions, and mAP from boxes or region phrases."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,20 @@ import numpy as np
 
 from foveal.api.evaluate import read_options
 from foveal.boxes import area
+from foveal.data.predictions import write_predictions
+from foveal.data.rankings import predicted_pair_scores, predicted_scores
 from foveal.data.read import read_rows, row_kind
-from foveal.data.rows import BoxRow, CaptionRow, Object, RegionRow
+from foveal.data.rows import BoxRow, CaptionRow, Object, PairRow, RegionRow
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath
 from foveal.errors import InputError
-from foveal.metrics.retrieval import average_precision, recall_at_k
+from foveal.metrics.retrieval import average_precision, pair_accuracy, recall_at_k, recall_both_ways, recall_in_folds
 from foveal.perception.pipeline import Pipeline
-from foveal.progress import track
-from foveal.store.gallery import exact_gallery
-from foveal.store.looker import Looker, get_looker
-from foveal.store.records import PackedScene
-from foveal.tasks.search import MIN_SCORE, score_term, text_term, without_labels
+from foveal.store.looker import get_looker
+from foveal.tasks.rerank import DEPTH
+from foveal.tasks.rerank_many import WHOLE_IMAGE_ONLY, Scorer
+from foveal.tasks.rerank_run import search_run
+from foveal.tasks.search import MIN_SCORE, without_labels
 
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's, in square pixels
 FOLDER_SIZE = 50
@@ -38,6 +40,10 @@ class Options:
     min_images: int = 5  # a word is a query if this many images have it
     types: str = ""  # of region phrases, joined by commas; empty for all
     words: int = 20  # at most this many nouns of each type, the commonest first
+    rerank: int = DEPTH  # how many of each query's best are re-ranked; 0 is all
+    captions: int = 0  # how many of each image's captions are queries; 0 is all
+    limit: int = 0  # how many rows are scored; 0 is all
+    fold: int = 1000  # recall is also averaged over consecutive folds of this many images, if they make several
 
 
 def evaluate(
@@ -51,55 +57,111 @@ def evaluate(
     device: str | None,
     **given: Any,
 ) -> dict[str, Any]:
-    if model is not None or predictions is not None:
-        raise InputError("search is scored with the default models; it takes neither --model nor --predictions")
     options = read_options(Options(), given)
     kind = row_kind(data, images=images, split=split)
-    if kind not in (CaptionRow, BoxRow, RegionRow):
-        raise InputError(f"{data}: scoring search needs captions, objects or regions to take its queries from")
-    rows: Sequence[Any] = read_rows(data, kind, images=images, split=split)
-    paths = [row.image for row in rows]
+    if kind not in (CaptionRow, PairRow, BoxRow, RegionRow):
+        raise InputError(f"{data}: scoring search needs captions, pairs, objects or regions to take its queries from")
+    if predictions is not None and (model is not None or save is not None or kind not in (CaptionRow, PairRow)):
+        raise InputError("--predictions scores a saved ranking of captions or pairs, and takes no --model or --save")
+    if model is not None and given.keys() & {"encoder", "detector", "detail"}:
+        raise InputError("a run is scored with the encoder and detector that it was trained with")
+    rows: Sequence[Any] = read_rows(data, kind, images=images, split=split, need_images=predictions is None)
+    rows = rows[: options.limit or None]
     if kind is CaptionRow:
-        queries = [caption for row in rows for caption in row.captions]
+        rows = [replace(row, captions=row.captions[: options.captions or None]) for row in rows]
+    if predictions is not None:
+        return (
+            _pairs_report(rows, predicted_pair_scores(predictions, rows))
+            if kind is PairRow
+            else _saved(rows, predictions, options)
+        )
+
+    pipeline = search_run(model)[1] if model else Pipeline().changed(options.encoder, options.detector, options.detail)
+    scorer = Scorer(get_looker(device, pipeline), model, [row.image for row in rows])
+    if kind is PairRow:
+        report = _pairs(scorer, rows, save)
+    elif kind is CaptionRow:
+        report = _captions(scorer, rows, options, save)
     else:
         sizes = _object_sizes(rows, options) if kind is BoxRow else _noun_sizes(rows, options)
-        queries = list(sizes)
-    if not queries:
-        raise InputError(f"{data}: no word is in {options.min_images} images; lower that with --set min_images=N")
+        if not sizes:
+            raise InputError(f"{data}: no word is in {options.min_images} images; lower that with --set min_images=N")
+        report = _words(scorer, sizes, kind is BoxRow, save)
+    return report | ({"reference_images_left_out": scorer.left_out} if scorer.left_out else {})
 
-    looker = get_looker(device, Pipeline().changed(options.encoder, options.detector, options.detail))
-    scores = _score(looker, paths, queries, ablate=kind is BoxRow)
+
+def _captions(scorer: Scorer, rows: Sequence[CaptionRow], options: Options, save: StrPath | None) -> dict[str, Any]:
+    queries, owners = [caption for row in rows for caption in row.captions], _owners(rows)
+    terms = scorer.terms(queries)
+    first, baselines = scorer.first_stage(terms)
+
+    def reranked(texts: slice, pictures: slice) -> tuple[np.ndarray, np.ndarray]:
+        return scorer.rerank(terms[texts], pictures, first[texts, pictures], options.rerank)
+
+    by_text, by_image = reranked(slice(None), slice(None))
+    _save_rankings(save, queries, scorer.images, by_text)
+    report = {"images": len(rows), "queries": len(queries), **recall_both_ways(by_text, by_image, owners)}
+    report |= recall_in_folds(reranked, owners, options.fold)
+    for variant, matrix in baselines.items():
+        report |= {name + variant: value for name, value in recall_at_k(matrix, owners).items()}
+    return report
+
+
+def _saved(rows: Sequence[CaptionRow], predictions: StrPath, options: Options) -> dict[str, Any]:
+    scores, both_ways = predicted_scores(predictions, rows)
+    owners = _owners(rows)
+    report = recall_at_k(scores, owners)
+    if both_ways:
+        report |= recall_in_folds(lambda texts, pictures: (scores[texts, pictures],) * 2, owners, options.fold)
+    else:
+        report = {name: value for name, value in report.items() if name.startswith("text_to_image")}
+    return {"images": len(rows), "queries": len(owners), **report}
+
+
+def _owners(rows: Sequence[CaptionRow]) -> np.ndarray:
+    return np.repeat(np.arange(len(rows)), [len(row.captions) for row in rows])
+
+
+def _pairs(scorer: Scorer, rows: Sequence[PairRow], save: StrPath | None) -> dict[str, Any]:
+    terms = scorer.terms([text for row in rows for text in (row.caption, row.negative)])
+    pairs = np.stack([np.arange(len(terms)), np.arange(len(terms)) // 2], 1)
+    scores = {variant: both.reshape(-1, 2) for variant, both in scorer.pair_scores(terms, pairs).items()}
     if save is not None:
-        best = np.argsort(-scores[""], axis=1)[:, :10]
-        write_jsonl(
-            save, ({"query": q, "images": [paths[i] for i in row]} for q, row in zip(queries, best, strict=True))
+        saved = zip(rows, scores[""], strict=True)
+        write_predictions(
+            save, rows, [{"caption": row.caption, "negative": row.negative, "scores": two} for row, two in saved]
         )
-    report: dict[str, Any] = {"images": len(rows), "queries": len(queries)}
-    if kind is CaptionRow:
-        owners = [index for index, row in enumerate(rows) for _ in row.captions]
-        for variant, matrix in scores.items():
-            report |= {name + variant: value for name, value in recall_at_k(matrix, owners).items()}
-        return report
-    largest = np.array(list(sizes.values()))
+    report: dict[str, Any] = {}
+    for variant, both in scores.items():
+        report |= _pairs_report(rows, both, variant)
+    return report
+
+
+def _pairs_report(rows: Sequence[PairRow], scores: np.ndarray, variant: str = "") -> dict[str, Any]:
+    accuracies = pair_accuracy(scores, [row.kind for row in rows])
+    return {"pairs": len(rows)} | {name + variant: value for name, value in accuracies.items()}
+
+
+def _words(scorer: Scorer, sizes: dict[str, np.ndarray], objects: bool, save: StrPath | None) -> dict[str, Any]:
+    terms, largest = scorer.terms(list(sizes)), np.array(list(sizes.values()))
+    first, baselines = scorer.first_stage(terms)
+    scores = {"": scorer.rerank(terms, slice(None), first, 0)[0]}
+    scores |= {variant: matrix for variant, matrix in baselines.items() if variant == WHOLE_IMAGE_ONLY}
+    if objects and scorer.is_default:
+        scores["_labels_ignored"] = scorer.first_stage([without_labels(term) for term in terms])[0]
+    _save_rankings(save, list(sizes), scorer.images, scores[""])
+    report: dict[str, Any] = {"images": len(scorer.images), "queries": len(sizes)}
     report |= {f"map{variant}": _mean_ap(matrix, largest) for variant, matrix in scores.items()}
-    if kind is BoxRow:
+    if objects:
         report |= {f"map_{name}": _mean_ap(scores[""], largest, *limits) for name, limits in SIZES.items()}
         report |= _refusals(scores[""], largest > 0)
     return {name: value for name, value in report.items() if value is not None}
 
 
-def _score(looker: Looker, paths: Sequence[Path], queries: Sequence[str], ablate: bool) -> dict[str, np.ndarray]:
-    """Queries x images scores: the search's own log odds under "", and baselines under a suffix for their metrics."""
-    gallery = exact_gallery(dict(enumerate(map(PackedScene.of, looker.scenes(paths)))), looker.class_names)
-    rows: dict[str, list[np.ndarray]] = defaultdict(list)
-    for query, vector in zip(track(queries, "Searching"), looker.phrases(queries), strict=True):
-        term = text_term(looker, query, vector)
-        scores = score_term(gallery, term)
-        rows[""].append(scores.log_odds.astype(np.float32))
-        rows["_whole_image"].append(scores.whole)
-        if ablate:
-            rows["_labels_ignored"].append(score_term(gallery, without_labels(term)).log_odds)
-    return {variant: np.array(matrix) for variant, matrix in rows.items()}
+def _save_rankings(save: StrPath | None, queries: Sequence[str], images: Sequence[Path], scores: np.ndarray) -> None:
+    if save is not None:
+        best = ([images[place] for place in np.argsort(-row)[:10]] for row in scores)
+        write_jsonl(save, ({"query": query, "images": found} for query, found in zip(queries, best, strict=True)))
 
 
 def _object_sizes(rows: Sequence[BoxRow], options: Options) -> dict[str, np.ndarray]:

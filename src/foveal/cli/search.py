@@ -1,4 +1,4 @@
-"""`foveal search` and `foveal demo`."""
+"""`foveal search`, `foveal rank` and `foveal demo`."""
 
 import os
 from pathlib import Path
@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, Model, emit, printable, say
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
     from foveal.boxes import Box
     from foveal.tasks.hits import Hit
+    from foveal.tasks.search import PhraseMatch
 
 DEMO_QUERIES = ("cat", "a spoon", "flag", "a rocket on its launch pad", "Kaffeetasse", "giraffe")
 
@@ -29,6 +30,7 @@ def search(
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show what each score rests on.")] = False,
     no_update: Annotated[bool, typer.Option("--no-update", help="Do not look for new files first.")] = False,
+    model: Model = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -39,18 +41,45 @@ def search(
         raise InputError('give a query and a folder, as in: foveal search "red umbrella" ~/Pictures')
     text, count = None if folder is None else query, None if everything else k
     example, box = _image_and_box(like) if like is not None else (None, None)
-    check_search(text, count, example is not None, box, exclude or (), min_score)
+    check_search(text, count, example is not None, box, exclude or (), min_score, model)
     library = Library(folder or query, device=device)
     if not no_update:
         list_failures(library.refresh().failed)
     hits = library.search(
-        text, count, like=example, like_box=box, exclude=exclude or (), min_score=min_score, explain=explain
+        text,
+        count,
+        like=example,
+        like_box=box,
+        exclude=exclude or (),
+        min_score=min_score,
+        explain=explain,
+        model=model,
     )
     for hit in hits:
         emit(hit, as_json, _line(hit))
     if not hits:
         say("no match" if min_score == 0 else "no match (--min-score 0 shows the nearest images)")
         raise typer.Exit(NO_MATCH)
+
+
+def rank(
+    image: Annotated[Path, typer.Argument(help="The image.")],
+    sentences: Annotated[list[str] | None, typer.Argument(help="The sentences to rank.")] = None,
+    file: Annotated[Path | None, typer.Option(metavar="TXT", help="Further sentences, one on each line.")] = None,
+    k: Annotated[int | None, typer.Option("-k", help="How many results. Default: all.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Show which phrase matched which box.")] = False,
+    model: Model = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Rank sentences by how well they describe an image."""
+    from foveal.api.rank import rank
+    from foveal.data.source import Source
+
+    listed = [] if file is None else [line.strip() for _, line in Source(file.expanduser()).lines()]
+    for found in rank(image, [*(sentences or ()), *listed], k, explain=explain, model=model, device=device):
+        fields = [f"{found.score:.2f}", found.text, *map(_phrase, found.phrases)]
+        emit(found, as_json, "\t".join(map(printable, fields)))
 
 
 def demo(
@@ -85,7 +114,16 @@ def _image_and_box(text: str) -> "tuple[str, Box | None]":
 
 
 def _line(hit: "Hit") -> str:
-    fields = [f"{hit.score:.2f}", hit.path, ",".join(f"{value:.0f}" for value in hit.box), hit.label or "-"]
+    fields = [f"{hit.score:.2f}", hit.path, _box(hit.box), hit.label or "-"]
     if hit.explanation:
-        fields += [f"{name}={value:.3f}" for name, value in vars(hit.explanation).items() if value is not None]
+        fields += [f"{name}={value:.3f}" for name, value in vars(hit.explanation).items() if isinstance(value, float)]
+        fields += map(_phrase, hit.explanation.phrases)
     return "\t".join(map(printable, fields))
+
+
+def _phrase(match: "PhraseMatch") -> str:
+    return f'"{match.phrase}"={_box(match.box)}'
+
+
+def _box(box: "Box") -> str:
+    return ",".join(f"{value:.0f}" for value in box)

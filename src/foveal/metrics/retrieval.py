@@ -1,6 +1,6 @@
 """Scores for rankings. Ties count against the model, so that constant scores never look good."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,8 +35,43 @@ def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5,
     # An image's own captions do not push each other down.
     rivals = (matrix >= best).sum(axis=0) - np.bincount(owner[true == best[owner]], minlength=images)
     ranks = {"text_to_image": (matrix >= true[:, None]).sum(axis=1), "image_to_text": 1 + rivals[np.unique(owner)]}
+    ranks["text_to_image"] = np.where(true == -np.inf, np.inf, ranks["text_to_image"])  # it was not found at all
     report = {f"{way}_r@{k}": 100 * float(np.mean(rank <= k)) for way, rank in ranks.items() for k in ks}
     return report | {"rsum": sum(report.values())}
+
+
+def recall_both_ways(by_text: ArrayLike, by_image: ArrayLike, owners: ArrayLike) -> dict[str, float]:
+    """`recall_at_k` for a search that ranks images by one matrix of scores and captions by another."""
+    report = {}
+    for way, scores in (("text_to_image", by_text), ("image_to_text", by_image)):
+        report |= {name: value for name, value in recall_at_k(scores, owners).items() if name.startswith(way)}
+    return report | {"rsum": sum(report.values())}
+
+
+def recall_in_folds(
+    score: Callable[[slice, slice], tuple[ArrayLike, ...]], owners: NDArray[np.intp], size: int
+) -> dict[str, float]:
+    """Mean recall over consecutive folds of `size` images, as in COCO 1K; nothing unless they make several whole ones.
+
+    `owners` ascend. `score` takes a fold's captions and images, and gives the matrices of `recall_both_ways`.
+    """
+    count = owners[-1] + 1
+    if not 0 < size < count or count % size:
+        return {}
+    folds = []
+    for start in range(0, count, size):
+        texts = slice(*np.searchsorted(owners, [start, start + size]))
+        by_text, by_image = score(texts, slice(start, start + size))
+        folds.append(recall_both_ways(by_text, by_image, owners[texts] - start))
+    return {f"{name}_folds": float(np.mean([fold[name] for fold in folds])) for name in folds[0]}
+
+
+def pair_accuracy(scores: ArrayLike, kinds: Sequence[str | None]) -> dict[str, float]:
+    """How often the first of each two scores is the higher, in percent: `accuracy`, and `accuracy_KIND`."""
+    true, altered = _scores(scores).T
+    groups = {"accuracy": np.ones(len(true), bool)}
+    groups |= {f"accuracy_{kind}": np.array(kinds) == kind for kind in sorted(set(filter(None, kinds)))}
+    return {name: 100 * float(np.mean((true > altered)[rows])) for name, rows in groups.items()}
 
 
 def average_precision(scores: ArrayLike, relevant: ArrayLike) -> float:

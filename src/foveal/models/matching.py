@@ -15,6 +15,7 @@ from foveal.scenes import Scene
 # Gives the text encoder's unit vector for each text. The caller decides whether they may be cached on disk.
 Encode = Callable[[Sequence[str]], Floats]
 Pairs = NDArray[np.intp]  # P x 2: a place among the sentences, and one among the scenes
+BELOW = 100  # how far what was not re-ranked stays under what was, in log odds
 WHOLE_IMAGE = -1  # in place of a region's index
 
 
@@ -43,3 +44,22 @@ class Explainer(Protocol):
 
     def attended(self, text: str, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
         """Each word, the region that it attends to most (or WHOLE_IMAGE), and their cosine."""
+
+
+def rerank_both_ways(first: Floats, depth: int, match: Callable[[Pairs], np.ndarray]) -> tuple[Floats, Floats]:
+    """Scores for ranking each sentence's scenes, and for ranking each scene's sentences: S x N each.
+
+    The `depth` best by the scores `first` (with 0, all) are ordered by `match`. The others follow as they were.
+    """
+    shortlists = [_best(first, depth), _best(first.T, depth).T]
+    either = shortlists[0] | shortlists[1]
+    second = np.zeros_like(first)
+    second[either] = match(np.argwhere(either))
+    rest = first - first.max() + second[either].min() - BELOW
+    return np.where(shortlists[0], second, rest), np.where(shortlists[1], second, rest)
+
+
+def _best(scores: Floats, depth: int) -> NDArray[np.bool_]:
+    if not 0 < depth < scores.shape[1]:
+        return np.ones(scores.shape, bool)
+    return scores >= np.partition(scores, -depth)[:, -depth, None]

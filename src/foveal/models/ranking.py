@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 
-def ranking_loss(
+def violations(
     scores: Tensor, positive: Tensor, margin: float, hardest: int = 0, negative: Tensor | None = None
 ) -> Tensor:
-    """[margin - S(anchor, match) + S(anchor, other)]+, summed over others and averaged over the matching pairs.
+    """[margin - S(anchor, match) + S(anchor, other)]+, as matching pairs x others.
 
     `scores`, `positive` and `negative` are A anchors x C candidates; transpose them for the other direction. An
     anchor may have any number of matches, none of which is ever a negative. `negative` marks the candidates that may
@@ -18,5 +18,12 @@ def ranking_loss(
     if hardest:
         rivals = rivals.topk(min(hardest, rivals.shape[1])).values
     anchors, matches = positive.nonzero(as_tuple=True)
-    violations = (margin - scores[anchors, matches, None].float() + rivals[anchors]).relu()
-    return violations.sum() / max(len(anchors), 1)
+    return (margin - scores[anchors, matches, None].float() + rivals[anchors]).relu()
+
+
+def ranking_loss(
+    scores: Tensor, positive: Tensor, margin: float, hardest: int = 0, negative: Tensor | None = None
+) -> Tensor:
+    """The `violations`, summed over the negatives and averaged over the matching pairs."""
+    found = violations(scores, positive, margin, hardest, negative)
+    return found.sum() / max(len(found), 1)

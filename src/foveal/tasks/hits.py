@@ -1,20 +1,27 @@
 """From a folder's scores to the hits that a search returns."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from foveal.boxes import Box, to_box
+from foveal.models.matching import Encode
 from foveal.perception.detector import CONFIDENT
 from foveal.scenes import Scene
-from foveal.store.database import Listed, Store
+from foveal.store.database import Listed
 from foveal.store.records import Stamp
 from foveal.store.view import FolderView
-from foveal.tasks.search import NO_REGION, Explanation, Query, score_query
+from foveal.tasks.rerank import DEPTH, PhraseMatcher
+from foveal.tasks.rerank_run import RunMatcher
+from foveal.tasks.search import NO_REGION, Explanation, Query, score_query, score_term
 from foveal.tasks.shortlist import rough_scores
+
+RUN_CANDIDATES = 170  # hits' worth of scenes that the vector index of a large folder hands to a run: 2,000
+MOST_GAIN = 5.0  # in log odds, from the default re-ranking
+SCENES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -27,27 +34,84 @@ class Hit:
 
 
 def ranked_hits(
-    store: Store, view: FolderView, query: Query, k: int | None, min_score: float, explain: bool
+    view: FolderView,
+    query: Query,
+    k: int | None,
+    min_score: float,
+    explain: bool,
+    matcher: PhraseMatcher,
+    encode: Encode,
 ) -> Iterator[Hit]:
-    """Hits, best first. In a large folder only the first `k` can be relied on."""
+    """Hits, best first. In a large folder, or after re-ranking, only the first `k` can be relied on."""
+    store = matcher.looker.store
+    text = next((term for term in query.wanted if term.text and matcher.applies(term)), None)
+    trained = isinstance(matcher, RunMatcher)
+    count = max(k, RUN_CANDIDATES) if k and trained else k
     galleries = view.galleries(
-        k, lambda gallery: score_query(gallery, query)[0], lambda index: rough_scores(index, query)
+        count, lambda gallery: score_query(gallery, query)[0], lambda index: rough_scores(index, query)
     )
-    scored = [(gallery.scene_ids, *score_query(gallery, query)) for gallery in galleries]
+
+    def load(ids: list[int]) -> dict[int, Scene]:
+        return {scene_id: packed.unpack() for scene_id, packed in store.packed_scenes(ids).items()}
+
+    scored, text_odds, closeness = [], [], []
+    for gallery in galleries:
+        log_scores, details = score_query(gallery, query)
+        scored.append((gallery.scene_ids, log_scores, details))
+        if text:
+            text_odds.append((details if text is query.wanted[0] else score_term(gallery, text)).log_odds)
+            closeness.append(matcher.closeness(text, gallery.scene_ids.tolist(), load, encode) if k else None)
     if not scored:
         return
-    log_scores = np.concatenate([part[1] for part in scored])
+    ids, log_scores = (np.concatenate([part[field] for part in scored]) for field in (0, 1))
     starts = np.cumsum([0] + [len(part[0]) for part in scored])
-    for place in np.argsort(-log_scores, kind="stable"):
-        if (score := float(np.exp(log_scores[place]))) < min_score:
+    order = np.argsort(-log_scores, kind="stable")
+    ranking: Iterable[tuple[int, float]] = zip(order, log_scores[order], strict=True)
+    if text:
+        first, share = np.concatenate(text_odds), 1 / len(query.wanted)
+        others = log_scores - share * _log_chance(first)
+        if closeness[0] is not None:
+            order = np.argsort(-np.concatenate(closeness), kind="stable")
+        # Leave out the scenes that no re-ranking could lift to the least score.
+        hope = others if trained else others + share * _log_chance(first + MOST_GAIN)
+        order = order[np.exp(hope[order]) >= min_score]
+
+        def rescored(places: np.ndarray) -> np.ndarray:
+            scenes = load(ids[places].tolist())
+            there = np.isin(ids[places], list(scenes))  # another process may have pruned some
+            pairs = np.stack([np.zeros(len(scenes), np.intp), np.arange(len(scenes))], 1)
+            log_odds = np.full(len(places), -np.inf)
+            log_odds[there] = matcher.rescore(
+                [text], [scenes[i] for i in ids[places[there]]], pairs, first[places[there]], encode
+            )
+            return others[places] + share * _log_chance(log_odds)
+
+        ranking = _in_rounds(order, max(DEPTH, 2 * k) if k else len(ids), rescored)
+
+    for place, log_score in ranking:
+        if (score := float(np.exp(log_score))) < min_score:
             return
         part = np.searchsorted(starts, place, side="right") - 1
-        (ids, _, details), index = scored[part], place - starts[part]
-        scene_id, region = int(ids[index]), details.region[index]
-        for packed in store.packed_scenes([scene_id]).values():
-            box, label = _shown(packed.unpack(), region)
+        details, index = scored[part][2], place - starts[part]
+        for scene_id, scene in load([int(ids[place])]).items():
+            explanation = details.explain(index) if explain else None
+            if explanation and text:
+                explanation = replace(explanation, phrases=matcher.explain(text, scene, encode))
             for file in filter(_unchanged, view.files[scene_id]):
-                yield Hit(Path(file.path), round(score, 4), box, label, details.explain(index) if explain else None)
+                yield Hit(Path(file.path), round(score, 4), *_shown(scene, details.region[index]), explanation)
+
+
+def _in_rounds(order: np.ndarray, depth: int, score: Callable[[np.ndarray], np.ndarray]) -> Iterator[tuple[int, float]]:
+    """The first `depth` places with their new scores, best first. A further round is for when files have gone."""
+    for start in range(0, len(order), depth):
+        places = order[start : start + depth]
+        scores = np.concatenate([score(part) for part in np.array_split(places, 1 + len(places) // SCENES_AT_ONCE)])
+        best = np.argsort(-scores, kind="stable")
+        yield from zip(places[best], scores[best], strict=True)
+
+
+def _log_chance(log_odds: np.ndarray) -> np.ndarray:
+    return -np.logaddexp(0, -log_odds)
 
 
 def _shown(scene: Scene, region: int) -> tuple[Box, str | None]:

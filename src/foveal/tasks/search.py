@@ -20,7 +20,17 @@ COMMON_NOUNS = ("person", "animal", "vehicle", "furniture", "food", "tool", "pla
 SYNONYM_COSINE = 0.956  # "sofa" and "couch" are above it, "goat" and "sheep" below
 WHOLE_ONLY_DISCOUNT = 0.013  # how far a whole image's cosine runs above the evidence of a scene with regions
 DETAIL_DISCOUNT = 0.005  # the best of twice as many regions is this much better by chance
+TEXT_SLOPE = 114
 NO_REGION = -1
+
+
+@dataclass(frozen=True)
+class PhraseMatch:
+    """A part of a sentence, and the box that it was matched with."""
+
+    phrase: str
+    box: Box
+    similarity: float
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Explanation:
     image_similarity: float
     region_similarity: float | None
     detector_confidence: float | None  # None unless the query names one of the detector's classes
+    phrases: tuple[PhraseMatch, ...] = ()  # of a text that was re-ranked
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Term:
     slope: float
     class_index: int | None = None
     discount: float = 0  # taken from the evidence
+    text: str = ""  # empty for an example
 
 
 @dataclass(frozen=True)
@@ -77,13 +89,14 @@ def text_term(looker: Looker, text: str, vector: Floats | None = None) -> Term:
     sentence = float(np.clip((len(looker.perceiver.text.pieces(text)) - 1) / 7, 0, 1))
     return Term(
         vector,
-        region_vector=vector - _common_direction(looker),
+        region_vector=vector - common_direction(looker),
         runner_up=0.4,
         region_share=0.5 - 0.2 * sentence,
         midpoint=0.061 + 0.022 * sentence,
-        slope=114,
+        slope=TEXT_SLOPE,
         class_index=_named_class(looker, text, vector),
         discount=DETAIL_DISCOUNT * looker.pipeline.detail,
+        text=text,
     )
 
 
@@ -141,7 +154,7 @@ def score_query(gallery: Gallery, query: Query) -> tuple[NDArray[np.float64], Sc
 
 
 @cache
-def _common_direction(looker: Looker) -> Floats:
+def common_direction(looker: Looker) -> Floats:
     return looker.phrases(COMMON_NOUNS).mean(axis=0)
 
 

@@ -1,0 +1,65 @@
+"""Image to text: which of some sentences describe an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from foveal.disk import StrPath
+from foveal.errors import InputError
+from foveal.perception.image import ImageSource
+from foveal.perception.text import clean_text
+from foveal.progress import track
+from foveal.store.looker import get_looker
+from foveal.tasks.rerank import DEPTH, remembering
+from foveal.tasks.rerank_many import gallery_of
+from foveal.tasks.rerank_run import matcher_for, search_run
+from foveal.tasks.search import PhraseMatch, score_term
+
+TEXTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str
+    score: float
+    phrases: tuple[PhraseMatch, ...] = ()  # with `explain`
+
+
+def rank(
+    image: ImageSource,
+    sentences: Sequence[str],
+    k: int | None = None,
+    *,
+    explain: bool = False,
+    model: StrPath | None = None,
+    device: str | None = None,
+) -> list[Sentence]:
+    """The `k` sentences (with None, all) that describe the image best, the best first."""
+    texts = [sentences] if isinstance(sentences, str) else list(sentences)
+    if not texts:
+        raise InputError("give at least one sentence to rank")
+    if k is not None and k < 1:
+        raise InputError(f"k must be at least 1; got {k}")
+    for text in texts:
+        clean_text(text)
+    looker = get_looker(device, None if model is None else search_run(model)[1])
+    scene, matcher = looker.scene(image), matcher_for(looker, model)
+
+    @remembering
+    def encode(new: Sequence[str]) -> np.ndarray:
+        starts = track(range(0, len(new), TEXTS_AT_ONCE), "Encoding text")
+        return np.concatenate([looker.perceiver.text.encode(new[start : start + TEXTS_AT_ONCE]) for start in starts])
+
+    terms, gallery = matcher.terms(texts, encode), gallery_of([scene], looker)
+    first = np.concatenate([score_term(gallery, term).log_odds for term in terms])
+    # A run adds little to the cost of encoding a sentence, but the default encodes each phrase too.
+    places = np.argsort(-first, kind="stable")[: max(DEPTH, 2 * k) if k and model is None else None]
+    terms = [terms[place] for place in places]
+    pairs = np.stack([np.arange(len(terms)), np.zeros(len(terms), np.intp)], 1)
+    log_odds = matcher.rescore(terms, [scene], pairs, first[places], encode) + matcher.sentence_bias(terms)
+    scores = np.exp(-np.logaddexp(0, -log_odds)).round(4).tolist()
+    return [
+        Sentence(texts[places[best]], scores[best], matcher.explain(terms[best], scene, encode) if explain else ())
+        for best in np.argsort(-log_odds, kind="stable")[:k]
+    ]

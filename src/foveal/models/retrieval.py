@@ -1,0 +1,307 @@
+"""What the trained search models share: their examples, the embedding of whole images and sentences, and serving.
+
+B images with K captions each, S sentences, N images, P pairs, T words, R regions, D features, E text features.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.boxes import Floats, to_unit
+from foveal.data.rows import CaptionRow
+from foveal.metrics.retrieval import recall_both_ways
+from foveal.models.captioning import FeatureScaler
+from foveal.models.contract import Model, collate
+from foveal.models.layers import MaskedBatchNorm, masked_mean
+from foveal.models.matching import Encode, Pairs, rerank_both_ways
+from foveal.models.settings import require_positive, require_share
+from foveal.models.vocabulary import Facts
+from foveal.perception.text import clean_text
+from foveal.scenes import Scene
+
+if TYPE_CHECKING:
+    from foveal.store.looker import Looker
+
+SENTENCES_AT_ONCE, SCENES_AT_ONCE = 2048, 256
+STATISTICS_IMAGES = 1000
+VALIDATION_DEPTH = 20
+# A pair is as likely as not to match when it scores this many standard deviations above unrelated pairs.
+MATCH_DEVIATIONS = 2.5
+LOG_ODDS_PER_DEVIATION = 2.0
+
+
+@dataclass(frozen=True)
+class RetrievalConfig:
+    """The settings that every search model has."""
+
+    residual: bool = True  # start from the text encoder's vectors, and from their alignment with the features
+    captions: int = 0  # how many of each image's captions are used, from the first; 0 is all
+    hidden_width: int = 1024  # of each branch of the embedding
+    embedding_width: int = 512  # unless it is a residual on aligned features, whose width it then keeps
+    dropout: float = 0.3
+    read_regions: bool = True  # give the image branch the mean region too
+    max_regions: int = 36
+    margin: float = 0.05
+    hardest: int = 10  # negatives of each anchor; 0 is all
+
+    def __post_init__(self) -> None:
+        require_positive(self, "hidden_width", "embedding_width")
+        require_share(self, "dropout")
+
+
+Config = TypeVar("Config", bound=RetrievalConfig)
+
+
+class Picture(NamedTuple):
+    """Region 0 is the whole image."""
+
+    features: Any  # B x R x D
+    boxes: Any  # B x R x 4, as fractions of the image
+    mask: Any  # B x R
+
+
+class MatchBatch(NamedTuple):
+    """Images with their captions, so that each is encoded once."""
+
+    features: Any
+    boxes: Any
+    mask: Any
+    sentences: Any  # B x K x E: the text encoder's vectors
+    words: Any  # B x K x T
+    identity: Any  # B x K: the same number for the same text, and 0 for padding
+
+
+class Side(NamedTuple):
+    """Encoded images or sentences. What a model does not use has no width."""
+
+    vectors: Tensor  # N x D, of unit length
+    fragments: Tensor  # N x R x D or S x T x D, of unit length
+    mask: Tensor  # N x R or S x T
+
+
+class Branch(nn.Module):
+    """Linear, ReLU, dropout, linear, and then batch norm, or else addition to a given vector."""
+
+    def __init__(self, input_width: int, output_width: int, config: RetrievalConfig, residual: bool) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(input_width, config.hidden_width)
+        self.dropout = nn.Dropout(config.dropout)
+        self.output = nn.Linear(config.hidden_width, output_width, bias=False)
+        self.norm = None if residual else MaskedBatchNorm(output_width)
+        if residual:
+            nn.init.zeros_(self.output.weight)
+
+    def forward(self, inputs: Tensor, start: Tensor) -> Tensor:
+        change = self.output(self.dropout(self.hidden(inputs).relu())).float()
+        if self.norm is None:
+            return F.normalize(start + change * 0.1 / change.shape[-1] ** 0.5, dim=-1)
+        return F.normalize(self.norm(change, change.new_ones(len(change), dtype=torch.bool)), dim=-1)
+
+
+class Examples(Sequence[MatchBatch]):
+    """Keeps the captions, and reads an image's scene when it is asked for."""
+
+    def __init__(self, model: "RetrievalModel[Any]", rows: Sequence[CaptionRow], looker: "Looker") -> None:
+        self.model, self.looker = model, looker
+        self.images = [row.image for row in rows]
+        for start in range(0, len(rows), STATISTICS_IMAGES):
+            looker.scenes(self.images[start : start + STATISTICS_IMAGES])
+        captions = [[clean_text(text) for text in used_captions(model.config, row)] for row in rows]
+        places = {text: place for place, text in enumerate(dict.fromkeys(text for own in captions for text in own))}
+        self.texts = list(places)
+        self.places = [np.array([places[text] for text in own]) for own in captions]
+        self.sentences = model.sentence_vectors(self.texts, looker.phrases).astype(np.float16)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: Any) -> Any:
+        places = self.places[index]
+        words = self.model.word_ids([self.texts[place] for place in places])
+        picture = self.model.picture(self.looker.scene(self.images[index]))
+        return MatchBatch(*picture, self.sentences[places].astype(np.float32), words, places + 1)
+
+
+def used_captions(config: RetrievalConfig, row: CaptionRow) -> tuple[str, ...]:
+    return row.captions[: config.captions or None]
+
+
+class RetrievalModel(Model[Config, MatchBatch]):
+    """Embeds whole images and sentences, if its facts have a text width. An architecture supplies `batch_loss`."""
+
+    task = "search"
+    reads = CaptionRow
+    metric = "rsum"
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.aligned = config.residual and facts.aligned
+        self.scaler = FeatureScaler(facts.feature_width)
+        if self.shortlists:
+            width = facts.feature_width if self.aligned else config.embedding_width
+            self.text_scaler = FeatureScaler(facts.text_width)
+            self.image_branch = Branch((1 + config.read_regions) * facts.feature_width, width, config, self.aligned)
+            self.text_branch = Branch(facts.text_width, width, config, self.aligned)
+        self.steps: Tensor = nn.Buffer(torch.zeros(()))
+        self.unrelated: Tensor = nn.Buffer(torch.tensor([0.0, 1.0]))  # the mean and deviation of such pairs' scores
+
+    @property
+    def shortlists(self) -> bool:
+        return self.facts.text_width > 0
+
+    @classmethod
+    def survey(cls, config: Config, rows: Sequence[CaptionRow], looker: "Looker") -> Facts:
+        widths = len(looker.scene(rows[0].image).vector), looker.phrases(rows[0].captions[:1]).shape[1]
+        return Facts(widths[0], text_width=widths[1], aligned=looker.pipeline.features is None)
+
+    def examples(self, rows: Sequence[CaptionRow], looker: "Looker", training: bool) -> Examples:
+        return Examples(self, rows, looker)
+
+    def begin(self, examples: Sequence[MatchBatch], fresh: bool) -> None:
+        if fresh:
+            sample = [examples[index] for index in range(0, len(examples), len(examples) // STATISTICS_IMAGES + 1)]
+            self.scaler.fit([example.features for example in sample])
+            if self.shortlists:
+                self.text_scaler.fit([example.sentences[:1] for example in sample])
+
+    def picture(self, scene: Scene) -> Picture:
+        regions = slice(self.config.max_regions)
+        boxes = to_unit(np.vstack([(0, 0, *scene.size_wh), scene.boxes[regions]]), scene.size_wh)
+        return Picture(np.vstack([scene.vector, scene.features[regions]]), boxes, np.ones(len(boxes), bool))
+
+    def sentence_vectors(self, texts: Sequence[str], encode: Encode) -> Floats:
+        return encode(texts) if self.shortlists else np.zeros((len(texts), 0), np.float32)
+
+    def word_ids(self, texts: Sequence[str]) -> np.ndarray:
+        """S x T, padded."""
+        return np.zeros((len(texts), 0), np.int64)
+
+    def encode_images(self, features: Tensor, boxes: Tensor, mask: Tensor) -> Side:
+        return Side(self.embed_images(features, self.scaler(features), mask), features[:, :0], mask[:, :0])
+
+    def encode_texts(self, sentences: Tensor, words: Tensor) -> Side:
+        return Side(self.embed_texts(sentences), sentences[:, None][:, :0], words[:, :0] > 0)
+
+    def embed_images(self, features: Tensor, scaled: Tensor, mask: Tensor) -> Tensor:
+        if not self.shortlists:
+            return features[:, 0, :0]
+        inputs = [scaled[:, 0], *([masked_mean(scaled[:, 1:], mask[:, 1:])] if self.config.read_regions else [])]
+        return self.image_branch(torch.cat(inputs, -1), features[:, 0])
+
+    def embed_texts(self, sentences: Tensor) -> Tensor:
+        if not self.shortlists:
+            return sentences
+        return self.text_branch(self.text_scaler(sentences[:, None])[:, 0], sentences)
+
+    def pair_scores(self, texts: Side, images: Side, pairs: Tensor) -> Tensor:
+        """One score for each of P x 2 pairs."""
+        return cosines(texts.vectors, images.vectors)[pairs[:, 0], pairs[:, 1]]
+
+    @abstractmethod
+    def batch_loss(self, texts: Side, images: Side, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+        """The loss, given which of S x N pairs match; and the scores of some unrelated pairs."""
+
+    def sides(self, batch: MatchBatch) -> tuple[Side, Side, Tensor]:
+        """The batch's real sentences, its images, and the image of each sentence."""
+        real = batch.identity > 0
+        texts = self.encode_texts(batch.sentences[real], batch.words[real])
+        return texts, self.encode_images(batch.features, batch.boxes, batch.mask), real.nonzero()[:, 0]
+
+    def forward(self, batch: MatchBatch) -> Tensor:
+        """Each image's score with each of its own captions: B x K."""
+        texts, images, owners = self.sides(batch)
+        pairs = torch.stack([torch.arange(len(owners), device=owners.device), owners], 1)
+        scores = self.pair_scores(texts, images, pairs)
+        return scores.new_zeros(batch.identity.shape).masked_scatter(batch.identity > 0, scores)
+
+    def loss(self, batch: MatchBatch, stage: str) -> Tensor:
+        texts, images, _ = self.sides(batch)
+        matches = (batch.identity[batch.identity > 0][:, None, None] == batch.identity).any(-1)
+        with torch.autocast(matches.device.type, enabled=False):
+            loss, unrelated = self.batch_loss(texts, images, matches, stage)
+        if self.training and len(unrelated) > 1:
+            self.steps += 1
+            moments = torch.stack([unrelated.mean(), unrelated.std().clamp(min=1e-4)])
+            self.unrelated.lerp_(moments.detach(), (1 / self.steps).clamp(min=0.3))
+        return loss
+
+    def validate(self, batches: Iterable[MatchBatch]) -> dict[str, float]:
+        parts = [self.sides(batch) for batch in batches]
+        starts = np.cumsum([0, *(len(images.vectors) for _, images, _ in parts)])
+        owners = np.concatenate([part[2].cpu().numpy() + start for part, start in zip(parts, starts, strict=False)])
+        texts, images = _joined([part[0] for part in parts]), _joined([part[1] for part in parts])
+        first = cosines(texts.vectors, images.vectors).cpu().numpy()
+        depth = VALIDATION_DEPTH if self.shortlists else 0
+        return recall_both_ways(*rerank_both_ways(first, depth, partial(self._scores, texts, images)), owners)
+
+    @torch.no_grad()
+    def match(self, texts: Sequence[str], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Floats:
+        scores = np.zeros(len(pairs), np.float32)
+        # Sentences of like length go together, so that little is padded.
+        asked = np.array(sorted(np.unique(pairs[:, 0]), key=lambda place: len(texts[place])), np.intp)
+        for sentences, rows, first in _blocks(pairs[:, 0], asked, SENTENCES_AT_ONCE):
+            encoded = self.read_texts([texts[place] for place in sentences], encode)
+            for pictures, within, second in _blocks(pairs[rows, 1], np.unique(pairs[rows, 1]), SCENES_AT_ONCE):
+                images = self.read_scenes([scenes[place] for place in pictures])
+                scores[rows[within]] = self._scores(encoded, images, np.stack([first[within], second], 1))
+        mean, deviation = self.unrelated.tolist()
+        return LOG_ODDS_PER_DEVIATION * ((scores - mean) / deviation - MATCH_DEVIATIONS)
+
+    @torch.no_grad()
+    def text_vectors(self, texts: Sequence[str], encode: Encode) -> Floats:
+        return self.embed_texts(self._tensor(encode(texts))).cpu().numpy()
+
+    @torch.no_grad()
+    def scene_vectors(self, scenes: Sequence[Scene]) -> Floats:
+        parts = []
+        for start in range(0, len(scenes), SCENES_AT_ONCE):
+            features, _, mask = self._pictures(scenes[start : start + SCENES_AT_ONCE])
+            parts.append(self.embed_images(features, self.scaler(features), mask))
+        return torch.cat(parts).cpu().numpy()
+
+    def read_texts(self, texts: Sequence[str], encode: Encode) -> Side:
+        return self.encode_texts(self._tensor(self.sentence_vectors(texts, encode)), self._tensor(self.word_ids(texts)))
+
+    def read_scenes(self, scenes: Sequence[Scene]) -> Side:
+        return self.encode_images(*self._pictures(scenes))
+
+    def _pictures(self, scenes: Sequence[Scene]) -> Picture:
+        return collate([self.picture(scene) for scene in scenes], self.steps.device)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.steps.device)
+
+    def _scores(self, texts: Side, images: Side, pairs: Pairs) -> Floats:
+        return self.pair_scores(texts, images, self._tensor(pairs)).cpu().numpy()
+
+
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Between two sets of unit vectors. Half precision would tie the small differences that decide a ranking."""
+    with torch.autocast(first.device.type, enabled=False):
+        return first.float() @ second.float().T
+
+
+def _blocks(column: np.ndarray, items: np.ndarray, size: int) -> Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each run of `size` items: those items, the rows of `column` that name one, and which one each names."""
+    place = np.zeros(column.max(initial=0) + 1, np.intp)
+    place[items] = np.arange(len(items))
+    block, within = np.divmod(place[column], size)
+    for start in range(0, len(items), size):
+        rows = np.flatnonzero(block == start // size)
+        yield items[start : start + size], rows, within[rows]
+
+
+def _joined(sides: Sequence[Side]) -> Side:
+    longest = max(side.mask.shape[1] for side in sides)
+    return Side(
+        torch.cat([side.vectors for side in sides]),
+        torch.cat([F.pad(side.fragments, (0, 0, 0, longest - side.mask.shape[1])) for side in sides]),
+        torch.cat([F.pad(side.mask, (0, longest - side.mask.shape[1])) for side in sides]),
+    )
