@@ -26,6 +26,7 @@ HEADINGS = {
     "x2": ("x2", "xmax"),
     "y2": ("y2", "ymax"),
     **{name: (name,) for name in ("split", "expression", "source", "box", "phrase", "type", "objects", "regions")},
+    **{name: (name,) for name in ("question", "answer")},
 }
 _NUMBERED_CAPTION = re.compile(r"captions?\d+")
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")

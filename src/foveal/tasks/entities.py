@@ -1,4 +1,4 @@
-"""Who or what is in an image: named by the user, or matched against named example pictures. People are never matched."""
+"""Who or what is in an image: named by the user, or matched against example pictures unless it is a person."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""Answering from articles with no training: retrieve passages about a subject, and let the span reader find the answer."""
+"""Answering from articles with no training: retrieve passages about a subject, and read the answer from them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,6 +1,6 @@
 """Answering from facts with no training: each clause of a parse follows one fact, forwards or backwards.
 
-Word vectors shortlist the chains. The span reader then checks each hop, by being asked the clause about that fact alone.
+Word vectors shortlist the chains. The span reader then checks each hop, given the clause and that fact alone.
 """
 
 from collections.abc import Iterable, Sequence

@@ -121,7 +121,7 @@ class Clause:
         if self.lower[at + 1 : at + 2] != ("'s",):
             return []
         run = [*takewhile(lambda token: _says(token) or token == "of", self.lower[at + 2 :])]
-        return [at + 3 + i for i, token in enumerate(run) if token != "of" and not run[i + 1 : -1][:1] == ["of"]]
+        return [at + 3 + i for i, token in enumerate(run) if token != "of" and run[i + 1 : -1][:1] != ["of"]]
 
     def _ends(self, start: int, at: int, nearest: list[int]) -> list[int]:
         """Where a phrase may end. One with a relative clause runs on, at least to its verb."""
@@ -144,7 +144,7 @@ class Clause:
             before, relative = self.lower[:start], not _RELATIVES.isdisjoint(self.lower[start:at])
             says_before = any(word in before for word in self.words if not (self.is_question and word in self.kind))
             says_after = any(word in self.lower[end:] for word in self.words)
-            needs_verb = not (HELPING | {"where", "when", "how"}).isdisjoint(before)
+            needs_verb = (self.is_question and not start) or not (HELPING | {"where", "when", "how"}).isdisjoint(before)
             if says_before or (says_after and (needs_verb or not relative)):
                 level = max(level, 1 + relative)
         return level
