@@ -20,8 +20,8 @@ from foveal.api import review
 from foveal.api.caption import export_edits
 from foveal.api.jobs import Jobs
 from foveal.api.library import Library
-from foveal.api.uploads import NAME as UPLOAD
 from foveal.api.uploads import MAX_BYTES, Uploads
+from foveal.api.uploads import NAME as UPLOAD
 from foveal.boxes import Box, to_box
 from foveal.disk import StrPath
 from foveal.errors import ImageError, InputError

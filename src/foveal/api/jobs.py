@@ -11,9 +11,10 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 from foveal import progress
 from foveal.data.write import to_json
@@ -23,6 +24,7 @@ log = logging.getLogger("foveal")
 
 Kind = Literal["index", "caption"]
 NICENESS = 15
+REPORT_SECONDS = 0.2
 
 
 class AlreadyRunning(FovealError):
@@ -86,6 +88,8 @@ class Jobs:
             for news in map(json.loads, child.stdout):
                 if "state" in news:
                     outcome = news
+                elif "notice" in news:
+                    log.log(news["level"], "%s", news["notice"])
                 else:
                     self._update(kind, **news)
         with self._lock:
@@ -117,23 +121,40 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _main(order: dict, reports: IO[str]) -> None:
-    def report(**news: object) -> None:
-        reports.write(to_json(news) + "\n")
+class _Reporter(logging.Handler):
+    """Tells the parent of the child's progress and notices, a line of JSON for each."""
 
+    def __init__(self, pipe: IO[str]) -> None:
+        super().__init__()
+        self._pipe, self._last = pipe, 0.0
+
+    def send(self, **news: object) -> None:
+        self._pipe.write(to_json(news) + "\n")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(notice=record.getMessage(), level=record.levelno)
+
+    def watch(self, message: str, done: int, total: int | None) -> None:
+        if done in (0, total) or time.monotonic() - self._last > REPORT_SECONDS:
+            self._last = time.monotonic()
+            self.send(message=message, done=done, total=total)
+
+
+def _main(niceness: int, **order: Any) -> None:
+    if hasattr(os, "nice"):
+        os.nice(niceness)  # threads that start later inherit it
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal's interrupt is for the parent, which ends this
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    progress.watchers.append(lambda message, done, total: report(message=message, done=done, total=total))
+    reporter = _Reporter(os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1))
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints is no report
+    log.addHandler(reporter)
+    log.setLevel(logging.INFO)
+    progress.watchers.append(reporter.watch)
     try:
-        report(state="done", message=_work(order["kind"], order["folder"], order["model"], order["device"]))
+        reporter.send(state="done", message=_work(**order))
     except (FovealError, OSError) as error:
-        report(state="failed", message=str(error))
+        reporter.send(state="failed", message=str(error))
 
 
 if __name__ == "__main__":
-    _order = json.loads(sys.argv[1])
-    if hasattr(os, "nice"):
-        os.nice(_order["niceness"])  # threads that start later inherit it
-    _reports = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints is no report
-    _main(_order, _reports)
+    _main(**json.loads(sys.argv[1]))

@@ -1,0 +1,162 @@
+"""`foveal serve` on loopback: a search beside the Python call, many clients beside one, and a search during captioning.
+
+No query is sent twice, and no client keeps a picture.
+"""
+
+import http.client
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from itertools import count, product
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlencode, urlsplit
+
+import psutil
+from timing import arguments, empty_store, seconds
+
+import foveal
+from foveal.store.database import open_store
+
+CLIENTS = 16
+RESULTS = 10
+WORDS = (
+    ["red", "small", "old", "white", "two", "wet", "large", "black", "striped", "wooden", "blue", "tall", "green"],
+    ["dog", "bus", "chair", "cake", "bird", "boat", "hat", "horse", "clock", "kite", "bench", "vase", "train", "cup"],
+    ["", "at night", "in snow", "on grass", "by a wall", "in a kitchen", "near water", "on a street", "under a tree"],
+    ["", "a", "the", "some", "one", "that", "my", "any"],
+)
+QUERIES = [f"{d} {a} {noun} {place}".strip() for d, place, a, noun in product(WORDS[3], WORDS[2], WORDS[0], WORDS[1])]
+_asked = count()
+
+
+def query():
+    return QUERIES[next(_asked) * 7919 % len(QUERIES)]
+
+
+class Client:
+    def __init__(self, url):
+        self.connection = http.client.HTTPConnection(urlsplit(url).netloc)
+
+    def call(self, path, method="GET"):
+        self.connection.request(method, path, "{}" if method == "POST" else None, {"Content-Type": "application/json"})
+        response = self.connection.getresponse()
+        body = response.read()
+        if response.status != 200:
+            raise SystemExit(f"{path}: {response.status} {body}")
+        return body
+
+    def search(self):
+        return self.call("/api/search?" + urlencode({"q": query(), "limit": RESULTS, "min_score": 0}))
+
+    def search_and_look(self):
+        for photo in json.loads(self.search())["photos"]:
+            self.call(f"/api/images/{photo['id']}/picture")
+
+
+@contextmanager
+def serving(folder):
+    command = [sys.executable, "-m", "foveal", "serve", folder, "--port=0", "--no-update", "--device=cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            yield server.stdout.readline().strip(), psutil.Process(server.pid)
+        finally:
+            server.terminate()
+
+
+def rate(url, work, clients, duration):
+    """Pieces of work a second. Any error ends the benchmark."""
+    start = time.perf_counter()
+
+    def keep_on(client):
+        done = 0
+        while time.perf_counter() - start < duration or not done:
+            work(client)
+            done += 1
+        return done
+
+    with ThreadPoolExecutor(clients) as pool:
+        return sum(pool.map(keep_on, [Client(url) for _ in range(clients)])) / (time.perf_counter() - start)
+
+
+def beside_python(url, library, repeats):
+    client = Client(url)
+    calls = (lambda: library.search(query(), RESULTS, min_score=0), client.search)
+    times = [[seconds(call) for call in calls] for _ in range(repeats + 2)][2:]
+    python, over_http = map(median, zip(*times, strict=True))
+    print(f"a search: Python {python * 1e3:.1f} ms, HTTP {over_http * 1e3:.1f} ms, {over_http / python:.2f}x the time")
+
+
+def under_load(url, server, duration):
+    rate(url, Client.search, CLIENTS, 0)  # loads the text encoder as it is compiled for several callers
+    one, rates, memory = rate(url, Client.search, 1, duration / 15), [], []
+    for _ in range(4):
+        rates.append(rate(url, Client.search, CLIENTS, duration / 4))
+        memory.append(f"{server.memory_info().rss / 1e6:.0f}")
+    many = sum(rates) / len(rates)
+    print(f"searches a second: 1 client {one:.1f}, {CLIENTS} clients {many:.1f}, {many / one:.2f}x, with no error")
+    print(f"the server's memory after each quarter of {duration:.0f} s: {', '.join(memory)} MB")
+    # Half of the lone client's time comes after the crowd's, since thumbnails that have been made are kept.
+    before, many, after = (rate(url, Client.search_and_look, n, duration / 20) for n in (1, CLIENTS, 1))
+    one = (before + after) / 2
+    print(f"searches with their thumbnails: 1 client {one:.1f}, {CLIENTS} clients {many:.1f}, {many / one:.2f}x")
+
+
+def during_captioning(url, server, repeats):
+    client = Client(url)
+
+    def paced():
+        time.sleep(0.1)
+        return seconds(client.search)
+
+    def job():
+        [state] = json.loads(client.call("/api/jobs"))
+        if state["state"] != "running":
+            raise SystemExit(f"the caption job ended too soon: {state['message']}")
+        return state
+
+    idle = median(paced() for _ in range(repeats))
+    client.call("/api/jobs/caption", "POST")
+    while job()["message"] != "Captioning":
+        time.sleep(0.2)
+    [child] = server.children()
+    loaded = sum(child.cpu_times()[:2]) + 3  # seconds in which it loads its model
+    while sum(child.cpu_times()[:2]) < loaded and job():
+        time.sleep(0.2)
+    child.cpu_percent()
+    busy = sorted(paced() for _ in range(repeats))
+    cores = child.cpu_percent() / 100
+    job()
+    print(
+        f"a search: idle {idle * 1e3:.1f} ms, while captioning on {cores:.1f} cores {median(busy) * 1e3:.1f} ms"
+        f" (slowest {busy[-1] * 1e3:.0f}), {median(busy) / idle:.2f}x the time"
+    )
+
+
+def main():
+    parser = arguments(__doc__, count=25)
+    parser.add_argument("--seconds", type=float, default=60, help="how long the many clients keep on")
+    options = parser.parse_args()
+    folder = options.data / "coco" / "photos"
+    foveal.Library(folder, device="cpu").update()
+    indexed = open_store().path
+    with empty_store():
+        # A copy of the store without its captions gives the job its full length, and leaves the real one alone.
+        home = Path(os.environ["FOVEAL_HOME"])
+        home.mkdir()
+        with closing(sqlite3.connect(indexed)) as source, closing(sqlite3.connect(home / indexed.name)) as copy:
+            source.backup(copy)
+            copy.executescript("DELETE FROM captions")
+        with serving(folder) as (url, server):
+            beside_python(url, foveal.Library(folder, device="cpu"), options.count)
+            under_load(url, server, options.seconds)
+            during_captioning(url, server, options.count)
+
+
+if __name__ == "__main__":
+    main()

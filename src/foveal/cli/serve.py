@@ -1,0 +1,53 @@
+"""`foveal serve`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foveal.cli.shared import Device, Json, emit, printable, say
+
+PORT = 8765
+
+
+def serve(
+    folder: Annotated[Path, typer.Argument(help="The folder to show, with its subfolders.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, typer.Option(envvar="FOVEAL_TOKEN", help="A secret that every client must give.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A further name of this server. Needs a token.")
+    ] = None,
+    model: Annotated[
+        list[Path] | None, typer.Option(metavar="RUN", help="A trained run to offer for its task. Repeat for more.")
+    ] = None,
+    facts: Annotated[Path | None, typer.Option(metavar="FILE", help="Facts that questions may draw on.")] = None,
+    articles: Annotated[Path | None, typer.Option(metavar="PATH", help="Articles, likewise.")] = None,
+    examples: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Named example pictures, likewise.")] = None,
+    no_update: Annotated[bool, typer.Option("--no-update", help="Do not look for new files at the start.")] = False,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open the page.")] = False,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Open a page to search, inspect, caption and review a folder, with an HTTP API under it."""
+    from foveal.api.browse import Browser
+    from foveal.web.app import create_app, listen, make_server, open_page
+    from foveal.web.guard import Access
+
+    access = Access(host, token, allow_host or ())
+    browser = Browser(folder, runs=model or (), facts=facts, articles=articles, examples=examples, device=device)
+    server = make_server(create_app(browser, access, update=not no_update))
+    with listen(host, port) as listener:
+        name = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, f"[{host}]" if ":" in host else host)
+        url = f"http://{name}:{listener.getsockname()[1]}/"
+        emit({"url": url}, as_json, printable(url))
+        say(f"Serving {browser.folder}. Ctrl+C stops.")
+        if not access.local:
+            say("Other machines can connect with the token. The connection is not encrypted.")
+        if not no_browser:
+            open_page(url)
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run([listener])

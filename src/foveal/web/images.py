@@ -1,0 +1,133 @@
+"""Routes for one image, from the folder or uploaded: its picture, every task, its caption and its reviews."""
+
+from dataclasses import replace
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+
+from foveal.api.ask import ask
+from foveal.api.browse import Browser, Photo, Region
+from foveal.api.caption import caption, set_caption
+from foveal.api.describe import describe
+from foveal.api.ground import ground
+from foveal.api.interpret import interpret
+from foveal.api.review import review_box, stored_caption
+from foveal.store.reviews import Review
+from foveal.tasks.ask import Answer
+from foveal.tasks.caption import Caption
+from foveal.tasks.describe import Description
+from foveal.tasks.ground import Match
+from foveal.tasks.interpret import Ranked
+from foveal.web import requests
+from foveal.web.replies import reply
+from foveal.web.requests import ImageId, Text
+
+router = APIRouter(prefix="/images/{id}", tags=["image"])
+
+_KEEP = {"Cache-Control": "private, max-age=86400, immutable"}  # an id changes with its file's content
+
+
+@router.get("", response_model=Photo)
+async def photo(request: Request, id: ImageId) -> Response:
+    """The image's name, size, capture time and reviews."""
+    return await reply(request, "record", lambda browser: browser.photo(id))
+
+
+@router.get("/picture", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
+async def picture(request: Request, id: ImageId, size: Literal["thumbnail", "large"] = "thumbnail") -> Response:
+    """An upright JPEG with no metadata, of at most 480 or 2,048 pixels a side."""
+    return await reply(request, "picture", lambda b: Response(b.picture(id, size), 200, _KEEP, "image/jpeg"))
+
+
+@router.get("/regions", response_model=list[Region])
+async def regions(request: Request, id: ImageId, model: Text | None = None) -> Response:
+    """The detected objects, then the regions that have no label."""
+    return await reply(request, "region", lambda browser: browser.regions(id, model))
+
+
+@router.post("/ground", response_model=list[Match])
+async def ground_phrase(request: Request, id: ImageId, asked: requests.Ground) -> Response:
+    """The boxes that a phrase may refer to, best first, with each module's part. Empty if the thing is not there."""
+
+    def work(browser: Browser) -> object:
+        run = browser.run("ground", asked.model)
+        return ground(browser.image(id), asked.text, min_score=asked.min_score, model=run, device=browser.device)
+
+    return await reply(request, "region", work)
+
+
+@router.post("/describe", response_model=list[Description])
+async def describe_regions(request: Request, id: ImageId, asked: requests.Describe) -> Response:
+    """A phrase for one box, or for each of the image's regions."""
+
+    def work(browser: Browser) -> object:
+        run = browser.run("describe", asked.model)
+        return describe(browser.image(id), box=asked.box, k=asked.k, model=run, device=browser.device)
+
+    return await reply(request, "model", work)
+
+
+@router.post("/ask", response_model=Answer)
+async def ask_question(request: Request, id: ImageId, asked: requests.Ask) -> Response:
+    """Answer a question, freely or from the choices."""
+
+    def work(browser: Browser) -> object:
+        options = {"model": browser.run("ask", asked.model), **browser.knowledge(asked.knowledge)}
+        entities = [(entity.name, entity.box) for entity in asked.entities]
+        image = browser.image(id)
+        answer = ask(image, asked.question, choices=asked.choices, entities=entities, device=browser.device, **options)
+        return replace(answer, path=None)
+
+    return await reply(request, "model", work)
+
+
+@router.post("/interpret", response_model=list[Ranked])
+async def interpret_statements(request: Request, id: ImageId, asked: requests.Interpret) -> Response:
+    """Rank statements by how well they give an advertisement's message."""
+
+    def work(browser: Browser) -> object:
+        run = browser.run("interpret", asked.model)
+        return interpret(browser.image(id), asked.statements, model=run, device=browser.device)
+
+    return await reply(request, "model", work)
+
+
+@router.post("/caption", response_model=Caption)
+async def write_caption(request: Request, id: ImageId, asked: requests.WithModel) -> Response:
+    """A person's caption if there is one, or else the model's."""
+
+    def work(browser: Browser) -> object:
+        run = browser.run("caption", asked.model)
+        return replace(caption(browser.image(id), model=run, device=browser.device), path=None)
+
+    return await reply(request, "model", work)
+
+
+@router.get("/caption", response_model=Caption | None)
+async def read_caption(request: Request, id: ImageId, model: Text | None = None) -> Response:
+    """The stored caption, or null. No model runs."""
+    return await reply(request, "record", lambda b: stored_caption(b.file(id), b.run("caption", model)))
+
+
+@router.put("/caption", response_model=Caption)
+async def save_caption(request: Request, id: ImageId, asked: requests.Words) -> Response:
+    """Save a person's caption, which no model replaces."""
+    return await reply(request, "record", lambda browser: _set(browser, id, asked.text))
+
+
+@router.delete("/caption", response_model=Caption | None)
+async def drop_caption(request: Request, id: ImageId, model: Text | None = None) -> Response:
+    """Take a person's caption back. Returns the model's, if it is stored."""
+    return await reply(request, "record", lambda browser: _set(browser, id, None, model))
+
+
+@router.put("/reviews", response_model=list[Review])
+async def review(request: Request, id: ImageId, asked: requests.Judgement) -> Response:
+    """Accept, reject or adjust a box, or take a verdict back. Returns all of the image's reviews."""
+    return await reply(request, "record", lambda browser: review_box(browser.file(id), **asked.model_dump()))
+
+
+def _set(browser: Browser, image_id: str, text: str | None, model: str | None = None) -> Caption | None:
+    file, run = browser.file(image_id), browser.run("caption", model)
+    set_caption(file, text)
+    return stored_caption(file, run)

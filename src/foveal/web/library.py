@@ -1,0 +1,124 @@
+"""Routes for the folder as a whole: listings, search, uploads, jobs and exports."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
+
+from foveal.api import uploads
+from foveal.api.browse import Browser, Overview, Page, Photo, Subfolder
+from foveal.api.jobs import Job, Kind
+from foveal.boxes import parse_box
+from foveal.web import requests
+from foveal.web.replies import as_json, reply
+
+router = APIRouter(tags=["library"])
+
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_FILE: dict[int | str, dict[str, Any]] = {200: {"content": _BYTES, "description": "A file to save"}}
+
+
+@router.post("/session", status_code=204)
+async def open_session(request: Request) -> Response:
+    """Exchange the token for a cookie, with which a browser can load pictures."""
+    access, response = request.app.state.access, Response(status_code=204)
+    secure = request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(access.cookie, access.session, httponly=True, samesite="strict", secure=secure)
+    return response
+
+
+@router.get("/library", response_model=Overview)
+async def overview(request: Request) -> Response:
+    """The folder's name and counts, and the runs that can be chosen."""
+    return await reply(request, "record", Browser.overview)
+
+
+@router.get("/folders", response_model=list[Subfolder])
+async def subfolders(request: Request, within: requests.Text | None = None) -> Response:
+    """The subfolders directly under the folder, or under one of its subfolders."""
+    return await reply(request, "record", lambda browser: browser.subfolders(within))
+
+
+@router.get("/images", response_model=Page)
+async def images(request: Request, asked: Annotated[requests.List, Query()]) -> Response:
+    """All images, those with reviews, or those with a model's caption, least confident first."""
+    return await reply(request, "record", lambda browser: browser.page(**asked.model_dump()))
+
+
+@router.get("/search", response_model=Page)
+async def search(request: Request, asked: Annotated[requests.Search, Query()]) -> Response:
+    """Find images by a text, by an example image or a box in it, or by both."""
+    options = asked.model_dump(exclude={"q", "box"}) | {"like_box": parse_box(asked.box) if asked.box else None}
+    return await reply(request, "search", lambda browser: browser.search(asked.q, **options))
+
+
+@router.post(
+    "/uploads",
+    response_model=Photo,
+    max_body_size=uploads.MAX_BYTES,
+    openapi_extra={"requestBody": {"required": True, "content": _BYTES}},
+)
+async def upload(request: Request) -> Response:
+    """Send an image file as the body. Its id serves every task for an hour. It is never written to disk."""
+    lane, browser = request.app.state.lanes["upload"], request.app.state.browser
+    with lane.place():  # before the body is read, so that the queue also bounds the memory
+        data = await request.body()
+        return as_json(await lane.run(request, lambda: browser.upload(data)))
+
+
+@router.get("/jobs", response_model=list[Job])
+async def jobs(request: Request) -> Response:
+    """The progress or outcome of the latest job of each kind."""
+    return as_json(request.app.state.browser.jobs.states())
+
+
+@router.post("/jobs/index", response_model=Job)
+async def start_indexing(request: Request) -> Response:
+    """Index new and changed files in the background."""
+    return await reply(request, "record", lambda browser: browser.jobs.start("index", browser.folder))
+
+
+@router.post("/jobs/caption", response_model=Job)
+async def start_captioning(request: Request, asked: requests.Work) -> Response:
+    """Caption the folder, or a subfolder, in the background."""
+    return await reply(
+        request,
+        "record",
+        lambda b: b.jobs.start("caption", b.subfolder(asked.within), b.run("caption", asked.model)),
+    )
+
+
+@router.post("/jobs/{kind}/stop", response_model=list[Job])
+async def stop_job(request: Request, kind: Kind) -> Response:
+    """What the job has finished is kept."""
+    return await reply(request, "record", lambda browser: browser.jobs.stop(kind))
+
+
+@router.get("/exports/reviews", response_class=Response, responses=_FILE)
+async def export_reviews(request: Request, format: requests.ExportFormat = "coco") -> Response:
+    """The accepted boxes. YOLO comes as a zip file, with copies of the images."""
+    return await _download(request, lambda browser, into: browser.export_reviews(format, into))
+
+
+@router.get("/exports/captions", response_class=Response, responses=_FILE)
+async def export_captions(request: Request) -> Response:
+    """People's captions, as JSON Lines."""
+    return await _download(request, Browser.export_captions)
+
+
+async def _download(request: Request, write: Callable[[Browser, Path], Path]) -> Response:
+    def send(browser: Browser) -> Response:
+        scratch = TemporaryDirectory(prefix="foveal-")
+        try:
+            file = write(browser, Path(scratch.name))
+        except BaseException:
+            scratch.cleanup()
+            raise
+        done = BackgroundTask(scratch.cleanup)
+        return FileResponse(file, media_type="application/octet-stream", filename=file.name, background=done)
+
+    return await reply(request, "export", send)

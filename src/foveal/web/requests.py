@@ -1,0 +1,97 @@
+"""What a client may send, with its limits. These become the OpenAPI schema."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from fastapi import Path
+from pydantic import BaseModel, ConfigDict, Field
+
+from foveal.api.browse import DEEPEST_HIT, ID, LARGEST_PAGE, PAGE, Listing
+from foveal.api.review import MAX_LABEL
+from foveal.store.reviews import Verdict
+from foveal.tasks.caption_edits import MAX_CHARACTERS
+
+LONGEST_TEXT = 2000
+MOST_TEXTS = 64
+
+ImageId = Annotated[str, Path(pattern=f"^{ID}$", description="From a listing, a search or an upload.")]
+Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
+Texts = Annotated[list[Text], Field(max_length=MOST_TEXTS)]
+Score = Annotated[float, Field(ge=0, le=1)]
+Pixel = Annotated[float, Field(ge=-1e6, le=1e6)]
+Box = Annotated[tuple[Pixel, Pixel, Pixel, Pixel], Field(description="x1, y1, x2, y2 in the upright, full-size image.")]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class WithModel(Strict):
+    model: Text | None = Field(None, description="The name of a run that /api/library lists for the task.")
+
+
+class Filters(WithModel):
+    within: Text | None = Field(None, description="A subfolder, as /api/folders gives it.")
+    since: date | None = Field(None, description="The first capture day.")
+    until: date | None = Field(None, description="The last capture day.")
+    limit: int = Field(PAGE, ge=1, le=LARGEST_PAGE)
+
+
+class List(Filters):
+    show: Listing = "all"
+    cursor: str | None = Field(None, pattern=f"^{ID}$", description="The `next` of the page before.")
+
+
+class Search(Filters):
+    q: Text | None = None
+    like: str | None = Field(None, pattern=f"^{ID}$", description="The id of an example image.")
+    box: str | None = Field(None, max_length=100, description="x1,y1,x2,y2 in the example image.")
+    exclude: list[Text] = Field([], max_length=8, description="Leave out images that show this.")
+    min_score: Score | None = None
+    explain: bool = False
+    cursor: int = Field(0, ge=0, le=DEEPEST_HIT, description="The `next` of the page before.")
+
+
+class Ground(WithModel):
+    text: Text
+    min_score: Score | None = None
+
+
+class Describe(WithModel):
+    box: Box | None = None
+    k: int = Field(10, ge=1, le=24)
+
+
+class Entity(Strict):
+    name: Text
+    box: Box | None = None
+
+
+class Ask(WithModel):
+    question: Text
+    choices: Texts = []
+    knowledge: bool = Field(False, description="Draw on the facts and articles that the server was started with.")
+    entities: list[Entity] = Field([], max_length=MOST_TEXTS)
+
+
+class Interpret(WithModel):
+    statements: Annotated[Texts, Field(min_length=1)]
+
+
+class Words(Strict):
+    text: str = Field(min_length=1, max_length=MAX_CHARACTERS)
+
+
+class Judgement(Strict):
+    label: str = Field(min_length=1, max_length=MAX_LABEL)
+    box: Box
+    verdict: Verdict | None = Field(description="null takes a verdict back.")
+    adjusted: Box | None = None
+    score: Score | None = None
+
+
+class Work(WithModel):
+    within: Text | None = None
+
+
+ExportFormat = Literal["coco", "yolo", "csv", "parquet"]
