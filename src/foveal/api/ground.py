@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from foveal.api.detect import trained_for
 from foveal.boxes import Box
 from foveal.data.rows import BoxRow, ExpressionRow, Row
 from foveal.disk import StrPath, cache_dir, home_dir
@@ -35,11 +36,13 @@ def ground(
     min_score: float | None = None,
     draw: StrPath | None = None,
     model: StrPath | None = None,
+    detector: StrPath | None = None,
     device: str | None = None,
 ) -> list[Match]:
     """The boxes that `text` may refer to, best first; none if the thing is not there.
 
     `min_score=0` gives the best box however weak. `draw` is a picture to write, if there is a match.
+    `detector` is a trained run whose objects are candidates too; by default, that of the image's indexed folder.
     """
     least = check_min_score(MIN_SCORE if min_score is None else min_score)
     text = clean_text(text)
@@ -49,7 +52,7 @@ def ground(
         target = check_target(draw)
         if isinstance(image, str | os.PathLike) and target.resolve() == Path(image).resolve():
             raise InputError(f"{target}: is the image itself; draw to another name")
-    grounder = _grounder(model, device)
+    grounder = _grounder(model, device, trained_for(image, detector))
     [found] = grounder.ground(grounder.sight(image), grounder.queries([text]))
     matches = [match for match in found.matches if match.score >= least]
     if matches and draw is not None:
@@ -117,28 +120,33 @@ def evaluate(
     }
 
 
-def _grounder(model: StrPath | None, device: str | None) -> Grounder:
+def _grounder(model: StrPath | None, device: str | None, trained: str | None = None) -> Grounder:
     folder = DEFAULT_RUN if model is None else Path(model).expanduser().absolute()
     written = (folder / WEIGHTS).stat().st_mtime_ns if (folder / WEIGHTS).is_file() else None
-    return _loaded(folder, resolve_device(device), (written, home_dir(), cache_dir(), os.getpid()))
+    return _loaded(folder, resolve_device(device), trained, (written, home_dir(), cache_dir(), os.getpid()))
 
 
 @lru_cache(maxsize=4)
-def _loaded(folder: Path, device: str, _version: object) -> Grounder:
-    return Grounder(read_run(folder, "ground"), device)
+def _loaded(folder: Path, device: str, trained: str | None, _version: object) -> Grounder:
+    run = read_run(folder, "ground")
+    if run.model == "vilbert":
+        from foveal.tasks.ground_vilbert import VilbertGrounder
+
+        return VilbertGrounder(run, device, trained)
+    return Grounder(run, device, trained)
 
 
 def _answers(grounder: Grounder, rows: Sequence[ExpressionRow], given: bool) -> list[tuple[Match, bool]]:
     """Each row's best match, and whether any of its candidates was right."""
     from foveal.metrics.grounding import hits
-    from foveal.models.mattnet_data import by_image, require_candidates
+    from foveal.models.mattnet_data import require_candidates
 
     if given:
         require_candidates(rows)
     texts = list(dict.fromkeys(row.expression for row in rows))
     queries = dict(zip(texts, grounder.queries(texts), strict=True))
     answers = {}
-    for sight, indices in by_image(rows, grounder.looker, given, grounder.config.close_looks, "Grounding"):
+    for sight, indices in grounder.sights(rows, given):
         asked = list(dict.fromkeys(rows[index].expression for index in indices))
         found = dict(zip(asked, grounder.ground(sight, [queries[text] for text in asked]), strict=True))
         for index in indices:

@@ -17,13 +17,17 @@ def ground(
     draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the best match and its evidence.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show each module's weight, score and words.")] = False,
     model: Model = None,
+    detector: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="A trained detector. Default: the indexed folder's."),
+    ] = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Find the box that a phrase refers to. Prints score, box and label, best first."""
     from foveal.api.ground import ground
 
-    matches = ground(image, text, min_score=min_score, draw=draw, model=model, device=device)
+    matches = ground(image, text, min_score=min_score, draw=draw, model=model, detector=detector, device=device)
     for match in matches:
         box = ",".join(f"{value:.0f}" for value in match.box)
         lines = [f"{match.score:.2f}\t{box}\t{printable(match.label or '')}".rstrip()]

@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from foveal.boxes import Box, Floats, from_unit, suppress, to_box
+from foveal.data.rows import ExpressionRow
 from foveal.disk import StrPath
 from foveal.models.candidates import Query, Sight, read_queries
 from foveal.models.grammar import split_words
@@ -69,14 +70,19 @@ class Match:
 class Grounding:
     matches: list[Match]  # best first, however weak
     candidates: Floats  # every box that was weighed
-    attention: Floats  # S x S: where in the best box the subject module looked
+    attention: Floats | None  # S x S: where in the best box the subject module looked
 
 
 class Grounder:
-    def __init__(self, run: Run, device: str) -> None:
+    def __init__(self, run: Run, device: str, trained: str | None = None) -> None:
+        """`trained` is the digest of a detector whose regions join the run's own."""
         self.run, self.device = run, device
-        self.config = run.config_as(Config)
-        self.looker = get_looker(device, Pipeline.from_json(run.pipeline))
+        pipeline = Pipeline.from_json(run.pipeline)
+        self.looker = get_looker(device, replace(pipeline, trained=trained or pipeline.trained))
+
+    @cached_property
+    def config(self) -> Config:
+        return self.run.config_as(Config)
 
     @cached_property
     def network(self) -> Runner:
@@ -90,6 +96,12 @@ class Grounder:
 
     def sight(self, image: ImageSource) -> Sight:
         return Sight(image, self.looker, crops=self.config.close_looks)
+
+    def sights(self, rows: Sequence[ExpressionRow], given: bool) -> Iterator[tuple[Sight, list[int]]]:
+        """Each image's sight, with the indices of its rows."""
+        from foveal.models.mattnet_data import by_image
+
+        return by_image(rows, self.looker, given, self.config.close_looks, "Grounding")
 
     def queries(self, texts: Sequence[str]) -> list[Query]:
         limit = self.config.max_words
@@ -127,9 +139,9 @@ def _grounding(sight: Sight, query: Query, inputs: Inputs, scores: Scores, index
         modules = [
             Module(
                 name,
-                _rounded(weight),
-                _rounded(score),
-                tuple(zip(query.phrase.words, map(_rounded, words), strict=False)),
+                rounded(weight),
+                rounded(score),
+                tuple(zip(query.phrase.words, map(rounded, words), strict=False)),
             )
             for name, weight, score, words in zip(
                 MODULES,
@@ -142,14 +154,14 @@ def _grounding(sight: Sight, query: Query, inputs: Inputs, scores: Scores, index
         ]
         support = scores.support[index, candidate]
         neighbour = Neighbour(to_box(boxes[support]), labels[support]) if support >= 0 else None
-        return Match(to_box(boxes[candidate]), _rounded(there * share), labels[candidate], tuple(modules), neighbour)
+        return Match(to_box(boxes[candidate]), rounded(there * share), labels[candidate], tuple(modules), neighbour)
 
     kept = order[suppress(boxes[eligible[order]], 0.5)]
     attention = scores.patch_attention[index, eligible[kept[0]]].reshape(sight.grid.side, -1)
     return Grounding([match(eligible[place], likelihood[place]) for place in kept], boxes[eligible], attention)
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     return round(float(value), 4)
 
 
