@@ -129,6 +129,7 @@ def main():
             print(f"{len(photos)} photos; building the index: {time.process_time() - started:.0f} CPU-seconds")
         if options.only in (None, "recall"):
             shares = recall(large, texts)
+            print(*(f"{text}: {share:.1f}" for text, share in zip(texts, shares, strict=True) if share < 1), sep="\n")
             print(f"recall@10 over {len(texts)} queries: {np.mean(shares):.3f}, the worst {min(shares):.1f}")
         if options.only in (None, "time"):
             time_it(copier, large, texts)

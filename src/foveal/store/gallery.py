@@ -48,20 +48,27 @@ class Gallery:
 def exact_gallery(scenes: dict[int, PackedScene], class_names: Sequence[str]) -> Gallery:
     counts, classes, scores, vectors = stack_scenes(list(scenes.values()), class_names)
     starts = np.cumsum(counts + 1) - counts - 1
+    scales = inverse_lengths(vectors)
     wholes = vectors[starts]
     return Gallery.of(
         np.fromiter(scenes, np.int64),
         counts,
         classes,
         scores,
-        lambda vector: _products(wholes, vector),
-        lambda vector: np.delete(_products(vectors, vector), starts),
+        lambda vector: products(wholes, scales[starts], vector),
+        lambda vector: np.delete(products(vectors, scales, vector), starts),
     )
 
 
-def _products(directions: NDArray[np.int8], vector: Floats) -> Floats:
-    distances = numkong.cdist(directions, to_int8(vector[None]), "angular", out_dtype="float32")
-    return (1 - np.asarray(distances)[:, 0]) * np.linalg.norm(vector)
+def inverse_lengths(vectors: NDArray[np.int8]) -> Floats:
+    return 1 / np.sqrt(np.maximum(np.asarray(numkong.dot(vectors, vectors, out_dtype="float32")), 1))
+
+
+def products(vectors: NDArray[np.int8], scales: Floats, vector: Floats) -> Floats:
+    """A vector's product with each stored one, which its scale brings to unit length."""
+    rounded = to_int8(vector[None])
+    dots = np.asarray(numkong.cdist(vectors, rounded, "dot", out_dtype="float32"))[:, 0]
+    return dots * scales * np.float32(np.linalg.norm(vector) / max(np.linalg.norm(rounded), 1))
 
 
 def stack_scenes(

@@ -22,8 +22,7 @@ from foveal.disk import replacing
 from foveal.progress import track
 from foveal.scenes import unit
 from foveal.store.database import Store
-from foveal.store.gallery import NO_LABEL, Gallery, stack_scenes
-from foveal.store.records import to_int8
+from foveal.store.gallery import NO_LABEL, Gallery, inverse_lengths, products, stack_scenes
 from foveal.store.sqlite import Ids
 
 FORMAT = 2
@@ -53,9 +52,7 @@ class IndexedScenes:
 
     def whole_products(self, vector: Floats, places: np.ndarray | slice = slice(None)) -> Floats:
         """The vector's product with each whole image's."""
-        rounded = to_int8(vector[None])
-        dots = np.asarray(numkong.cdist(self.parts.wholes[places], rounded, "dot", out_dtype="float32"))[:, 0]
-        return dots * self._scales[places] * np.float32(np.linalg.norm(vector) / max(np.linalg.norm(rounded), 1))
+        return products(self.parts.wholes[places], self._scales[places], vector)
 
     def confidences(self, class_index: int) -> Floats:
         """For each scene, the detector's highest confidence in one class."""
@@ -156,9 +153,8 @@ class VectorIndex:
         counts, classes, scores, vectors = stack_scenes(list(packed.values()), self._class_names)
         starts = np.cumsum(counts + 1) - counts - 1
         mean, spread = self._basis(vectors)
-        values = vectors.astype(np.float32)
-        scales = 1 / np.sqrt(np.maximum(np.vecdot(values, values), 1))
-        values *= scales[:, None]
+        scales = inverse_lengths(vectors)
+        values = vectors * scales[:, None]
         values -= mean
         values /= spread
         signs, squares = np.packbits(values > 0, axis=1), np.vecdot(values, values)
