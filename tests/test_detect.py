@@ -28,7 +28,7 @@ from foveal.training.run import CONFIG, WEIGHTS
 
 LABELS = {"red": "flange", "blue": "Cup"}  # one that the default detector lacks, and one of its own in another case
 SETTINGS = {key: value for key, value in TINY.items() if key in FasterRcnn.presets["small"].flat()}
-SETTINGS |= {"epochs": 60, "learning_rate": 0.01, "holdout": 0, "flip": False, "precision": "fp32"}
+SETTINGS |= {"epochs": 160, "learning_rate": 0.005, "holdout": 0, "flip": False, "precision": "fp32"}
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_a_gpu_finds_what_the_cpu_does(run):
 
 
 def test_the_fast_mode_classifies_only_the_boxes_that_it_is_given(tmp_path):
-    preset = FasterRcnn.presets["small"].changed(SETTINGS | {"mode": "fast", "epochs": 30})
+    preset = FasterRcnn.presets["small"].changed(SETTINGS | {"mode": "fast", "epochs": 60})
     fit("faster-rcnn", preset, box_rows([1, 2]), None, ProposingLooker(), tmp_path)
     detector, image = in_pytorch(tmp_path), Image.open(picture(1))
     for colour, box in blocks(1):

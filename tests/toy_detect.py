@@ -70,7 +70,8 @@ TINY = {
     "samples": 16,
     "min_count": 1,
 }
+_LONGER = {"train.epochs": 160, "validate_every": 160, "learning_rate": 0.005}
 CASES = {
-    "faster-rcnn": Case(box_rows, box_rows(["empty"])[0], TINY, overfit={"flip": False}),
-    "densecap": Case(region_rows, region_rows(["empty"])[0], TINY, overfit={"dropout": 0}, perfect=80),
+    "faster-rcnn": Case(box_rows, box_rows(["empty"])[0], TINY, overfit={"flip": False, **_LONGER}),
+    "densecap": Case(region_rows, region_rows(["empty"])[0], TINY, overfit={"dropout": 0, **_LONGER}, perfect=80),
 }

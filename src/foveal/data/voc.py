@@ -30,7 +30,7 @@ def read_voc(source: Source) -> Iterator[Record]:
     root = source.path.absolute() if source.path.is_dir() else files[0].parent
     root = root.parent if root.name.casefold() == "annotations" else root
     by_stem = defaultdict(list)
-    for image in find_images(root):
+    for image in find_images(root / "JPEGImages" if (root / "JPEGImages").is_dir() else root):
         by_stem[image.stem].append(image)
     splits = _splits(root / "ImageSets" / "Main") if source.path.is_dir() else {}
     for file in files:

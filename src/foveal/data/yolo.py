@@ -105,7 +105,7 @@ def _label_file(image: Path) -> Path | None:
 def _objects(source: Source, image: Path, names: dict[int, str], keypoints: bool) -> list[Record]:
     """A line is a box, perhaps with a score or keypoints after it, or else an outline, whose bounds are taken."""
     lines = list(source.lines())
-    width, height = _upright_size(image) if lines else (0, 0)
+    width, height = upright_size(image) if lines else (0, 0)
     objects = []
     for number, line in lines:
         where = source.at(number)
@@ -128,7 +128,7 @@ def _objects(source: Source, image: Path, names: dict[int, str], keypoints: bool
     return objects
 
 
-def _upright_size(path: Path) -> tuple[int, int]:
+def upright_size(path: Path) -> tuple[int, int]:
     import pi_heif
 
     pi_heif.register_heif_opener(thumbnails=False)
@@ -138,7 +138,7 @@ def _upright_size(path: Path) -> tuple[int, int]:
             turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return (image.height, image.width) if turned else image.size
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: its size, which YOLO's boxes are fractions of, cannot be read: {error}") from None
+        raise InputError(f"{path}: its size, which the boxes are measured by, cannot be read: {error}") from None
 
 
 FORMATS = (Format("YOLO's data.yaml or classes.txt", lambda source: bool(_description(source)), read_yolo),)

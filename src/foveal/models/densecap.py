@@ -57,6 +57,7 @@ class DenseCapConfig(RegionConfig):
     foreground_share: float = 0.4
     nms_iou: float = 0.3
     language_width: int = 256
+    code_at_every_word: bool = True  # the paper shows the LSTM the region only once, which learns more slowly
     dropout: float = 0.1
     min_count: int = 5  # of a word in the training phrases
     max_words: int = 15
@@ -80,6 +81,7 @@ PAPER = DenseCapConfig(
     foreground_iou=0.7,
     background_iou=0.3,
     language_width=512,
+    code_at_every_word=False,
     dropout=0.5,
     min_count=15,
     max_regions=300,
@@ -99,29 +101,35 @@ class PhraseModel(nn.Module):
         self.embed_words = nn.Embedding(words, width)
         nn.init.normal_(self.embed_words.weight, std=0.2)
         self.lstm = nn.LSTMCell(width, width)
-        self.lstm.bias_hh.data[width : 2 * width] += 2  # the region is shown only once, so start by not forgetting
+        self.lstm.bias_hh.data[width : 2 * width] += 2  # it starts by not forgetting the region
         self.unembed = nn.Linear(width, words)
-        self.max_words = config.max_words
+        self.max_words, self.repeat = config.max_words, float(config.code_at_every_word)
         self.unsayable: Tensor = nn.Buffer(decoding.unsayable(words), persistent=False)
         self.dangling: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
 
     def start(self, codes: Tensor) -> State:
-        hidden, cell = self.lstm(self.embed_code(codes))
-        return State((codes,), (hidden[:, None], cell[:, None]))
+        hidden, cell = self.lstm(region := self.embed_code(codes))
+        return State((self.repeat * region,), (hidden[:, None], cell[:, None]))
+
+    def advance(self, state: State, words: Tensor) -> State:
+        """Read one word of each phrase (R x 1). The first of the new state's `past` is the output."""
+        inputs = self.embed_words(words[:, 0]) + state.shared[0]
+        hidden, cell = self.lstm(inputs, tuple(part[:, 0] for part in state.past))
+        return State(state.shared, (hidden[:, None], cell[:, None]))
 
     def step(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
-        hidden, cell = self.lstm(self.embed_words(words[:, 0]), tuple(part[:, 0] for part in state.past))
-        logits = self.unembed(hidden)[:, None]
-        return logits, logits[..., :0], State(state.shared, (hidden[:, None], cell[:, None]))
+        state = self.advance(state, words)
+        logits = self.unembed(state.past[0])
+        return logits, logits[..., :0], state  # it attends to nothing
 
     def loss(self, codes: Tensor, tokens: Tensor) -> Tensor:
         """The mean cross-entropy of the real tokens (R x T), given R x E codes."""
         real = real_tokens(tokens)
-        state, outputs = self.lstm(self.embed_code(codes)), []
+        state, outputs = self.start(codes), []
         for words in F.pad(tokens, (1, 0), value=START).T[: int(real.any(dim=0).sum())]:
-            state = self.lstm(self.embed_words(words), state)
-            outputs.append(state[0])
-        hidden = torch.stack(outputs, dim=1)[real[:, : len(outputs)]]
+            state = self.advance(state, words[:, None])
+            outputs.append(state.past[0])
+        hidden = torch.cat(outputs, dim=1)[real[:, : len(outputs)]]
         return F.cross_entropy(self.unembed(hidden), tokens[real])
 
     def say(self, codes: Tensor) -> list[Decoded]:
