@@ -12,6 +12,7 @@ from serving import MARKUP, PATCH, ids_by_name, index_without_models, marked, re
 from foveal import InputError, set_caption
 from foveal.api import review, uploads
 from foveal.api.browse import Browser, NotFound
+from foveal.store import catalogue
 from foveal.store.captions import CaptionTables
 from foveal.store.database import open_store
 
@@ -29,6 +30,11 @@ def browser(home, tmp_path):
     save(marked(5), tmp_path / "photos2" / "other.jpg")
     index_without_models(tmp_path / "photos2")
     return Browser(index_without_models(folder), runs=[RUN], device="cpu")
+
+
+@pytest.fixture(params=[0, 10_000], ids=["by index", "by sorting"])
+def either_plan(request, monkeypatch):
+    monkeypatch.setattr(catalogue, "FEW", request.param)
 
 
 def names(browser, *arguments, **options):
@@ -64,7 +70,7 @@ def test_no_other_folder_can_be_chosen(browser, within):
             browser.page(within=name)
 
 
-def test_dates_include_both_days_and_order_by_time(browser):
+def test_dates_include_both_days_and_order_by_time(browser, either_plan):
     assert names(browser, since=date(2021, 5, 1), until=date(2021, 5, 2)) == ["trip/day 1/c.jpg", "a.jpg", "copy.jpg"]
     assert names(browser, until=date(2021, 5, 1), within="trip") == ["trip/b.jpg", "trip/day 1/c.jpg"]
     assert names(browser, since=date(2021, 5, 3)) == []
@@ -108,13 +114,14 @@ def test_pictures_are_upright_small_and_bare(home, tmp_path, orientation):
         assert red_box(picture) == pytest.approx(np.divide(PATCH, (200, 300) * 2), abs=0.01)
 
 
-def test_the_least_confident_captions_come_first_until_they_are_saved(browser):
+def test_the_least_confident_captions_come_first_until_they_are_saved(browser, either_plan):
     assert names(browser, "captions", model=RUN.name) == []
     store, scores = open_store(), {"a.jpg": 0.5, "trip/b.jpg": 0.9, "trip2/d.jpg": 0.1, "../photos2/other.jpg": 0}
     captions = {store.identify(browser.folder / name): (name, score) for name, score in scores.items()}
     CaptionTables(store).add_captions(review.captioner_key(RUN), captions)
     assert names(browser, "captions", model=RUN.name) == ["trip2/d.jpg", "a.jpg", "copy.jpg", "trip/b.jpg"]
     assert names(browser, "captions") == []
+    assert names(browser, "captions", model=RUN.name, until=date(2020, 1, 1)) == ["trip/b.jpg"]
 
     first = browser.page("captions", model=RUN.name, limit=1)
     assert (first.photos[0].caption.text, first.photos[0].caption.score) == ("trip2/d.jpg", 0.1)
@@ -144,7 +151,7 @@ def test_uploads_are_bounded(browser, monkeypatch):
         held.add(data)
 
 
-def test_no_listing_scans_or_sorts_the_whole_folder(browser):
+def test_no_listing_scans_or_sorts_the_whole_folder(browser, monkeypatch):
     """The work is counted in SQLite's own steps, among 20,000 files."""
     store, captioner = open_store(), review.captioner_key(RUN)
     with store.transaction() as connection:
@@ -162,9 +169,13 @@ def test_no_listing_scans_or_sorts_the_whole_folder(browser):
         )
         connection.execute("INSERT INTO captions SELECT key, ?, 'A.', i / 2e4 FROM many", [captioner])
     steps = []
+    monkeypatch.setattr(catalogue, "FEW", 100)
     connection.set_progress_handler(lambda: steps.append(1), 1000)
     for options in ({}, {"within": "z"}, {"since": date(2001, 1, 1)}, {"show": "captions", "model": RUN.name}):
         assert len(browser.page(cursor=browser.page(**options).next, **options).photos) == 60
     assert browser.page("reviewed").photos == ()
+    assert len(browser.page(within="trip", since=date(2001, 1, 1)).photos) == 2
+    assert browser.page("captions", model=RUN.name, within="trip").photos == ()
+    assert browser.page("captions", model=RUN.name, until=date(2001, 9, 9)).photos
     assert len(browser.subfolders()) == 4
     assert len(steps) < 60

@@ -10,6 +10,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.store.database import Store, path_range
 from foveal.store.members import members
 
+FEW = 10_000  # so few images are quicker to sort than to pick out of the whole store's order
 Work = Literal["reviews", "caption_edits"]
 
 # A cross join keeps the tables in the order written, so each listing walks the index that gives its order.
@@ -54,12 +55,13 @@ class Catalogue:
 
     def page(self, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
         """In order of path or, between dates, of capture time."""
-        if not (scope.since or scope.until):
+        if not _days(scope):
             return self._select(_BY_PATH, scope, [], "files.path", limit, past=after)
         place = [("(taken, scenes.content, files.path) > (?, ?, ?)", after.taken, *_place(after))] if after else []
         start = (after and after.taken) or str(scope.since or "")
         conditions = [("taken >= ?", start), *place]
-        return self._select(_BY_DATE, scope, conditions, "taken, scenes.content, files.path", limit)
+        tables = _BY_PATH if self._few_files(scope) else _BY_DATE
+        return self._select(tables, scope, conditions, "taken, scenes.content, files.path", limit)
 
     def least_confident(self, captioner: str, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
         """The images that have this captioner's caption and no person's, lowest score first."""
@@ -69,7 +71,9 @@ class Catalogue:
             for (score,) in self._store.query(sql, [after.content, captioner]):
                 place = "score >= ? AND (score, captions.content, files.path) > (?, ?, ?)"
                 conditions.append((place, score, score, *_place(after)))
-        return self._select(_BY_SCORE, scope, conditions, "score, captions.content, files.path", limit)
+        narrow = _BY_PATH if self._few_files(scope) else _BY_DATE if self._few_days(scope) else None
+        tables = f"{narrow} CROSS JOIN captions ON captions.content = files.content" if narrow else _BY_SCORE
+        return self._select(tables, scope, conditions, "score, captions.content, files.path", limit)
 
     def worked_on(self, table: Work, scope: Scope, after: Filed | None = None, limit: int = -1) -> list[Filed]:
         """The images that may have people's work, by their content or by their path. With no limit, all of them."""
@@ -85,8 +89,7 @@ class Catalogue:
         return {file.path: file for file in self._select(_BY_PATH, Scope(self.folder), [condition], "files.path")}
 
     def count(self) -> int:
-        pipeline = self.pipeline()
-        return len(members(self._store, self._store.pipeline_id(pipeline), self.folder)) if pipeline else 0
+        return len(members(self._store, self._pipeline_id(), self.folder))
 
     def holds(self, prefix: str) -> bool:
         """Whether some known file's path starts with this text and a separator. The disk is not asked."""
@@ -108,6 +111,20 @@ class Catalogue:
             start = path_range(found[-1])[1]
         return found
 
+    def _few_files(self, scope: Scope) -> bool:
+        return self._few("files WHERE path >= ? AND path < ?", *path_range(scope.folder))
+
+    def _few_days(self, scope: Scope) -> bool:
+        dated = "scenes INDEXED BY scenes_by_date WHERE pipeline = ? AND taken >= ? AND taken <= ?"
+        days = _days(scope)
+        return bool(days) and self._few(dated, self._pipeline_id(), *days)
+
+    def _few(self, rows: str, *parameters: object) -> bool:
+        return not self._store.query(f"SELECT 1 FROM {rows} LIMIT 1 OFFSET {FEW}", parameters)
+
+    def _pipeline_id(self) -> int:
+        return self._store.pipeline_id(self.pipeline() or Pipeline())
+
     def _select(
         self,
         tables: str,
@@ -119,11 +136,10 @@ class Catalogue:
     ) -> list[Filed]:
         first, end = path_range(scope.folder)
         start = max(first, os.fsencode(past.path) + b"\0") if past else first
-        pipeline_id = self._store.pipeline_id(self.pipeline() or Pipeline())
         every = [*conditions, ("files.path >= ? AND files.path < ? AND NOT missing", start, end)]
-        every.append(("pipeline = ?", pipeline_id))
-        every += [("taken >= ?", str(scope.since))] if scope.since else []
-        every += [("taken <= ?", f"{scope.until}T24")] if scope.until else []
+        every.append(("pipeline = ?", self._pipeline_id()))
+        if days := _days(scope):
+            every.append(("taken >= ? AND taken <= ?", *days))
         rows = self._store.query(
             f"SELECT files.path, files.content, width, height, taken FROM {tables}"
             f" WHERE {' AND '.join(condition[0] for condition in every)} ORDER BY {order} LIMIT ?",
@@ -134,3 +150,8 @@ class Catalogue:
 
 def _place(file: Filed) -> tuple[bytes, bytes]:
     return file.content, os.fsencode(file.path)
+
+
+def _days(scope: Scope) -> tuple[str, ...]:
+    """Bounds on the capture time, if there are any."""
+    return (f"{scope.since or date.min}", f"{scope.until or date.max}T24") if scope.since or scope.until else ()
