@@ -21,7 +21,7 @@ _GROUPS = {
     "vehicle": ("car", "motorcycle", "bus", "truck"),
 }
 _SOME_PEOPLE = PEOPLE | {"player", "skier", "surfer", "rider", "passenger", "skateboarder", "snowboarder"}
-_COUNTING = re.compile(r"\b(?:how many|number of|count)(?: of)?(?: the)? (.+)")
+_COUNTING = re.compile(r"(?:\bhow many(?: of the)?|\bnumber of|^count the) (.+)")
 # Words that ask for nothing more than how many there are.
 _IDLE = frozenset({
     "are", "is", "there", "here", "in", "on", "the", "this", "that", "these", "a", "picture", "photo", "photograph",
