@@ -86,6 +86,11 @@ def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[s
     out.write_text(to_json(document | {"images": images, "annotations": annotations}) + "\n", encoding="ascii")
 
 
+def harmless(text: str, guard: str = "'") -> str:
+    """Text for a cell, which no spreadsheet takes for a formula."""
+    return guard + text if _FORMULA.match(text) else text
+
+
 def write_csv(out: Path, items: Iterable[Item], root: Path, vectors: bool) -> None:
     """Text that a spreadsheet would run is made harmless: a path by a leading ./, and words by an apostrophe."""
     # Without the byte order mark, Excel takes UTF-8 for the local code page.
@@ -94,8 +99,7 @@ def write_csv(out: Path, items: Iterable[Item], root: Path, vectors: bool) -> No
         writer.writeheader()
         for row in map(_short, _rows(items, root)):
             for key, guard in (("image", "./"), ("label", "'"), ("caption", "'")):
-                if _FORMULA.match(row.get(key) or ""):
-                    row[key] = guard + row[key]
+                row[key] = harmless(row.get(key) or "", guard)
             writer.writerow(row | {key: to_json(row[key]) for key in VECTOR_COLUMNS if row.get(key) is not None})
 
 

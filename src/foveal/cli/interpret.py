@@ -1,0 +1,26 @@
+"""`foveal interpret`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foveal.cli.shared import Device, Json, Model, emit, printable
+
+
+def interpret(
+    image: Annotated[Path, typer.Argument(help="An advertisement's image file.")],
+    statements: Annotated[Path, typer.Argument(help="A text file with one statement on each line.")],
+    ocr: Annotated[bool | None, typer.Option(help="Read the printed text. Default: if the ocr extra is there.")] = None,
+    draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the first three's regions.")] = None,
+    model: Model = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Rank statements about an advertisement, each with the region, symbols and print behind it."""
+    from foveal.api.interpret import interpret, read_statements
+
+    for one in interpret(image, read_statements(statements), ocr=ocr, draw=draw, model=model, device=device):
+        box = ",".join(f"{value:.0f}" for value in one.box or ())
+        fields = [f"{one.score:.2f}", one.text, box or "-", ",".join(one.symbols) or "-", one.printed or "-"]
+        emit(one, as_json, "\t".join(map(printable, fields)))

@@ -1,0 +1,42 @@
+"""ADVISE's protocol (Ye and Kovashka 2018): rank an advertisement's true statements among others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+TRUE = 3  # statements among the candidates, where an advertisement has that many
+
+
+def plain(statement: str) -> str:
+    """A statement without the differences that do not make it another."""
+    return " ".join(statement.casefold().split()).rstrip(". ")
+
+
+def draw_candidates(statements: Sequence[Sequence[str]], size: int, seed: int = 0) -> list[list[str]]:
+    """For each advertisement, up to three of its statements, then others' statements up to `size` in all.
+
+    A distractor never equals one of the advertisement's own. Small data may not have enough of them.
+    """
+    random = np.random.default_rng([seed, size])
+    pool = list({plain(text): text for own in statements for text in own}.items())
+    drawn = []
+    for own in statements:
+        distinct = {plain(text): text for text in own}
+        true = [list(distinct.values())[at] for at in random.permutation(len(distinct))[:TRUE]]
+        others = [pool[at] for at in random.choice(len(pool), min(len(pool), size + len(distinct)), replace=False)]
+        drawn.append([*true, *(text for key, text in others if key not in distinct)][:size])
+    return drawn
+
+
+def ranking_scores(
+    candidates: Sequence[Sequence[str]], scores: Sequence[ArrayLike], statements: Sequence[Sequence[str]]
+) -> dict[str, float]:
+    """`Rank` of the best true statement, `Recall@3` from 0 to 3, and `accuracy` in percent. Ties count as wrong."""
+    figures = []
+    for texts, values, own in zip(candidates, scores, statements, strict=True):
+        known = set(map(plain, own))
+        true = np.array([plain(text) in known for text in texts])
+        ranked = true[np.lexsort((true, -np.nan_to_num(np.asarray(values, float), nan=-np.inf)))]
+        figures.append((1 + ranked.argmax() if ranked.any() else 1 + len(texts), ranked[:3].sum(), 100.0 * ranked[0]))
+    return dict(zip(("Rank", "Recall@3", "accuracy"), np.mean(figures, axis=0).tolist(), strict=True))

@@ -1,0 +1,62 @@
+"""Printed text, read by RapidOCR: the `ocr` extra. Its models come in its package, and run on the CPU."""
+
+import threading
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from foveal.boxes import Box, from_unit, to_box, to_unit
+from foveal.errors import ModelError
+from foveal.perception import runtime
+from foveal.perception.image import ImageSource, read_image
+
+LONG_SIDE = 1280  # a larger picture is reduced to this
+MAX_ASPECT = 8
+INSTALL = 'pip install "foveal[ocr]"'
+_one_at_a_time = threading.Lock()  # the engine has one request for each network
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    box: Box
+
+
+def available() -> bool:
+    return find_spec("rapidocr") is not None
+
+
+def read_text(image: ImageSource) -> list[Line]:
+    """The lines of text in a picture, from top to bottom."""
+    picture = read_image(image, LONG_SIDE)
+    shown = picture.image
+    shown.thumbnail((LONG_SIDE, LONG_SIDE))
+    # The engine enlarges the short side, which would make a strip enormous.
+    least = max(32, max(shown.size) // MAX_ASPECT)
+    padding = (0, max(0, least - shown.height)), (0, max(0, least - shown.width)), (0, 0)
+    with _one_at_a_time:
+        found = _engine()(np.pad(np.asarray(shown)[..., ::-1], padding, mode="edge"))  # it takes arrays as BGR
+    if not getattr(found, "txts", None):
+        return []
+    boxes = to_unit(np.hstack([found.boxes.min(axis=1), found.boxes.max(axis=1)]), shown.size).clip(0, 1)
+    placed = zip(found.txts, from_unit(boxes, picture.size_wh), strict=True)
+    return [Line(text.strip(), to_box(box)) for text, box in placed if text.strip()]
+
+
+@cache
+def _engine() -> Any:
+    runtime.openvino()  # before RapidOCR imports it, which would report usage
+    import rapidocr
+
+    settings: dict[str, Any] = {"Global.use_cls": False, "Global.log_level": "critical"}
+    for part in ("Det", "Rec"):
+        # Named files, since the engine would download a model that it had to choose and could not find.
+        files = [file.locate() for file in metadata.files("rapidocr") or () if file.match(f"*_{part.lower()}_*.onnx")]
+        if not files:
+            raise ModelError("this RapidOCR has no models in its package; reinstall it, or pass --no-ocr")
+        settings |= {f"{part}.engine_type": rapidocr.EngineType.OPENVINO, f"{part}.model_path": str(files[0])}
+    return rapidocr.RapidOCR(params=settings)
