@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from foveal.data.read import read_rows
 from foveal.data.rows import ImageRow
@@ -35,7 +35,7 @@ def main():
         "nouns": looker.class_vectors - common_direction(looker),
         "images": np.array([scene.vector for scene in looker.scenes(list(images.values()))]),
     }
-    save_file({name: to_int8(array) for name, array in vectors.items()}, VECTORS)
+    VECTORS.write_bytes(save({name: to_int8(array) for name, array in vectors.items()}))
     IMAGES.write_text(json.dumps(list(images), indent=0) + "\n")
 
 

@@ -19,7 +19,7 @@ from foveal.scenes import Scene
 from foveal.store.gallery import NO_LABEL
 from foveal.store.looker import Looker
 from foveal.tasks.rerank_bank import Bank, bank_for
-from foveal.tasks.search import TEXT_SLOPE, PhraseMatch, Term, common_direction, text_term
+from foveal.tasks.search import PhraseMatch, Term, common_direction, text_term
 
 DEPTH = 100  # how many of the first stage's best are re-ranked
 MAX_PHRASES = 5  # each costs a pass of the text encoder
@@ -32,19 +32,12 @@ LABEL_PULL = 4  # on the attention of a phrase that names the region's class
 SUPPORT = 0.5
 PRESENT = 0.06  # the cosine at which a phrase is as likely present as not
 COUNTED = 0.8  # the least confidence of a detection that is counted
-REGION_HUB_SHARE = 0.6
-# What each term adds to the log odds, and its mean over true captions, where it changes nothing.
-TERMS = {
-    "image hubness": (-0.3 * TEXT_SLOPE, 0.0),
-    "region hubness": (0.3 * TEXT_SLOPE, 0.0),
-    "presence": (0.3, 0.0),
-    "label": (0.5, 0.0),
-    "count": (2.0, 0.0),
-    "colour": (0.5, 0.0),
-}
-# These rank sentences for an image. For one sentence they are the same in every image, so search leaves them out.
-SENTENCE_HUB_SHARE = 0.6
-PHRASE_COST = 0.5
+REGION_HUB_SHARE = 0.35
+# Each term's weight in the log odds.
+TERMS = {"image hubness": -37, "region hubness": 26, "presence": 0.2, "label": 0.75, "count": 0.75, "colour": 0.45}
+# The last four's means in true captions. They are taken off, so that a true match keeps the score that it had.
+USUAL = np.array([-0.85, -0.08, -0.4, -1.1], np.float32)
+SENTENCE_HUBNESS = -68  # a weight too, but only for ranking sentences: it is the same in every image
 
 
 class Phrases(NamedTuple):
@@ -105,17 +98,14 @@ class PhraseMatcher:
         log_odds = np.array(first, np.float64)
         wanted = np.array([self.applies(term) for term in terms])[pairs[:, 0]]
         if wanted.any():
-            weights = np.array([weight for weight, _ in TERMS.values()])
-            log_odds[wanted] += self.evidence(terms, scenes, pairs[wanted], encode) @ weights
+            log_odds[wanted] += self.evidence(terms, scenes, pairs[wanted], encode) @ np.array([*TERMS.values()])
         return log_odds
 
     def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
         """What to add to the log odds of texts that are compared with one another."""
-        bias = -PHRASE_COST * np.array([len(self._phrases_of(term)) for term in terms])
-        if self.bank:
-            hubness = self.bank.for_sentences.hubness(np.array([term.vector for term in terms]))
-            bias -= SENTENCE_HUB_SHARE * TEXT_SLOPE * hubness
-        return bias
+        if not self.bank:
+            return np.zeros(len(terms))
+        return SENTENCE_HUBNESS * self.bank.for_sentences.hubness(np.array([term.vector for term in terms]))
 
     def evidence(self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Floats:
         """P x TERMS."""
@@ -197,8 +187,7 @@ class PhraseMatcher:
         named = phrases.classes != NO_LABEL
         values = presence, named * (detected.max(-1) - 1), -miscount, (shades * phrases.colours).sum(-1)
         uses = np.stack([np.ones_like(named), named, named & (phrases.counts > 0), phrases.colours.sum(-1)], -1)
-        usual = np.array([mean for _, mean in TERMS.values()][2:]) * uses
-        return (np.stack(values, -1) * (uses > 0) - usual) * fragments.real[:, 1, None, None]
+        return (np.stack(values, -1) * (uses > 0) - USUAL * uses) * fragments.real[:, 1, None, None]
 
     @cached_property
     def _class_places(self) -> dict[str, int]:

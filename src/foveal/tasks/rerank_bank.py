@@ -64,7 +64,7 @@ def _shipped() -> Bank:
     saved = {name: unit(vectors.astype(np.float32)) for name, vectors in load_file(VECTORS).items()}
     return Bank(
         References(saved["sentences"], 20, 0.069),
-        References(saved["nouns"], 1, 0.0),
-        References(saved["images"], 10, 0.0),
+        References(saved["nouns"], 1, 0.14),
+        References(saved["images"], 10, 0.104),
         json.loads(IMAGES.read_bytes()),
     )

@@ -20,7 +20,6 @@ COMMON_NOUNS = ("person", "animal", "vehicle", "furniture", "food", "tool", "pla
 SYNONYM_COSINE = 0.956  # "sofa" and "couch" are above it, "goat" and "sheep" below
 WHOLE_ONLY_DISCOUNT = 0.013  # how far a whole image's cosine runs above the evidence of a scene with regions
 DETAIL_DISCOUNT = 0.005  # the best of twice as many regions is this much better by chance
-TEXT_SLOPE = 114
 NO_REGION = -1
 
 
@@ -93,7 +92,7 @@ def text_term(looker: Looker, text: str, vector: Floats | None = None) -> Term:
         runner_up=0.4,
         region_share=0.5 - 0.2 * sentence,
         midpoint=0.061 + 0.022 * sentence,
-        slope=TEXT_SLOPE,
+        slope=114,
         class_index=_named_class(looker, text, vector),
         discount=DETAIL_DISCOUNT * looker.pipeline.detail,
         text=text,
