@@ -92,6 +92,7 @@ def _columns(cells: list[str]) -> list[int] | None:
 def _layout(source: Source) -> tuple[str, int, list[str] | None]:
     """The delimiter, and the header's line and cells. A table of just three columns needs no header."""
     threes = {}
+    next(source.lines(), None)  # an unreadable file must not pass for one with other delimiters
     for delimiter in sorted(DELIMITERS, key="\t".__ne__):
         rows: list[tuple[int, list[str]]] = []
         with suppress(InputError):  # a wrong delimiter makes quote marks look misplaced

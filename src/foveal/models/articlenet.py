@@ -189,7 +189,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         super().begin(OnDemand(examples, lambda example: example.picture), fresh)
 
     def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """Alone, each word's score, B x S x T; with MUTAN, the labels' logits, B x A. Then each line's weight, B x S."""
+        """Alone, each word's score, B x S x T; with MUTAN, the labels' logits, B x A. Then lines' weights, B x S."""
         return self._run(batch)[:2]
 
     def _run(self, batch: ArticleBatch) -> tuple[Tensor, Tensor, Read, QuestionBatch]:

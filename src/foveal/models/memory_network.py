@@ -1,7 +1,7 @@
 """A memory network over facts (Shah et al., KVQA, AAAI 2019): the question attends to facts, hop after hop.
 
-The paper's answers come from a fixed list, which cannot hold a name that training never met. With `linked`, a fact's key
-and value also carry which nodes it joins. Attention then flows along the facts, and the answer is where it arrives.
+The paper's answers come from a fixed list, which cannot hold a name that training never met. With `linked`, a fact
+also carries which nodes it joins. Attention then flows along the facts, and the answer is where it arrives.
 
 B questions, T words, M facts, U distinct wordings of facts, N nodes, A labels, D features.
 """
@@ -168,7 +168,11 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             for _ in range(self.config.hops):
                 query, weights = remember(query, keys, values, batch.mask)
                 attention.append(weights)
-            return self.classify(query).softmax(-1), torch.stack(attention, 1), query[:, None, :0]
+            return (
+                self.classify(query).softmax(-1),
+                torch.stack(attention, 1),
+                query.new_zeros(len(query), len(attention), 0),
+            )
 
     def _walk(
         self, batch: MemoryBatch, query: Tensor, states: Tensor, keys: Tensor, values: Tensor

@@ -12,11 +12,11 @@ from cachetools import LRUCache
 
 from foveal.boxes import Floats
 from foveal.data.rows import Named
-from foveal.data.words import BEING, HELPING, PREPOSITIONS, content_words, stem, word_set, words
-from foveal.models.grammar import singular
+from foveal.data.words import content_words, stem, word_set, words
 from foveal.perception.reading import get_span_reader, get_word_encoder
 from foveal.store.knowledge_facts import FactIndex, Step
 from foveal.tasks.knowledge_question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, find_name, parses
+from foveal.tasks.knowledge_relations import against, encloses, is_object, ruled_out, statement
 
 STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
 MAX_VALUES = 50  # of one relation
@@ -26,15 +26,6 @@ CHECKED = 10  # chains that the reader sees
 MIN_SCORE = 0.3  # of every hop
 SAME_WORD = 0.45  # the least likeness of two words that say the same
 _AREAS = word_set("country nation state continent region province county city town")
-_MUTUAL = word_set("spouse married sibling partner border borders twinned")
-_KIN = [
-    word_set("father dad parent"),
-    word_set("mother mom mum parent"),
-    word_set("child children kid son daughter"),
-    word_set("spouse wife husband married"),
-    word_set("sibling brother sister"),
-]
-_WITHIN = word_set("located location situated part")
 
 
 class Signs(NamedTuple):
@@ -46,7 +37,7 @@ class Signs(NamedTuple):
     unexplained: float  # by how much the clause's words fall short of being accounted for
     sentence: float  # the likeness of the two as wholes
     rival: float  # by how much another of the file's relations is more like the clause
-    backwards: float
+    backwards: float  # the fact is read from its object, and the wording does not plainly ask for that
     nested: float  # the clause seems to need two facts
 
 
@@ -76,20 +67,6 @@ class Chain(NamedTuple):
     @property
     def holds(self) -> bool:
         return all(hop.score >= MIN_SCORE for hop in self.hops)
-
-
-def statement(subject: str, relation: str, value: str) -> tuple[str, tuple[int, int], tuple[int, int]]:
-    """A fact as a sentence, and the spans of its subject and its object. A relation may be a verb or a noun."""
-    first, *_, last = (words(relation) or [""]) * 2
-    is_verb = first in BEING | HELPING | {"has", "have", "had"} or first.endswith("ed")
-    if is_verb or (first.endswith("s") and not first.endswith(("ss", "us", "ics", "ies"))):
-        before, between = "", f" {relation} "
-    elif last in PREPOSITIONS:
-        before, between = "", f" is {relation} "
-    else:
-        before, between = f"The {relation} of ", " is "
-    start = len(before + subject + between)
-    return f"{before}{subject}{between}{value}.", (len(before), len(before + subject)), (start, start + len(value))
 
 
 class FactReasoner:
@@ -125,7 +102,7 @@ class FactReasoner:
         for path in paths:  # grows as it goes
             if len(chain.hops) + len(path) < MAX_HOPS:
                 groups = self.groups((hop.step, *path)[-1].end)
-                paths += [(*path, group[0]) for group in groups if _encloses(group[0], kind)]
+                paths += [(*path, group[0]) for group in groups if encloses(group[0], kind)]
         fits = self._likeness([kind], [(hop.step, *path)[-1].reached for path in paths])[0]
         fits += [0.2 * (words(path[-1].relation) == [kind]) - 0.1 if path else 0 for path in paths]
         return Chain(chain.entity, (*chain.hops, *(Hop(hop.clause, s, [s], None) for s in paths[fits.argmax()])))
@@ -140,7 +117,7 @@ class FactReasoner:
                     said = [word for word in rest.words if word not in rest.kind]
                     # The ends must come in the fact's order, unless one is passive and the other is not.
                     turned = ("by" in clause.lower) != ("by" in words(step.relation))
-                    ordered = (clause.tokens.index(SLOT) > span[0]) == (_against(step) != turned)
+                    ordered = (clause.tokens.index(SLOT) > span[0]) == (against(step) != turned)
                     if ordered and said and self._explained(said, step.relation).min() >= SAME_WORD:
                         found.append(step)
         return found
@@ -150,7 +127,7 @@ class FactReasoner:
             groups = self.index.steps(node, MAX_VALUES)
             # A mutual relation is read backwards only for a node that has none of its own.
             own = {group[0].relation for group in groups if not group[0].backwards}
-            mirrored = [first.backwards and not _against(first) and first.relation in own for first, *_ in groups]
+            mirrored = [first.backwards and not against(first) and first.relation in own for first, *_ in groups]
             self._groups[node] = [group for group, drop in zip(groups, mirrored, strict=True) if not drop]
         return self._groups[node]
 
@@ -162,7 +139,7 @@ class FactReasoner:
             for chain, node in beam:
                 visited = {hop.step.start for hop in chain.hops}
                 groups = ([step for step in group if step.end not in visited] for group in self.groups(node))
-                options += [(chain, group) for group in groups if group and not _other_kin(clause, group[0])]
+                options += [(chain, group) for group in groups if group and not ruled_out(clause, group[0])]
             self._encode(text for _, group in options for text in _texts(clause, group[0]))
             chains = []
             for chain, group in options:
@@ -178,7 +155,7 @@ class FactReasoner:
         for at, word in enumerate(clause.words):
             if word in clause.kind:
                 explained[at] = max(explained[at], self._likeness([word], [step.reached])[0, 0])
-        outlines = [_outline(step.relation, _against(step)), *map(_outline, self.index.relations)]
+        outlines = [_outline(step.relation, against(step)), *map(_outline, self.index.relations)]
         wholes = self._likeness([clause.asked("it")], outlines)[0]
         return Signs(
             1.0,
@@ -187,16 +164,16 @@ class FactReasoner:
             np.maximum(0.5 - explained, 0).sum(),
             wholes[0],
             wholes.max() - wholes[0],
-            _against(step),
+            against(step) and not is_object(clause, step.relation),
             clause.nesting,
         )
 
     def _checked(self, chains: Sequence[Chain]) -> list[Chain]:
         tasks = {}
         for hop in (hop for chain in chains for hop in chain.hops if hop.signs):
-            ends = (STAND_IN, hop.step.reached)[:: -1 if _against(hop.step) else 1]
+            ends = (STAND_IN, hop.step.reached)[:: -1 if against(hop.step) else 1]
             text, subject, value = statement(ends[0], hop.step.relation, ends[1])
-            tasks[hop.clause, hop.step] = (hop.clause.asked(STAND_IN), text), subject if _against(hop.step) else value
+            tasks[hop.clause, hop.step] = (hop.clause.asked(STAND_IN), text), subject if against(hop.step) else value
         readings = get_span_reader(self.device).read([pair for pair, _ in tasks.values()])
         odds = {key: reading.best(*span)[1] for (key, (_, span)), reading in zip(tasks.items(), readings, strict=True)}
 
@@ -222,24 +199,6 @@ class FactReasoner:
             self._vectors.update(zip(new, get_word_encoder(self.device).encode(new), strict=True))
 
 
-def _encloses(step: Step, kind: str) -> bool:
-    """Whether a fact leads to an area around its subject."""
-    said = words(step.relation)
-    return not step.backwards and (said == [kind] or said[-2:] == ["capital", "of"] or not _WITHIN.isdisjoint(said))
-
-
-def _against(step: Step) -> bool:
-    """Whether a step goes against its relation's direction. That of "spouse" has none."""
-    return step.backwards and _MUTUAL.isdisjoint(words(step.relation))
-
-
-def _other_kin(clause: Clause, step: Step) -> bool:
-    """Whether the clause asks for one relative and the fact gives another. To the models, all of them are alike."""
-    said, own = ({singular(word) for word in group} for group in (clause.words, words(step.relation)))
-    asked, given = ({at for at, kin in enumerate(_KIN) if kin & group} for group in (said, own))
-    return bool(asked and given) and (asked.isdisjoint(given) or _against(step))
-
-
 def _outline(relation: str, backwards: bool = False) -> str:
     return (statement("something", relation, "it") if backwards else statement("it", relation, ""))[0]
 
@@ -247,7 +206,7 @@ def _outline(relation: str, backwards: bool = False) -> str:
 def _texts(clause: Clause, step: Step) -> list[str]:
     """What `_signs` compares, so that it can be encoded in one batch."""
     texts = [*clause.words, clause.asked("it"), step.relation, *content_words(step.relation)]
-    texts.append(_outline(step.relation, _against(step)))
+    texts.append(_outline(step.relation, against(step)))
     return [*texts, step.reached] if clause.kind else texts
 
 
