@@ -1,6 +1,6 @@
 """`foveal serve` on loopback: a search beside the Python call, many clients beside one, and a search during captioning.
 
-No query is sent twice, and no client keeps a picture.
+The server keeps no query and no result, so each search does all of its work.
 """
 
 import http.client
@@ -12,7 +12,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import count, product
+from functools import partial
+from itertools import count
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlencode, urlsplit
@@ -25,18 +26,17 @@ from foveal.store.database import open_store
 
 CLIENTS = 16
 RESULTS = 10
-WORDS = (
-    ["red", "small", "old", "white", "two", "wet", "large", "black", "striped", "wooden", "blue", "tall", "green"],
-    ["dog", "bus", "chair", "cake", "bird", "boat", "hat", "horse", "clock", "kite", "bench", "vase", "train", "cup"],
-    ["", "at night", "in snow", "on grass", "by a wall", "in a kitchen", "near water", "on a street", "under a tree"],
-    ["", "a", "the", "some", "one", "that", "my", "any"],
-)
-QUERIES = [f"{d} {a} {noun} {place}".strip() for d, place, a, noun in product(WORDS[3], WORDS[2], WORDS[0], WORDS[1])]
+ADJECTIVES = ["red", "small", "old", "white", "wet", "large", "black", "striped", "wooden", "blue", "tall"]
+NOUNS = ["dog", "bus", "fence", "cake", "bird", "boat", "hat", "lamp", "clock", "kite", "bridge", "flag", "tree"]
+PLACES = ["at night", "in snow", "on grass", "by a wall", "in a kitchen", "near water", "on a street"]
 _asked = count()
 
 
 def query():
-    return QUERIES[next(_asked) * 7919 % len(QUERIES)]
+    """In turn a noun, two words, and a sentence."""
+    number = next(_asked)
+    adjective, noun, place = (words[number % len(words)] for words in (ADJECTIVES, NOUNS, PLACES))
+    return (noun, f"{adjective} {noun}", f"a {adjective} {noun} {place}")[number % 3]
 
 
 class Client:
@@ -51,8 +51,8 @@ class Client:
             raise SystemExit(f"{path}: {response.status} {body}")
         return body
 
-    def search(self):
-        return self.call("/api/search?" + urlencode({"q": query(), "limit": RESULTS, "min_score": 0}))
+    def search(self, text=None):
+        return self.call("/api/search?" + urlencode({"q": text or query(), "limit": RESULTS, "min_score": 0}))
 
     def search_and_look(self):
         for photo in json.loads(self.search())["photos"]:
@@ -86,8 +86,9 @@ def rate(url, work, clients, duration):
 
 def beside_python(url, library, repeats):
     client = Client(url)
-    calls = (lambda: library.search(query(), RESULTS, min_score=0), client.search)
-    times = [[seconds(call) for call in calls] for _ in range(repeats + 2)][2:]
+    calls = (partial(library.search, k=RESULTS, min_score=0), client.search)
+    texts = [query() for _ in range(repeats + 3)]
+    times = [[seconds(partial(call, text)) for call in calls] for text in texts][3:]
     python, over_http = map(median, zip(*times, strict=True))
     print(f"a search: Python {python * 1e3:.1f} ms, HTTP {over_http * 1e3:.1f} ms, {over_http / python:.2f}x the time")
 
@@ -108,11 +109,11 @@ def under_load(url, server, duration):
 
 
 def during_captioning(url, server, repeats):
-    client = Client(url)
+    client, texts = Client(url), [query() for _ in range(repeats)]
 
-    def paced():
+    def paced(text):
         time.sleep(0.1)
-        return seconds(client.search)
+        return seconds(partial(client.search, text))
 
     def job():
         [state] = json.loads(client.call("/api/jobs"))
@@ -120,7 +121,7 @@ def during_captioning(url, server, repeats):
             raise SystemExit(f"the caption job ended too soon: {state['message']}")
         return state
 
-    idle = median(paced() for _ in range(repeats))
+    idle = median(map(paced, texts))
     client.call("/api/jobs/caption", "POST")
     while job()["message"] != "Captioning":
         time.sleep(0.2)
@@ -129,7 +130,7 @@ def during_captioning(url, server, repeats):
     while sum(child.cpu_times()[:2]) < loaded and job():
         time.sleep(0.2)
     child.cpu_percent()
-    busy = sorted(paced() for _ in range(repeats))
+    busy = sorted(map(paced, texts))
     cores = child.cpu_percent() / 100
     job()
     print(
@@ -139,7 +140,7 @@ def during_captioning(url, server, repeats):
 
 
 def main():
-    parser = arguments(__doc__, count=25)
+    parser = arguments(__doc__, count=24)
     parser.add_argument("--seconds", type=float, default=60, help="how long the many clients keep on")
     options = parser.parse_args()
     folder = options.data / "coco" / "photos"

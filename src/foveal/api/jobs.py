@@ -23,7 +23,7 @@ from foveal.errors import FovealError
 log = logging.getLogger("foveal")
 
 Kind = Literal["index", "caption"]
-NICENESS = 15
+NICENESS = 10
 REPORT_SECONDS = 0.2
 
 

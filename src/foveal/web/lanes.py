@@ -54,7 +54,7 @@ def _with_streams(streams: int, work: Callable[[], T]) -> T:
 def make_lanes() -> dict[str, Lane]:
     cores = cpu_streams()
     lanes = (
-        Lane("search", cores, 64, divide_cores=True),
+        Lane("search", cores + 1, 64, divide_cores=True),  # a spare fills in while two wait for the interpreter
         Lane("region", 2, 32),
         Lane("model", 1, 16),
         Lane("picture", cores, 256),

@@ -52,8 +52,8 @@ async def images(request: Request, asked: Annotated[requests.List, Query()]) -> 
 @router.get("/search", response_model=Page)
 async def search(request: Request, asked: Annotated[requests.Search, Query()]) -> Response:
     """Find images by a text, by an example image or a box in it, or by both."""
-    options = asked.model_dump(exclude={"q", "box"}) | {"like_box": parse_box(asked.box) if asked.box else None}
-    return await reply(request, "search", lambda browser: browser.search(asked.q, **options))
+    options, box = asked.model_dump(exclude={"q", "box"}), parse_box(asked.box) if asked.box else None
+    return await reply(request, "search", lambda browser: browser.search(asked.q, like_box=box, **options))
 
 
 @router.post(

@@ -60,7 +60,8 @@ async function showOverview() {
   overview = await call("GET", "library");
   list.total = overview.images;
   $("folder-name").textContent = overview.name;
-  $("knowing").hidden = !overview.knowledge;
+  $("knowing").hidden = !overview.knowledge && !overview.runs.ask; // a run may bring its own facts
+  $("knowledge").parentElement.hidden = !overview.knowledge;
   const failed = overview.failed ? `, and ${counted(overview.failed, "file")} that cannot be read` : "";
   $("totals").textContent = `${counted(overview.images, "image")}${failed}.`;
   fill($("failures"), overview.failures.map((text) => make("li", {}, text)));

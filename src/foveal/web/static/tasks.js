@@ -74,7 +74,7 @@ export function describe() {
 
 function ask() {
   const [knowledge, name] = [$("knowledge").checked, $("entity").value.trim()];
-  const entities = knowledge && name ? [{ name, box: stage.current?.box }] : [];
+  const entities = name && (knowledge || modelFor("ask")) ? [{ name, box: stage.current?.box }] : [];
   const body = { question: $("question").value, choices: lines($("choices")), knowledge, entities };
   run("ask", "answered", "Thinking…", body, (answer) => {
     const others = answer.ranking.slice(1).map(({ text, score: value }) => `${text} ${value.toFixed(2)}`);
@@ -82,6 +82,7 @@ function ask() {
       answer.text && make("p", {}, make("bdi", { class: "answer" }, answer.text), " ", score(answer.score)),
       answer.note && note(answer.note),
       others.length && note(`Or: ${others.join(", ")}`),
+      answer.evidence.length && note("It rests on:"),
       results(answer.evidence.map((one) => choice({ ...one, detail: one.source }))),
     ];
   });
