@@ -3,13 +3,14 @@ import os
 import shutil
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 from serving import MARKUP, PATCH, ids_by_name, index_without_models, marked, red_box, save
 
-from foveal import InputError, set_caption
+from foveal import Caption, InputError, set_caption
 from foveal.api import review, uploads
 from foveal.api.browse import Browser, NotFound
 from foveal.store import catalogue
@@ -128,6 +129,16 @@ def test_the_least_confident_captions_come_first_until_they_are_saved(browser, e
     set_caption(browser.folder / "trip2/d.jpg", "Checked.")
     assert browser.page("captions", model=RUN.name, cursor=first.next).photos[0].name == "a.jpg"
     assert "trip2/d.jpg" not in names(browser, "captions", model=RUN.name)
+
+
+def test_a_trained_runs_captions_are_kept_for_checking(browser, monkeypatch):
+    named = SimpleNamespace(captions=lambda paths: (Caption(path.name, 0.2) for path in paths))
+    monkeypatch.setattr("foveal.api.caption._captioner", lambda *_, **__: named)
+    set_caption(browser.folder / "trip/b.jpg", "Mine.")
+    assert review.store_captions(browser.folder / "trip", RUN) == (2, 0)
+    set_caption(browser.folder / "trip/b.jpg", None)
+    assert names(browser, "captions", model=RUN.name) == ["trip/day 1/c.jpg"]
+    assert review.stored_caption(browser.folder / "trip/day 1/c.jpg", RUN) == Caption("c.jpg", 0.2)
 
 
 def test_runs_go_by_name_and_task(browser, tmp_path):

@@ -188,7 +188,9 @@ def test_a_box_drawn_on_a_turned_photo_is_exported_upright(visit, tmp_path):
     for orientation in (3, 5, 6, 8):
         picture = page.get_by_alt_text(f"{orientation}.jpg")
         page.mouse.move(0, 0)
-        drag(page, picture, red_box(seen(picture)))
+        red = red_box(seen(picture))
+        drag(page, picture, [*red[:2], 0.7, 0.7])
+        drag(page, picture, [0.7, 0.7, *red[2:]])  # by the corner's handle
         page.get_by_role("textbox", name="Label").fill("red")
         page.keyboard.press("Enter")
         expect(page.locator("#reviews")).to_contain_text("Accepted")

@@ -28,7 +28,7 @@ export function press(event, actions) {
   const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
   if (!action || event.metaKey || ((event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph"))) return;
   event.preventDefault();
-  action();
+  if (!event.repeat || event.key.startsWith("Arrow")) action(); // a held key must not judge a row of images
 }
 
 let toastTimer;

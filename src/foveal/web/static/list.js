@@ -10,7 +10,7 @@ import { hitOf, judge, reviewOf, verdictMark } from "./reviews.js";
 
 export const list = { kind: "all", photos: [], next: null, outside: 0, total: 0 };
 const grid = $("grid");
-let request, controller, loadingMore;
+let request, controller, loadingMore, labelled;
 
 export function wanted() {
   const { view, q, like, box, not, min, within, since, until } = address();
@@ -34,8 +34,10 @@ export async function load({ again = false, quiet = false } = {}) {
   try {
     const page = await call("GET", request.path, { query: request.query, signal });
     const same = quiet && request.kind !== "captions" && JSON.stringify(page.photos) === JSON.stringify(list.photos);
+    const focused = grid.contains(document.activeElement);
     reset(same ? list.photos : []);
     add(page);
+    if (focused && !same) focusTile(0);
     if (!quiet) scrollTo(0, 0);
   } catch (error) {
     if (signal.aborted) return;
@@ -58,6 +60,10 @@ function reset(photos) {
   Object.assign(list, { kind: request.kind, photos, outside: 0 });
   document.body.dataset.list = list.kind;
   grid.ariaBusy = "false";
+  // The label changes with the results, never before them, so that no old box is judged under a new label.
+  const { q, like } = request.query;
+  if (labelled !== JSON.stringify([q, like])) $("label").value = q ?? "";
+  labelled = JSON.stringify([q, like]);
   if (!photos.length) fill(grid);
 }
 
@@ -112,6 +118,7 @@ export const focusTile = (place) => tileAt(place)?.focus();
 function decide(place, verdict) {
   const photo = list.photos[place];
   const hit = hitOf(photo);
+  if (grid.ariaBusy === "true") return;
   if (!hit) return toast("Search first, or open the image and draw a box.");
   if (!hit.label.trim()) {
     $("label").focus();

@@ -16,7 +16,7 @@ let overview, before;
 async function follow() {
   const now = address();
   const changed = (...names) => !before || names.some((name) => now[name] !== before[name]);
-  if (changed("q", "like", "view")) $("query").value = $("label").value = now.q ?? "";
+  if (changed("q", "like", "view")) $("query").value = now.q ?? "";
   if (changed("within")) showFolders(now.within ?? "");
   if (changed("like", "box")) showExample(now.like, now.box);
   const first = !before;

@@ -12,7 +12,7 @@ import { clearTasks, describe } from "./tasks.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const viewer = $("viewer");
-let shownId, controller;
+let shownId, controller, closing;
 
 const place = () => list.photos.findIndex((photo) => photo.id === shownId);
 
@@ -22,6 +22,7 @@ export async function followAddress() {
   if (id === shownId) return;
   const left = place();
   shownId = id;
+  closing = false;
   controller?.abort();
   clearTasks();
   if (!id) {
@@ -124,6 +125,8 @@ function findSimilar() {
 }
 
 function close() {
+  if (closing) return;
+  closing = true;
   if (history.state?.pushed) history.back();
   else go({ image: null }, { replace: true });
 }
