@@ -16,7 +16,7 @@ def matching_rows(numbers):
     return rows
 
 
-TINY = {"width": 32, "hidden_width": 64, "embedding_width": 32, "min_count": 1, "context_width": 8, "blocks": 4}
+TINY = {"width": 32, "hidden_width": 64, "embedding_width": 32, "min_count": 1, "context_width": 8, "blocks": 4, "memory": 64}
 TINY |= {"similarity_width": 16, "feed_forward": 16, "graph_width": 8}
 _CASE = Case(
     matching_rows, CaptionRow(Path("empty.png"), ("nothing",)), TINY, overfit={"learning_rate": 0.1}, perfect=595

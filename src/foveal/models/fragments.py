@@ -39,17 +39,19 @@ ALL_NEGATIVES, RANKING = "all-negatives", "ranking"
 TILE = 32  # sentences, at most
 PAIRS_AT_ONCE = {"cpu": 512, "gpu": 16384}  # on a CPU, few enough to stay in its cache
 PUBLISHED_WORD_WIDTH = 300
+# Factors on the learning rate. A word's entries are near 1, and layers that start out aligned soon overfit.
+WORD_RATE, ALIGNED_RATE = 10.0, 0.2
 
 
 @dataclass(frozen=True)
 class FragmentConfig(RetrievalConfig):
     width: int = 256  # of a word or a region
     context_width: int = 32  # of each direction of the GRU that adjusts the words; without `residual`, it is `width`
-    min_count: int = 3  # of a word in the vocabulary
+    min_count: int = 4  # of a word in the vocabulary
     max_words: int = 12  # with `residual`, function words and unknown ones do not count
     sharpness: float = 9.0  # of the attention from words to regions
-    negatives: int = 4  # sentences and images scored against each, the nearest in the embedding; 0 is the whole batch
-    fragment_rate: float = 1.0  # times the learning rate, for the layers that encode words and regions
+    share: float = 0.04  # of the fragments' score, beside the embedding's cosine, on aligned features
+    negatives: int = 3  # sentences and images scored against each, the nearest in the embedding; 0 is the whole batch
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,7 +62,6 @@ class FragmentConfig(RetrievalConfig):
 PUBLISHED: dict[str, Any] = {
     "residual": False,
     "width": 1024,
-    "min_count": 4,
     "max_words": 80,
     "margin": 0.2,
     "hardest": 1,
@@ -72,7 +73,7 @@ PUBLISHED_STAGES = {
     RANKING: Schedule(29, 128, 2e-4, decay="none", clip_norm=2),
     "fine": Schedule(10, 128, 2e-5, decay="none", clip_norm=2),
 }
-SMALL_STAGES = {RANKING: Schedule(4, 256, 1e-3, weight_decay=0.1, warmup_steps=5, validate_every=2, min_steps=40)}
+SMALL_STAGES = {RANKING: Schedule(3, 256, 8e-4, weight_decay=0.1, warmup_steps=5, validate_every=3, min_steps=30)}
 Config = TypeVar("Config", bound=FragmentConfig)
 
 
@@ -106,6 +107,8 @@ def tiles(pairs: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
 class FragmentMatcher(RetrievalModel[Config]):
     """An architecture supplies `similarity`. With `residual`, a share of it is added to the embedding's cosine."""
 
+    reads_regions = True
+
     def __init__(self, config: Config, facts: Facts) -> None:
         super().__init__(config, facts)
         self.project_regions = nn.Linear(facts.feature_width, config.width)
@@ -116,7 +119,6 @@ class FragmentMatcher(RetrievalModel[Config]):
         if config.residual:
             self.adjust_words = nn.Linear(2 * config.context_width, config.width, bias=False)
             nn.init.zeros_(self.adjust_words.weight)
-            self.log_share = nn.Parameter(torch.tensor(0.1).log())
 
     @abstractmethod
     def similarity(self, words: Tensor, word_mask: Tensor, regions: Tensor, region_mask: Tensor) -> Tensor:
@@ -129,11 +131,10 @@ class FragmentMatcher(RetrievalModel[Config]):
         return regions
 
     def rate_factor(self, parameter_name: str) -> float:
-        if not self.config.residual:
-            return 1.0
-        if parameter_name.startswith(("log_share", "embed_words")):
-            return 20.0
-        return self.config.fragment_rate if parameter_name.startswith("project_regions") else 1.0
+        if self.config.residual and parameter_name.startswith("embed_words"):
+            return WORD_RATE
+        adjusts = parameter_name.startswith(("project_regions", "adjust_words", "word_graph", "region_graph"))
+        return ALIGNED_RATE if self.aligned and adjusts else 1.0
 
     @classmethod
     def survey(cls, config: Config, rows: Sequence[CaptionRow], looker: "Looker") -> Facts:
@@ -169,16 +170,15 @@ class FragmentMatcher(RetrievalModel[Config]):
         longest = max(map(len, lines))
         return np.array([line + [PAD] * (longest - len(line)) for line in lines], np.int64)
 
-    def encode_texts(self, sentences: Tensor, words: Tensor) -> Side:
+    def text_fragments(self, words: Tensor) -> tuple[Tensor, Tensor]:
         mask, embedded = words != PAD, self.embed_words(words)
         states = self.context(embedded, mask)[0]
         read = embedded + self.adjust_words(states) if self.config.residual else sum(states.chunk(2, -1))
-        return Side(self.embed_texts(sentences), self.relate_words(F.normalize(read.float(), dim=-1), mask), mask)
+        return self.relate_words(F.normalize(read.float(), dim=-1), mask), mask
 
-    def encode_images(self, features: Tensor, boxes: Tensor, mask: Tensor) -> Side:
-        scaled = self.scaler(features)
-        regions = F.normalize(self.project_regions(scaled).float(), dim=-1)
-        return Side(self.embed_images(features, scaled, mask), self.relate_regions(regions, boxes, mask), mask)
+    def image_fragments(self, features: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        regions = F.normalize(self.project_regions(self.scaler(features)).float(), dim=-1)
+        return self.relate_regions(regions, boxes, mask), mask
 
     def pair_scores(self, texts: Side, images: Side, pairs: Tensor) -> Tensor:
         with torch.autocast(pairs.device.type, enabled=False):
@@ -189,7 +189,7 @@ class FragmentMatcher(RetrievalModel[Config]):
                 scores = self._some_pairs(texts, images, pairs, limit)
         if not self.config.residual:
             return scores
-        return super().pair_scores(texts, images, pairs) + self.log_share.exp() * scores
+        return super().pair_scores(texts, images, pairs) + (self.config.share if self.aligned else 1.0) * scores
 
     def _all_pairs(self, texts: Side, images: Side, limit: int) -> Tensor:
         order = texts.mask.sum(1).argsort(stable=True)
@@ -205,7 +205,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         # Each image's sentences go into its tiles by length, and tiles into chunks likewise, so that little is padded.
         lengths = texts.mask.sum(1)
         order = lengths[pairs[:, 0]].argsort(stable=True)
-        size = min(TILE, max(1, len(pairs) // len(images.mask) // 4))
+        size = min(TILE, max(1, len(pairs) // len(images.mask) // 2))
         pictures, sentences, places = tiles(pairs[order], size)
         by_length = lengths[sentences].amax(1).argsort(stable=True)
         # One gather for all the chunks would be unbounded, but its gradient is much cheaper than one for each.

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 SENTENCES_AT_ONCE, SCENES_AT_ONCE = 2048, 256
 STATISTICS_IMAGES = 1000
 VALIDATION_DEPTH = 20
+RESIDUAL_SCALE = 0.1
+NEAREST_SENTENCES = 10
 # A pair is as likely as not to match when it scores this many standard deviations above unrelated pairs.
 MATCH_DEVIATIONS = 2.5
 LOG_ODDS_PER_DEVIATION = 2.0
@@ -43,12 +45,14 @@ class RetrievalConfig:
 
     residual: bool = True  # start from the text encoder's vectors, and from their alignment with the features
     captions: int = 0  # how many of each image's captions are used, from the first; 0 is all
+    linear: bool = True  # a residual on aligned features has no hidden layer, which a few thousand images overfit
     hidden_width: int = 1024  # of each branch of the embedding
     embedding_width: int = 512  # unless it is a residual on aligned features, whose width it then keeps
     dropout: float = 0.3
-    read_regions: bool = True  # give the image branch the mean region too
+    memory: int = 8192  # training sentences that are kept, embedded, to tell which images match nearly anything
+    hub_share: float = 0.45  # of its cosine with the nearest of them, which an image's scores lose
     max_regions: int = 36
-    margin: float = 0.05
+    margin: float = 0.02
     hardest: int = 10  # negatives of each anchor; 0 is all
 
     def __post_init__(self) -> None:
@@ -81,7 +85,7 @@ class MatchBatch(NamedTuple):
 class Side(NamedTuple):
     """Encoded images or sentences. What a model does not use has no width."""
 
-    vectors: Tensor  # N x D, of unit length
+    vectors: Tensor  # N x (D + 1): the unit embedding, then an image's correction for hubness or a sentence's 1
     fragments: Tensor  # N x R x D or S x T x D, of unit length
     mask: Tensor  # N x R or S x T
 
@@ -91,18 +95,43 @@ class Branch(nn.Module):
 
     def __init__(self, input_width: int, output_width: int, config: RetrievalConfig, residual: bool) -> None:
         super().__init__()
-        self.hidden = nn.Linear(input_width, config.hidden_width)
-        self.dropout = nn.Dropout(config.dropout)
-        self.output = nn.Linear(config.hidden_width, output_width, bias=False)
+        linear = residual and config.linear
+        hidden = [] if linear else [nn.Linear(input_width, config.hidden_width), nn.ReLU(), nn.Dropout(config.dropout)]
+        self.hidden = nn.Sequential(*hidden)
+        self.output = nn.Linear(input_width if linear else config.hidden_width, output_width, bias=False)
         self.norm = None if residual else MaskedBatchNorm(output_width)
         if residual:
             nn.init.zeros_(self.output.weight)
 
     def forward(self, inputs: Tensor, start: Tensor) -> Tensor:
-        change = self.output(self.dropout(self.hidden(inputs).relu())).float()
+        change = self.output(self.hidden(inputs)).float()
         if self.norm is None:
-            return F.normalize(start + change * 0.1 / change.shape[-1] ** 0.5, dim=-1)
+            return F.normalize(start + change * RESIDUAL_SCALE / change.shape[-1] ** 0.5, dim=-1)
         return F.normalize(self.norm(change, change.new_ones(len(change), dtype=torch.bool)), dim=-1)
+
+
+class SentenceMemory(nn.Module):
+    """The latest embedding of each training sentence, as far as there is room."""
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.vectors: Tensor = nn.Buffer(torch.zeros(size, width, dtype=torch.float16))
+        self.filled: Tensor = nn.Buffer(torch.zeros(size, dtype=torch.bool))
+
+    def keep(self, vectors: Tensor, identity: Tensor) -> None:
+        # Of two sentences with one place, only the first is written, so that the result is the same on every device.
+        places, first = np.unique(identity.cpu().numpy() % len(self.filled), return_index=True)
+        self.vectors[places], self.filled[places] = vectors.detach()[first].half(), True
+
+    @torch.no_grad()
+    def hubness(self, images: Tensor, own: Tensor | None = None) -> Tensor:
+        """Each image's mean cosine with its nearest sentences, other than those whose identities `own` gives."""
+        usable = self.filled.repeat(len(images), 1)
+        if own is not None:
+            usable.scatter_(1, own % len(self.filled), False)
+        products = (images @ self.vectors.T.float()).float().masked_fill_(~usable, -2)
+        best = products.topk(min(NEAREST_SENTENCES, len(self.filled))).values
+        return masked_mean(best[..., None], best > -2)[:, 0]
 
 
 class Examples(Sequence[MatchBatch]):
@@ -139,16 +168,19 @@ class RetrievalModel(Model[Config, MatchBatch]):
     task = "search"
     reads = CaptionRow
     metric = "rsum"
+    reads_regions = False
 
     def __init__(self, config: Config, facts: Facts) -> None:
         super().__init__(config, facts)
         self.aligned = config.residual and facts.aligned
         self.scaler = FeatureScaler(facts.feature_width)
+        width = facts.feature_width if self.aligned else config.embedding_width
         if self.shortlists:
-            width = facts.feature_width if self.aligned else config.embedding_width
             self.text_scaler = FeatureScaler(facts.text_width)
-            self.image_branch = Branch((1 + config.read_regions) * facts.feature_width, width, config, self.aligned)
+            self.image_branch = Branch(facts.feature_width, width, config, self.aligned)
             self.text_branch = Branch(facts.text_width, width, config, self.aligned)
+        remembers = self.shortlists and config.memory and config.hub_share
+        self.memory = SentenceMemory(config.memory, width) if remembers else None
         self.steps: Tensor = nn.Buffer(torch.zeros(()))
         self.unrelated: Tensor = nn.Buffer(torch.tensor([0.0, 1.0]))  # the mean and deviation of such pairs' scores
 
@@ -172,7 +204,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
                 self.text_scaler.fit([example.sentences[:1] for example in sample])
 
     def picture(self, scene: Scene) -> Picture:
-        regions = slice(self.config.max_regions)
+        regions = slice(self.config.max_regions if self.reads_regions else 0)
         boxes = to_unit(np.vstack([(0, 0, *scene.size_wh), scene.boxes[regions]]), scene.size_wh)
         return Picture(np.vstack([scene.vector, scene.features[regions]]), boxes, np.ones(len(boxes), bool))
 
@@ -183,22 +215,24 @@ class RetrievalModel(Model[Config, MatchBatch]):
         """S x T, padded."""
         return np.zeros((len(texts), 0), np.int64)
 
-    def encode_images(self, features: Tensor, boxes: Tensor, mask: Tensor) -> Side:
-        return Side(self.embed_images(features, self.scaler(features), mask), features[:, :0], mask[:, :0])
+    def image_fragments(self, features: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return features[:, :0], mask[:, :0]
 
-    def encode_texts(self, sentences: Tensor, words: Tensor) -> Side:
-        return Side(self.embed_texts(sentences), sentences[:, None][:, :0], words[:, :0] > 0)
+    def text_fragments(self, words: Tensor) -> tuple[Tensor, Tensor]:
+        return words[..., None].float(), words > 0
 
-    def embed_images(self, features: Tensor, scaled: Tensor, mask: Tensor) -> Tensor:
+    def embed_images(self, wholes: Tensor, own: Tensor | None = None) -> Tensor:
+        """N x D whole-image vectors give `Side.vectors`. `own` is for training, as in `SentenceMemory.hubness`."""
         if not self.shortlists:
-            return features[:, 0, :0]
-        inputs = [scaled[:, 0], *([masked_mean(scaled[:, 1:], mask[:, 1:])] if self.config.read_regions else [])]
-        return self.image_branch(torch.cat(inputs, -1), features[:, 0])
+            return wholes[:, :0]
+        vectors = self.image_branch(self.scaler(wholes[:, None])[:, 0], wholes)
+        hubness = self.memory.hubness(vectors, own) if self.memory else vectors.new_zeros(len(vectors))
+        return torch.cat([vectors, -self.config.hub_share * hubness[:, None]], 1)
 
     def embed_texts(self, sentences: Tensor) -> Tensor:
         if not self.shortlists:
             return sentences
-        return self.text_branch(self.text_scaler(sentences[:, None])[:, 0], sentences)
+        return F.pad(self.text_branch(self.text_scaler(sentences[:, None])[:, 0], sentences), (0, 1), value=1)
 
     def pair_scores(self, texts: Side, images: Side, pairs: Tensor) -> Tensor:
         """One score for each of P x 2 pairs."""
@@ -211,8 +245,11 @@ class RetrievalModel(Model[Config, MatchBatch]):
     def sides(self, batch: MatchBatch) -> tuple[Side, Side, Tensor]:
         """The batch's real sentences, its images, and the image of each sentence."""
         real = batch.identity > 0
-        texts = self.encode_texts(batch.sentences[real], batch.words[real])
-        return texts, self.encode_images(batch.features, batch.boxes, batch.mask), real.nonzero()[:, 0]
+        texts = Side(self.embed_texts(batch.sentences[real]), *self.text_fragments(batch.words[real]))
+        if self.training and self.memory:
+            self.memory.keep(texts.vectors[:, :-1], batch.identity[real])
+        vectors = self.embed_images(batch.features[:, 0], batch.identity if self.training else None)
+        return texts, Side(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)), real.nonzero()[:, 0]
 
     def forward(self, batch: MatchBatch) -> Tensor:
         """Each image's score with each of its own captions: B x K."""
@@ -260,20 +297,16 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
     @torch.no_grad()
     def scene_vectors(self, scenes: Sequence[Scene]) -> Floats:
-        parts = []
-        for start in range(0, len(scenes), SCENES_AT_ONCE):
-            features, _, mask = self._pictures(scenes[start : start + SCENES_AT_ONCE])
-            parts.append(self.embed_images(features, self.scaler(features), mask))
-        return torch.cat(parts).cpu().numpy()
+        wholes = self._tensor(np.array([scene.vector for scene in scenes]))
+        return torch.cat([self.embed_images(part) for part in wholes.split(SCENES_AT_ONCE)]).cpu().numpy()
 
     def read_texts(self, texts: Sequence[str], encode: Encode) -> Side:
-        return self.encode_texts(self._tensor(self.sentence_vectors(texts, encode)), self._tensor(self.word_ids(texts)))
+        sentences, words = self._tensor(self.sentence_vectors(texts, encode)), self._tensor(self.word_ids(texts))
+        return Side(self.embed_texts(sentences), *self.text_fragments(words))
 
     def read_scenes(self, scenes: Sequence[Scene]) -> Side:
-        return self.encode_images(*self._pictures(scenes))
-
-    def _pictures(self, scenes: Sequence[Scene]) -> Picture:
-        return collate([self.picture(scene) for scene in scenes], self.steps.device)
+        pictures = collate([self.picture(scene) for scene in scenes], self.steps.device)
+        return Side(self.embed_images(pictures.features[:, 0]), *self.image_fragments(*pictures))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.steps.device)

@@ -45,14 +45,14 @@ class TwoBranch(RetrievalModel[TwoBranchConfig]):
     presets: ClassVar[Mapping[str, Preset[Any]]] = {
         "small": Preset(
             TwoBranchConfig(),
-            {"ranking": Schedule(6, 512, 1e-3, weight_decay=0.1, warmup_steps=5, validate_every=2, min_steps=40)},
+            {"ranking": Schedule(4, 512, 1e-3, weight_decay=0.1, warmup_steps=3, validate_every=4, min_steps=30)},
         ),
         "paper": Preset(
             TwoBranchConfig(
                 residual=False,
                 hidden_width=2048,
                 dropout=0.5,
-                read_regions=False,
+                memory=0,
                 margin=0.05,
                 sentence_anchors=1.5,
                 image_structure=0.0,
@@ -63,5 +63,5 @@ class TwoBranch(RetrievalModel[TwoBranchConfig]):
     }
 
     def batch_loss(self, texts: Side, images: Side, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
-        loss = structure_preserving_loss(texts.vectors, images.vectors, matches, self.config)
+        loss = structure_preserving_loss(texts.vectors[:, :-1], images.vectors[:, :-1], matches, self.config)
         return loss, cosines(texts.vectors, images.vectors)[~matches]

@@ -52,6 +52,7 @@ class Term:
     slope: float
     class_index: int | None = None
     discount: float = 0  # taken from the evidence
+    trained: bool = False  # the class is a trained detector's, whose name may mean nothing to the encoder
     text: str = ""  # empty for an example
 
 
@@ -86,6 +87,8 @@ def text_term(looker: Looker, text: str, vector: Floats | None = None) -> Term:
         vector = looker.perceiver.text.encode([text])[0]
     # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
     sentence = float(np.clip((len(looker.perceiver.text.pieces(text)) - 1) / 7, 0, 1))
+    class_index = _named_class(looker, text, vector)
+    trained_classes = len(set(looker.perceiver.trained_labels.values()))  # they come first
     return Term(
         vector,
         region_vector=vector - common_direction(looker),
@@ -93,7 +96,8 @@ def text_term(looker: Looker, text: str, vector: Floats | None = None) -> Term:
         region_share=0.5 - 0.2 * sentence,
         midpoint=0.061 + 0.022 * sentence,
         slope=114,
-        class_index=_named_class(looker, text, vector),
+        class_index=class_index,
+        trained=class_index is not None and class_index < trained_classes,
         discount=DETAIL_DISCOUNT * looker.pipeline.detail,
         text=text,
     )
@@ -115,7 +119,8 @@ def log_odds_of(term: Term, evidence: np.ndarray, confidence: Floats | None = No
     """`confidence` is the detector's, in the class that the term names."""
     if confidence is None:
         return term.slope * (evidence - term.midpoint)
-    return 64.6 * evidence + 6.59 * confidence - 7.17
+    log_odds = 64.6 * evidence + 6.59 * confidence - 7.17
+    return np.maximum(log_odds, 6.59 * (confidence - 0.5)) if term.trained else log_odds
 
 
 def score_term(gallery: Gallery, term: Term) -> Scores:
@@ -135,7 +140,7 @@ def score_term(gallery: Gallery, term: Term) -> Scores:
         named = np.where(gallery.classes == term.class_index, gallery.confidences, 0)
         confidence = named.max(axis=1)
         log_odds = np.where(has_regions, log_odds_of(term, evidence, confidence), log_odds)
-        preference = regions + 0.1 * named
+        preference = regions + (1.0 if term.trained else 0.1) * named
     region = np.where(has_regions & (term.region_share > 0), preference.argmax(axis=1), NO_REGION)
     return Scores(log_odds, region, whole, best, confidence)
 
