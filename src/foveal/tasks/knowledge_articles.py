@@ -9,6 +9,7 @@ from foveal.data.words import content_words, folded, holds, stem
 from foveal.models.questions import Evidence
 from foveal.perception.reading import get_span_reader
 from foveal.store.knowledge_articles import ArticleIndex, Passage
+from foveal.tasks.knowledge_likeness import Likeness
 
 PASSAGES = 3  # read for one question
 MIN_SCORE = 0.5
@@ -28,7 +29,7 @@ class Finding(NamedTuple):
 
 class ArticleReader:
     def __init__(self, index: ArticleIndex, device: str) -> None:
-        self.index, self.device = index, device
+        self.index, self.device, self.likeness = index, device, Likeness(device)
 
     def about(self, name: str, terms: Sequence[str]) -> list[Passage]:
         """Passages of the article with this title, then what other articles say of it."""
@@ -38,6 +39,10 @@ class ArticleReader:
         others = self.index.search([name], terms, limit=2 * PASSAGES) or self.index.search([name], limit=PASSAGES)
         cut = (_around(passage, name) for passage in others if folded(passage.title) != folded(name))
         return [*own, *(passage for passage in cut if passage.text)][:PASSAGES]
+
+    def support(self, finding: Finding, terms: Sequence[str]) -> float:
+        """How well a finding's sentence accounts for the question's word that it accounts for least."""
+        return float(self.likeness.explained(terms, finding.sentence).min()) if terms else 0.0
 
     def read(self, asked: Sequence[tuple[str, Passage]]) -> list[Finding]:
         """The answers that passages give to their questions, best first. An answer must say something new."""

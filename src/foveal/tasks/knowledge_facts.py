@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from foveal.boxes import Floats
 from foveal.data.rows import Named
-from foveal.data.words import content_words, stem, word_set, words
-from foveal.perception.reading import get_span_reader, get_word_encoder
+from foveal.data.words import content_words, word_set, words
+from foveal.perception.reading import get_span_reader
 from foveal.store.knowledge_facts import FactIndex, Step
+from foveal.tasks.knowledge_likeness import Likeness
 from foveal.tasks.knowledge_question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, find_name, parses
 from foveal.tasks.knowledge_relations import against, encloses, is_object, ruled_out, statement
 
@@ -72,7 +72,7 @@ class Chain(NamedTuple):
 class FactReasoner:
     def __init__(self, index: FactIndex, device: str) -> None:
         self.index, self.device = index, device
-        self._vectors: LRUCache[str, Floats] = LRUCache(20_000)
+        self._likeness = Likeness(device)
         self._groups: LRUCache[str, list[list[Step]]] = LRUCache(1000)
 
     def chains(self, found: Sequence[Mention]) -> list[Chain]:
@@ -118,7 +118,7 @@ class FactReasoner:
                     # The ends must come in the fact's order, unless one is passive and the other is not.
                     turned = ("by" in clause.lower) != ("by" in words(step.relation))
                     ordered = (clause.tokens.index(SLOT) > span[0]) == (against(step) != turned)
-                    if ordered and said and self._explained(said, step.relation).min() >= SAME_WORD:
+                    if ordered and said and self._likeness.explained(said, step.relation).min() >= SAME_WORD:
                         found.append(step)
         return found
 
@@ -140,7 +140,7 @@ class FactReasoner:
                 visited = {hop.step.start for hop in chain.hops}
                 groups = ([step for step in group if step.end not in visited] for group in self.groups(node))
                 options += [(chain, group) for group in groups if group and not ruled_out(clause, group[0])]
-            self._encode(text for _, group in options for text in _texts(clause, group[0]))
+            self._likeness.encode(text for _, group in options for text in _texts(clause, group[0]))
             chains = []
             for chain, group in options:
                 signs = self._signs(clause, group[0])
@@ -151,7 +151,7 @@ class FactReasoner:
         return chains
 
     def _signs(self, clause: Clause, step: Step) -> Signs:
-        explained = self._explained(clause.words, step.relation)
+        explained = self._likeness.explained(clause.words, step.relation)
         for at, word in enumerate(clause.words):
             if word in clause.kind:
                 explained[at] = max(explained[at], self._likeness([word], [step.reached])[0, 0])
@@ -183,20 +183,6 @@ class FactReasoner:
             return hop._replace(signs=hop.signs._replace(read=np.clip(odds[hop.clause, hop.step], -25, 15) / 10))
 
         return [Chain(chain.entity, tuple(map(check, chain.hops))) for chain in chains]
-
-    def _explained(self, said: Sequence[str], relation: str) -> Floats:
-        """Each word's likeness to the relation or to its closest word. Words of one stem are the same."""
-        own = content_words(relation)
-        same = [stem(word) in map(stem, own) for word in said]
-        return np.maximum(self._likeness(said, [relation, *own]).max(1), same)
-
-    def _likeness(self, first: Sequence[str], second: Sequence[str]) -> Floats:
-        self._encode([*first, *second])
-        return np.array([self._vectors[text] for text in first]) @ np.array([self._vectors[text] for text in second]).T
-
-    def _encode(self, texts: Iterable[str]) -> None:
-        if new := [text for text in dict.fromkeys(texts) if self._vectors.get(text) is None]:
-            self._vectors.update(zip(new, get_word_encoder(self.device).encode(new), strict=True))
 
 
 def _outline(relation: str, backwards: bool = False) -> str:
