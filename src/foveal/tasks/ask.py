@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 
 from foveal.boxes import Floats
 from foveal.metrics.vqa import NUMBER_WORDS, normalise
+from foveal.models.grammar import singular, split_words
 from foveal.models.mentions import counted, detections
 from foveal.models.questions import RANKED, Answer, Candidate, Evidence, Question
 from foveal.perception.image import ImageSource, decode, read_file, read_image
@@ -32,6 +33,7 @@ TUNED_PROMPT = Path(__file__).parent / "answer_prompt" / "prompt.safetensors"
 TUNED_IMAGES = TUNED_PROMPT.with_name("images.json")
 WHOLE_PICTURE = (Evidence("image", "the whole picture"),)
 BATCH = 16
+ECHO = 0.25  # the factor on an answer that only repeats words of the question
 LEAST_COUNTABLE = 0.3  # the chance that the reply is a count up to MOST, below which it is searched for instead
 
 
@@ -45,7 +47,7 @@ class GeneralAnswerer:
         """`plain` is the model as published: a written prompt, its likeliest reply, and no detector."""
         self.looker = get_looker(device)
         self.vlm = get_vlm(name, self.looker.device, 1)
-        self.plain, self.tuned = plain, name == DEFAULT_VLM and not plain and TUNED_PROMPT.exists()
+        self.plain, self.tuned = plain, name == DEFAULT_VLM and not plain
         self._key = self.vlm.checkpoint.name, self.vlm.checkpoint.revision, self.vlm.graphs[0].version
         self._recent: LRUCache[bytes, Context] = LRUCache(8)
         self._lock = threading.Lock()
@@ -119,9 +121,10 @@ class GeneralAnswerer:
     def _best(self, question: Question, found: Sequence[tuple[str, float]]) -> Answer:
         """Spellings of one answer add up, under the likeliest of them."""
         spellings: dict[str, str] = {}
-        chances: Counter[str] = Counter()
+        chances: dict[str, float] = defaultdict(float)
         for text, chance in found[:1] if self.plain else found:
-            chances[spellings.setdefault(normalise(text), tidy(text))] += chance
+            echo = not self.plain and _echoes(question.text, text)
+            chances[spellings.setdefault(normalise(text), tidy(text))] += chance * (ECHO if echo else 1)
         return Answer.best_of(chances.items(), WHOLE_PICTURE) if chances else Answer.none("the model gave no answer")
 
     def _choose(self, question: Question, context: Context) -> Answer:
@@ -166,6 +169,12 @@ def tidy(answer: str) -> str:
     """An answer as annotators write one: in lower case, with no article before it, and a small number in digits."""
     text = re.sub(r"^(?:an?|the) (?=\w)", "", answer.lower())
     return str(NUMBER_WORDS.index(text)) if text in NUMBER_WORDS else text
+
+
+def _echoes(question: str, answer: str) -> bool:
+    """Whether "What kind of bird is this?" gets "bird". A question with an "or" offers its own answers."""
+    asked, said = ({singular(word) for word in split_words(text)} for text in (question, answer))
+    return "or" not in asked and said <= asked - {"yes", "no"} and not answer.isdecimal()
 
 
 def _rounded(encoding: Floats) -> Floats:

@@ -84,7 +84,7 @@ class Counting:
 
 
 # For "how many chairs are there?", and for "how many chairs are red?"
-COUNTING = {True: Counting(0.5, 1.0, 0.0), False: Counting(0.8, 0.3, 0.3)}
+COUNTING = {True: Counting(0.53, 0.39, 0.0), False: Counting(0.54, 0.15, 0.09)}
 
 
 def shown(scene: Scene, regions: Sequence[int]) -> list[Evidence]:
