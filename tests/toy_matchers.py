@@ -1,10 +1,20 @@
 """The search models' cases for the contract tests."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from toy import Case, objects
+from toy import Case, ToyLooker, objects, word_vector
 
 from foveal.data.rows import CaptionRow
+from foveal.scenes import unit
+
+
+class DistinctLooker(ToyLooker):
+    """The toy scenes differ mostly in layout, which a whole-image vector lacks, so each gets a backdrop of its own."""
+
+    def scene(self, image):
+        scene, backdrop = super().scene(image), word_vector(Path(image).stem)
+        return replace(scene, vector=unit(scene.vector + backdrop), features=unit(scene.features + backdrop / 4))
 
 
 def matching_rows(numbers):
@@ -16,9 +26,8 @@ def matching_rows(numbers):
     return rows
 
 
-TINY = {"width": 32, "hidden_width": 64, "embedding_width": 32, "min_count": 1, "context_width": 8, "blocks": 4, "memory": 64}
-TINY |= {"similarity_width": 16, "feed_forward": 16, "graph_width": 8}
-_CASE = Case(
-    matching_rows, CaptionRow(Path("empty.png"), ("nothing",)), TINY, overfit={"learning_rate": 0.1}, perfect=595
-)
+TINY = {"width": 32, "hidden_width": 64, "embedding_width": 32, "min_count": 1, "context_width": 8, "memory": 64}
+TINY |= {"blocks": 4, "similarity_width": 16, "feed_forward": 16, "graph_width": 8}
+_EMPTY = CaptionRow(Path("empty.png"), ("nothing",))
+_CASE = Case(matching_rows, _EMPTY, TINY, DistinctLooker(), overfit={"learning_rate": 0.1}, perfect=595)
 CASES = dict.fromkeys(("two-branch", "masked-attention", "similarity-transformer", "relation-aware"), _CASE)

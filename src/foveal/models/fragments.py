@@ -235,7 +235,8 @@ class FragmentMatcher(RetrievalModel[Config]):
     def attended(self, text: str, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
         texts, images = self.read_texts([text], encode), self.read_scenes([scene])
         dots = texts.fragments[0] @ images.fragments[0].T
-        best = cross_attention(dots, texts.mask[0], images.mask[0], self.config.sharpness).argmax(-1).tolist()
+        weights = cross_attention(dots, texts.mask[0], images.mask[0], self.config.sharpness)
+        best = (weights * dots).argmax(-1).tolist()  # a weight alone is high wherever the other words are weak
         found = zip(self.words_of(text), best, dots.tolist(), strict=False)
         return [(word, place - 1 if place else WHOLE_IMAGE, row[place]) for word, place, row in found]
 

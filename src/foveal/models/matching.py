@@ -43,7 +43,7 @@ class Explainer(Protocol):
     """A matcher that can say where it looked. For any other, the default search's phrases are shown."""
 
     def attended(self, text: str, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
-        """Each word, the region that it attends to most (or WHOLE_IMAGE), and their cosine."""
+        """Each word, the region that adds most to its match (or WHOLE_IMAGE), and their cosine."""
 
 
 def rerank_both_ways(first: Floats, depth: int, match: Callable[[Pairs], np.ndarray]) -> tuple[Floats, Floats]:

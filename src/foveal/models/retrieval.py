@@ -249,7 +249,11 @@ class RetrievalModel(Model[Config, MatchBatch]):
         if self.training and self.memory:
             self.memory.keep(texts.vectors[:, :-1], batch.identity[real])
         vectors = self.embed_images(batch.features[:, 0], batch.identity if self.training else None)
-        return texts, Side(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)), real.nonzero()[:, 0]
+        return (
+            texts,
+            Side(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)),
+            real.nonzero()[:, 0],
+        )
 
     def forward(self, batch: MatchBatch) -> Tensor:
         """Each image's score with each of its own captions: B x K."""
