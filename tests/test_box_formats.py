@@ -92,6 +92,7 @@ def test_yolo_splits_are_never_mixed(tmp_path):
         ({"a.txt": "0 0.5 0.5 nan 0.1"}, "expected a class number"),
         ({"a.txt": DOG_LINE, "a.png": None}, "could label a.jpg or a.png"),
         ({"a.txt": DOG_LINE, "a.jpg": "text"}, "its size"),
+        ({"classes.txt": "\ncat\ndog"}, "line 1: is blank"),
         ({}, "no image has a .txt"),
         ({"data.yaml": "names: [a"}, "not valid YAML"),
         ({"data.yaml": "train: gone\nnames: [a]"}, "train images are not at"),

@@ -41,6 +41,8 @@ def read_yolo(source: Source) -> Iterator[Record]:
         splits = {split: images for split in SPLITS if (images := _split_images(document, split, folder))}
     else:
         names, keypoints = {number - 1: line.strip() for number, line in described.lines()}, False
+        if blank := set(range(len(names))) - names.keys():
+            raise InputError(f"{described.at(min(blank) + 1)}: is blank, so the class numbers after it are unclear")
     splits = splits or {None: find_images(folder.parent if folder.name == "labels" else folder)}
     owners: dict[Path, Path] = {}
     for split, images in splits.items():

@@ -38,7 +38,7 @@ class Backbone(nn.Module):
         self.fine, self.coarse = (
             nn.Sequential(nn.Conv2d(channels, width, 1), nn.GroupNorm(1, width)) for channels in _CHANNELS[name]
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """B x 3 x S x S from `normalised` to B x C x H x W."""
@@ -57,14 +57,11 @@ class Backbone(nn.Module):
                 if isinstance(layer, nn.Conv2d):
                     conv = "conv1" if path == "0.0" else f"layer{path}"
                     norm = prefix + conv.replace("conv", "bn").replace("downsample.0", "downsample.1")
-                    statistics = (weights[f"{norm}.{part}"] for part in ("running_mean", "running_var"))
+                    mean, variance, scale, shift = (
+                        weights[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias")
+                    )
                     weight, bias = nn.utils.fuse_conv_bn_weights(
-                        weights[f"{prefix}{conv}.weight"],
-                        None,
-                        *statistics,
-                        1e-5,
-                        weights[f"{norm}.weight"],
-                        weights[f"{norm}.bias"],
+                        weights[f"{prefix}{conv}.weight"], None, mean, variance, 1e-5, scale, shift
                     )
                     layer.load_state_dict({"weight": weight, "bias": bias})
 

@@ -97,7 +97,7 @@ class Perceiver:
 
     def _joined(self, scene: Scene, grid: Grid, added: Detections, streams: int) -> Scene:
         """A scene with a trained detector's boxes among its own. An object that both found is listed once."""
-        count = min(np.count_nonzero(added.scores >= MIN_TRAINED_SCORE), MAX_TRAINED)
+        count = min(int((added.scores >= MIN_TRAINED_SCORE).sum()), MAX_TRAINED)
         if not count:
             return scene
         boxes = np.vstack([scene.boxes, from_unit(added.unit_boxes[:count], scene.size_wh)])
