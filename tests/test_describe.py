@@ -8,15 +8,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from toy_detect import CASES
 
 import foveal
 from foveal.boxes import intersection, iou
+from foveal.data.write import write_jsonl
 from foveal.errors import InputError
 from foveal.metrics.dense import dense_map, merge_regions, stem_match
+from foveal.models.table import architecture
 from foveal.store.looker import get_looker
 from foveal.tasks.describe import Description, told_apart
 from foveal.tasks.draw import PALETTE, _free_place, draw_legend
 from foveal.tasks.phrases import modified, phrasebook
+from foveal.training.fit import fit
+from foveal.training.run import read_run
 
 LEFT, RIGHT = (0, 0, 10, 10), (20, 0, 30, 10)
 boxes = st.builds(lambda x, y, w, h: (x, y, x + w, y + h), *[st.integers(0, 50)] * 2, *[st.integers(1, 50)] * 2)
@@ -143,3 +148,17 @@ def test_the_default_beats_labels_and_needs_no_torch(samples, tmp_path):
     )
     program = "import foveal, sys; foveal.describe(sys.argv[1], device='cpu'); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.png"], check=True)
+
+
+def test_a_densecap_run_describes_and_is_scored(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
+    case, run = CASES["densecap"], tmp_path / "run"
+    rows, small = case.rows(range(2)), architecture("densecap").presets["small"]
+    settings = {key: value for key, value in case.settings.items() if key in small.flat()}
+    fit("densecap", small.changed(settings | {"epochs": 1}), rows, [], case.looker, run)
+    expected = read_run(run).load().describe(rows[0].image)
+    assert foveal.describe(rows[0].image, model=run, k=1)[0].box == expected[0][0]
+    assert cli("describe", rows[0].image, "--box", "2,2,20,20", "--model", run).stdout.split("\t")[1] == "2,2,20,20"
+    write_jsonl(tmp_path / "true.jsonl", rows)
+    report = foveal.evaluate("describe", tmp_path / "true.jsonl", model=run)
+    assert report["images"] == 2 and "mAP, whole image's phrase" in report and "mAP, labels only" not in report

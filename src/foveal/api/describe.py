@@ -13,7 +13,15 @@ from foveal.perception.image import ImageSource, read_image
 from foveal.perception.runtime import resolve_device
 from foveal.progress import track
 from foveal.store.looker import get_looker
-from foveal.tasks.describe import COUNT, Description, describe_box, describe_scene, describe_whole, told_apart
+from foveal.tasks.describe import (
+    COUNT,
+    MIN_SCORE,
+    Description,
+    describe_box,
+    describe_scene,
+    describe_whole,
+    told_apart,
+)
 from foveal.tasks.phrases import with_article
 from foveal.training.run import read_run
 
@@ -76,7 +84,11 @@ def describe(
 
         check_target(draw, image)
     describer = _describer(model, device)
-    found = told_apart(describer.regions(image, k)) if box is None else [describer.box(image, box)]
+    if box is None:
+        regions = describer.regions(image, k)
+        found = told_apart(regions[:1] + [item for item in regions[1:] if item.score >= MIN_SCORE])
+    else:
+        found = [describer.box(image, box)]
     if draw is not None and found:
         save_drawing(draw_legend(image, [(item.box, item.text) for item in found]), draw)
     return found

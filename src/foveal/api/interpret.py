@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from foveal.boxes import Box, Floats
+from foveal.data.precomputed import is_precomputed
 from foveal.data.rows import AdRow
 from foveal.data.source import Record, Source
 from foveal.disk import StrPath
@@ -42,7 +43,7 @@ class _Interpreter:
         if model is None and ocr is None and not self.reads:
             log.warning("The ad's printed text is not read. For that: %s", reader.INSTALL)
         run = None if model is None else read_run(model, "interpret")
-        self.looker = get_looker(device, run and Pipeline.from_json(run.pipeline))
+        self.looker = get_looker(device, Pipeline.from_json(run.pipeline) if run else None)
         self.model: Any = run and run.load(resolve_device(device))
 
     def weigh(self, image: ImageSource, scene: Scene, statements: Sequence[str], cached: bool = False) -> Weighed:
@@ -109,11 +110,13 @@ def with_dense_captions(rows: Sequence[Any], device: str | None) -> list[AdRow]:
     """The rows, with the default describer's phrases for the ads that have no dense captions."""
     from foveal.api.describe import describe
 
-    def completed(row: AdRow) -> AdRow:
-        return replace(row, dense_captions=tuple(one.text for one in describe(row.image, k=5, device=device)))
-
-    get_looker(device).scenes([row.image for row in rows if not row.dense_captions])
-    return [row if row.dense_captions else completed(row) for row in track(rows, "Describing")]
+    lacking = [row.image for row in rows if not row.dense_captions and not is_precomputed(row.image)]
+    get_looker(device).scenes(lacking)
+    made = {image: describe(image, k=5, device=device) for image in track(lacking, "Describing")}
+    return [
+        replace(row, dense_captions=row.dense_captions or tuple(one.text for one in made.get(row.image, ())))
+        for row in rows
+    ]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from foveal.data.yolo import upright_size
 CANDIDATES = 15  # for each image of the challenge
 SQUARE = 500  # symbol boxes are measured on a square of this side
 MAX_SYMBOLS = 5
+SYMBOL_CLASS = "symbol"  # the one class of a detector of symbol regions
 CLUSTERS = "clustered_symbol_list.json"
 PRODUCTS, ANNOUNCEMENTS = range(1, 30), range(30, 39)  # topic ids; 39 is "unclear"
 
@@ -68,7 +69,7 @@ def _marks(record: Record, value: list[Any]) -> Iterator[Record]:
 
 def _symbols(folder: Path) -> dict[str, list[str]]:
     """Each image's commonest symbols. With the list of clusters, they are its names, and other words are dropped."""
-    clusters = {}
+    clusters: dict[str, str] = {}
     if (folder / CLUSTERS).is_file():
         for cluster in Source(folder / CLUSTERS).document.records("data"):
             if cluster.name("cluster_id") != "0":
@@ -78,7 +79,7 @@ def _symbols(folder: Path) -> dict[str, list[str]]:
     for record, value in _beside(folder, "symbols"):
         labels = [mark.fields["label"].lower() for mark in _marks(record, value)]
         words = [" ".join(word.split()) for label in labels for word in label.split("/")]
-        votes = Counter(name for word in words if (name := clusters.get(word) if clusters else word))
+        votes = Counter(symbol for word in words if (symbol := clusters.get(word) if clusters else word))
         found[_name(record)] = [name for name, _ in votes.most_common(MAX_SYMBOLS)]
     return found
 
@@ -94,7 +95,7 @@ def _topics(folder: Path) -> dict[str, str]:
 
 
 def _symbol_boxes(source: Source, entries: list[tuple[Record, list[Any]]]) -> Iterator[Record]:
-    """Boxes of the one class `symbol`, for a detector of symbol regions."""
+    """Rows for training a detector, with the boxes in pixels."""
     root = source.path.parent if source.images is None else Path(source.images).expanduser()
     locator = Locator(root, search=source.images is not None, any_suffix=False)
     for record, value in entries:
@@ -109,7 +110,7 @@ def _symbol_boxes(source: Source, entries: list[tuple[Record, list[Any]]]) -> It
             corners = [min(max(number / SQUARE, 0), 1) for number in mark.box()]
             (x1, x2), (y1, y2) = sorted(corners[::2]), sorted(corners[1::2])  # a box may be drawn from any corner
             box = [x1 * width, y1 * height, x2 * width, y2 * height]
-            objects.append(Record(mark.where, {"label": "symbol", "box": box}))
+            objects.append(Record(mark.where, {"label": SYMBOL_CLASS, "box": box}))
         yield Record(record.where, {**record.fields, "objects": objects})
 
 

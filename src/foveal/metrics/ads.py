@@ -39,4 +39,4 @@ def ranking_scores(
         true = np.array([plain(text) in known for text in texts])
         ranked = true[np.lexsort((true, -np.nan_to_num(np.asarray(values, float), nan=-np.inf)))]
         figures.append((1 + ranked.argmax() if ranked.any() else 1 + len(texts), ranked[:3].sum(), 100.0 * ranked[0]))
-    return dict(zip(("Rank", "Recall@3", "accuracy"), np.mean(figures, axis=0).tolist(), strict=True))
+    return dict(zip(("Rank", "Recall@3", "accuracy"), np.array(figures).mean(axis=0).tolist(), strict=True))

@@ -61,7 +61,7 @@ def merge_regions(regions: Sequence[tuple[Box, str]]) -> tuple[Floats, list[list
     partners = (iou(boxes, boxes) >= SAME_BOX) | np.eye(len(boxes), dtype=bool)
     merged, phrases = [], []
     while partners.any():
-        group = np.flatnonzero(partners[partners.sum(axis=1).argmax()])
+        group = np.flatnonzero(partners[partners.sum(axis=1).argmax()]).tolist()
         merged.append(boxes[group].mean(axis=0))
         phrases.append([regions[index][1] for index in group])
         partners[group] = partners[:, group] = False

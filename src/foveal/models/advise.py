@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from foveal.data.pitt_ads import SYMBOL_CLASS
 from foveal.data.rows import AdRow
 from foveal.errors import InputError
 from foveal.metrics.ads import draw_candidates, ranking_scores
@@ -103,7 +104,7 @@ class Advise(Model[AdviseConfig, Ads]):
         super().__init__(config, facts)
         words, symbols = facts.vocabulary.words, len(facts.labels)
         self.objects = [word.removeprefix(OBJECT) for word in words if word.startswith(OBJECT)]
-        self.members = nn.ModuleList(Embedding(config, facts) for _ in config.weights)
+        self.members: Any = nn.ModuleList(Embedding(config, facts) for _ in config.weights)
         self.classifier = None
         if symbols and config.knowledge == "classifier":
             hidden = config.classifier_width
@@ -253,15 +254,17 @@ class Advise(Model[AdviseConfig, Ads]):
         )
 
     def _salient(self, scene: Scene) -> list[int]:
-        """Sure detections, then class-free regions, then doubtful detections."""
-        priority = [0.5 if label is None else score for label, score in zip(scene.labels, scene.scores, strict=True)]
+        """Symbol regions, sure detections, class-free regions, then doubtful detections."""
+        found = zip(scene.labels, scene.scores, strict=True)
+        priority = [0.5 if label is None else score + (label == SYMBOL_CLASS) for label, score in found]
         return np.argsort(np.negative(priority), kind="stable")[: self.config.regions - 1].tolist()
 
     def _example(self, scene: Scene, said: tuple[Any, ...]) -> Ads:
         features = np.vstack([scene.vector, scene.features[self._salient(scene)]])
         seen = dict(zip(scene.labels[::-1], scene.scores[::-1], strict=True))  # each label's best score comes last
         objects = np.array([seen.get(name, 0) for name in self.objects], np.float32)
-        return Ads(features, np.ones(len(features), bool), objects, *said)
+        fields: tuple[Any, ...] = features, np.ones(len(features), bool), objects, *said
+        return Ads(*fields)
 
 
 def _symbols(row: AdRow) -> set[str]:

@@ -163,7 +163,9 @@ def _class_free(scene: Scene, detected: Sequence[_Region]) -> list[_Region]:
         elif book.nouns[region.noun].role != "part":
             corners = np.stack([region.box, joined[at].box])
             box = np.concatenate([corners[:, :2].min(axis=0), corners[:, 2:].max(axis=0)])
-            joined[at] = replace(joined[at], box=box, vector=unit(area(corners) @ [region.vector, joined[at].vector]))
+            joined[at] = replace(
+                joined[at], box=box, vector=unit(area(corners) @ np.stack([region.vector, joined[at].vector]))
+            )
     return [
         replace(region, score=WEIGHTS[book.nouns[region.noun].role] * region.score**0.5 * _salience(region.box))
         for region in joined

@@ -22,7 +22,7 @@ PICTURE, REGION_SHARE = 114, 0.3
 SYMBOL = 2.0
 SHARED_WORDS, MEANING, PRINT = 4.4, 45, 0.6
 ENOUGH_WORDS, MOST_WORDS = 5, 40  # of print, for its meaning
-SHOWN_SYMBOL = 0.02
+SHOWN_SYMBOL = 0.006  # some fourteen times what a symbol gets by chance
 STANDS_OUT = 0.07  # the cosine from which a region is shown as a reason
 _EMPTY = FUNCTION_WORDS | word_set("because not t shouldn buy use make makes")
 
