@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # Each name is imported at its first use, so that `import foveal` loads nothing else.
 _MODULES = {
+    "ask_folder": "api.ask",
+    "Evidence": "tasks.ask",
     "rank": "api.rank",
     "Sentence": "api.rank",
     "PhraseMatch": "tasks.search",

@@ -44,6 +44,7 @@ CpuKind = Literal["bf16", "x86", "other"]
 MODEL_ERROR_EXIT = 3
 CORES = "FOVEAL_CORES"  # the variable that limits how many cores the networks use
 GPU_BYTES_PER_PROCESS = 5 * 2**30
+_importing = threading.RLock()
 callers: ContextVar[int] = ContextVar("callers", default=1)  # a server raises it while requests run side by side
 
 
@@ -92,14 +93,15 @@ class Runner(Protocol):
 def import_without_telemetry(name: str) -> ModuleType:
     """Import OpenVINO or NNCF. Both report usage as they load, unless their telemetry package seems absent."""
     blocked = "openvino_telemetry"
-    previous = sys.modules.get(blocked)
-    sys.modules[blocked] = None  # type: ignore[assignment]
-    try:
-        return importlib.import_module(name)
-    finally:
-        del sys.modules[blocked]
-        if previous is not None:
-            sys.modules[blocked] = previous
+    with _importing:  # or one thread would lift the block while another still imports
+        previous = sys.modules.get(blocked)
+        sys.modules[blocked] = None  # type: ignore[assignment]
+        try:
+            return importlib.import_module(name)
+        finally:
+            del sys.modules[blocked]
+            if previous is not None:
+                sys.modules[blocked] = previous
 
 
 @cache
