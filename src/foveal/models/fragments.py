@@ -51,6 +51,7 @@ class FragmentConfig(RetrievalConfig):
     max_words: int = 12  # with `residual`, function words and unknown ones do not count
     sharpness: float = 9.0  # of the attention from words to regions
     share: float = 0.04  # of the fragments' score, beside the embedding's cosine, on aligned features
+    trust: float = 0.4  # times that share outside training, since fragments fit training images better than new ones
     negatives: int = 3  # sentences and images scored against each, the nearest in the embedding; 0 is the whole batch
 
     def __post_init__(self) -> None:
@@ -189,7 +190,8 @@ class FragmentMatcher(RetrievalModel[Config]):
                 scores = self._some_pairs(texts, images, pairs, limit)
         if not self.config.residual:
             return scores
-        return super().pair_scores(texts, images, pairs) + (self.config.share if self.aligned else 1.0) * scores
+        share = self.config.share * (1.0 if self.training else self.config.trust) if self.aligned else 1.0
+        return super().pair_scores(texts, images, pairs) + share * scores
 
     def _all_pairs(self, texts: Side, images: Side, limit: int) -> Tensor:
         order = texts.mask.sum(1).argsort(stable=True)

@@ -69,7 +69,10 @@ def remembering(encode: Encode) -> Encode:
 class PhraseMatcher:
     def __init__(self, looker: Looker) -> None:
         self.looker = looker
-        self.bank = bank_for(looker.pipeline)
+
+    @cached_property
+    def bank(self) -> Bank | None:
+        return bank_for(self.looker.pipeline)
 
     def wording(self, text: str) -> str:
         """The text as it is encoded. A sentence matches its picture better without a full stop."""
