@@ -1,6 +1,6 @@
 """`foveal serve` on loopback: a search beside the Python call, many clients beside one, and a search during captioning.
 
-The server keeps no query and no result, so each search does all of its work.
+Times are means. The server keeps no query and no result, so each search does all of its work.
 """
 
 import http.client
@@ -15,10 +15,11 @@ from contextlib import closing, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
-from statistics import median
+from statistics import mean
 from urllib.parse import urlencode, urlsplit
 
 import psutil
+from threadpoolctl import threadpool_limits
 from timing import arguments, empty_store, seconds
 
 import foveal
@@ -26,6 +27,7 @@ from foveal.store.database import open_store
 
 CLIENTS = 16
 RESULTS = 10
+PAUSE = 0.05
 ADJECTIVES = ["red", "small", "old", "white", "wet", "large", "black", "striped", "wooden", "blue", "tall"]
 NOUNS = ["dog", "bus", "fence", "cake", "bird", "boat", "hat", "lamp", "clock", "kite", "bridge", "flag", "tree"]
 PLACES = ["at night", "in snow", "on grass", "by a wall", "in a kitchen", "near water", "on a street"]
@@ -84,12 +86,18 @@ def rate(url, work, clients, duration):
         return sum(pool.map(keep_on, [Client(url) for _ in range(clients)])) / (time.perf_counter() - start)
 
 
+def after_a_pause(search, text):
+    """The pause lets the last search's threads stop spinning, which would slow the other process."""
+    time.sleep(PAUSE)
+    return seconds(partial(search, text))
+
+
 def beside_python(url, library, repeats):
     client = Client(url)
     calls = (partial(library.search, k=RESULTS, min_score=0), client.search)
     texts = [query() for _ in range(repeats + 3)]
-    times = [[seconds(partial(call, text)) for call in calls] for text in texts][3:]
-    python, over_http = map(median, zip(*times, strict=True))
+    times = [[after_a_pause(call, text) for call in calls] for text in texts][3:]
+    python, over_http = map(mean, zip(*times, strict=True))
     print(f"a search: Python {python * 1e3:.1f} ms, HTTP {over_http * 1e3:.1f} ms, {over_http / python:.2f}x the time")
 
 
@@ -110,10 +118,7 @@ def under_load(url, server, duration):
 
 def during_captioning(url, server, repeats):
     client, texts = Client(url), [query() for _ in range(repeats)]
-
-    def paced(text):
-        time.sleep(0.1)
-        return seconds(partial(client.search, text))
+    paced = partial(after_a_pause, client.search)
 
     def job():
         [state] = json.loads(client.call("/api/jobs"))
@@ -121,7 +126,7 @@ def during_captioning(url, server, repeats):
             raise SystemExit(f"the caption job ended too soon: {state['message']}")
         return state
 
-    idle = median(map(paced, texts))
+    idle = mean(map(paced, texts))
     client.call("/api/jobs/caption", "POST")
     while job()["message"] != "Captioning":
         time.sleep(0.2)
@@ -134,8 +139,8 @@ def during_captioning(url, server, repeats):
     cores = child.cpu_percent() / 100
     job()
     print(
-        f"a search: idle {idle * 1e3:.1f} ms, while captioning on {cores:.1f} cores {median(busy) * 1e3:.1f} ms"
-        f" (slowest {busy[-1] * 1e3:.0f}), {median(busy) / idle:.2f}x the time"
+        f"a search: idle {idle * 1e3:.1f} ms, while captioning on {cores:.1f} cores {mean(busy) * 1e3:.1f} ms"
+        f" (slowest {busy[-1] * 1e3:.0f}), {mean(busy) / idle:.2f}x the time"
     )
 
 
@@ -145,6 +150,7 @@ def main():
     options = parser.parse_args()
     folder = options.data / "coco" / "photos"
     foveal.Library(folder, device="cpu").update()
+    threadpool_limits(1, "blas")  # as the command line has it
     indexed = open_store().path
     with empty_store():
         # A copy of the store without its captions gives the job its full length, and leaves the real one alone.
