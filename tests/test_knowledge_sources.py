@@ -49,6 +49,7 @@ def told(index, name):
     [
         TSV,
         CSV,
+        'Ada\t"was\nborn\tin"\tLondon, England\n"""Weird Al"" Yankovic"\tplays\taccordéon\n',
         "\ufeffSubject,Predicate,Object\r\n" + CSV.replace("\n", "\r\n") + ",,\r\n",
         "My facts\n\nsubject\trelation\tobject\t\n# a note\n" + TSV,
         "id;object;relation;subject\n" + '1;London, England;was born in;Ada\n2;accordéon;plays;"""Weird Al"" Yankovic"',

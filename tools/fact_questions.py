@@ -2,7 +2,7 @@
 
 Made-up facts are added until every entity is the subject of five, so OUT/facts.tsv is no source of truth. Each
 question names one to three entities, with made-up boxes on PHOTO. No entity on the way from a question to its answer
-is in both the training questions and any other file.
+is in both `train` and `templates` or `held-out`. The held-out questions go with OUT/held-out.tsv.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from PIL import Image
 from foveal.data.facts import Triple, read_facts
 
 WORDINGS = tomllib.loads(Path(__file__).with_name("fact_wordings.toml").read_text(encoding="utf-8"))
+UNSEEN = [name for name, entry in WORDINGS.items() if entry.keys() == {"noun", "values", "held-out"}]
 LEAST_FACTS = 5
 ALONE = ["this", "this one", "this {}", "the {} in the picture"]
 PLACES = {
@@ -31,8 +32,10 @@ FILES = {
     "tuning": (True, ["plain", "tuning"], [150, 150, 0], True),
     "tuning-unanswerable": (True, ["plain", "tuning"], [60, 40, 0], False),
     "templates": (False, ["literal", "plain"], [200, 200, 50], True),
-    "held-out": (False, ["held-out"], [200, 200, 0], True),
-    "unanswerable": (False, ["plain", "held-out"], [100, 50, 0], False),
+    "tuning-2": (False, ["tuning-2"], [200, 200, 0], True),
+    "tuning-2-unanswerable": (False, ["plain", "tuning-2"], [100, 50, 0], False),
+    "held-out": (False, ["held-out"], [200, 150, 0], True),
+    "held-out-unanswerable": (False, ["plain", "held-out"], [80, 40, 0], False),
 }
 
 
@@ -45,6 +48,7 @@ def padded_facts(path, draw):
             values[fact.relation].append(fact.object)
     values = {relation: sorted(set(objects)) for relation, objects in values.items()}
     values |= {relation: entry["values"] for relation, entry in WORDINGS.items() if "values" in entry}
+    values = {relation: objects for relation, objects in values.items() if relation not in UNSEEN}
     for entity in sorted({*known, *(value for objects in values.values() for value in objects)}):
         own = known[entity]
         while len(own) < LEAST_FACTS:
@@ -52,6 +56,17 @@ def padded_facts(path, draw):
             if relation not in own and (value := draw.choice(values[relation])) != entity:
                 own[relation].append(value)
     return known
+
+
+def with_unseen(known, draw):
+    """Every entity gains a fact of a relation that no training or tuning question has."""
+    more = {entity: dict(own) for entity, own in known.items()}
+    for own in more.values():
+        relation = draw.choice(UNSEEN)
+        own[relation] = [draw.choice(WORDINGS[relation]["values"])]
+    for value in (value for relation in UNSEEN for value in WORDINGS[relation]["values"]):
+        more.setdefault(value, draw.choice(list(known.values())))
+    return more
 
 
 def for_training(entity):
@@ -70,7 +85,7 @@ def question(known, entities, size, sets, hops, answerable, draw):
     path, parts = [draw.choice(entities)], []
     for hop in range(1, hops + 1):
         own, lacking = known[path[-1]], hop == hops and not answerable
-        relation = draw.choice([name for name in WORDINGS if name not in own] if lacking else list(own))
+        relation = draw.choice([name for name in WORDINGS if name not in [*own, *UNSEEN]] if lacking else list(own))
         if not (texts := wordings(relation, sets, hop == hops)):
             return None
         parts.append((relation, draw.choice(texts)))
@@ -104,17 +119,20 @@ def main():
     arguments = parser.parse_args()
     known = padded_facts(arguments.facts, random.Random(0))
     arguments.out.mkdir(parents=True, exist_ok=True)
-    lines = [f"{s}\t{r}\t{o}\n" for s, own in known.items() for r, objects in own.items() for o in objects]
-    (arguments.out / "facts.tsv").write_text("subject\trelation\tobject\n" + "".join(lines), encoding="utf-8")
+    more = with_unseen(known, random.Random(1))
+    for name, facts in (("facts.tsv", known), ("held-out.tsv", more)):
+        lines = [f"{s}\t{r}\t{o}\n" for s, own in facts.items() for r, objects in own.items() for o in objects]
+        (arguments.out / name).write_text("subject\trelation\tobject\n" + "".join(lines), encoding="utf-8")
     with Image.open(arguments.photo) as photo:
         size = photo.size
     for name, (training, sets, counts, answerable) in FILES.items():
         draw, rows = random.Random(name), []
-        entities = [entity for entity in known if for_training(entity) == training]
+        facts = more if name.startswith("held-out") else known
+        entities = [entity for entity in facts if for_training(entity) == training]
         for hops, count in enumerate(counts, 1):
             wanted = len(rows) + count
             while len(rows) < wanted:
-                if row := question(known, entities, size, sets, hops, answerable, draw):
+                if row := question(facts, entities, size, sets, hops, answerable, draw):
                     rows.append({"image": str(arguments.photo.resolve()), **row, "source": "generated"})
         (arguments.out / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
         print(f"{name}.jsonl: {len(rows)} questions")

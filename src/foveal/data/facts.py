@@ -37,7 +37,7 @@ _NAMING = {
 _DIRECT, _ENTITY = "http://www.wikidata.org/prop/direct/", "http://www.wikidata.org/entity/"
 _BOOKKEEPING = ("http://www.wikidata.org/prop/", "http://wikiba.se/", "http://www.w3.org/ns/prov#")
 _ENGLISH = re.compile(r"(en|mul)(-.*)?")
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_OPENS_QUOTE = re.compile(r'"(?<![^\t\n]")((?:[^"]|"")*+"(?![^\t\n]))?')  # the group is the rest of a quoted cell
 
 
 class Triple(NamedTuple):
@@ -71,16 +71,11 @@ def _clean(text: str) -> str:
 
 
 def _rows(source: Source, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    if delimiter != "\t":
-        yield from table_rows(source, delimiter, strict=True)
-        return
-    # Most programs write TSV without quoting, so only a cell that is quoted as a whole loses its quote marks.
-    for line, text in source.lines():
-        cells = [cell.strip() for cell in text.split("\t")]
-        if '"' in text:
-            cells = [quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(cell)) else cell for cell in cells]
-        if any(cells):
-            yield line, cells
+    # Spreadsheets quote TSV as they do CSV. Most programs do not, which shows where a name starts with a quote mark.
+    if delimiter == "\t" and any(not cell[1] for cell in _OPENS_QUOTE.finditer(source.text)):
+        rows = ((line, [cell.strip() for cell in text.split("\t")]) for line, text in source.lines())
+        return (row for row in rows if any(row[1]))
+    return table_rows(source, delimiter, strict=True)
 
 
 def _columns(cells: list[str]) -> list[int] | None:

@@ -42,7 +42,7 @@ class Signs(NamedTuple):
 
 
 # The logit of a hop's score. Chosen on the `tuning` questions of tools/fact_questions.py.
-WEIGHTS = Signs(-2.4, 1.1, -1.7, -2.2, 4.5, -2.8, -2.5, -4.0)
+WEIGHTS = Signs(-2.6, 1.0, -2.8, -1.3, 5.5, -2.1, -2.9, -2.0)
 
 
 class Hop(NamedTuple):

@@ -44,6 +44,7 @@ _THE = rf"(?:\b(?:the|this|that) {_NOUN}{{1,3}}(?:(?:who|that|which) is )?)?"
 _BESIDE = re.compile(rf"{_THE}(?:\b(?:to|on|at) the )?\b(?:(left|right) of|next to|beside) {SLOT}", re.IGNORECASE)
 _PLACED = (
     re.compile(rf"(?:{_THE}|\bthe )\b{_RANK} {_NOUN}{{0,2}}from (?:the )?{_SIDE}\b", re.IGNORECASE),
+    re.compile(rf"\bthe ()(?=\w+(?: one|-?most)\b){_SIDE} (?={_NOUN})[\w-]+", re.IGNORECASE),
     re.compile(rf"{_THE}()\b(?:on|to|at|in|furthest|farthest)(?: to)? the {_SIDE}\b(?! of)", re.IGNORECASE),
     re.compile(rf"\bthe (){_SIDE} (?={_NOUN})[\w-]+", re.IGNORECASE),
 )
@@ -121,7 +122,11 @@ class Clause:
         if self.lower[at + 1 : at + 2] != ("'s",):
             return []
         run = [*takewhile(lambda token: _says(token) or token == "of", self.lower[at + 2 :])]
-        return [at + 3 + i for i, token in enumerate(run) if token != "of" and run[i + 1 : -1][:1] != ["of"]]
+        end = at + 2 + len(run) - (run[-1:] == ["of"])
+        # The last word may belong to the question: "Where was _'s son born?", "What is _'s town famous for?".
+        is_verb = _is_participle(self.lower[end - 1]) or not HELPING.isdisjoint(self.lower[:at])
+        shorter = is_verb or not PREPOSITIONS.isdisjoint(self.lower[end : end + 1])
+        return [last for last in range(max(at + 3, end - 2 * shorter), end + 1) if self.lower[last - 1] != "of"]
 
     def _ends(self, start: int, at: int, nearest: list[int]) -> list[int]:
         """Where a phrase may end. One with a relative clause runs on, at least to its verb."""
