@@ -1,4 +1,3 @@
-import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +7,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from test_precomputed import BOXES, LOOKS, WORDS, tsv_line
 from toy import ToyLooker, expression_rows
 from toy_vilbert import PAINTS, TINY, PaintLooker, paint_captions, paint_questions, shown
 
 import foveal
 from foveal.boxes import iou
+from foveal.data.write import write_jsonl
 from foveal.errors import InputError, ModelError
 from foveal.models.contract import collate
 from foveal.models.questions import Question
@@ -201,9 +202,12 @@ def test_it_is_fine_tuned_to_answer(pretrained, tmp_path, with_choices):
     assert "needs choices" in unaided.note if with_choices else unaided.text == answers[0].text
 
 
-def test_it_is_fine_tuned_to_ground(tmp_path):
+@pytest.mark.parametrize("head", ["linear", "joint"])
+def test_it_is_fine_tuned_to_ground(tmp_path, head):
     looker = ToyLooker()
-    run = trained(tmp_path, expression_rows(range(24), ["colour"]), looker, max_steps=100, batch_size=16)
+    run = trained(
+        tmp_path, expression_rows(range(24), ["colour"]), looker, max_steps=100, batch_size=16, region_head=head
+    )
     model = read_run(tmp_path, "ground").load()
     for row in expression_rows(range(100, 104), ["colour"]):
         scene = looker.scene(row.image)
@@ -229,7 +233,7 @@ def test_class_shares_keep_the_detectors_confidence():
     scene = replace(LOOKER.scene(Path("2.png")), labels=("ball", "chair", None), scores=np.float32([0.7, 0.9, 0]))
     shares = class_shares(scene, LOOKER.class_names, LOOKER.class_vectors)
     np.testing.assert_allclose(shares, [[0, 0, 0, 0], [0.3, 0.7, 0, 0], [0, 0, 1, 0], [0, 0, 1, 0]], atol=1e-3)
-    assert class_shares(scene, ("ball", "chair"), None).tolist() == [[0, 0], [1, 0], [0, 1], [0, 0]]
+    assert class_shares(scene, (), None).tolist() == [[0]] * 4
 
 
 @given(st.text(st.characters(codec=None) | st.sampled_from("a dog[MASK]")).filter(str.split))
@@ -278,6 +282,22 @@ def test_the_text_stream_starts_as_bert_and_a_run_needs_it_no_more(tmp_path):
 
 
 @pytest.mark.weights
+def test_it_pretrains_and_grounds_on_precomputed_features(tmp_path):
+    (tmp_path / "features").mkdir()
+    (tmp_path / "features" / "all.tsv").write_text("".join(tsv_line(n, LOOKS[n]) + "\n" for n in range(2)))
+    data = {
+        "pretrained": [{"image": f"{n}.jpg", "caption": text} for n, text in enumerate(["a dog", "a cat"])],
+        "ground": [{"image": "0.jpg", "expression": f"the {WORDS[n]}", "box": BOXES[n].tolist()} for n in (0, 1)],
+    }
+    start, settings = None, TINY | {"epochs": 25, "validate_every": 25, "learning_rate": 0.005}
+    for name, rows in data.items():
+        write_jsonl(tmp_path / "rows.jsonl", rows)
+        given = {"data": tmp_path / "rows.jsonl", "images": tmp_path / "features"}
+        start = foveal.train("vilbert", out=tmp_path / name, start=start, settings=settings, **given).run
+    assert foveal.evaluate("ground", model=start, **given)["Acc@0.5"] == 100
+
+
+@pytest.mark.weights
 def test_the_commands_pretrain_fine_tune_and_serve(cli, photo_folder, tmp_path):
     cat, cup = photo_folder / "chelsea.png", photo_folder / "coffee.png"
     box = foveal.scene(cup).boxes[foveal.scene(cup).labels.index("cup")].tolist()
@@ -287,12 +307,15 @@ def test_the_commands_pretrain_fine_tune_and_serve(cli, photo_folder, tmp_path):
         "ground": [{"image": cup, "expression": "the cup", "box": box}],
     }
     for name, rows in data.items():
-        (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+        write_jsonl(tmp_path / "rows.jsonl", rows)
         start = [] if name == "pretrained" else ["--from", tmp_path / "pretrained"]
-        done = cli("train", "vilbert", tmp_path / "rows.jsonl", "--out", tmp_path / name, "--set", "epochs=15", *start)
+        brief = ["--set", "epochs=12", "--set", "validate_every=12"]
+        done = cli("train", "vilbert", tmp_path / "rows.jsonl", "--out", tmp_path / name, *brief, *start)
         assert done.returncode == 0, done.stderr
 
-    hits = foveal.Library(photo_folder).search("a cup of coffee", model=tmp_path / "pretrained", min_score=0)
+    library = foveal.Library(photo_folder)
+    library.update()
+    hits = library.search("a cup of coffee", model=tmp_path / "pretrained", min_score=0)
     names = [hit.path.name for hit in hits]
     assert "chelsea.png" not in names[: names.index("coffee.png")]
     assert foveal.ask(cat, "what is it?", model=tmp_path / "ask").text == "chelsea"

@@ -32,14 +32,13 @@ from foveal.models.vilbert_data import (
 from foveal.models.vilbert_pretraining import Pretraining, true_pairs
 from foveal.models.vilbert_settings import NO_BERT, PRESETS, Config
 from foveal.models.vilbert_streams import Maps, Side, Streams
-from foveal.models.vocabulary import Facts, Vocabulary, commonest
+from foveal.models.vocabulary import Facts, Vocabulary
 from foveal.scenes import Scene
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
 
 TASKS = {"pretrain": "search", "retrieval": "search", "questions": "ask", "choices": "ask", "grounding": "ground"}
-PAIRWISE = ("pretrain", "retrieval", "choices")  # their head says how well a text fits an image
 SAMPLE = 500  # examples from which the features' centre and spread are taken
 TOGETHER = 128  # pairs in one pass, when serving
 SHOWN_REGIONS = 3  # as the evidence for an answer
@@ -67,6 +66,10 @@ class Vilbert(Model[Config, Pairs]):
         pieces, width = facts.vocabulary.words, config.visual_width
         self.pairing = Pairing(config, pieces)
         self.streams = Streams(config, len(pieces), facts.feature_width)
+        self.by_joint = config.objective == "grounding" and config.region_head == "joint"
+        self.aligns = self.by_joint or config.objective in ("pretrain", "retrieval", "choices")  # what its head says
+        by_softmax = config.objective == "questions" and config.answer_loss == "softmax"
+        self.exclusive = self.aligns or by_softmax  # the logits of `forward` compete in a softmax
         self.head: nn.Module = nn.Linear(width, 1)
         if config.objective == "questions":
             answers = nn.Linear(2 * width, max(len(facts.labels), 1))
@@ -112,17 +115,16 @@ class Vilbert(Model[Config, Pairs]):
     def inherit(self, earlier: Model[Any, Any]) -> None:
         """The streams always carry over, and the head where it means the same."""
         assert isinstance(earlier, Vilbert)
-        objectives = {self.config.objective, earlier.config.objective}
         self.streams.load_state_dict(earlier.streams.state_dict())
-        if len(objectives) == 1:
+        if self.config.objective == earlier.config.objective:
             super().inherit(earlier)
-        elif objectives.issubset(PAIRWISE):
+        elif self.aligns and earlier.aligns:
             self.head.load_state_dict(earlier.head.state_dict())
 
     def examples(self, rows: Sequence[Any], looker: "Looker", training: bool) -> Examples:
         objective, labels = self.config.objective, self.facts.labels
         places = {label: place for place, label in enumerate(labels)}
-        vectors = looker.phrases(labels) if objective == "pretrain" and looker.pipeline.features is None else None
+        vectors = looker.phrases(labels) if objective == "pretrain" and labels else None
 
         def target(label: Any, scene: Scene) -> Any:
             if objective == "pretrain":
@@ -142,7 +144,7 @@ class Vilbert(Model[Config, Pairs]):
         if fresh:
             self.streams.start(sample.features, sample.region_mask)
         objective, bias = self.config.objective, [*self.head.parameters()][-1].data
-        if objective not in PAIRWISE and not bias.any():  # a new head starts at each target's prior odds
+        if not self.aligns and not bias.any():  # a new head starts at each target's prior odds
             wanted = self._wanted(sample)
             wanted = wanted[sample.region_mask] if objective == "grounding" else wanted
             bias.copy_(((wanted.sum(0) + 0.5) / (len(wanted) + 1)).logit())
@@ -160,7 +162,11 @@ class Vilbert(Model[Config, Pairs]):
         images = self.streams.see(batch.features, batch.places, batch.region_mask)
         fused = self.streams(texts, images.take(real.nonzero()[:, 0]), maps)
         if self.config.objective == "grounding":
-            return self.head(fused.regions)[..., 0].float().masked_fill(~batch.region_mask, NEVER)
+            states = fused.regions
+            if self.by_joint:
+                text, regions = self.streams.pool(Side(fused.words, texts.mask), states)
+                states = text[:, None] * regions
+            return self.head(states)[..., 0].float().masked_fill(~batch.region_mask, NEVER)
         logits: Tensor = self.head(fused.joint).float()
         if self.config.objective == "questions":
             return logits
@@ -188,7 +194,10 @@ class Vilbert(Model[Config, Pairs]):
             return self.pretraining.loss(self.streams, self.head, batch)
         if objective == "retrieval":
             return -self.contest(batch).log_softmax(1)[:, 0].mean()
-        if objective == "choices":
+        if self.by_joint:
+            right = batch.target >= IOU_THRESHOLD
+            return -(self(batch).log_softmax(1).masked_fill(~right, NEVER).logsumexp(1) * right.any(1)).mean()
+        if self.exclusive:
             return F.cross_entropy(self(batch), batch.target)
         return F.binary_cross_entropy_with_logits(self(batch), self._wanted(batch), reduction="sum") / len(batch.image)
 
@@ -237,10 +246,11 @@ class Vilbert(Model[Config, Pairs]):
             some = [(text, None) for text in texts[start : start + TOGETHER]]
             maps: list[Maps] = []
             logits = self(collate([self.pairing.pair([text], scene) for text in some], self.device), maps)
+            chances = self._chances(logits).cpu().numpy()
             for index, text in enumerate(some):
                 weights = maps[-1].regions_to_words[index].T.cpu().numpy() if maps else ()
                 words = list(zip(self.pairing.encode(text).tokens, weights, strict=False))[1:-1]
-                found.append(Located(logits[index].double().sigmoid().cpu().numpy(), words))
+                found.append(Located(chances[index], words))
         return found
 
     def answer(self, questions: Sequence[Question], looker: "Looker", sources: Any = None) -> list[Answer]:
@@ -255,7 +265,7 @@ class Vilbert(Model[Config, Pairs]):
         batch = collate([self.pairing.pair(*both) for both in zip(texts, scenes, strict=True)], self.device)
         maps: list[Maps] = []
         logits = self(batch, maps)
-        scores = (logits.softmax(1) if by_option else logits.sigmoid()).tolist()
+        scores = self._chances(logits).tolist()
         real = batch.token_mask[batch.token_mask[:, :, 0]]
         looks = masked_mean(maps[-1].words_to_regions, real).split([*map(len, texts)]) if maps else None
         for index, (place, question, scene) in enumerate(zip(asked, own, scenes, strict=True)):
@@ -267,6 +277,9 @@ class Vilbert(Model[Config, Pairs]):
                 else choose(self.facts.labels, scores[index], question.choices, evidence)
             )
         return answers
+
+    def _chances(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1) if self.exclusive else logits.sigmoid()
 
     def _evidence(self, scene: Scene, weights: Sequence[float]) -> list[Evidence]:
         """The regions that the words attend to most in the last co-attention layer."""
@@ -287,11 +300,7 @@ def _objectives(rows: Sequence[Any], fresh: bool) -> list[Any]:
 
 
 def _labels(config: Config, rows: Sequence[Any], looker: "Looker") -> tuple[str, ...]:
-    """The answers, or the classes of masked regions."""
+    """The answers, or the classes of masked regions, which precomputed features do not have."""
     if config.objective == "questions":
         return answer_labels(rows, 1, config.max_answers)
-    if config.objective != "pretrain":
-        return ()
-    if looker.pipeline.features is None:
-        return tuple(looker.class_names)
-    return commonest(label for scene in looker.scenes([row.image for row in rows]) for label in scene.labels if label)
+    return tuple(looker.class_names) if config.objective == "pretrain" and looker.pipeline.features is None else ()

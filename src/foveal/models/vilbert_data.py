@@ -177,15 +177,15 @@ def options(question: str, choices: Sequence[str]) -> tuple[Text, ...]:
 
 
 def class_shares(scene: Scene, classes: Sequence[str], vectors: Floats | None) -> Floats:
-    """What each region is, as a distribution: (1 + R) x classes. A row is 0 where nothing is known.
+    """What each region is, as a distribution: (1 + R) x classes. With no classes, it is all 0.
 
     A scene keeps only the detector's best class, which gets its confidence. The rest is shared out by the region's
     cosines with the names' `vectors`.
     """
     shares = np.zeros((1 + len(scene), max(len(classes), 1)), np.float32)
-    for row, label, score in zip(shares[1:], scene.labels, scene.scores, strict=True):
-        if label in classes:
-            row[classes.index(label)] = 1 if vectors is None else score
     if vectors is not None:
+        for row, label, score in zip(shares[1:], scene.labels, scene.scores, strict=True):
+            if label in classes:
+                row[classes.index(label)] = score
         shares[1:] += (1 - shares[1:].sum(1, keepdims=True)) * softmax(CLASS_SHARPNESS * scene.features @ vectors.T, 1)
     return shares

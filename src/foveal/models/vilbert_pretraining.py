@@ -25,7 +25,7 @@ def early_loss(streams: Streams, align: nn.Module, texts: Side, images: Side, tr
 
     Every pair of the batch can be scored there for almost nothing, where a full pass teaches about one.
     """
-    words, regions = streams.pool(texts, images.states)
+    words, regions = streams.pool(texts, images.states[:, 0])
     logits = align(words[:, None] * regions)[..., 0].float()
     return -sum((logits.log_softmax(axis) * true).sum() for axis in (0, 1)) / (2 * true.sum())
 

@@ -37,6 +37,8 @@ class Config:
     early_alignment: float = 0.0  # the weight of a further pretraining loss, before the first exchange
     all_pieces: bool = True  # or else a masked word is sought only among the word pieces of the training data
     max_answers: int = 3129
+    answer_loss: Literal["binary", "softmax"] = "binary"
+    region_head: Literal["linear", "joint"] = "linear"  # joint grounds by the alignment head, with a softmax
 
     def __post_init__(self) -> None:
         require_positive(self, "text_width", "text_heads", "text_feed_forward", "text_layers", "bert_rate")
@@ -76,8 +78,10 @@ _SMALL = Config(
     early_alignment=1.0,
     all_pieces=False,
     max_answers=1000,
+    answer_loss="softmax",
+    region_head="joint",
 )
-_QUICK = Schedule(3, 32, 3e-4, beta2=0.98, weight_decay=0.01, warmup_steps=20, clip_norm=1.0, min_steps=100)
+_QUICK = Schedule(4, 32, 7e-4, beta2=0.98, weight_decay=0.01, warmup_steps=20, clip_norm=1.0, min_steps=100)
 _PAPER = Schedule(20, 256, 4e-5, weight_decay=0.01, warmup_steps=10**6)  # the warm-up ends after a tenth of the stage
 
 # A run has the one stage that its objective names.
@@ -87,9 +91,9 @@ PRESETS = {
         {
             "pretrain": replace(_QUICK, epochs=5, batch_size=64, learning_rate=1e-3, warmup_steps=100, min_steps=300),
             "questions": _QUICK,
-            "choices": replace(_QUICK, epochs=1, batch_size=16),
+            "choices": replace(_QUICK, epochs=2, batch_size=16, learning_rate=3e-4),
             "grounding": _QUICK,
-            "retrieval": replace(_QUICK, epochs=1, learning_rate=1e-4),
+            "retrieval": replace(_QUICK, epochs=1, learning_rate=2e-4),
         },
     ),
     "paper": Preset(

@@ -214,9 +214,9 @@ class Streams(nn.Module):
             words, regions = exchange(words, text, regions, visual, maps)
             words, regions = text_layer(words, text), visual_layer(regions, visual)
         words, regions = text.pad(words), visual.pad(regions)
-        return Fused(words, regions, torch.mul(*self.pool(Side(words, texts.mask), regions)))
+        return Fused(words, regions, torch.mul(*self.pool(Side(words, texts.mask), regions[:, 0])))
 
     def pool(self, texts: Side, regions: Tensor) -> tuple[Tensor, Tensor]:
-        """A vector for each text and for each image, both B x visual width."""
+        """The two factors of a joint vector: one for each text, and one for each of the regions' states."""
         summary = texts.states[:, 0] if self.config.text_pooling == "first" else masked_mean(*texts)
-        return self.pool_words(summary).relu(), self.pool_regions(regions[:, 0]).relu()
+        return self.pool_words(summary).relu(), self.pool_regions(regions).relu()
