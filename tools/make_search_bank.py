@@ -12,9 +12,10 @@ from safetensors.numpy import save
 
 from foveal.data.read import read_rows
 from foveal.data.rows import ImageRow
+from foveal.models.sentence_parts import noun_phrases
 from foveal.store.looker import get_looker
 from foveal.store.records import to_int8
-from foveal.tasks.rerank_bank import IMAGES, VECTORS
+from foveal.tasks.rerank_bank import IMAGES, PHRASES, VECTORS
 from foveal.tasks.search import common_direction
 
 
@@ -35,7 +36,10 @@ def main():
         "nouns": looker.class_vectors - common_direction(looker),
         "images": np.array([scene.vector for scene in looker.scenes(list(images.values()))]),
     }
-    VECTORS.write_bytes(save({name: to_int8(array) for name, array in vectors.items()}))
+    phrases = sorted({phrase for sentence in sentences() for phrase in noun_phrases(sentence)})
+    arrays = {name: to_int8(array) for name, array in vectors.items()}
+    VECTORS.write_bytes(save(arrays | {"phrases": looker.phrases(phrases).astype(np.float16)}))
+    PHRASES.write_text(json.dumps(phrases, indent=0) + "\n")
     IMAGES.write_text(json.dumps(list(images), indent=0) + "\n")
 
 

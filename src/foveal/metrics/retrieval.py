@@ -42,7 +42,7 @@ def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5,
 
 def recall_both_ways(by_text: ArrayLike, by_image: ArrayLike, owners: ArrayLike) -> dict[str, float]:
     """`recall_at_k` for a search that ranks images by one matrix of scores and captions by another."""
-    report = {}
+    report: dict[str, float] = {}
     for way, scores in (("text_to_image", by_text), ("image_to_text", by_image)):
         report |= {name: value for name, value in recall_at_k(scores, owners).items() if name.startswith(way)}
     return report | {"rsum": sum(report.values())}

@@ -174,7 +174,7 @@ class FragmentMatcher(RetrievalModel[Config]):
     def text_fragments(self, words: Tensor) -> tuple[Tensor, Tensor]:
         mask, embedded = words != PAD, self.embed_words(words)
         states = self.context(embedded, mask)[0]
-        read = embedded + self.adjust_words(states) if self.config.residual else sum(states.chunk(2, -1))
+        read = embedded + self.adjust_words(states) if self.config.residual else torch.add(*states.chunk(2, -1))
         return self.relate_words(F.normalize(read.float(), dim=-1), mask), mask
 
     def image_fragments(self, features: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -60,7 +60,8 @@ def ranked_hits(
         scored.append((gallery.scene_ids, log_scores, details))
         if text:
             text_odds.append((details if text is query.wanted[0] else score_term(gallery, text)).log_odds)
-            closeness.append(matcher.closeness(text, gallery.scene_ids.tolist(), load, encode) if k else None)
+            if k and (near := matcher.closeness(text, gallery.scene_ids.tolist(), load, encode)) is not None:
+                closeness.append(near)
     if not scored:
         return
     ids, log_scores = (np.concatenate([part[field] for part in scored]) for field in (0, 1))
@@ -70,7 +71,7 @@ def ranked_hits(
     if text:
         first, share = np.concatenate(text_odds), 1 / len(query.wanted)
         others = log_scores - share * _log_chance(first)
-        if closeness[0] is not None:
+        if closeness:
             order = np.argsort(-np.concatenate(closeness), kind="stable")
         # Leave out the scenes that no re-ranking could lift to the least score.
         hope = others if trained else others + share * _log_chance(first + MOST_GAIN)

@@ -150,11 +150,11 @@ class PhraseMatcher:
 
     def _read(self, texts: Sequence[str], encode: Encode) -> Phrases:
         looker, names = self.looker, self._class_places
-        vectors = np.zeros((len(texts), looker.class_vectors.shape[1]), np.float32)
-        named = np.array([text in names for text in texts], bool)
-        vectors[named] = looker.class_vectors[[names[text] for text in texts if text in names]]
-        if not named.all():
-            vectors[~named] = encode([text for text in texts if text not in names])
+        known = {name: looker.class_vectors[place] for name, place in names.items()}
+        known |= self.bank.phrases if self.bank else {}
+        if new := [text for text in texts if text not in known]:
+            known.update(zip(new, encode(new), strict=True))
+        vectors = np.array([known[text] for text in texts], np.float32).reshape(-1, looker.class_vectors.shape[1])
         lines = [text.replace("gray", "grey").split() for text in texts]
         classes = np.array([self._class_of(words) for words in lines], int)
         colours = np.array([[colour in words[:-1] for colour in COLOURS] for words in lines], bool)

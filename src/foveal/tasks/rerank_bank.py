@@ -20,7 +20,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.scenes import unit
 
 BANK = Path(__file__).with_name("search_bank")
-VECTORS, IMAGES = BANK / "bank.safetensors", BANK / "images.json"
+VECTORS, IMAGES, PHRASES = BANK / "bank.safetensors", BANK / "images.json", BANK / "phrases.json"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Bank:
     for_regions: References
     for_sentences: References
     image_names: list[str]  # of the references for sentences
+    phrases: dict[str, Floats]  # common ones, which then need no pass of the text encoder
 
     def without(self, images: Iterable[Path]) -> "Bank":
         """Leave out those of the reference images that are about to be scored, known by their COCO file names."""
@@ -67,4 +68,5 @@ def _shipped() -> Bank:
         References(saved["nouns"], 1, 0.14),
         References(saved["images"], 10, 0.104),
         json.loads(IMAGES.read_bytes()),
+        dict(zip(json.loads(PHRASES.read_bytes()), saved["phrases"], strict=True)),
     )
