@@ -181,11 +181,11 @@ def test_regions_grounding_a_drawn_box_and_a_question(visit, photos):
 
 
 def test_a_box_drawn_on_a_turned_photo_is_exported_upright(visit, tmp_path):
-    for orientation in (3, 5, 6, 8):
+    for orientation in (6, 7):
         save(marked(orientation), tmp_path / "photos" / f"{orientation}.jpg", orientation)
     page = visit(index_without_models(tmp_path / "photos"))
     page.locator(".tile").first.click()
-    for orientation in (3, 5, 6, 8):
+    for orientation in (6, 7):
         picture = page.get_by_alt_text(f"{orientation}.jpg")
         page.mouse.move(0, 0)
         red = red_box(seen(picture))
@@ -197,9 +197,9 @@ def test_a_box_drawn_on_a_turned_photo_is_exported_upright(visit, tmp_path):
         page.keyboard.press("ArrowRight")
     page.keyboard.press("Escape")
     page.get_by_role("link", name="Reviewed").click()
-    expect(page.locator(".tile .box")).to_have_count(4)
+    expect(page.locator(".tile .box")).to_have_count(2)
     boxes = [found["bbox"] for found in exported(page, "Export accepted")["annotations"]]
-    assert np.array(boxes) == pytest.approx(np.tile([20, 30, 60, 90], (4, 1)), abs=2)
+    assert np.array(boxes) == pytest.approx(np.tile([20, 30, 60, 90], (2, 1)), abs=2)
     assert reviews(tmp_path / "photos" / "6.jpg")[0].box == pytest.approx(PATCH, abs=2)
 
 

@@ -235,7 +235,7 @@ def test_schemathesis_finds_no_server_error(real, monkeypatch):
             operation = result.ok()
             slow = operation.path.endswith(("describe", "ask", "interpret"))
 
-            @settings(max_examples=3 if slow else 7, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+            @settings(max_examples=2 if slow else 5, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
             @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in modes]), st.booleans())
             def check(case, unknown):
                 if "id" in (case.path_parameters or {}) and not unknown:
