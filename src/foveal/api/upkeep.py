@@ -13,6 +13,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.store.cache import ArrayCache
 from foveal.store.database import FolderSetting, Store, open_store
 from foveal.store.index import drop_indexes, index_folder
+from foveal.store.knowledge import drop_imports
 from foveal.store.looker import get_looker
 from foveal.store.members import members
 
@@ -64,7 +65,7 @@ def status(folder: StrPath | None = None) -> Status:
 def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
     """Forget the files that are gone, under one folder or anywhere, and the scenes that no known file has.
 
-    Captions, and people's edits of them, are kept. With `cache`, the patch grids and phrase vectors go too.
+    Captions, edits and reviews are kept. With `cache`, cached arrays and imported facts and articles go too.
     """
     store = open_store()
     root = None if folder is None else Path(folder).expanduser().resolve()
@@ -74,17 +75,19 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
         drop_indexes(store)
     if cache:
         ArrayCache(cache_dir()).clear()
+        drop_imports()
     return PruneReport(len(files), scenes)
 
 
 def download(device: str | None = None) -> None:
     """Fetch and convert every default model, so that nothing later needs the network."""
-    from foveal.perception import runtime, vlm
+    from foveal.perception import reading, runtime, vlm
     from foveal.tasks.ground import default_graph
 
     looker = get_looker(device)
     looker.perceiver.prepare()
     vlm.prepare(looker.device)
+    reading.prepare(looker.device)
     if looker.device == "cpu":
         runtime.prepare([default_graph()])
 

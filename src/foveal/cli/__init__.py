@@ -4,13 +4,11 @@ import io
 import logging
 import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
-from foveal.cli import caption, evaluate, ground, library, search, train
+from foveal.cli import ask, caption, describe, evaluate, export, ground, interpret, library, search, serve, train
 from foveal.cli.shared import BAD_INPUT, say
 from foveal.errors import FovealError
 
@@ -20,6 +18,12 @@ for _command in (
     library.index,
     ground.ground,
     caption.caption,
+    describe.describe,
+    ask.ask,
+    search.rank,
+    interpret.interpret,
+    export.export,
+    serve.serve,
     train.train,
     library.status,
     library.prune,
@@ -28,11 +32,6 @@ for _command in (
     search.demo,
 ):
     app.command()(_command)
-for _name in ("describe", "ask", "interpret", "export", "serve"):
-    if find_spec(f"foveal.cli.{_name}"):
-        app.command()(getattr(import_module(f"foveal.cli.{_name}"), _name))
-if hasattr(search, "rank"):
-    app.command()(search.rank)
 app.command("eval")(evaluate.evaluate)
 
 
@@ -48,7 +47,7 @@ def _show_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    """Search, point at and caption your own images, region by region, on your own machine."""
+    """Search, point at, caption and question your own images, region by region, on your own machine."""
 
 
 class _Notices(logging.Handler):

@@ -62,7 +62,7 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
 
 def prune(
     folder: OneFolder = None,
-    cache: Annotated[bool, typer.Option("--cache", help="Also empty the cache of grids and phrases.")] = False,
+    cache: Annotated[bool, typer.Option("--cache", help="Also empty the cache, but for the models.")] = False,
     as_json: Json = False,
 ) -> None:
     """Forget files that are gone. Plug in your drives, and index moved folders, first."""

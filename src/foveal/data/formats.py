@@ -1,29 +1,35 @@
 """The table of data formats."""
 
 import os
-from importlib import import_module
-from importlib.util import find_spec
 
-from foveal.data import captioned_folder, coco, flickr, jsonl, refcoco, table
+from foveal.data import (
+    captioned_folder,
+    coco,
+    flickr,
+    jsonl,
+    pitt_ads,
+    precomputed,
+    refcoco,
+    table,
+    visual_genome,
+    voc,
+    vqa,
+    yolo,
+)
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.data.source import Format, Record, Source
 from foveal.errors import InputError
 
-
-def _of(module: str) -> tuple[Format, ...]:
-    return import_module(f"foveal.data.{module}").FORMATS if find_spec(f"foveal.data.{module}") else ()
-
-
 # The first match reads the file, so a format comes before any more general one that it also fits.
 FORMATS = (
-    *_of("precomputed"),
-    *_of("yolo"),
-    *_of("voc"),
+    *precomputed.FORMATS,
+    *yolo.FORMATS,
+    *voc.FORMATS,
     Format("a folder of images", lambda source: os.path.isdir(source.path), captioned_folder.read_folder),
     Format("RefCOCO's refs pickle", lambda source: source.suffix in (".p", ".pkl", ".pickle"), refcoco.read_refcoco),
-    *_of("vqa"),
-    *_of("visual_genome"),
-    *_of("pitt_ads"),
+    *vqa.FORMATS,
+    *visual_genome.FORMATS,
+    *pitt_ads.FORMATS,
     Format("Karpathy splits", coco.is_karpathy, coco.read_karpathy),
     Format("COCO JSON", coco.is_coco, coco.read_coco),
     Format("JSON Lines", lambda source: source.is_json, jsonl.read_json_rows),

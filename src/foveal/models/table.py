@@ -1,6 +1,5 @@
 """Every trainable architecture. A new model is one file and one line here."""
 
-from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +26,6 @@ MODELS = {
     "vilbert": "foveal.models.vilbert:Vilbert",
     "advise": "foveal.models.advise:Advise",
 }
-MODELS = {name: place for name, place in MODELS.items() if find_spec(place.partition(":")[0])}
 
 
 def architecture(name: str) -> "type[Model[Any, Any]]":
