@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from foveal.disk import StrPath
 from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
+_key = partial(normalize, "NFC")  # a text is the same however its accents are written
 
 
 def predicted_scores(path: StrPath, rows: Sequence[CaptionRow]) -> tuple[np.ndarray, bool]:
@@ -22,13 +25,13 @@ def predicted_scores(path: StrPath, rows: Sequence[CaptionRow]) -> tuple[np.ndar
     A .npy file holds that matrix or its transpose. In any other, a record has a `query` and its `images`, best first.
     """
     source = Source(Path(path).expanduser())
-    queries = [caption for row in rows for caption in row.captions]
+    queries = [_key(caption) for row in rows for caption in row.captions]
     shape = len(queries), len(rows)
     if source.suffix == ".npy":
         return _matrix(source.path, shape), True
     records = read_records(source)
     listed = [
-        (record.text("query"), rank, Record(record.where, {"image": name}))
+        (_key(record.text("query")), rank, Record(record.where, {"image": name}))
         for record in records
         for rank, name in enumerate(record.items("images"))
     ]
@@ -54,8 +57,8 @@ def predicted_pair_scores(path: StrPath, rows: Sequence[PairRow]) -> np.ndarray:
         scores = record.items("scores")
         if [type(score) in (int, float) for score in scores] != [True, True]:
             raise record.error(f"'scores' must be two numbers, got {brief(scores)}")
-        given[image, record.text("caption"), record.text("negative")] = scores
-    keys = [(row.image, row.caption, row.negative) for row in rows]
+        given[image, _key(record.text("caption")), _key(record.text("negative"))] = scores
+    keys = [(row.image, _key(row.caption), _key(row.negative)) for row in rows]
     _check_found(source.path, [key in given for key in keys])
     return np.array([given.get(key, (0, 0)) for key in keys], float)
 
