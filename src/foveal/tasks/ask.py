@@ -35,6 +35,7 @@ WHOLE_PICTURE = (Evidence("image", "the whole picture"),)
 BATCH = 16
 ECHO = 0.25  # the factor on an answer that only repeats words of the question
 LEAST_COUNTABLE = 0.3  # the chance that the reply is a count up to MOST, below which it is searched for instead
+_ARTICLE = re.compile(r"^(?:an?|the) (?=\w)", re.IGNORECASE)
 
 
 class GeneralAnswerer:
@@ -128,8 +129,10 @@ class GeneralAnswerer:
         return Answer.best_of(chances.items(), WHOLE_PICTURE) if chances else Answer.none("the model gave no answer")
 
     def _choose(self, question: Question, context: Context) -> Answer:
-        spellings = [choice[:1].upper() + choice[1:] for choice in question.choices]
-        log_probs = answer_log_probs(self.vlm, context, spellings)[0]
+        """By the mean log-probability of a choice's tokens and its ending, since a sum would favour short ones."""
+        spellings = [bare[:1].upper() + bare[1:] for bare in (_ARTICLE.sub("", text) for text in question.choices)]
+        lengths = [len(self.vlm.tokens(f" {spelling}")) + 1 for spelling in spellings]
+        log_probs = answer_log_probs(self.vlm, context, spellings)[0] / np.array(lengths)
         chances = np.exp(log_probs - np.logaddexp.reduce(log_probs))
         return Answer.best_of(zip(question.choices, chances.tolist(), strict=True), WHOLE_PICTURE, keep=None)
 
@@ -167,7 +170,7 @@ class GeneralAnswerer:
 
 def tidy(answer: str) -> str:
     """An answer as annotators write one: in lower case, with no article before it, and a small number in digits."""
-    text = re.sub(r"^(?:an?|the) (?=\w)", "", answer.lower())
+    text = _ARTICLE.sub("", answer.lower())
     return str(NUMBER_WORDS.index(text)) if text in NUMBER_WORDS else text
 
 
