@@ -55,7 +55,7 @@ class Item(NamedTuple):
     label: Any = None
 
 
-def bert_sizes(config: Config) -> dict[str, int]:
+def bert_sizes(config: Config) -> dict[str, Any]:
     """The settings that the checkpoint decides."""
     checkpoint = fetch(config.bert)
     found = checkpoint.read_json("config.json")
@@ -105,7 +105,7 @@ class Pairing:
         self.kept = slice(None if config.objective == "grounding" else config.max_regions)  # any box may be meant
         self.tokenizer = _tokenizer(pieces)
         self.tokenizer.enable_truncation(config.max_tokens)
-        self.ids = {name: self.tokenizer.token_to_id(name) for name in SPECIAL}
+        self.ids = {name: pieces.index(name) for name in SPECIAL}
 
     def encode(self, text: Text) -> Any:
         return self.tokenizer.encode(*(clean_text(part) for part in text if part is not None))
