@@ -59,7 +59,7 @@ class VilbertGrounder(Grounder):
         ):
             there = presence(sight, query) if isinstance(sight, Sight) else 1.0
             order = first + np.argsort(-chances[first:], kind="stable")
-            shares = (chances / chances[order[0]]) ** 3
+            shares = chances / chances[order[0]]
             order = order[shares[order] >= RUNNER_UP]
             matches = []
             for place in order[suppress(boxes[order], 0.5)]:
