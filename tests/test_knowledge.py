@@ -204,7 +204,7 @@ def test_examples_name_things_and_never_people(tmp_path, samples, caplog):
     (path := tmp_path / "facts.tsv").write_text("Savanna 500\tprice\t$4,200\n")
     knowledge = Knowledge(path, examples=examples.parent)
     assert "Eileen.png: it shows a person" in caplog.text
-    assert knowledge.entities(samples["astronaut"]) == knowledge.entities(samples["coffee"]) == ()
+    assert knowledge.entities(samples["astronaut"]) == knowledge.entities(BLANK) == ()
     other_view = np.asarray(Image.open(samples["motorcycle_left"].with_name("motorcycle_right.png")))
     found = foveal.ask(other_view, "How much does this cost?", facts=path, examples=examples.parent)
     assert (found.text, found.evidence[0].text) == ("$4,200", "Savanna 500")

@@ -18,6 +18,7 @@ log = logging.getLogger("foveal")
 MARKDOWN = (".md", ".markdown")
 SUFFIXES = frozenset({".txt", ".text", *MARKDOWN})
 _TEXT_KEYS = ("text", "contents", "content", "body")
+_LIST_ITEM = re.compile(r"[-*\u2022] |\d+[.)] |[^:]{1,30}: ")
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
 
 
@@ -72,8 +73,14 @@ def _records(source: Source) -> Iterator[Record]:
 
 def _paragraphs(text: str) -> str:
     """Join lines that were only wrapped: those that end in the middle of a sentence, unless a list item follows."""
-    unwrapped = re.sub(r"(?<=[^\s.!?:])[ \t\r]*\n(?![ \t]*([-*\u2022] |\d+[.)] |\r?\n|[^\n:]{1,30}: ))", " ", text)
-    return "\n".join(" ".join(line.split()) for line in unwrapped.split("\n") if line.strip())
+    lines = [" ".join(line.split()) for line in text.split("\n")]
+    joined = lines[:1]
+    for before, line in pairwise(lines):
+        if before and line and before[-1] not in ".!?:" and not _LIST_ITEM.match(line):
+            joined[-1] += " " + line
+        else:
+            joined.append(line)
+    return "\n".join(filter(None, joined))
 
 
 def _document(path: Path, where: str) -> Iterator[Article]:

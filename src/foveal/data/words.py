@@ -28,10 +28,8 @@ _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _NOT_OF_A_NAME = re.compile(r"[^\w+#]+|_")  # C, C++ and C# are three names
 _SHORT_FORMS = ("Mr", "Mrs", "Ms", "Dr", "St", "Mt", "Jr", "Sr", "Prof", "Gen", "No", "vs", "ca", "c", "e.g", "i.e")
-_SENTENCE_END = re.compile(
-    "".join(rf"(?<!\b{re.escape(form)}\.)" for form in _SHORT_FORMS)
-    + r"(?<!\b[A-Z]\.)(?:(?<=[.!?])|(?<=[.!?][\"'\u201d)]))\s+(?![a-z])|\s*\n\s*"
-)
+_FULL_STOP = re.compile(r"""([.!?]["'\u201d)]?) (?![a-z])""")
+_SHORT_FORM = re.compile(rf"\b([A-Z]|{'|'.join(map(re.escape, _SHORT_FORMS))})\.$")
 
 
 def words(text: str) -> list[str]:
@@ -66,4 +64,8 @@ def holds(text: str, name: str) -> bool:
 
 def sentences(text: str) -> list[str]:
     """Cut at line ends, and at full stops that do not follow an initial or a common short form."""
-    return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]
+
+    def cut(stop: re.Match[str]) -> str:
+        return stop[0] if _SHORT_FORM.search(text, max(0, stop.start() - 4), stop.end(1)) else stop[1] + "\n"
+
+    return [sentence for line in _FULL_STOP.sub(cut, text).split("\n") if (sentence := line.strip())]

@@ -113,7 +113,8 @@ def word_scores(read: Read, real: Tensor) -> Tensor:
 def _balanced(logits: Tensor, right: Tensor, mask: Tensor) -> Tensor:
     """Binary cross-entropy in which those that hold the answer weigh as much as the many that do not."""
     losses = F.binary_cross_entropy_with_logits(logits, right.float(), reduction="none")
-    return sum((losses * part).sum() / part.sum().clamp(min=1) / 2 for part in (mask & right, mask & ~right))
+    means = [(losses * part).sum() / part.sum().clamp(min=1) for part in (mask & right, mask & ~right)]
+    return (means[0] + means[1]) / 2
 
 
 class ArticleNet(PictureAnswerer[ArticleConfig]):
@@ -181,7 +182,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
     ) -> ArticleBatch:
         terms = [*names, *query_words(question, scene, self.config.query_labels)]
         lines = retriever(terms)
-        article, is_title = np.array([(line.article, line.is_title) for line in lines] or [(0, 0)]).T
+        article, is_title = np.array([(line.article, line.is_title) for line in lines] or [(0, False)]).T
         arrays = line_arrays(lines, terms, answers, self.config.buckets)
         return ArticleBatch(reader.example(scene, question, answers), *arrays, article, is_title > 0, lines)
 

@@ -143,10 +143,10 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         if self.config.linked:
             wanted[len(self.facts.labels) :] = [bool(name) and normalise(name) in right for name in memory.names]
         # One fact of padding, so that no axis is ever empty.
-        links = np.array([(slot.start, slot.end) for slot in memory.slots] + [(NOWHERE, NOWHERE)])
+        starts, ends = np.array([(slot.start, slot.end) for slot in memory.slots] + [(NOWHERE, NOWHERE)]).T
         question = np.array(encode(memory.question[:MAX_WORDS]) or [UNKNOWN])
-        mask = np.arange(len(links)) < len(memory.slots)
-        return MemoryBatch(question, wordings, np.array([*wording, 0]), *links.T, mask, wanted, memory, answers)
+        mask = np.arange(len(starts)) < len(memory.slots)
+        return MemoryBatch(question, wordings, np.array([*wording, 0]), starts, ends, mask, wanted, memory, answers)
 
     def forward(self, batch: MemoryBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The chances of the labels and then the nodes, B x (A + N); and for each of K hops the attention on facts,

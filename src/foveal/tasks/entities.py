@@ -47,15 +47,20 @@ def as_named(item: EntityLike) -> Named:
     return named
 
 
+def _is_person(scene: Scene) -> np.ndarray:
+    return np.array([label == "person" for label in scene.labels], bool)
+
+
 def shows_person(scene: Scene, boxes: Floats) -> np.ndarray:
     """For each box, whether it is largely a person, or lies on a person's head and shoulders."""
-    people = scene.boxes[[label == "person" for label in scene.labels] & (scene.scores >= PERSON_SCORE)]
+    people = scene.boxes[_is_person(scene) & (scene.scores >= PERSON_SCORE)]
     heads = people.copy()
     heads[:, 3] = (2 * people[:, 1] + people[:, 3]) / 3
     shared = intersection(boxes, heads)
     # A product in someone's hands lies within their box, but leaves out their head.
     with_head = (shared >= 0.3 * area(heads)) | (shared >= 0.5 * area(boxes)[:, None])
-    return (with_head & (intersection(boxes, people) >= PERSON_SHARE * area(boxes)[:, None])).any(axis=1)
+    filled = intersection(boxes, people) >= PERSON_SHARE * area(boxes)[:, None]
+    return (with_head & filled).sum(axis=1) > 0
 
 
 class Examples:
@@ -86,7 +91,7 @@ class Examples:
         scene = self.looker.scene(image)
         whole = as_boxes((0, 0, *scene.size_wh))
         usable = ~shows_person(scene, scene.boxes) & (area(scene.boxes) >= LEAST_AREA * area(whole))
-        usable &= np.array([label != "person" for label in scene.labels], bool)
+        usable &= ~_is_person(scene)
         # Region vectors tell the kind of thing. Telling one such thing from another takes the region's own pixels.
         likeliest = np.argsort(-(scene.features[usable] @ self.vectors.T).max(axis=1))
         boxes = scene.boxes[usable][likeliest]

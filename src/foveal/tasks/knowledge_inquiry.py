@@ -99,7 +99,7 @@ class Inquiry:
     @cached_property
     def _labels(self) -> list[Named]:
         """The kinds of thing that the detector is sure of, each at its best box."""
-        scene, found = get_looker(self.device).scene(self.image), {}
+        scene, found = get_looker(self.device).scene(self.image), dict[str, Named]()
         for label, score, box in zip(scene.labels, scene.scores, scene.boxes, strict=True):
             if label and label != "person" and score >= SURE_LABEL:
                 found.setdefault(label, Named(label, to_box(box)))
@@ -221,7 +221,10 @@ class Inquiry:
         if not beyond_kind or lower & {"he", "she", "his", "her", "or"} or not PEOPLE.isdisjoint(noun):
             return False
         fits = not noun or self.articles.likeness.explained(noun, name).max() >= BACKED_IF_GUESSED - 0.2
-        return fits and self.articles.support(finding, said) >= BACKED_IF_GUESSED
+        return (
+            fits
+            and self.articles.support(finding, beyond_kind if clause.kind == ("long",) else said) >= BACKED_IF_GUESSED
+        )
 
     def _from_picture(self, found: Sequence[Mention]) -> Answer | None:
         """With nothing named, an article that fits the question counts if the image shows what its title says."""
