@@ -103,7 +103,8 @@ def read_kvqa(source: Source) -> Iterator[Record]:
         if len(answers) != len(questions) or len(paraphrases) not in (0, len(questions)):
             raise image.error(f"has {len(questions)} questions, {len(paraphrases)} paraphrases, {len(answers)} answers")
         tags = image.items("Type of Question") if image.has("Type of Question") else []
-        fold = next(iter(image.texts("split")), None)
+        folds = image.items("split") if image.has("split") else []
+        fold = Record(image.where, {"split": folds[0]}).name("split") if folds else None
         if fold not in (None, *KVQA_SPLITS):
             raise image.error(f"a split is 1, 2 or 3; got {brief(fold)}")
         shared = {"image": image.name("imgPath"), "image_id": name, "entities": image.texts("NamedEntities")}

@@ -64,6 +64,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
             AnswerEmbeddingConfig(
                 **PUBLISHED,
                 width=1024,
+                word_width=300,
                 dropout=0.5,
                 min_votes=1,
                 max_answers=30_000,

@@ -92,7 +92,8 @@ class Mutan(PictureAnswerer[MutanConfig]):
         "small": Preset(MutanConfig(), small_stage()),
         "paper": Preset(
             MutanConfig(
-                **PUBLISHED | {"word_width": 620},
+                **PUBLISHED,
+                word_width=620,
                 width=2400,
                 dropout=0.5,
                 min_votes=1,

@@ -53,7 +53,6 @@ class AnswerConfig:
 
 # What the published systems do, where the defaults above differ.
 PUBLISHED: dict[str, Any] = {
-    "word_width": 300,
     "region_width": 0,
     "feature_dropout": 0.0,
     "min_count": 1,
@@ -110,5 +109,6 @@ class Reader:
         counts = np.zeros(MOST_COUNTED + 1)
         if classes := counted(question, self.class_names)[0]:
             counts = count_chances(scene.scores[detections(scene, classes)] ** 4, MOST_COUNTED)
-        own = [np.isin([None, *scene.labels], [*named]) * scores, np.arange(len(boxes)) == 0, scores, area(boxes)]
+        is_named = np.array([False, *(label in named for label in scene.labels)])
+        own = [is_named * scores, np.arange(len(boxes)) == 0, scores, area(boxes)]
         return np.column_stack([*own, boxes - 0.5, np.tile(counts, (len(boxes), 1))]).astype(np.float32)

@@ -32,7 +32,7 @@ class UpDownVqa(PictureAnswerer[AnswerConfig]):
     presets: ClassVar[Mapping[str, Preset[Any]]] = {
         "small": Preset(AnswerConfig(), small_stage()),
         "paper": Preset(
-            AnswerConfig(**PUBLISHED, width=512, dropout=0.0, min_votes=90),
+            AnswerConfig(**PUBLISHED, width=512, word_width=300, dropout=0.0, min_votes=90),
             {"answers": Schedule(30, 512, 2e-3, decay="none", clip_norm=0.25, patience=3)},
         ),
     }

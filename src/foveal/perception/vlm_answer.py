@@ -52,7 +52,7 @@ def answer_log_probs(vlm: Vlm, context: Context, answers: Sequence[str]) -> Floa
     for group in np.unique(groups):
         members = np.flatnonzero(groups == group).tolist()
         beginnings = {place: list(accumulate((token,) for token in spelt[place])) for place in members}
-        paths = list(dict.fromkeys(path for own in beginnings.values() for path in own))
+        paths: list[tuple[int, ...]] = list(dict.fromkeys(path for own in beginnings.values() for path in own))
         after = dict(zip(paths, context.tree(paths).log_probs.swapaxes(0, 1), strict=True))
         after[()] = context.log_probs[:, 0]
         for place, own in beginnings.items():

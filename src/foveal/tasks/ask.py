@@ -110,11 +110,11 @@ class GeneralAnswerer:
 
         answers = {}
         for row, question in enumerate(questions):
-            if counts := self._counts(question):
-                answers[row] = self._count(question, counts, part([row]))
+            if (counts := self._counts(question)) and (answer := self._count(question, counts, part([row]))):
+                answers[row] = answer
             elif question.choices:
                 answers[row] = self._choose(question, part([row]))
-        if rows := [row for row in range(len(questions)) if not answers.get(row)]:
+        if rows := [row for row in range(len(questions)) if row not in answers]:
             for row, found in zip(rows, find_answers(self.vlm, part(rows)), strict=True):
                 answers[row] = self._best(questions[row], found)
         return [answers[row] for row in range(len(questions))]
