@@ -1,6 +1,5 @@
 """Answers to questions about an image or a folder of them, and their scores on labelled data."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from foveal.api.evaluate import seen_in_training
 from foveal.data.folders import find_images
 from foveal.data.rows import QuestionRow
 from foveal.data.source import brief
@@ -231,7 +231,7 @@ def evaluate(
     else:
         asker = _Asker(model, device, sources, chosen.plain)
         if asker.name == DEFAULT_VLM and not chosen.plain:
-            seen = _tuned_on(rows, scored, required=not save)
+            seen = seen_in_training(rows, scored, TUNED_IMAGES, required=not save)
         texts = _answers(asker, rows, by_choice)
     if save:
         write_predictions(save, rows, [{"answer": text} for text in texts])
@@ -250,15 +250,6 @@ def _answers(asker: _Asker, rows: Sequence[QuestionRow], by_choice: bool) -> lis
             raise answer
         texts[place] = answer.text
     return texts
-
-
-def _tuned_on(rows: Sequence[QuestionRow], places: Sequence[int], required: bool) -> set[int]:
-    """The places of the rows whose images the default's prompt was trained on, known by their COCO file names."""
-    ids = tuple(Path(name).stem for name in json.loads(TUNED_IMAGES.read_bytes()))
-    seen = {place for place in places if rows[place].image.stem.endswith(ids)}
-    if required and len(seen) == len(places):
-        raise InputError("the default's prompt was trained on all of these images, so none can be scored")
-    return seen
 
 
 def _report(answered: Sequence[tuple[str, QuestionRow]], options: Options, by_choice: bool) -> dict[str, Any]:

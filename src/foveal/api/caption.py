@@ -1,6 +1,5 @@
 """Captions for images and folders, people's edits to them, and their scores on labelled data."""
 
-import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 from PIL import Image
 
+from foveal.api.evaluate import seen_in_training
 from foveal.data.folders import find_images
 from foveal.data.rows import BoxRow, CaptionRow, ImageRow
 from foveal.data.sidecars import FIELDS
@@ -188,7 +188,7 @@ def evaluate(
         raise InputError(f"beam is a whole number, and java is true or false; got {beam!r} and {java!r}")
     rows = read_rows(data, CaptionRow, images=images, split=split, labelled=not save, need_images=not predictions)
     scored = [place for place, row in enumerate(rows) if row.captions]
-    seen = _tuned_on(rows, scored) if model in (None, DEFAULT_VLM) and not predictions else set()
+    seen = seen_in_training(rows, scored, TUNED_IMAGES) if model in (None, DEFAULT_VLM) and not predictions else set()
     scored = [place for place in scored if place not in seen]
     labels = _labels(boxes, images, rows, scored) if boxes else {}
     extra = runnable() if scored and str(java).lower() == "true" else ()
@@ -212,15 +212,6 @@ def evaluate(
         report["absent object"] = absent_share([texts[place] for place in labels], evidence)
         report["images with boxes"] = len(labels)
     return report
-
-
-def _tuned_on(rows: Sequence[CaptionRow], places: Sequence[int]) -> set[int]:
-    """The places of the rows whose images the default's prompt was trained on, known by their COCO file names."""
-    ids = tuple(Path(name).stem for name in json.loads(TUNED_IMAGES.read_bytes()))
-    seen = {place for place in places if rows[place].image.stem.endswith(ids)}
-    if seen and len(seen) == len(places):
-        raise InputError("the default captioner's prompt was trained on all of these images, so none can be scored")
-    return seen
 
 
 def _labels(

@@ -1,10 +1,13 @@
 """Scores any task on labelled data."""
 
 import importlib
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from foveal.data.locate import COCO_PREFIX
+from foveal.data.rows import ImageRow
 from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.models.settings import Config, change
@@ -47,3 +50,15 @@ def read_options(defaults: Config, options: Mapping[str, object]) -> Config:
     if unknown := sorted(options.keys() - vars(defaults).keys()):
         raise InputError(f"there is no option {unknown[0]!r}; this task has {', '.join(vars(defaults))}")
     return change(defaults, options)
+
+
+def seen_in_training(rows: Sequence[ImageRow], places: Sequence[int], listing: Path, required: bool = True) -> set[int]:
+    """Those of the places whose images shipped weights were trained on, known by the COCO file names in `listing`.
+
+    With `required`, data that leaves nothing to score is refused.
+    """
+    numbers = {Path(name).stem for name in json.loads(listing.read_bytes())}
+    seen = {place for place in places if COCO_PREFIX.sub("", rows[place].image.stem) in numbers}
+    if required and seen and len(seen) == len(places):
+        raise InputError("the shipped weights were trained on all of these images, so there is nothing to score")
+    return seen

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from foveal.api.detect import trained_for
+from foveal.api.evaluate import seen_in_training
 from foveal.boxes import Box
 from foveal.data.rows import BoxRow, ExpressionRow, Row
 from foveal.disk import StrPath, cache_dir, home_dir
@@ -23,10 +23,9 @@ from foveal.perception.text import clean_text
 from foveal.progress import track
 from foveal.tasks.ground import DEFAULT_RUN, MIN_SCORE, Grounder, Match, draw_grounding
 from foveal.tasks.presence import presence
-from foveal.training.run import WEIGHTS, Run, read_run
+from foveal.training.run import IMAGES, WEIGHTS, Run, read_run
 
 log = logging.getLogger("foveal")
-_COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})", re.ASCII)
 
 
 def ground(
@@ -190,18 +189,12 @@ def _refusals(grounder: Grounder, rows: Sequence[BoxRow], min_score: float, save
 
 
 def _unseen(rows: Sequence[Row], run: Run, required: bool = True) -> tuple[list[Row], dict[str, Any]]:
-    """The rows without those on the shipped weights' training images, which are known by their COCO file names."""
+    """The rows without those on the shipped weights' training images."""
     if run.folder != DEFAULT_RUN:
         return list(rows), {}
-
-    def number(name: str) -> str | None:
-        return found[1] if (found := _COCO_NAME.fullmatch(Path(name).stem)) else None
-
-    seen = {number(name) for name in run.image_names()} - {None}
-    kept = [row for row in rows if number(row.image.name) not in seen]
-    if not (count := len(rows) - len(kept)):
+    seen = seen_in_training(rows, range(len(rows)), run.folder / IMAGES, required)
+    kept = [row for place, row in enumerate(rows) if place not in seen]
+    if not (count := len(seen)):
         return kept, {}
-    if required and not kept:
-        raise InputError("the shipped weights were trained on every image of this data, so there is nothing to score")
     log.warning("%d of %d rows are not scored: the shipped weights were trained on their images", count, len(rows))
     return kept, {"rows left out as training images": count}

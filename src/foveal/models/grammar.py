@@ -100,7 +100,7 @@ def parse(text: str, names: Collection[str] = (), max_words: int | None = None) 
     chunk = _subject(words)
     length = len(chunk)
     nouns = [index for index, word in enumerate(chunk) if word not in _MODIFIERS | LINKS and not word.isdigit()]
-    nouns = [index for index in nouns if not _is_verb(chunk[index])]
+    nouns = [index for index in nouns if not is_verb(chunk[index])]
     nouns = nouns or [index for index, word in enumerate(chunk) if word in names]
     # "man black shirt" is about the man, but "baby elephant" and "the man's hat" are not.
     people = [index for index in nouns if chunk[index] in PEOPLE]
@@ -118,7 +118,7 @@ def parse(text: str, names: Collection[str] = (), max_words: int | None = None) 
     return Phrase(text, tuple(words), noun, thing, length, plural, words[0] in ARTICLES)
 
 
-def _is_verb(word: str) -> bool:
+def is_verb(word: str) -> bool:
     return len(word) > 4 and word.endswith(("ing", "ed", "ly")) and word not in _NOT_VERBS
 
 
@@ -131,7 +131,7 @@ def _subject(words: list[str]) -> list[str]:
         before = words[index - 1] if index else ""
         if word == "of" and (singular(before) in _PORTIONS | NUMBERS or not named):
             return words[:index] + _subject(words[index + 1 :])
-        if _is_verb(word) and word not in _MODIFIERS:
+        if is_verb(word) and word not in _MODIFIERS:
             if word in _TAKES_OBJECT or before in _VAGUE or (named and word not in _COMPOUNDS):
                 return words[:index]
         elif word not in _MODIFIERS | LINKS:
