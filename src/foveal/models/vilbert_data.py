@@ -108,7 +108,8 @@ class Pairing:
         self.ids = {name: pieces.index(name) for name in SPECIAL}
 
     def encode(self, text: Text) -> Any:
-        return self.tokenizer.encode(*(clean_text(part) for part in text if part is not None))
+        first, second = text
+        return self.tokenizer.encode(clean_text(first), None if second is None else clean_text(second))
 
     def check(self, texts: Sequence[Text]) -> None:
         """Tell of those that are too long."""

@@ -68,7 +68,7 @@ def products(vectors: NDArray[np.int8], scales: Floats, vector: Floats) -> Float
     """A vector's product with each stored one, which its scale brings to unit length."""
     rounded = to_int8(vector[None])
     dots = np.asarray(numkong.cdist(vectors, rounded, "dot", out_dtype="float32"))[:, 0]
-    return dots * scales * np.float32(np.linalg.norm(vector) / max(np.linalg.norm(rounded), 1))
+    return dots * scales * np.float32(np.linalg.norm(vector) / np.maximum(np.linalg.norm(rounded), 1))
 
 
 def stack_scenes(
