@@ -9,20 +9,27 @@ import numpy as np
 import pytest
 import torch
 from synthetic import random_scene
-from toy import CASES, ToyLooker
+from test_model_contract import CASES
 
 from foveal.models.contract import collate
 from foveal.store.captions import CaptionTables
 from foveal.store.database import Store
+from foveal.store.members import members
+from foveal.store.reviews import Review, ReviewTable, StoredReview
 from foveal.training.run import read_run
 
 FORMATS = Path(__file__).with_name("formats")
 
 
-def test_a_store_of_format_1(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as connection:
-        connection.executescript((FORMATS / "store-1.sql").read_text())
-    store = Store(tmp_path)
+def opened(version, folder):
+    with closing(sqlite3.connect(folder / "store.sqlite")) as connection:
+        connection.executescript((FORMATS / f"store-{version}.sql").read_text())
+    return Store(folder)
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_store_keeps_its_files_scenes_and_captions(tmp_path, version):
+    store = opened(version, tmp_path)
     [folder] = store.folders()
     assert (folder.path, folder.pipeline.encoder) == (Path("/photos"), "google/siglip2-base-patch16-224")
     whole, gone, failed = store.listing(folder.path, folder.pipeline)
@@ -40,12 +47,24 @@ def test_a_store_of_format_1(tmp_path):
     assert [field.origin for field in tables.sidecar_fields(path, content)] == ["edit"]
 
 
+def test_a_store_of_format_3_keeps_its_reviews_and_goes_on_logging_changes(tmp_path):
+    store, path, content = opened(3, tmp_path), Path("/photos/a.jpg"), b"a" * 16
+    cat, sofa = ReviewTable(store).near({path: content})
+    review = Review("cat", "accepted", (4, 6, 40, 30), (5.5, 6, 42, 30), 0.75, "2027-01-02T12:00:00+00:00")
+    assert cat == StoredReview(path, content, (64, 48), b"\1\2\3", review)
+    assert (sofa.review.label, sofa.review.verdict, sofa.review.score) == ("sofa", "rejected", None)
+
+    assert (members(store, 1, path.parent).tolist(), store.last_change()) == ([1], 2)
+    store.set_missing(["/photos/b.jpg"], False)
+    assert (sorted(members(store, 1, path.parent)), store.last_change()) == ([1, 2], 3)
+
+
 @pytest.mark.parametrize("folder", sorted(FORMATS.glob("run-*")), ids=lambda folder: folder.name)
-def test_a_run_scores_as_it_did_when_it_was_trained(folder):
-    model = read_run(folder).load()
-    examples = model.examples(CASES[read_run(folder).model].rows(range(4)), ToyLooker(), False)
+def test_a_run_scores_as_it_did_when_it_was_trained(folder, monkeypatch):
+    monkeypatch.chdir(FORMATS.parent)  # the runs name their facts and articles from here
+    run = read_run(folder)
+    model, case = run.load(), CASES[run.model]
     with torch.no_grad():
-        score = model.validate([collate(examples)])[model.metric]
-    assert (
-        score == pytest.approx(json.loads((folder / "metrics.json").read_text())["best"][model.metric]) and score > 90
-    )
+        score = model.validate([collate(model.examples(case.rows(range(4)), case.looker, False))])[model.metric]
+    assert score == pytest.approx(json.loads((folder / "metrics.json").read_text())["best"][model.metric])
+    assert score >= case.perfect
