@@ -16,6 +16,7 @@ from foveal.api.browse import Browser, NotFound
 from foveal.store import catalogue
 from foveal.store.captions import CaptionTables
 from foveal.store.database import open_store
+from foveal.tasks.hits import Hit
 
 RUN = Path(__file__).with_name("formats") / "run-1-fineformer"
 ODD = os.fsdecode(b"50% \xff")
@@ -190,3 +191,28 @@ def test_no_listing_scans_or_sorts_the_whole_folder(browser, monkeypatch):
     assert browser.page("captions", model=RUN.name, until=date(2001, 9, 9)).photos
     assert len(browser.subfolders()) == 4
     assert len(steps) < 60
+
+
+def test_a_result_that_a_deeper_search_ranks_higher_is_not_skipped(browser, monkeypatch):
+    def search(query, k, **options):
+        ranked = ["trip2/d.jpg"] * (k > 3) + ["a.jpg", "copy.jpg", "trip/b.jpg"]
+        return [Hit(browser.folder / name, 0.9, PATCH, None) for name in ranked[:k]]
+
+    monkeypatch.setattr(browser.library, "search", search)
+    first = browser.search("red", limit=2)
+    for _ in range(2):
+        second = browser.search("red", cursor=int(first.next), limit=2)
+        shown = [photo.name for photo in first.photos + second.photos]
+        assert (shown, second.next) == (["a.jpg", "copy.jpg", "trip2/d.jpg", "trip/b.jpg"], None)
+
+
+def test_work_is_exported_after_another_program_rewrites_the_file(browser, tmp_path):
+    file = browser.folder / "trip2" / "d.jpg"
+    set_caption(file, "Mine")
+    review.review_box(file, "red", PATCH)
+    old_id = ids_by_name(browser)["trip2/d.jpg"]
+    save(marked(60), file, taken="2020:01:01 00:00:00")
+    with pytest.raises(NotFound):
+        browser.picture(old_id)
+    assert "trip2/d.jpg" in browser.export_reviews("csv", tmp_path).read_text()
+    assert "Mine" in browser.export_captions(tmp_path).read_text()

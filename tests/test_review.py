@@ -86,3 +86,18 @@ def test_only_accepted_boxes_of_the_folder_are_exported_and_once(file, tmp_path,
     assert [image["file_name"] for image in coco["images"]] == ["a.jpg"]
     assert [found["bbox"] for found in coco["annotations"]] == [[20, 30, 60, 90]]
     assert "c.jpg" in caplog.text
+
+
+def test_a_scenes_own_arrays_can_be_reviewed(file):
+    boxes, scores = np.float32([OTHER, PATCH]), np.float32([0.5])
+    [review] = review_box(file, "red", boxes[0], adjusted=boxes[1], score=scores[0])
+    assert (review.proposed, review.box, review.score) == (OTHER, PATCH, 0.5)
+
+
+def test_an_export_holds_images_that_are_new_or_rewritten_since_the_index(file, tmp_path):
+    review_box(index_without_models(file.parent) / "a.jpg", "red", PATCH)
+    assert reviews(save(marked(), file, taken="2020:01:01 00:00:00"))
+    review_box(save(marked(90), file.with_name("new.jpg")), "red", PATCH)
+    export_reviews(file.parent, tmp_path / "out.json")
+    images = json.loads((tmp_path / "out.json").read_text())["images"]
+    assert [image["file_name"] for image in images] == ["a.jpg", "new.jpg"]

@@ -28,7 +28,7 @@ from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource, decode, read_file
 from foveal.perception.runtime import resolve_device
 from foveal.store.captions import CaptionTables
-from foveal.store.catalogue import Catalogue, Filed, Scope
+from foveal.store.catalogue import Catalogue, Filed, Scope, Work
 from foveal.store.database import open_store
 from foveal.store.looker import get_looker
 from foveal.store.reviews import Review
@@ -122,6 +122,7 @@ class Browser:
         self._catalogue = Catalogue(self._store, self.folder)
         self._uploads = Uploads()
         self._pictures: LRUCache[tuple[str, int], bytes] = LRUCache(PICTURE_BYTES, getsizeof=len)
+        self._shown: LRUCache[tuple[str, int], set[Path]] = LRUCache(10 * DEEPEST_HIT, getsizeof=len)
         self._lock = threading.Lock()
 
     def overview(self) -> Overview:
@@ -176,7 +177,7 @@ class Browser:
         if show == "all":
             files = self._catalogue.page(scope, after, limit + 1)
         elif show == "reviewed":
-            files = self._catalogue.worked_on("reviews", scope, after, limit + 1)
+            files = self._catalogue.reviewed(scope, after, limit + 1)
         else:
             files = self._catalogue.least_confident(captioner, scope, after, limit + 1) if captioner else []
         shown = [file for file in files[:limit] if self._confined(file.path)]
@@ -206,15 +207,22 @@ class Browser:
             return Page(())
         end = cursor + limit
         found = self.library.search(query, end + 1, like=example, within=part, model=run, **options)
-        hits = [hit for hit in found[cursor:end] if self._confined(hit.path)]
-        outside = len(found[cursor:end]) - len(hits)
+        # A deeper search re-ranks more images, and so may put new ones among those that earlier pages have shown.
+        asked = repr((query, like, within, model, sorted(options.items())))
+        with self._lock:
+            shown = self._shown.get((asked, cursor)) or {hit.path for hit in found[:cursor]}
+            found = [hit for hit in found if hit.path not in shown]
+            if more := len(found) > limit and end < DEEPEST_HIT:
+                self._shown[asked, end] = shown | {hit.path for hit in found[:limit]}
+        hits = [hit for hit in found[:limit] if self._confined(hit.path)]
+        outside = len(found[:limit]) - len(hits)
         files = self._catalogue.at([hit.path for hit in hits])
         hits = [hit for hit in hits if hit.path in files]
         photos = tuple(
             replace(photo, score=hit.score, box=hit.box, label=hit.label, explanation=hit.explanation)
             for photo, hit in zip(self._photos([files[hit.path] for hit in hits]), hits, strict=True)
         )
-        return Page(photos, str(end) if end < min(len(found), DEEPEST_HIT) else None, outside)
+        return Page(photos, str(end) if more else None, outside)
 
     def upload(self, data: bytes) -> Photo:
         """Hold an image in memory. Its id serves wherever an image's does, but nothing can be saved for it."""
@@ -272,8 +280,8 @@ class Browser:
             raise InputError("no caption has been saved yet")
         return out
 
-    def _worked_on(self, table: Literal["reviews", "caption_edits"]) -> list[Path]:
-        return [file.path for file in self._catalogue.worked_on(table, Scope(self.folder)) if self._confined(file.path)]
+    def _worked_on(self, table: Work) -> list[Path]:
+        return list(filter(self._confined, self._catalogue.worked_on(table)))
 
     def _photos(self, files: Sequence[Filed]) -> list[Photo]:
         reviews = review.reviews_by_path({file.path: file.content for file in files})

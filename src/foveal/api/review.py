@@ -14,7 +14,7 @@ from foveal.disk import StrPath
 from foveal.errors import ImageError, InputError, check_min_score
 from foveal.perception.vlm import DEFAULT_VLM
 from foveal.store.captions import CaptionTables
-from foveal.store.catalogue import Catalogue, Scope
+from foveal.store.catalogue import Catalogue
 from foveal.store.database import file_key, open_store
 from foveal.store.reviews import Review, ReviewTable, StoredReview, Verdict
 from foveal.tasks.caption import Caption, GeneralCaptioner
@@ -47,11 +47,13 @@ def review_box(
         raise InputError(f"a verdict is accepted, rejected or None; got {verdict!r}")
     label = tidy_words(label, "label", MAX_LABEL)
     check_min_score(score or 0)
+    score = None if score is None else float(score)  # SQLite would store a NumPy number as bytes
     path, store = Path(file_key(Path(image).expanduser())), open_store()
     content = store.identify(path)
     earlier = _follow({path: content})[path]
     mark, size_wh = (earlier[0].fingerprint, earlier[0].size_wh) if earlier else fingerprint(path)
-    proposed, kept = (to_box(inside(to_box(inside(each, size_wh)), size_wh)) for each in (box, adjusted or box))
+    boxes = box, box if adjusted is None else adjusted
+    proposed, kept = (to_box(inside(to_box(inside(each, size_wh)), size_wh)) for each in boxes)
     review = Review(label, verdict or "rejected", proposed, kept, score, datetime.now(UTC).isoformat("T", "seconds"))
     stored = StoredReview(path, content, size_wh, mark, review)
     ReviewTable(store).change(remove=stored, add=stored if verdict else None)
@@ -70,10 +72,9 @@ def reviews_by_path(contents: Mapping[Path, bytes]) -> dict[Path, list[Review]]:
 
 
 def export_reviews(folder: StrPath, out: StrPath, format: str | None = None) -> "ExportReport":
-    """Write the accepted boxes of an indexed folder's images as coco, yolo, csv or parquet."""
+    """Write the accepted boxes of a folder's images as coco, yolo, csv or parquet."""
     root = Path(folder).expanduser().resolve()
-    files = Catalogue(open_store(), root).worked_on("reviews", Scope(root))
-    return export_accepted([file.path for file in files], root, out, format)
+    return export_accepted(Catalogue(open_store(), root).worked_on("reviews"), root, out, format)
 
 
 def export_accepted(paths: Sequence[Path], root: Path, out: StrPath, format: str | None) -> "ExportReport":

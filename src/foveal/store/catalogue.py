@@ -75,11 +75,14 @@ class Catalogue:
         tables = f"{narrow} CROSS JOIN captions ON captions.content = files.content" if narrow else _BY_SCORE
         return self._select(tables, scope, conditions, "score, captions.content, files.path", limit)
 
-    def worked_on(self, table: Work, scope: Scope, after: Filed | None = None, limit: int = -1) -> list[Filed]:
-        """The images that may have people's work, by their content or by their path. With no limit, all of them."""
-        copies = f"SELECT files.path FROM {table} CROSS JOIN files USING (content)"
-        conditions = [(f"files.path IN (SELECT path FROM {table} UNION {copies})",)]
-        return self._select(_BY_PATH, scope, conditions, "files.path", limit, past=after)
+    def reviewed(self, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
+        """The images that may have reviews."""
+        return self._select(_BY_PATH, scope, [(_has_work("reviews"),)], "files.path", limit, past=after)
+
+    def worked_on(self, table: Work) -> list[Path]:
+        """Every file that may have people's work, even one that is new or rewritten and so has no scene yet."""
+        sql = f"SELECT path FROM files WHERE {_has_work(table)} AND path >= ? AND path < ? AND NOT missing ORDER BY 1"
+        return [Path(os.fsdecode(path)) for (path,) in self._store.query(sql, path_range(self.folder))]
 
     def copies(self, content: bytes) -> list[Filed]:
         return self._select(_BY_CONTENT, Scope(self.folder), [("files.content = ?", content)], "files.path")
@@ -146,6 +149,12 @@ class Catalogue:
             [*(value for condition in every for value in condition[1:]), limit],
         )
         return [Filed(Path(os.fsdecode(row[0])), row[1], (row[2], row[3]), row[4]) for row in rows]
+
+
+def _has_work(table: Work) -> str:
+    """By a file's path or by its content."""
+    copies = f"SELECT files.path FROM {table} CROSS JOIN files USING (content)"
+    return f"files.path IN (SELECT path FROM {table} UNION {copies})"
 
 
 def _place(file: Filed) -> tuple[bytes, bytes]:
