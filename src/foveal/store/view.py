@@ -113,6 +113,8 @@ def subfolder(folder: Path, within: StrPath | None) -> Path:
     path = folder / (within or "")
     if ".." in path.parts or not path.is_relative_to(folder):
         raise InputError(f"{within} is not inside the folder")
+    if not path.is_dir():
+        raise InputError(f"{path} is not a folder")
     return path
 
 
