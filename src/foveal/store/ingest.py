@@ -1,6 +1,7 @@
 """From files on disk to stored scenes, on every core, keeping what is finished whenever it stops."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -75,6 +76,24 @@ def _in_process(pipeline: Pipeline, regions: bool, device: str, paths: Sequence[
     return worker(pipeline, regions, device)(paths)
 
 
+def process_pool(processes: int) -> Executor:
+    """Its workers end when this process does, even if it is killed, and so give their GPU memory back."""
+    from joblib.externals.loky import ProcessPoolExecutor  # unlike the standard one, never reruns `__main__`
+
+    pool: Executor = ProcessPoolExecutor(processes, initializer=_end_with, initargs=(os.getpid(),))
+    return pool
+
+
+def _end_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # on Windows the parent's id never changes, and may be a launcher's
+        threading.Thread(target=watch, daemon=True).start()
+
+
 class Ingest:
     """Gives each file a scene, unless its content has one already.
 
@@ -120,23 +139,22 @@ class Ingest:
     def _results(
         self, entries: Sequence[Entry], ray: str | None, device: str | None
     ) -> Generator[tuple[Entry, Seen], None, None]:
-        new = []
+        new, known = [], set()
         for entry in entries:
             if (content := self.store.known_content(*entry)) and self._is_stored(content):
                 yield entry, Seen(content)
             else:
                 new.append(entry)
+                known.update([entry[0]] if content else [])
         processes = gpu_processes(self.perceiver.device) if len(new) >= PROCESSES_FROM and not ray else 1
         if not ray and processes == 1:
             yield from self._in_threads(new)
             return
         # Other processes cannot ask the store, so what may be a copy of a known file is recognised here.
-        sizes, rest = (
-            set(self.store.ids("SELECT DISTINCT size AS id FROM files WHERE content IS NOT NULL").tolist()),
-            [],
-        )
+        sizes = set(self.store.ids("SELECT DISTINCT size AS id FROM files WHERE content IS NOT NULL").tolist())
+        rest = []
         for entry in new:
-            if entry[1].st_size in sizes and (content := self._stored_copy(entry[0])):
+            if entry[0] not in known and entry[1].st_size in sizes and (content := self._stored_copy(entry[0])):
                 yield entry, Seen(content)
             else:
                 rest.append(entry)
@@ -147,10 +165,8 @@ class Ingest:
             with closing(spread(ray, build, [path for path, _ in rest], device)) as results:
                 yield from zip(rest, results, strict=True)
         elif rest:
-            from joblib.externals.loky import ProcessPoolExecutor  # unlike the standard one, never reruns `__main__`
-
             work = partial(_in_process, self.perceiver.pipeline, self.regions, self.perceiver.device)
-            yield from _side_by_side(ProcessPoolExecutor(processes), processes, work, _parts(rest, GPU_BATCH))
+            yield from _side_by_side(process_pool(processes), processes, work, _parts(rest, GPU_BATCH))
 
     def _in_threads(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Seen]]:
         threads = cpu_streams() if len(entries) >= cpu_streams() else 1
