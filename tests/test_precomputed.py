@@ -1,6 +1,7 @@
 """Training and scoring on features that were computed elsewhere."""
 
 import base64
+import json
 
 import numpy as np
 import pytest
@@ -31,6 +32,8 @@ def tsv_line(name, features, layout="plain"):
     boxes, values = (repr(cell) if layout == "wrapped" else cell.decode() for cell in (boxes, values))
     if layout == "lxmert":
         return "\t".join([f"COCO_val2014_{name:012}", "60", "100", "a", "b", "c", "d", "3", boxes, values])
+    if layout == "quoted":
+        return "\t".join(f'"{cell}"' for cell in tsv_line(name, features).split("\t"))
     return "\t".join([str(name), "100", "60", "3", boxes, values] + ["x"] * (layout == "vilbert"))
 
 
@@ -53,7 +56,7 @@ def test_scan_names_its_faults(tmp_path):
         read_rows(folder, CaptionRow, split="dev")
 
 
-@pytest.mark.parametrize("layout", ["plain", "wrapped", "vilbert", "lxmert"])
+@pytest.mark.parametrize("layout", ["plain", "wrapped", "quoted", "vilbert", "lxmert"])
 def test_tsv_features_are_found_by_the_images_names(tmp_path, layout):
     (tmp_path / "features").mkdir()
     for part in (0, 1):
@@ -88,3 +91,24 @@ def test_a_captioner_trains_and_scores_on_them_and_refuses_others(tmp_path, samp
         foveal.caption(samples["chelsea"], model=run)
     with pytest.raises(ModelError, match="12 wide"):
         foveal.evaluate("caption", scan_folder(tmp_path / "other", width=12), split="dev", model=run, java=False)
+
+
+QUICK = {"width": 32, "epochs": 40, "validate_every": 40, "learning_rate": 0.01, "min_count": 1, "min_steps": 0}
+
+
+@pytest.mark.weights
+def test_a_matcher_trains_and_scores_on_them(tmp_path):
+    folder, run = scan_folder(tmp_path / "scan"), tmp_path / "run"
+    foveal.train("relation-aware", folder, run, split="train", val_split="dev", settings=QUICK)
+    report = foveal.evaluate("search", folder, split="dev", model=run)
+    assert (report["images"], report["queries"], report["text_to_image_r@1"]) == (4, 20, 100)
+
+
+@pytest.mark.weights
+def test_an_answerer_trains_and_scores_on_them(tmp_path):
+    data, features, run = tmp_path / "questions.jsonl", tmp_path / "a.tsv", tmp_path / "run"
+    features.write_text("".join(tsv_line(number, looks) + "\n" for number, looks in enumerate(LOOKS)))
+    rows = [{"image": f"{n}.jpg", "question": "What is it?", "answers": [word] * 10} for n, word in enumerate(WORDS)]
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    foveal.train("updown-vqa", data, run, val=data, images=features, settings=QUICK | {"min_votes": 1})
+    assert foveal.evaluate("ask", data, images=features, model=run)["accuracy"] == 100

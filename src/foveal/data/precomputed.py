@@ -116,7 +116,11 @@ def _key(name: str) -> str:
     return str(int(stem)) if stem.isdecimal() else stem
 
 
-@lru_cache(16)
+def _cells(line: bytes) -> list[bytes]:
+    return line.replace(b'"', b"").rstrip().split(b"\t")
+
+
+@lru_cache(1024)  # every part of a split file
 def _offsets(path: Path, version: tuple[int, int]) -> dict[str, int]:
     """Where each image's line starts. The files run to tens of gigabytes, so this is kept in the cache."""
     kept = cache_dir() / "offsets" / f"{hashlib.sha256(ascii((path, version)).encode()).hexdigest()[:16]}.json"
@@ -127,7 +131,7 @@ def _offsets(path: Path, version: tuple[int, int]) -> dict[str, int]:
         while line := file.readline(MAX_LINE):
             if len(line) == MAX_LINE:
                 raise InputError(f"{path}: has a line longer than {MAX_LINE // 2**20} MB")
-            cells = line[:1000].split(b"\t")
+            cells = _cells(line[:1000])
             if len(cells) > 3 and cells[1].strip().isdigit():  # not a header, a title or an empty row
                 offsets.setdefault(_key(cells[0].decode("utf-8-sig", "replace")), file.tell() - len(line))
             advance(1)
@@ -144,11 +148,11 @@ def _tsv_regions(image: Path) -> tuple[tuple[int, int], Floats, Floats]:
     try:
         with reading(path), path.open("rb") as file:
             file.seek(_offsets(path, _stamp(path))[image.name])
-            cells = file.readline(MAX_LINE).rstrip().split(b"\t")
+            cells = _cells(file.readline(MAX_LINE))
         *numbers, boxes, features = (cells[column] for column in _COLUMNS[len(cells)])
         width, height, count = map(int, numbers)
         corners, values = (
-            np.frombuffer(base64.b64decode(re.sub(rb"^b'", b"", cell.strip(b'"')).rstrip(b"'")), "<f4")
+            np.frombuffer(base64.b64decode(re.sub(rb"^b'", b"", cell).rstrip(b"'")), "<f4")
             for cell in (boxes, features)
         )
         return (width, height), corners.reshape(count, 4), values.reshape(count, -1)
