@@ -34,11 +34,13 @@ Nimbus Ltd\theadquartersLocation\tLeeds
 Fiat\towns\tMaserati
 Lisbon\tis the capital of\tPortugal
 Eiffel Tower\tdesigned by\tGustave Eiffel
+Aero X2\tcolour\tblack
+Aero X2\tlength\t18 cm
 """
 ARTICLES = {
     "Eiffel Tower": "The tower stands in Paris. It was designed by Gustave Eiffel. It was completed in 1889.",
     "Gustave Eiffel": "Gustave Eiffel was a French engineer. He was born in Dijon in 1832.",
-    "cat": "Cats are small carnivores. They sleep about 15 hours a day.",
+    "cat": "Cats are small carnivores. They sleep about 15 hours a day. They eat mice.",
 }
 BLANK = Image.new("RGB", (300, 100))
 MARIE, PAIR = ["Marie Curie"], ["Pierre Curie:200,0,300,100", "Marie Curie:0,0,100,100"]
@@ -120,6 +122,9 @@ def test_an_entity_may_have_colons_and_a_box(facts):
         (PAIR, "Which of them was born in Paris?", "Pierre Curie", [6]),
         (PAIR, "Who is on the left?", "Marie Curie", []),
         (["aero x2"], "Where is the company that makes these headphones based?", "Leeds", [10, 12]),
+        (["Aero X2"], "Was it made by Nimbus Ltd?", "yes", [10]),
+        (["Aero X2"], "Is Nimbus Ltd its manufacturer?", "yes", [10]),
+        (["Aero X2"], "Is it black?", "yes", [16]),
         (["Portugal"], "What's the capital?", "Lisbon", [14]),
         (["Maserati"], "Who owns this?", "Fiat", [13]),
         (["Fiat"], "What is owned by this company?", "Maserati", [13]),
@@ -144,6 +149,11 @@ def test_facts_answer_and_are_cited(facts, entities, question, answer, lines):
         (MARIE, "Where was Ada Lovelace born?", "no fact names 'Ada Lovelace'"),
         (["Marie Curry"], "Where was she born?", "did you mean 'Marie Curie'"),
         (["Fiat"], "Who owns this?", "nothing supports an answer"),
+        (["Aero X2"], "Who owns this?", "nothing supports an answer"),
+        (["Aero X2"], "How wide is it?", "nothing supports an answer"),
+        (["Aero X2"], "Was Nimbus Ltd made by it?", "nothing supports an answer"),
+        (["Aero X2"], "Is it Nimbus Ltd?", "nothing supports an answer"),
+        (["Aero X2"], "Who is the CEO of its manufacturer?", "nothing supports an answer"),
         (PAIR, "Where was this person born?", "could be about"),
         (PAIR[:1], "Where was the one on the left born?", "no named entity is at that place"),
     ],
@@ -194,6 +204,39 @@ def test_with_nothing_named_the_picture_chooses_the_article(folder, samples):
     guess = ask(articles, "How long does this sleep?", image=samples["rocket"])
     assert (guess.text, guess.evidence) == ("a guess", ())
     assert "no article supports" in guess.note
+
+
+@pytest.mark.weights
+def test_an_article_on_a_guessed_subject_does_not_overrule_what_the_picture_shows(folder, samples):
+    articles, question = Knowledge(articles=folder / "articles.jsonl"), "What does this animal eat?"
+    guess = ask(articles, question, image=samples["chelsea"])
+    assert guess.text == "a guess"
+    assert "says 'mice'" in guess.note
+    agreed = articles.answer(samples["chelsea"], question, look=lambda: Answer("mice", 0.1))
+    assert agreed.evidence[-1].text == "They eat mice."
+    assert ask(articles, question, ["cat"]).text == "mice"
+
+
+@pytest.mark.weights
+def test_notes_are_read_by_their_layout_and_kept_apart(tmp_path):
+    (tmp_path / "k3.md").write_text(
+        "# Kestrel K3\nThe Kestrel K3 is a grinder made by Halden Works.\n\n"
+        "|Property|Value|\n|-|-|\n|Weight|2.4 kg|\n|Price|$189|\n|Hopper|250 g|\n\n## Designer\nIngrid Moen\n"
+    )
+    (tmp_path / "k5.md").write_text(
+        "# Kestrel K5\nThe Kestrel K5 replaced the Kestrel K3 in some shops. It has a motor of 400 watts. "
+        "Unlike the Kestrel K3, it is painted red."
+    )
+    notes = Knowledge(articles=tmp_path)
+    for name, question, answer in (
+        ("K3", "What is the price?", "$189"),
+        ("K3", "Who designed it?", "Ingrid Moen"),
+        ("K3", "Who owns this?", ""),
+        ("K3", "What colour is it?", ""),
+        ("K3", "How many watts is the motor?", ""),
+        ("K5", "What colour is it?", "red"),
+    ):
+        assert ask(notes, question, [f"Kestrel {name}"]).text == answer, question
 
 
 @pytest.mark.weights

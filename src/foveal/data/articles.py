@@ -17,6 +17,7 @@ log = logging.getLogger("foveal")
 
 MARKDOWN = (".md", ".markdown")
 SUFFIXES = frozenset({".txt", ".text", *MARKDOWN})
+LABELLED_WORDS = 8  # a paragraph this short, such as a bare name, says little without its heading
 _TEXT_KEYS = ("text", "contents", "content", "body")
 _LIST_ITEM = re.compile(r"[-*\u2022] |\d+[.)] |[^:]{1,30}: ")
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
@@ -102,6 +103,7 @@ def _markdown(text: str, title: str, where: str) -> Iterator[Article]:
         text, title = text[front.end() :], named[1].strip("\"' ") if named else title
     tokens = MarkdownIt("commonmark").enable("table").parse(text)
     lines: list[str] = []
+    labelled = False  # the last line is a lesser heading
     for before, token in pairwise(tokens):
         if token.type == "tr_open":
             lines.append("")
@@ -114,6 +116,9 @@ def _markdown(text: str, title: str, where: str) -> Iterator[Article]:
                 title, lines = line, []
             elif before.tag in ("td", "th"):
                 lines[-1] += f": {line}" if lines[-1] else line
+            elif line and labelled and before.level == 0 and before.tag == "p" and len(line.split()) <= LABELLED_WORDS:
+                lines[-1] = f"{lines[-1].rstrip(':')}: {line}"
             elif line:
                 lines.append(line)
+            labelled = bool(line) and before.type == "heading_open" and before.tag != "h1"
     yield Article(title, "\n".join(lines), where)

@@ -19,8 +19,8 @@ from foveal.store.looker import get_looker
 from foveal.tasks.entities import EntityLike, Examples, as_named
 from foveal.tasks.knowledge_articles import ArticleReader
 from foveal.tasks.knowledge_facts import FactReasoner
-from foveal.tasks.knowledge_inquiry import Inquiry
-from foveal.tasks.knowledge_question import tokenize
+from foveal.tasks.knowledge_inquiry import Inquiry, is_name_or_number
+from foveal.tasks.knowledge_question import capitalised, tokenize
 
 MAX_WORDS = 60
 MAX_ENTITIES = 20
@@ -64,10 +64,20 @@ class Knowledge:
         if not 0 < len(tokens) <= MAX_WORDS:
             raise InputError(f"a question for facts or articles has 1 to {MAX_WORDS} words; got {len(tokens)}")
         inquiry = Inquiry(self.facts, self.articles, self.device, image, tokens, self.entities(image, entities))
-        answer = _chosen(inquiry.answer(), choices)
-        if answer.text or self.facts or self.examples or entities:
+        found = inquiry.answer()
+        answer = _chosen(found, choices)
+        if self.facts or self.examples or entities:
             return answer
-        return replace(look(), note="no article supports an answer; this one is from the picture alone")
+        if not answer.text:
+            return replace(look(), note="no article supports an answer; this one is from the picture alone")
+        # Where the subject is only a guess, an article outweighs the picture just on what no picture shows.
+        if capitalised(tokens) or is_name_or_number(found.text):
+            return answer
+        seen, cited = look(), found.evidence[-1]
+        if holds(found.text, seen.text):
+            return replace(seen, evidence=(*seen.evidence, *found.evidence))
+        aside = f"{cited.source} says {brief(found.text)}, but may be about something else; --entity names the subject"
+        return replace(seen, note=f"this answer is from the picture alone. {aside}")
 
 
 def _chosen(answer: Answer, choices: Sequence[str]) -> Answer:

@@ -1,5 +1,6 @@
 """Answering from articles with no training: retrieve passages about a subject, and read the answer from them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from foveal.tasks.knowledge_likeness import Likeness
 PASSAGES = 3  # read for one question
 MIN_SCORE = 0.5
 EVEN_ODDS, ODDS_SCALE = 2.0, 3.0  # the reader's odds that give a score of one half, and how fast it changes
+_COMPARING = "unlike|than|compared (to|with)|instead of"  # before a name that the sentence is not about
 
 
 class Finding(NamedTuple):
@@ -47,14 +49,17 @@ class ArticleReader:
     def read(self, asked: Sequence[tuple[str, Passage]]) -> list[Finding]:
         """The answers that passages give to their questions, best first. An answer must say something new."""
         heads = [f"{passage.title}. " if passage.title else "" for _, passage in asked]
-        pairs = [(question, head + " ".join(p.sentences)) for (question, p), head in zip(asked, heads, strict=True)]
+        pairs = [
+            (question, head + " ".join(map(_closed, p.sentences)))
+            for (question, p), head in zip(asked, heads, strict=True)
+        ]
         readings = get_span_reader(self.device).read(pairs) if pairs else []
         found = []
         for (question, passage), head, reading in zip(asked, heads, readings, strict=True):
             start = len(head)
             for sentence in passage.sentences:
                 text, odds = reading.best(start, start + len(sentence))
-                start += len(sentence) + 1
+                start += len(_closed(sentence)) + 1
                 score = float(1 + np.tanh((odds - EVEN_ODDS) / ODDS_SCALE / 2)) / 2
                 if score >= MIN_SCORE and (
                     _overlap(question, said := content_words(text)) < len(said) or " or " in question
@@ -63,15 +68,26 @@ class ArticleReader:
         return sorted(found, key=lambda finding: -finding.score)
 
 
+def _closed(sentence: str) -> str:
+    """A heading, a list's item or a table's row gets a full stop, so that it does not run into the next."""
+    return sentence + "." * sentence[-1:].isalnum()
+
+
 def _overlap(text: str, terms: Sequence[str]) -> int:
     stems = set(map(stem, content_words(text)))
     return sum(stem(term) in stems for term in terms)
 
 
 def _around(passage: Passage, name: str) -> Passage:
-    """Of an article about something else, only the sentences that name the subject, each with the next."""
+    """Of an article about something else, only the sentences that speak of the subject.
+
+    The next sentence comes along only where one starts with the name. Otherwise its "it" is the article's own subject.
+    """
     if holds(passage.title, name):
         return passage
-    lines = passage.sentences
-    naming = {at + after for at, line in enumerate(lines) if holds(line, name) for after in (0, 1)}
+    lines, key = passage.sentences, rf"(the |an? )?{re.escape(folded(name))}( |$)"
+    naming = set()
+    for at, line in enumerate(lines):
+        if holds(line, name) and not re.search(rf"\b({_COMPARING}) {key}", folded(line)):
+            naming |= {at, at + 1} if re.match(key, folded(line)) else {at}
     return passage._replace(text="\n".join(line for at, line in enumerate(lines) if at in naming))

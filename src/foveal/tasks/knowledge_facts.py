@@ -11,12 +11,12 @@ import numpy as np
 from cachetools import LRUCache
 
 from foveal.data.rows import Named
-from foveal.data.words import content_words, word_set, words
+from foveal.data.words import BEING, content_words, word_set, words
 from foveal.perception.reading import get_span_reader
 from foveal.store.knowledge_facts import FactIndex, Step
 from foveal.tasks.knowledge_likeness import Likeness
 from foveal.tasks.knowledge_question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, find_name, parses
-from foveal.tasks.knowledge_relations import against, encloses, is_object, ruled_out, statement
+from foveal.tasks.knowledge_relations import against, encloses, in_order, is_object, is_trait, ruled_out, statement
 
 STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
 MAX_VALUES = 50  # of one relation
@@ -115,10 +115,11 @@ class FactReasoner:
                 if span := find_name(clause.tokens, step.reached):
                     rest = Clause((*clause.tokens[: span[0]], *clause.tokens[span[1] :]), True)
                     said = [word for word in rest.words if word not in rest.kind]
-                    # The ends must come in the fact's order, unless one is passive and the other is not.
-                    turned = ("by" in clause.lower) != ("by" in words(step.relation))
-                    ordered = (clause.tokens.index(SLOT) > span[0]) == (against(step) != turned)
-                    if ordered and said and self._likeness.explained(said, step.relation).min() >= SAME_WORD:
+                    if said:
+                        fits = self._likeness.explained(said, step.relation).min() >= SAME_WORD
+                    else:
+                        fits = is_trait(step) and not BEING.isdisjoint(clause.lower) and "'s" not in clause.lower
+                    if fits and in_order(clause, clause.tokens.index(SLOT) <= span[0], step):
                         found.append(step)
         return found
 

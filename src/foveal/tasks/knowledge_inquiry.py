@@ -19,8 +19,9 @@ from foveal.perception.image import ImageSource, read_image
 from foveal.store.knowledge_facts import Step
 from foveal.store.looker import get_looker
 from foveal.tasks.knowledge_articles import PASSAGES, ArticleReader, Finding
-from foveal.tasks.knowledge_facts import MAX_VALUES, Chain, FactReasoner
+from foveal.tasks.knowledge_facts import MAX_VALUES, SAME_WORD, Chain, FactReasoner
 from foveal.tasks.knowledge_question import SLOT, Clause, Mention, Tokens, capitalised, mentions, parses
+from foveal.tasks.knowledge_relations import near_miss
 
 NOTHING = "nothing supports an answer"
 _LOTS = "dozen|hundred|thousand|million|billion|several|few|half|hour|day|week|month|year"
@@ -208,9 +209,14 @@ class Inquiry:
         assert self.articles
         if _AMOUNT.match(" ".join(clause.lower)) and not _NUMBER.search(finding.text):
             return False
+        if near_miss(clause, finding.sentence):
+            return False
         said = [word for word in clause.words if word in clause.lower and not holds(name, singular(word))]
         beyond_kind = [word for word in said if word not in clause.kind]
         if self.named or capitalised(self.tokens):
+            # The one word of "the motor of _" says more than what kind of thing the answer is.
+            if not beyond_kind and not clause.is_question:
+                return not said or self.articles.support(finding, said) >= SAME_WORD
             return not beyond_kind or self.articles.support(finding, beyond_kind) >= BACKED
         # The subject is only a guess from the picture. The question's own word for it must fit, too.
         noun = [
@@ -251,6 +257,11 @@ class Inquiry:
             close = difflib.get_close_matches(name := entities[0].name, self.facts.index.near(name), n=1)
             return f"no fact names {brief(name)}" + (f"; did you mean {brief(close[0])}?" if close else "")
         return None
+
+
+def is_name_or_number(text: str) -> bool:
+    is_name = all(word[0].isupper() for word in text.split() if word not in FUNCTION_WORDS)
+    return is_name or any(map(str.isdigit, text)) or bool(_NUMBER.match(text))
 
 
 def _asks_name(clause: Clause) -> bool:

@@ -1,6 +1,7 @@
 """What the English wording of a relation says. These are the things that word vectors cannot tell apart."""
 
 import re
+from collections.abc import Sequence
 
 from foveal.data.words import BEING, HELPING, PREPOSITIONS, content_words, stem, word_set, words
 from foveal.models.grammar import singular
@@ -15,6 +16,17 @@ _KIN = [
     word_set("spouse wife husband married"),
     word_set("sibling brother sister"),
 ]
+# Within each list, the models take one group's words for another's.
+_ROLES = [
+    word_set("own owns owned owner owners ownership belong belongs"),
+    word_set("make makes made maker makers manufacturer manufacturers manufactures manufactured produces produced"),
+    word_set("founded founder founders"),
+    word_set("ceo chief executive"),
+    word_set("sell sells sold seller sellers retailer retailers"),
+]
+_MEASURES = [word_set(group) for group in ("long length", "wide width", "tall high height", "deep depth")]
+_PLACES = word_set("headquarters headquarter headquartered located location place birthplace")
+_TRAITS = word_set("color colour material type kind category instance occupation profession nationality")
 _WITHIN = word_set("located location situated part")
 _TIME = re.compile(
     r"\d|\b(january|february|march|april|may|june|july|august|september|october|november|december|spring|summer|autumn"
@@ -82,15 +94,42 @@ def is_object(clause: Clause, relation: str) -> bool | None:
 
 def ruled_out(clause: Clause, step: Step) -> bool:
     """Whether a fact cannot answer a clause, however alike their words are."""
-    if is_object(clause, step.relation) not in (None, step.backwards):
+    if is_object(clause, step.relation) not in (None, step.backwards) or near_miss(clause, step.relation):
+        return True
+    if clause.lower[0] == "who" and not step.backwards and not _PLACES.isdisjoint(words(step.relation)):
         return True
     if clause.lower[0] == "when" or "year" in clause.kind:
         return not _TIME.search(f"{step.relation} {step.reached}") or _other_kin(clause, step)
     return bool(clause.lower[0] == "who" and _FIGURE.fullmatch(step.reached)) or _other_kin(clause, step)
 
 
+def near_miss(clause: Clause, text: str) -> bool:
+    """Whether a clause asks for one role or measure and a text has only another, such as the maker for the owner."""
+    contrasts = ((_groups(family, clause.words), _groups(family, words(text))) for family in (_ROLES, _MEASURES))
+    return any(asked and given and asked.isdisjoint(given) for asked, given in contrasts)
+
+
+def is_trait(step: Step) -> bool:
+    """Whether a fact's value can be said of its subject with a bare "is", as a colour can."""
+    return not step.backwards and not _TRAITS.isdisjoint(words(step.relation))
+
+
+def in_order(clause: Clause, slot_first: bool, step: Step) -> bool:
+    """Whether a clause that names both ends of a fact gives each its own part, as "Was _ made by Fiat?" may."""
+    is_noun = not _is_verb(step.relation) and not _preposition(step.relation)
+    if is_noun and "'s" in clause.lower[clause.lower.index(SLOT) :][:2]:
+        return not against(step)
+    # A noun for a doer reads as a passive: "manufacturer" says "made by".
+    doer = is_noun and step.relation.endswith(("er", "or")) and not is_trait(step)
+    turned = ("by" in clause.lower) != (doer or "by" in words(step.relation))
+    return slot_first != (against(step) != turned)
+
+
+def _groups(family: Sequence[frozenset[str]], said: Sequence[str]) -> set[int]:
+    return {at for at, group in enumerate(family) if not group.isdisjoint(said)}
+
+
 def _other_kin(clause: Clause, step: Step) -> bool:
     """Whether the clause asks for one relative and the fact gives another. To the models, all of them are alike."""
-    said, own = ({singular(word) for word in group} for group in (clause.words, words(step.relation)))
-    asked, given = ({at for at, kin in enumerate(_KIN) if kin & group} for group in (said, own))
+    asked, given = (_groups(_KIN, [*map(singular, said)]) for said in (clause.words, words(step.relation)))
     return bool(asked and given) and (asked.isdisjoint(given) or against(step))
