@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -142,8 +143,8 @@ def test_an_image_is_encoded_once_and_no_question_is_stored(samples, monkeypatch
     assert GeneralAnswerer().answer([Question(copy, "What animal is this, quetzalcoatl?")])[0].ranking == answer.ranking
     monkeypatch.setattr(Vlm, "prefill", None)
     assert foveal.ask(cat, "Is this a dog?").text == "no"
-    files = [*home_dir().rglob("*"), *(cache_dir() / "arrays").iterdir()]
-    assert not any(b"quetzalcoatl" in file.read_bytes() for file in files if file.is_file())
+    # In another process: closing a database's file here would drop this one's SQLite locks.
+    assert subprocess.run(["grep", "-rq", "quetzalcoatl", home_dir(), cache_dir() / "arrays"]).returncode == 1
 
 
 @pytest.mark.weights
