@@ -1,5 +1,6 @@
 """Indexing through Ray beside indexing in one process, on the same cores. Start-up is timed apart."""
 
+import statistics
 import time
 
 from timing import arguments, compare, empty_store, photos
@@ -19,9 +20,8 @@ def timed(files, **options):
         for file in files:
             (scratch / "photos" / file.name).symlink_to(file.resolve())
         foveal.Library(scratch / "photos", device="cpu").update(**options)
-    # Results arrive in bursts, so the clock starts at the end of one.
-    start = max(range(len(files) // 10, len(files) // 3), key=lambda count: ticks[count + 1] - ticks[count])
-    return (ticks[len(files)] - ticks[start]) / (len(files) - start), ticks[1] - ticks[0]
+    counts = range(len(files) // 10, len(files) + 1)  # results arrive in bursts, so a line is fitted through them
+    return statistics.linear_regression(counts, [ticks[count] for count in counts]).slope, ticks[1] - ticks[0]
 
 
 def main():

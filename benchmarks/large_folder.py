@@ -5,7 +5,6 @@ files. A million images take 25 GB; `--keep` leaves the store in a folder, for t
 """
 
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -111,6 +110,13 @@ def process_time(*words):
     return seconds(lambda: subprocess.run(command, check=True, capture_output=True), 3)
 
 
+def peak_memory(folder):
+    """Asked of the process itself, since a child's `ru_maxrss` starts from its parent's size."""
+    search = f"import foveal; foveal.Library({str(folder)!r}, device='cpu').search('a cat on a sofa')"
+    status = subprocess.check_output([sys.executable, "-c", f"{search}; print(open('/proc/self/status').read())"])
+    return int(status.partition(b"VmHWM:")[2].split()[0]) / 1e6
+
+
 def main():
     parser = arguments(__doc__, count=100_000)
     parser.add_argument("--keep", type=Path, help="a folder to keep the store in")
@@ -140,7 +146,7 @@ def time_it(copier, large, texts):
     compare("a query", "1,000 images", query_time(small, texts), query_time(large, texts))
     searches = [process_time("search", "cat", folder, "--no-update", "--device", "cpu") for folder in (small, large)]
     compare("the search process", "1,000 images", *searches)
-    print(f"its peak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6:.2f} GB")
+    print(f"its peak memory, with the mapped index: {peak_memory(large):.2f} GB")
     compare("the status process", "1,000 images", process_time("status", small), process_time("status", large))
     library = foveal.Library(large / "0", device="cpu")
     walk, update = seconds(lambda: bare_walk(library.folder), 3), seconds(library.update, 3)

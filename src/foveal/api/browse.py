@@ -26,6 +26,7 @@ from foveal.boxes import Box, to_box
 from foveal.disk import StrPath
 from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource, decode, read_file
+from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
 from foveal.store.captions import CaptionTables
 from foveal.store.catalogue import Catalogue, Filed, Scope, Work
@@ -126,7 +127,7 @@ class Browser:
         self._lock = threading.Lock()
 
     def overview(self) -> Overview:
-        failed = [file for file in self._store.troubled(self.folder) if not file.missing]
+        failed = [file for file in self._store.listing(self.folder, Pipeline(), troubled=True) if not file.missing]
         failures = tuple(f"{self._name(Path(file.path))}: {file.error}" for file in failed[:MOST_FAILURES])
         runs: dict[str, list[str]] = {}
         for name, run in self._runs.items():

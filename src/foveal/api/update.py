@@ -1,14 +1,18 @@
 """Bringing the store up to date with a folder."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from foveal.data.folders import walk_images
 from foveal.perception.pipeline import Pipeline
-from foveal.store.database import FolderSetting, Store
+from foveal.store.database import FolderSetting, Listed, Store
 from foveal.store.ingest import Entry, Ingest
 from foveal.store.looker import get_looker
+from foveal.store.members import members
 from foveal.store.records import Stamp
 
 log = logging.getLogger("foveal")
@@ -52,22 +56,43 @@ def update_folder(
 
 def _compare(store: Store, setting: FolderSetting, thorough: bool) -> tuple[list[Entry], int, int]:
     """The files to work on, and how many are unchanged and missing. Those that went or came back are marked so."""
-    troubled = {file.path: file for file in store.troubled(setting.path)}
-    known = store.stamps(setting.path, setting.pipeline, regions=thorough and not setting.quick)
+    troubled = {file.path: file for file in store.listing(setting.path, setting.pipeline, troubled=True)}
+    known = store.stamps(setting.path)
+    unfinished = _unfinished(
+        store, setting, thorough and not setting.quick, len(known) - len(troubled), troubled.values()
+    )
     work: list[Entry] = []
     returned, unchanged = [], 0
     for path, status in walk_images(setting.path):
-        *stamp, done = known.pop(path, (None,))
+        stamp = known.pop(path, None)
         # The first comparison spares most files the making of a Stamp.
-        same = stamp == [status.st_size, status.st_mtime_ns, status.st_ctime_ns] or stamp == [*Stamp.of(status)]
-        trouble = troubled.get(path)
-        if not same or (thorough if trouble and trouble.error else not done):
+        if stamp != (status.st_size, status.st_mtime_ns, status.st_ctime_ns) and stamp != Stamp.of(status):
             work.append((path, status))
-        elif trouble:
+        elif (trouble := troubled.get(path)) is None:
+            if path in unfinished:
+                work.append((path, status))
+            else:
+                unchanged += 1
+        elif thorough if trouble.error else path in unfinished:
+            work.append((path, status))
+        else:
             unchanged += not trouble.error
             returned += [path] * trouble.missing
-        else:
-            unchanged += 1
     store.set_missing(returned, False)
     store.set_missing([path for path in known if not (path in troubled and troubled[path].missing)], True)
     return work, unchanged, len(known)
+
+
+def _unfinished(
+    store: Store, setting: FolderSetting, regions: bool, sound: int, troubled: Collection[Listed]
+) -> set[str]:
+    """The known files that lack a scene, or its `regions`. `sound` is how many are neither missing nor failed."""
+    pipeline_id = store.pipeline_id(setting.pipeline)
+    ids = members(store, pipeline_id, setting.path)
+    # Usually every sound file has its scene, and then none needs looking up.
+    failed_with_scenes = sum(bool(file.scene_id and not file.missing) for file in troubled)
+    whole = len(ids) - failed_with_scenes == sound and not (
+        regions and np.isin(ids, store.quick_scenes(pipeline_id)).any()
+    )
+    files = troubled if whole else store.listing(setting.path, setting.pipeline)
+    return {file.path for file in files if file.scene_id is None or (regions and file.quick)}

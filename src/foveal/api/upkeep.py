@@ -106,7 +106,7 @@ def demo_folder() -> Path:
 
 
 def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
-    pipeline_id, troubled = store.pipeline_id(setting.pipeline), store.troubled(setting.path)
+    pipeline_id, troubled = store.pipeline_id(setting.pipeline), store.listing(setting.path, setting.pipeline, True)
     indexed = members(store, pipeline_id, setting.path)
     quick = int(np.isin(indexed, store.quick_scenes(pipeline_id)).sum())
     failed = tuple(Failure(Path(file.path), file.error) for file in troubled if file.error and not file.missing)

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import deque
 from collections.abc import Collection, Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from foveal.data.rows import IMAGE_SUFFIXES
@@ -30,7 +31,7 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
     if not os.path.isdir(folder):
         raise InputError(f"{os.fspath(folder)} is not a folder")
     seen = {os.fspath(home_dir()), os.fspath(cache_dir())} - {os.path.realpath(folder)}
-    waiting = deque([os.fspath(folder)])
+    waiting, endings = deque([os.fspath(folder)]), tuple(suffixes)
     while waiting:
         current = waiting.popleft()
         real = os.path.realpath(current)
@@ -39,19 +40,20 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
         seen.add(real)
         try:
             with os.scandir(current) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
+                entries = sorted(listing, key=attrgetter("name"))
         except OSError as error:
             log.warning("skipped the folder %s: %s", current, error.strerror)
             continue
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
+            name = entry.name
+            if name[0] == "." or name in SYSTEM_FOLDERS:
                 continue
             try:
-                if entry.is_dir():
-                    (waiting.append if entry.is_symlink() else waiting.appendleft)(entry.path)
-                elif entry.is_file():
-                    if os.path.splitext(entry.name)[1].lower() in suffixes:
+                if entry.is_file():
+                    if name.lower().endswith(endings):
                         yield entry.path, entry.stat()
+                elif entry.is_dir():
+                    (waiting.append if entry.is_symlink() else waiting.appendleft)(entry.path)
                 elif entry.is_symlink() and not os.path.exists(entry.path):
                     log.warning("skipped %s: the link leads nowhere", entry.path)
             except OSError as error:

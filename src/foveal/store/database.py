@@ -102,23 +102,21 @@ class Store(Database):
             row = os.fsencode(setting.path), self.pipeline_id(setting.pipeline), setting.quick
             self.query("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", row)
 
-    def listing(self, folder: Path | None, pipeline: Pipeline) -> list[Listed]:
-        """The known files under a folder, or everywhere, in order of path."""
+    def listing(self, folder: Path | None, pipeline: Pipeline, troubled: bool = False) -> list[Listed]:
+        """The known files under a folder, or everywhere, in order of path; or only those missing or failed."""
+        index, only = ("INDEXED BY files_in_trouble", "AND (missing OR error IS NOT NULL)") if troubled else ("", "")
         rows = self.query(
-            f"SELECT {_LISTED} FROM files"
+            f"SELECT {_LISTED} FROM files {index}"
             " LEFT JOIN scenes INDEXED BY scenes_by_pipeline ON pipeline = ? AND scenes.content = files.content"
-            " WHERE path >= ? AND path < ? ORDER BY path",
+            f" WHERE path >= ? AND path < ? {only} ORDER BY path",
             [self.pipeline_id(pipeline), *path_range(folder)],
         )
         return _listed(rows)
 
-    def stamps(self, folder: Path, pipeline: Pipeline, regions: bool) -> dict[str, tuple[int, ...]]:
-        """For each known file under a folder: its stamp, then whether it has a scene (with regions, if asked)."""
-        rows = self.query(
-            "SELECT path, size, modified_ns, changed_ns, EXISTS (SELECT 1 FROM scenes INDEXED BY scenes_by_pipeline"
-            " WHERE pipeline = ? AND content = files.content AND quick <= ?) FROM files WHERE path >= ? AND path < ?",
-            [self.pipeline_id(pipeline), not regions, *path_range(folder)],
-        )
+    def stamps(self, folder: Path) -> dict[str, tuple[int, int, int]]:
+        """Each known file under a folder, with its stamp as a plain tuple."""
+        sql = "SELECT path, size, modified_ns, changed_ns FROM files WHERE path >= ? AND path < ?"
+        rows = self.query(sql, path_range(folder))
         paths = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
         return {path: row[1:] for path, row in zip(paths, rows, strict=False)}
 
@@ -128,15 +126,6 @@ class Store(Database):
             f"SELECT {_LISTED} FROM scenes CROSS JOIN files INDEXED BY files_by_content USING (content)"
             " WHERE id = ? AND missing = 0 AND path >= ? AND path < ? ORDER BY path",
             [scene_id, *path_range(folder)],
-        )
-        return _listed(rows)
-
-    def troubled(self, folder: Path) -> list[Listed]:
-        """The files under a folder that are missing or have failed."""
-        rows = self.query(
-            "SELECT path, size, modified_ns, changed_ns, error, missing, NULL, 0 FROM files INDEXED BY files_in_trouble"
-            " WHERE (missing OR error IS NOT NULL) AND path >= ? AND path < ? ORDER BY path",
-            path_range(folder),
         )
         return _listed(rows)
 
