@@ -25,7 +25,7 @@ def timed(files, **options):
 
 
 def main():
-    options = arguments(__doc__, count=256).parse_args()
+    options = arguments(__doc__, count=320).parse_args()
     files = photos(options.data, options.count)
     (local, _), (spread, start_up) = timed(files), timed(files, ray="local")
     compare("an image, through Ray", "one process", local, spread)

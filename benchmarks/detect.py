@@ -50,7 +50,7 @@ def torchvisions(model):
 
 
 def main():
-    parser = arguments(__doc__, count=40)
+    parser = arguments(__doc__, count=100)
     parser.add_argument("--run", type=Path, required=True, help="a faster-rcnn run")
     parser.add_argument("--ranks", type=int, nargs="*", default=[128], help="of the truncated SVD")
     options = parser.parse_args()

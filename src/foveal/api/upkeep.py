@@ -13,7 +13,6 @@ from foveal.perception.pipeline import Pipeline
 from foveal.store.cache import ArrayCache
 from foveal.store.database import FolderSetting, Store, open_store
 from foveal.store.index import drop_indexes, index_folder
-from foveal.store.knowledge import drop_imports
 from foveal.store.looker import get_looker
 from foveal.store.members import members
 
@@ -74,6 +73,8 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
     if scenes := store.forget(files, folders):
         drop_indexes(store)
     if cache:
+        from foveal.store.knowledge import drop_imports
+
         ArrayCache(cache_dir()).clear()
         drop_imports()
     return PruneReport(len(files), scenes)
