@@ -10,8 +10,8 @@ from .api.evaluate import evaluate as evaluate
 from .api.ground import ground as ground
 from .api.interpret import interpret as interpret
 from .api.library import Library as Library
-from .api.rank import rank as rank
 from .api.rank import Sentence as Sentence
+from .api.rank import rank as rank
 from .api.review import export_reviews as export_reviews
 from .api.review import review_box as review_box
 from .api.review import reviews as reviews
