@@ -189,7 +189,7 @@ def test_the_caption_loss_alone_moves_the_boxes(monkeypatch):
 
 
 def test_two_objects_get_their_own_phrases_from_one_pass(monkeypatch):
-    model = learn(*built(DenseCap, region_rows([1, 2, 4]), dropout=0), steps=50)
+    model = learn(*built(DenseCap, region_rows([1, 2, 4]), dropout=0), steps=150)
     passes = spy(monkeypatch, model.backbone, "forward")
     described = model.describe(picture(1))
     assert len(passes) == 1
