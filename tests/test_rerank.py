@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -207,7 +208,8 @@ def test_a_run_of_another_encoder_or_task_is_refused(library, run, samples, tmp_
 def test_no_part_of_a_query_is_written(library, run, samples):
     def stored():
         files = [*(cache_dir() / "arrays").iterdir(), *home_dir().glob("*.sqlite*")]
-        return {path: path.read_bytes() for path in files if not path.name.endswith("-shm")}
+        # In another process: closing a database's file here would drop this one's SQLite locks.
+        return subprocess.check_output(["cksum", *sorted(path for path in files if not path.name.endswith("-shm"))])
 
     library.search("a red cat", min_score=0)  # encodes the fixed words
     before = stored()
