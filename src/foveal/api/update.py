@@ -64,20 +64,16 @@ def _compare(store: Store, setting: FolderSetting, thorough: bool) -> tuple[list
     work: list[Entry] = []
     returned, unchanged = [], 0
     for path, status in walk_images(setting.path):
-        stamp = known.pop(path, None)
+        stamp, trouble = known.pop(path, None), troubled.get(path)
         # The first comparison spares most files the making of a Stamp.
-        if stamp != (status.st_size, status.st_mtime_ns, status.st_ctime_ns) and stamp != Stamp.of(status):
+        changed = stamp != (status.st_size, status.st_mtime_ns, status.st_ctime_ns) and stamp != Stamp.of(status)
+        failed = bool(trouble and trouble.error)
+        if changed or (thorough if failed else path in unfinished):
             work.append((path, status))
-        elif (trouble := troubled.get(path)) is None:
-            if path in unfinished:
-                work.append((path, status))
-            else:
-                unchanged += 1
-        elif thorough if trouble.error else path in unfinished:
-            work.append((path, status))
-        else:
-            unchanged += not trouble.error
-            returned += [path] * trouble.missing
+            continue
+        unchanged += not failed
+        if trouble and trouble.missing:
+            returned.append(path)
     store.set_missing(returned, False)
     store.set_missing([path for path in known if not (path in troubled and troubled[path].missing)], True)
     return work, unchanged, len(known)

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
-import snowballstemmer
-
 Protocol = Literal["official", "normalised", "stemmed", "a-okvqa"]
 PROTOCOLS: dict[Protocol, str] = {
     "official": "mean of min(1, matches/3) with each annotator left out; answers normalised unless all agree",
@@ -70,6 +68,8 @@ def accuracy(prediction: str, answers: Sequence[str], protocol: Protocol = "norm
     if protocol != "official" or few or len(set(texts[1:])) > 1:
         texts = [normalise(text) for text in texts]
     if protocol == "stemmed":
+        import snowballstemmer  # slow to import, and answering a question does not need it
+
         stemmer = snowballstemmer.stemmer("porter")
         texts = [" ".join(stemmer.stemWords(text.split())) for text in texts]
     return credit(texts[1:].count(texts[0]), len(answers))

@@ -145,7 +145,8 @@ class Ingest:
                 yield entry, Seen(content)
             else:
                 new.append(entry)
-                known.update([entry[0]] if content else [])
+                if content:
+                    known.add(entry[0])
         processes = gpu_processes(self.perceiver.device) if len(new) >= PROCESSES_FROM and not ray else 1
         if not ray and processes == 1:
             yield from self._in_threads(new)

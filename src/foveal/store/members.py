@@ -35,6 +35,7 @@ def members(store: Store, pipeline_id: int, folder: Path) -> Ids:
         )
         now = store.ids(f"{select.replace('path', '+path')} AND files.content IN ({contents})", [*place, seen])
         ids = np.concatenate([ids[~np.isin(ids, np.concatenate([touched, now]))], now])
+        # Asked last, since another process may trim the log at any moment before.
         if not store.query("SELECT 1 FROM changes WHERE id = ?", [seen + 1]):
             seen = -1  # the log no longer reaches back that far
     if not 0 <= seen <= latest:
