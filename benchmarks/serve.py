@@ -5,25 +5,21 @@ Times are means. The server keeps no query and no result, so each search does al
 
 import http.client
 import json
-import os
-import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from pathlib import Path
 from statistics import mean
 from urllib.parse import urlencode, urlsplit
 
 import psutil
 from threadpoolctl import threadpool_limits
-from timing import arguments, empty_store, seconds
+from timing import arguments, copied_store, seconds
 
 import foveal
-from foveal.store.database import open_store
 
 CLIENTS = 16
 RESULTS = 10
@@ -45,8 +41,9 @@ class Client:
     def __init__(self, url):
         self.connection = http.client.HTTPConnection(urlsplit(url).netloc)
 
-    def call(self, path, method="GET"):
-        self.connection.request(method, path, "{}" if method == "POST" else None, {"Content-Type": "application/json"})
+    def call(self, path, method="GET", body=None):
+        kind = "application/octet-stream" if isinstance(body, bytes) else "application/json"
+        self.connection.request(method, path, body, {"Content-Type": kind})
         response = self.connection.getresponse()
         body = response.read()
         if response.status != 200:
@@ -127,7 +124,7 @@ def during_captioning(url, server, repeats):
         return state
 
     idle = mean(map(paced, texts))
-    client.call("/api/jobs/caption", "POST")
+    client.call("/api/jobs/caption", "POST", "{}")
     while job()["message"] != "Captioning":
         time.sleep(0.2)
     [child] = server.children()
@@ -151,18 +148,10 @@ def main():
     folder = options.data / "coco" / "photos"
     foveal.Library(folder, device="cpu").update()
     threadpool_limits(1, "blas")  # as the command line has it
-    indexed = open_store().path
-    with empty_store():
-        # A copy of the store without its captions gives the job its full length, and leaves the real one alone.
-        home = Path(os.environ["FOVEAL_HOME"])
-        home.mkdir()
-        with closing(sqlite3.connect(indexed)) as source, closing(sqlite3.connect(home / indexed.name)) as copy:
-            source.backup(copy)
-            copy.executescript("DELETE FROM captions")
-        with serving(folder) as (url, server):
-            beside_python(url, foveal.Library(folder, device="cpu"), options.count)
-            under_load(url, server, options.seconds)
-            during_captioning(url, server, options.count)
+    with copied_store(), serving(folder) as (url, server):
+        beside_python(url, foveal.Library(folder, device="cpu"), options.count)
+        under_load(url, server, options.seconds)
+        during_captioning(url, server, options.count)
 
 
 if __name__ == "__main__":

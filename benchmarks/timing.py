@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import sqlite3
 import statistics
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 
@@ -42,6 +43,21 @@ def empty_store():
             os.environ.pop("FOVEAL_HOME")
             if previous:
                 os.environ["FOVEAL_HOME"] = previous
+
+
+@contextmanager
+def copied_store():
+    """As `empty_store`, but with a copy of the user's store less its captions, so that those are all made anew."""
+    from foveal.store.database import open_store
+
+    indexed = open_store().path
+    with empty_store() as scratch:
+        home = Path(os.environ["FOVEAL_HOME"])
+        home.mkdir()
+        with closing(sqlite3.connect(indexed)) as source, closing(sqlite3.connect(home / indexed.name)) as copy:
+            source.backup(copy)
+            copy.executescript("DELETE FROM captions")
+        yield scratch
 
 
 def compare(title, baseline_name, baseline, ours):

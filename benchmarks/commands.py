@@ -1,0 +1,202 @@
+"""Every command through the command line, Python and HTTP, on a small input and on a large one.
+
+A process starts cold, on an input that the store has not seen. `again` is a second process on the same input. In Python
+and over HTTP, `first` includes the imports and the loading of models, and `next` is a further new input.
+"""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from PIL import Image
+from serve import Client, serving
+from timing import arguments, copied_store, photos, seconds
+
+PHRASE, QUESTION = "the person on the left", "what is in the picture?"
+SENTENCES = ["a dog runs on the beach", "a plate of food on a table", "two people ride a red motorcycle"]
+LARGE_WH = (8960, 6720)  # 60 megapixels, near the limit for an upload
+IN_PYTHON = """
+import sys, time
+start = time.perf_counter()
+import foveal
+for x in sys.argv[1:]:
+    {}
+    print(time.perf_counter() - start)
+    start = time.perf_counter()
+"""
+
+
+class Inputs:
+    """Each call makes an input that has not been seen before, but for `library`, which is indexed."""
+
+    def __init__(self, data, scratch, count):
+        self.data, self.scratch, self.count = data, scratch, count
+        self.originals = itertools.cycle(photos(data, 400, skip=250))
+        self.poster = scratch / "poster.jpg"
+        Image.open(next(self.originals)).resize(LARGE_WH).save(self.poster, quality=85)
+
+    def image(self, large, folder=None):
+        """Bytes after a JPEG's end make it a new file to the store."""
+        name = uuid.uuid4().hex
+        path = (folder or self.scratch) / f"{name}.jpg"
+        path.write_bytes((self.poster if large else next(self.originals)).read_bytes() + name.encode())
+        return path
+
+    def folder(self, large):
+        folder = self.scratch / uuid.uuid4().hex
+        folder.mkdir()
+        for _ in range(self.count * (10 if large else 1)):
+            self.image(False, folder)
+        return folder
+
+    def library(self, large):
+        return self.data / ("flickr8k/small" if large else "coco/photos")
+
+    def captions(self, large):
+        path, folder = self.scratch / f"{uuid.uuid4().hex}.jsonl", self.data / "flickr8k"
+        rows = map(json.loads, (folder / "captions.train.jsonl").read_text().splitlines()[: 1000 if large else 100])
+        path.write_text("".join(json.dumps(row | {"image": str(folder / row["image"])}) + "\n" for row in rows))
+        return path
+
+
+@dataclass
+class Case:
+    make: Callable
+    command: list[str]  # `{x}` is the input, `{out}` a new name and `{sentences}` a file of them
+    python: str  # `x` is the input
+    http: Callable | None = None  # of a client and the input
+
+
+def on_image(route, **body):
+    def call(client, path):
+        photo = json.loads(client.call("/api/uploads", "POST", path.read_bytes()))
+        client.call(f"/api/images/{photo['id']}/{route}", "POST", json.dumps(body))
+
+    return call
+
+
+def job(kind):
+    def call(client, folder):
+        folder.rename(folder.parent / "served" / folder.name)
+        client.call(f"/api/jobs/{kind}", "POST", "{}")
+        while any(one["state"] == "running" for one in json.loads(client.call("/api/jobs"))):
+            time.sleep(0.1)
+
+    return call
+
+
+def get(route, **query):
+    return lambda client, _: client.call(f"/api/{route}?{urlencode(query)}")
+
+
+def export(ending, *query):
+    call = f"foveal.Library(x).export(f'{{out}}{{time.time_ns()}}.{ending}', query={list(query) or None})"
+    return Case(Inputs.library, ["export", "{x}", f"{{out}}.{ending}", *(f"--query={text}" for text in query)], call)
+
+
+CASES = {
+    "ground": Case(
+        Inputs.image,
+        ["ground", "{x}", PHRASE],
+        f"foveal.ground(x, {PHRASE!r})",
+        on_image("ground", text=PHRASE),
+    ),
+    "caption": Case(Inputs.image, ["caption", "{x}"], "foveal.caption(x)", on_image("caption")),
+    "describe": Case(Inputs.image, ["describe", "{x}"], "foveal.describe(x)", on_image("describe")),
+    "ask": Case(
+        Inputs.image, ["ask", "{x}", QUESTION], f"foveal.ask(x, {QUESTION!r})", on_image("ask", question=QUESTION)
+    ),
+    "rank": Case(Inputs.image, ["rank", "{x}", *SENTENCES], f"foveal.rank(x, {SENTENCES})"),
+    "interpret": Case(
+        Inputs.image,
+        ["interpret", "{x}", "{sentences}"],
+        f"foveal.interpret(x, {SENTENCES})",
+        on_image("interpret", statements=SENTENCES),
+    ),
+    "index": Case(Inputs.folder, ["index", "{x}"], "foveal.Library(x).update()", job("index")),
+    "caption folder": Case(Inputs.folder, ["caption", "{x}"], "list(foveal.caption_files([x]))", job("caption")),
+    "ask folder": Case(Inputs.folder, ["ask", "{x}", QUESTION], f"list(foveal.ask_folder(x, {QUESTION!r}))"),
+    "search": Case(
+        Inputs.library,
+        ["search", "a red ball", "{x}"],
+        "foveal.Library(x).search('a red ball')",
+        get("search", q="a red ball", limit=10),
+    ),
+    "search --all": Case(
+        Inputs.library, ["search", "a black dog", "{x}", "--all"], "foveal.Library(x).search('a black dog', None)"
+    ),
+    "export coco": export("json"),
+    "export parquet": export("parquet"),
+    "export --query": export("json", "dog"),
+    "status": Case(Inputs.library, ["status", "{x}"], "foveal.status(x)", get("library")),
+    "prune": Case(Inputs.library, ["prune", "{x}"], "foveal.prune(x)"),
+    "train": Case(
+        Inputs.captions,
+        ["train", "updown-caption", "{x}", "--out={out}", "--set=epochs=1"],
+        "foveal.train('updown-caption', x, f'{out}{time.time_ns()}', settings=dict(epochs=1))",
+    ),
+    "eval": Case(Inputs.captions, ["eval", "search", "{x}"], "foveal.evaluate('search', x)"),
+}
+
+
+def process(command, scratch):
+    """The wall time, the peak memory in GB and the output of a process."""
+    with open(scratch / "out", "w+") as out, open(scratch / "err", "w+") as err:
+        start = time.perf_counter()
+        _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command], stdout=out, stderr=err).pid, 0)
+        elapsed = time.perf_counter() - start
+    complaint = (scratch / "err").read_text()
+    if os.waitstatus_to_exitcode(status) not in (0, 1) or "Traceback" in complaint:
+        raise SystemExit(f"{command}: {complaint}")
+    return elapsed, usage.ru_maxrss / 2**20, (scratch / "out").read_text()
+
+
+def measure(case, inputs, large):
+    scratch, given = inputs.scratch, case.make(inputs, large)
+
+    def filled(word):
+        return word.format(x=given, out=scratch / uuid.uuid4().hex, sentences=scratch / "sentences.txt")
+
+    (cold, memory, _), (again, *_) = (process(["-m", "foveal", *map(filled, case.command)], scratch) for _ in range(2))
+    script = IN_PYTHON.format(case.python.replace("{out}", str(scratch / "out")))
+    times = process(["-c", script, case.make(inputs, large), case.make(inputs, large)], scratch)[2].split()
+    if case.http:
+        served = scratch / "served"
+        shutil.rmtree(served, ignore_errors=True)
+        served.mkdir()
+        with serving(given if case.make is Inputs.library else served) as (url, _):
+            client = Client(url)
+            client.call("/api/jobs")
+            for one in [case.make(inputs, large) for _ in range(2)]:
+                times.append(seconds(lambda one=one: case.http(client, one)))
+    return [cold, again, memory, *map(float, times)]
+
+
+def main():
+    parser = arguments(__doc__, count=4)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    options = parser.parse_args()
+    data = options.data.resolve()
+    for folder in ("coco/photos", "flickr8k/small"):
+        subprocess.run([sys.executable, "-m", "foveal", "index", data / folder], check=True, stdout=subprocess.DEVNULL)
+    with copied_store() as scratch:
+        inputs = Inputs(data, scratch, options.count)
+        (scratch / "sentences.txt").write_text("\n".join(SENTENCES))
+        for words in (["-c", "import foveal"], ["-m", "foveal", "--help"], ["-m", "foveal", "models"]):
+            print(f"{' '.join(words[1:])}: {process(words, scratch)[0]:.2f} s")
+        print("seconds: process, again, its GB, Python first, next, HTTP first, next")
+        for name, large in itertools.product(options.only, (False, True)):
+            figures = " ".join(f"{value:7.2f}" for value in measure(CASES[name], inputs, large))
+            print(f"{name:15} {'large' if large else 'small'} {figures}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
