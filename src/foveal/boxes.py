@@ -57,14 +57,48 @@ def from_unit(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
     return as_boxes(boxes) * as_boxes(size_wh * 2)
 
 
+def placed(unit_boxes: ArrayLike, frames: ArrayLike) -> np.ndarray:
+    """Boxes given as fractions of other boxes, in the coordinates of those. Both are ... x 4, and they broadcast."""
+    low, high = np.split(np.asarray(frames), 2, axis=-1)
+    return np.tile(low, 2) + np.asarray(unit_boxes) * np.tile(high - low, 2)
+
+
 def cxcywh_to_xyxy(boxes: ArrayLike) -> Floats:
     centre, size = np.hsplit(as_boxes(boxes), 2)
     return as_boxes(np.hstack([centre - size / 2, centre + size / 2]))
 
 
-def area(boxes: ArrayLike) -> Floats:
+def xywh_to_xyxy(box_xywh: Sequence[float]) -> Box:
+    """Rounding removes the noise of the sum, so that 20.1 and 10.2 end at 30.3."""
+    x, y, width, height = box_xywh
+    return x, y, round(x + width, 6), round(y + height, 6)
+
+
+def xyxy_to_xywh(box: Sequence[float]) -> Box:
+    x1, y1, x2, y2 = box
+    return x1, y1, round(x2 - x1, 6), round(y2 - y1, 6)
+
+
+def centres(boxes: ArrayLike) -> Floats:
+    """N x 2: x and y."""
     xyxy = as_boxes(boxes)
-    return np.maximum(xyxy[:, 2:] - xyxy[:, :2], 0).prod(axis=1)
+    return (xyxy[:, :2] + xyxy[:, 2:]) / 2
+
+
+def sizes_wh(boxes: ArrayLike) -> Floats:
+    """N x 2. A box that ends before it starts has a side of 0."""
+    xyxy = as_boxes(boxes)
+    return np.maximum(xyxy[:, 2:] - xyxy[:, :2], 0)
+
+
+def area(boxes: ArrayLike) -> Floats:
+    return sizes_wh(boxes).prod(axis=1)
+
+
+def hull(boxes: ArrayLike) -> Floats:
+    """The smallest box around one or more boxes, as four numbers."""
+    xyxy = as_boxes(boxes)
+    return np.concatenate([xyxy[:, :2].min(axis=0), xyxy[:, 2:].max(axis=0)])
 
 
 def intersection(first: ArrayLike, second: ArrayLike) -> Floats:
