@@ -14,10 +14,10 @@ from foveal.boxes import iou
 from foveal.data.rows import Named
 from foveal.errors import InputError
 from foveal.models.questions import Answer
-from foveal.store.knowledge_import import imports_folder
+from foveal.store.knowledge.imports import imports_folder
 from foveal.tasks.entities import parse_entity
 from foveal.tasks.knowledge import Knowledge
-from foveal.tasks.knowledge_question import SLOT, mentions, parses, tokenize
+from foveal.tasks.knowledge.question import SLOT, mentions, parses, tokenize
 
 FACTS = """Marie Curie\tplace of birth\tWarsaw
 Marie Curie\tspouse\tPierre Curie

@@ -12,8 +12,8 @@ from foveal.data.articles import read_articles
 from foveal.data.facts import read_facts
 from foveal.data.words import sentences
 from foveal.errors import InputError
-from foveal.store import knowledge_facts, knowledge_import
-from foveal.store.knowledge import Sources, drop_imports
+from foveal.store.knowledge import Sources, drop_imports, imports
+from foveal.store.knowledge import facts as fact_index
 
 FACTS = [("Ada", "was born in", "London, England"), ('"Weird Al" Yankovic', "plays", "accordéon")]
 CSV = 'Ada,was born in,"London, England"\n"""Weird Al"" Yankovic",plays,accordéon\n'
@@ -76,7 +76,7 @@ def test_bad_facts_are_refused_and_leave_no_import(tmp_path, name, text, cause):
     drop_imports()
     with pytest.raises(InputError, match=cause):
         Sources.open(write(tmp_path, name, text))
-    assert not list(knowledge_import.imports_folder().glob("*.sqlite"))
+    assert not list(imports.imports_folder().glob("*.sqlite"))
 
 
 @pytest.mark.parametrize("name", ["extract.nt", "extract.nt.gz"])
@@ -99,17 +99,17 @@ def test_an_exact_name_wins_over_one_that_differs_in_case(tmp_path):
 def test_a_source_is_imported_once_and_again_when_it_or_the_format_changes(tmp_path, monkeypatch):
     drop_imports()
     reads = []
-    monkeypatch.setattr(knowledge_facts, "read_facts", lambda path: reads.append(path) or read_facts(path))
+    monkeypatch.setattr(fact_index, "read_facts", lambda path: reads.append(path) or read_facts(path))
     path = write(tmp_path, "f.tsv", "Ada\tplays\tharp\n")
     assert [told(Sources.open(path).facts, "Ada") for _ in range(2)] == [["Ada | plays | harp"]] * 2
     assert len(reads) == 1
     earlier = path.stat().st_mtime_ns - 10**9
     os.utime(write(tmp_path, "f.tsv", "Ada\tplays\toboe\n"), ns=(earlier, earlier))
     assert told(Sources.open(path).facts, "Ada") == ["Ada | plays | oboe"]
-    monkeypatch.setattr(knowledge_import, "FORMAT", knowledge_import.FORMAT + 1)
+    monkeypatch.setattr(imports, "FORMAT", imports.FORMAT + 1)
     Sources.open(path)
     assert len(reads) == 3
-    assert len(list(knowledge_import.imports_folder().glob("*.sqlite"))) == 1
+    assert len(list(imports.imports_folder().glob("*.sqlite"))) == 1
 
 
 def test_a_folder_gives_plain_text_and_follows_its_files(tmp_path, caplog):

@@ -11,7 +11,7 @@ import numpy as np
 
 from foveal.data.words import FUNCTION_WORDS, content_words, stem, words
 from foveal.scenes import Scene
-from foveal.store.knowledge_articles import ArticleIndex, Passage
+from foveal.store.knowledge.articles import ArticleIndex, Passage
 
 MAX_QUERY_WORDS = 14
 MAX_LINE_WORDS = 40

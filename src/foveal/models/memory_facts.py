@@ -8,7 +8,7 @@ from foveal.data.rows import Named
 from foveal.data.words import words
 from foveal.models.places import places
 from foveal.models.questions import Evidence
-from foveal.store.knowledge_facts import FactIndex, Step
+from foveal.store.knowledge.facts import FactIndex, Step
 
 NOWHERE, PICTURE = range(2)  # the first two nodes of every memory
 NAMED, SHOWN, REVERSED = "<named>", "<shown>", "<reversed>"

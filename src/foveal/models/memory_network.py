@@ -28,7 +28,7 @@ from foveal.models.settings import Preset, Schedule, require_positive, require_s
 from foveal.models.vocabulary import PAD, UNKNOWN, Facts, Vocabulary, commonest
 from foveal.scenes import OnDemand
 from foveal.store.knowledge import Sources
-from foveal.store.knowledge_facts import Step
+from foveal.store.knowledge.facts import Step
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker

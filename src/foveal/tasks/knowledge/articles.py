@@ -9,8 +9,8 @@ import numpy as np
 from foveal.data.words import content_words, folded, holds, stem
 from foveal.models.questions import Evidence
 from foveal.perception.reading import get_span_reader
-from foveal.store.knowledge_articles import ArticleIndex, Passage
-from foveal.tasks.knowledge_likeness import Likeness
+from foveal.store.knowledge.articles import ArticleIndex, Passage
+from foveal.tasks.knowledge.likeness import Likeness
 
 PASSAGES = 3  # read for one question
 MIN_SCORE = 0.5

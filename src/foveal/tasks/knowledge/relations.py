@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from foveal.data.words import BEING, HELPING, PREPOSITIONS, content_words, stem, word_set, words
 from foveal.models.grammar import singular
-from foveal.store.knowledge_facts import Step
-from foveal.tasks.knowledge_question import SLOT, Clause
+from foveal.store.knowledge.facts import Step
+from foveal.tasks.knowledge.question import SLOT, Clause
 
 _MUTUAL = word_set("spouse married sibling partner border borders twinned")
 _KIN = [

@@ -16,12 +16,12 @@ from foveal.models.grammar import PEOPLE, singular
 from foveal.models.places import SIDES
 from foveal.models.questions import Answer, Evidence
 from foveal.perception.image import ImageSource, read_image
-from foveal.store.knowledge_facts import Step
+from foveal.store.knowledge.facts import Step
 from foveal.store.looker import get_looker
-from foveal.tasks.knowledge_articles import PASSAGES, ArticleReader, Finding
-from foveal.tasks.knowledge_facts import MAX_VALUES, SAME_WORD, Chain, FactReasoner
-from foveal.tasks.knowledge_question import SLOT, Clause, Mention, Tokens, capitalised, mentions, parses
-from foveal.tasks.knowledge_relations import near_miss
+from foveal.tasks.knowledge.articles import PASSAGES, ArticleReader, Finding
+from foveal.tasks.knowledge.facts import MAX_VALUES, SAME_WORD, Chain, FactReasoner
+from foveal.tasks.knowledge.question import SLOT, Clause, Mention, Tokens, capitalised, mentions, parses
+from foveal.tasks.knowledge.relations import near_miss
 
 NOTHING = "nothing supports an answer"
 _LOTS = "dozen|hundred|thousand|million|billion|several|few|half|hour|day|week|month|year"

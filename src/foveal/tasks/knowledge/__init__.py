@@ -17,10 +17,10 @@ from foveal.perception.runtime import resolve_device
 from foveal.store.knowledge import Sources
 from foveal.store.looker import get_looker
 from foveal.tasks.entities import EntityLike, Examples, as_named
-from foveal.tasks.knowledge_articles import ArticleReader
-from foveal.tasks.knowledge_facts import FactReasoner
-from foveal.tasks.knowledge_inquiry import Inquiry, is_name_or_number
-from foveal.tasks.knowledge_question import capitalised, tokenize
+from foveal.tasks.knowledge.articles import ArticleReader
+from foveal.tasks.knowledge.facts import FactReasoner
+from foveal.tasks.knowledge.inquiry import Inquiry, is_name_or_number
+from foveal.tasks.knowledge.question import capitalised, tokenize
 
 MAX_WORDS = 60
 MAX_ENTITIES = 20

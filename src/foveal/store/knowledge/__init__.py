@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foveal.disk import StrPath
-from foveal.store.knowledge_articles import ArticleIndex
-from foveal.store.knowledge_facts import FactIndex
-from foveal.store.knowledge_import import imports_folder
+from foveal.store.knowledge.articles import ArticleIndex
+from foveal.store.knowledge.facts import FactIndex
+from foveal.store.knowledge.imports import imports_folder
 
 
 @dataclass(frozen=True)

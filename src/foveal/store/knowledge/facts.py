@@ -11,7 +11,7 @@ from foveal.data.source import reading
 from foveal.data.words import folded, spelt_out
 from foveal.errors import InputError
 from foveal.progress import track
-from foveal.store.knowledge_import import imported, storable
+from foveal.store.knowledge.imports import imported, storable
 
 MAX_RELATIONS = 300  # of one node, in each direction
 MAX_NAMESAKES = 10

@@ -13,10 +13,10 @@ from cachetools import LRUCache
 from foveal.data.rows import Named
 from foveal.data.words import BEING, content_words, word_set, words
 from foveal.perception.reading import get_span_reader
-from foveal.store.knowledge_facts import FactIndex, Step
-from foveal.tasks.knowledge_likeness import Likeness
-from foveal.tasks.knowledge_question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, find_name, parses
-from foveal.tasks.knowledge_relations import against, encloses, in_order, is_object, is_trait, ruled_out, statement
+from foveal.store.knowledge.facts import FactIndex, Step
+from foveal.tasks.knowledge.likeness import Likeness
+from foveal.tasks.knowledge.question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, find_name, parses
+from foveal.tasks.knowledge.relations import against, encloses, in_order, is_object, is_trait, ruled_out, statement
 
 STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
 MAX_VALUES = 50  # of one relation

@@ -10,7 +10,7 @@ from foveal.data.articles import article_files, read_articles
 from foveal.data.words import folded, sentences, words
 from foveal.errors import InputError
 from foveal.progress import track
-from foveal.store.knowledge_import import imported, storable
+from foveal.store.knowledge.imports import imported, storable
 
 PASSAGE_CHARACTERS = 1200
 SENTENCE_CHARACTERS = 600
