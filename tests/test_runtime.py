@@ -184,7 +184,7 @@ ON_AVX2 = """
 import numpy as np
 from foveal.perception import runtime
 graph = runtime.Graph("sum", "synthetic:saturating_convolution", (), "static-int8")
-[sums] = runtime.load(graph, "cpu")(np.ones((1, 64, 8, 8), np.float32))
+[sums] = runtime.Network(graph, "cpu")(np.ones((1, 64, 8, 8), np.float32))
 print(runtime.cpu_kind(), sums.mean())
 """
 

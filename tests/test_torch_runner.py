@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from foveal.errors import ModelError
-from foveal.perception.runtime import TorchRunner
+from foveal.perception.torch_runner import TorchRunner
 
 
 class Cramped(torch.nn.Module):

@@ -8,9 +8,10 @@ from PIL import Image, ImageDraw
 from transformers import Idefics3Config, Idefics3ForConditionalGeneration
 
 from foveal.api.caption import caption
+from foveal.perception.torch_runner import TorchRunner
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
 from foveal.perception.vlm_context import Context
-from foveal.perception.vlm_modules import Language, ResidentRunner, Vision
+from foveal.perception.vlm_modules import Language, Vision
 from foveal.perception.vlm_sentence import Style, is_plain, write_sentences
 
 IMAGE = 3
@@ -56,7 +57,7 @@ def test_cached_padded_and_branched_reading_equals_transformers(sizes, device, t
     model = random_model(*sizes).to(device)
     side, language = sizes[0]["image_size"], Language(model)
     pixels = np.random.default_rng(0).integers(0, 256, (2, side, side, 3), np.uint8)
-    [encodings] = ResidentRunner(Vision(model, HALF), device)(pixels)
+    [encodings] = TorchRunner(Vision(model, HALF), device, torch.bfloat16)(pixels)
     head, width = [1] + [IMAGE] * encodings.shape[1], encodings.shape[2]
 
     def check(actual, image, tokens):
@@ -64,9 +65,8 @@ def test_cached_padded_and_branched_reading_equals_transformers(sizes, device, t
         logits = model(input_ids=torch.tensor([head + tokens], device=device), pixel_values=scaled).logits
         np.testing.assert_allclose(actual, logits[0, -1].log_softmax(-1).cpu(), atol=tolerance)
 
-    empty = Context.empty(
-        ResidentRunner(language, device), 2, width, len(language.layers), (language.groups, language.width)
-    )
+    forward = TorchRunner(language, device, torch.bfloat16, resident=True)
+    empty = Context.empty(forward, 2, width, len(language.layers), (language.groups, language.width))
     seen = empty.read([head] * 2, np.pad(encodings, ((0, 0), (1, 0), (0, 0))))
     asked = seen.read([[5, 6, 7], [8]])
     check(asked.log_probs[0, 0], 0, [5, 6, 7])

@@ -5,18 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from foveal.chances import sigmoid
 from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.perception.image import ImageSource
 from foveal.perception.text import clean_text
-from foveal.progress import track
 from foveal.store.looker import get_looker
 from foveal.tasks.rerank import DEPTH, remembering
 from foveal.tasks.rerank_many import gallery_of
 from foveal.tasks.rerank_run import matcher_for, search_run
 from foveal.tasks.search import PhraseMatch, score_term
-
-TEXTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -44,13 +42,9 @@ def rank(
     for text in texts:
         clean_text(text)
     looker = get_looker(device, None if model is None else search_run(model)[1])
+    looker.perceiver.text.tower.preload()
     scene, matcher = looker.scene(image), matcher_for(looker, model)
-
-    @remembering
-    def encode(new: Sequence[str]) -> np.ndarray:
-        starts = track(range(0, len(new), TEXTS_AT_ONCE), "Encoding text")
-        return np.concatenate([looker.perceiver.text.encode(new[start : start + TEXTS_AT_ONCE]) for start in starts])
-
+    encode = remembering(looker.perceiver.text.encode_many)
     terms, gallery = matcher.terms(texts, encode), gallery_of([scene], looker)
     first = np.concatenate([score_term(gallery, term).log_odds for term in terms])
     # A run adds little to the cost of encoding a sentence, but the default encodes each phrase too.
@@ -58,7 +52,7 @@ def rank(
     terms = [terms[place] for place in places]
     pairs = np.stack([np.arange(len(terms)), np.zeros(len(terms), np.intp)], 1)
     log_odds = matcher.rescore(terms, [scene], pairs, first[places], encode) + matcher.sentence_bias(terms)
-    scores = np.exp(-np.logaddexp(0, -log_odds)).round(4).tolist()
+    scores = sigmoid(log_odds).round(4).tolist()
     return [
         Sentence(texts[places[best]], scores[best], matcher.explain(terms[best], scene, encode) if explain else ())
         for best in np.argsort(-log_odds, kind="stable")[:k]

@@ -7,7 +7,7 @@ import struct
 import threading
 import warnings
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, lru_cache
 
@@ -17,8 +17,6 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, JpegImagePlugin, Unidentifi
 from foveal.disk import StrPath
 from foveal.errors import ImageError
 
-ImageSource = StrPath | Image.Image | np.ndarray
-
 FORMATS = ("PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF")  # and JPEG, which is opened directly
 MAX_FILE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000  # as decoded
@@ -27,6 +25,17 @@ BACKGROUND = (255, 255, 255)
 
 _LARGE_PIXELS = 40_000_000
 _one_large_image = threading.Lock()  # so that memory does not grow with the number of decoding threads
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """An image file that is only in memory. As with one on disk, a task decodes no more of it than it needs."""
+
+    data: bytes = field(repr=False)
+    name: str
+
+
+ImageSource = StrPath | Image.Image | np.ndarray | Encoded
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ def read_image(source: ImageSource, min_side: int | None = None) -> Picture:
         if 0 in source.size:
             raise ImageError("image", "it has no pixels")
         return _finish(source.copy(), min_side)
+    if isinstance(source, Encoded):
+        return decode(source.data, source.name, min_side)
     return decode(read_file(source), source, min_side)
 
 

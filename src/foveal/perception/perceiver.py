@@ -11,7 +11,7 @@ from foveal.perception.encoder import ImageEncoder
 from foveal.perception.hub import fetch
 from foveal.perception.image import Picture
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.proposals import class_free_boxes
+from foveal.perception.proposals import class_free_boxes, ward
 from foveal.perception.runtime import prepare
 from foveal.perception.text import TextEncoder
 from foveal.perception.tiles import cut_tiles, join_tiles
@@ -64,8 +64,7 @@ class Perceiver:
         networks = [self.encoder.tower, self.encoder.head, self.text.tower]
         if regions:
             networks += [detector.network for detector in (self.detector, self.trained) if detector]
-        if self.device == "cpu":
-            prepare(network.graph for network in networks)
+        prepare([network.graph for network in networks], self.device)
 
     def look(self, pictures: Sequence[Picture], regions: bool = True, streams: int = 1) -> list[tuple[Scene, Grid]]:
         looks = self._look(pictures, regions, streams)
@@ -79,6 +78,11 @@ class Perceiver:
     def _look(self, pictures: Sequence[Picture], regions: bool, streams: int) -> list[tuple[Scene, Grid]]:
         if not pictures:
             return []
+        if regions:
+            self.detector.network.preload(streams)
+            self.encoder.head.preload(streams)
+            self.encoder.tower.preload(streams)
+            ward()  # its import goes on while they load
         encoded = self.encoder.encode([self.encoder.pixels(picture.image) for picture in pictures], streams)
         if not regions:
             return [

@@ -1,5 +1,6 @@
 """Boxes for what the detector has no class for: patches that look alike, and where people wear things."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -34,18 +35,24 @@ def _body_parts(found: Detections, min_height: float) -> Floats:
 
 def _cluster_boxes(grid: Grid) -> Floats:
     """Ward clusters of the patches, each as the box with its centre and spread; the most uniform first."""
-    from scipy.cluster.hierarchy import fcluster, linkage  # slow to import, and a search does not need it
-
     centres, separation = _cell_layout(grid.side)
     states = unit(grid.last - grid.last.mean(axis=0))
     squared = np.maximum(2 - 2 * states @ states.T, 0) + COMPACTNESS * separation
-    cluster_of = fcluster(linkage(np.sqrt(squared[np.triu_indices(len(states), 1)]), "ward"), CLUSTERS, "maxclust")
+    cluster_of = ward()(np.sqrt(squared[np.triu_indices(len(states), 1)]))
     clusters = [cluster_of == cluster for cluster in np.unique(cluster_of)]
     clusters.sort(key=lambda members: -np.linalg.norm(states[members].mean(axis=0)))
     middle = np.array([centres[members].mean(axis=0) for members in clusters])
     # Cells spread evenly over a half-width h have the variance h^2 / 3, less that within one cell.
     half = np.sqrt([3 * centres[members].var(axis=0) + (0.5 / grid.side) ** 2 for members in clusters])
     return clip(np.hstack([middle - half, middle + half]), (1, 1))
+
+
+@cache
+def ward() -> Callable[[Floats], np.ndarray]:
+    """A function from the distances between points to each point's cluster."""
+    from scipy.cluster import hierarchy  # slow to import, and a search does not need it
+
+    return lambda distances: hierarchy.fcluster(hierarchy.ward(distances), CLUSTERS, "maxclust")
 
 
 @cache

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+from more_itertools import sliced
 from tokenizers import Encoding, Tokenizer
 
 from foveal.boxes import Floats
@@ -42,8 +43,7 @@ class _TextModel:
         """T x D outputs for each text. Texts of like length share a batch."""
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         outputs = {}
-        for start in range(0, len(order), BATCH):
-            batch = order[start : start + BATCH]
+        for batch in sliced(order, BATCH):
             lengths = np.array([len(texts[index]) for index in batch])
             mask = np.arange(lengths.max()) < lengths[:, None]
             tokens = np.zeros(mask.shape, np.int64)
@@ -106,6 +106,4 @@ get_span_reader = cache(SpanReader)
 def prepare(device: str | None = None) -> None:
     """Download both models and, for the CPU, convert them, so that later use needs no network and no wait."""
     device = runtime.resolve_device(device)
-    graphs = [model.network.graph for model in (get_word_encoder(device), get_span_reader(device))]
-    if device == "cpu":
-        runtime.prepare(graphs)
+    runtime.prepare([model.network.graph for model in (get_word_encoder(device), get_span_reader(device))], device)

@@ -8,7 +8,6 @@ import ctypes
 import hashlib
 import importlib
 import logging
-import math
 import os
 import pickle
 import pkgutil
@@ -18,9 +17,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -59,6 +59,8 @@ class Graph:
     # scales by calibration; "float" is bf16 where the CPU has it and otherwise fp32.
     precision: Precision = "float"
     version: int = 1  # raise it when the builder's result changes
+    bf16: bool | None = None  # whether a CPU that has it computes in it; by default, all but dynamic-int8 do
+    group: int = 128  # how many activations share a scale in dynamic-int8
 
     def build(self) -> "Export":
         return pkgutil.resolve_name(self.builder)(*self.arguments)
@@ -82,6 +84,7 @@ class Export:
     calibration: Callable[[], Iterable[Arrays]] | None = None  # for static-int8; never the user's images
     keep_float: Sequence[str] = ()  # patterns of operation names that stay unquantised
     smooth: float | None = None  # SmoothQuant's alpha, for a Transformer in static-int8
+    on_gpu: Mapping[str, Any] = field(default_factory=dict)  # options of `TorchRunner`
 
 
 class Runner(Protocol):
@@ -174,15 +177,8 @@ def _best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
-def load(graph: Graph, device: str, *, streams: int = 1) -> Runner:
-    """A network ready to run. On the CPU the cores are divided among `streams` simultaneous calls."""
-    if device != "cpu":
-        return TorchRunner(graph.build().module, device)
-    return OpenVinoRunner(compile_graph(graph, streams=streams))
-
-
 class Network:
-    """A graph that is loaded at its first call. `streams` says how many callers are working side by side."""
+    """A graph that is loaded at its first call. `streams` says how many callers share the CPU's cores."""
 
     def __init__(self, graph: Graph, device: str) -> None:
         self.graph = graph
@@ -191,21 +187,43 @@ class Network:
         self._lock = threading.Lock()
 
     def __call__(self, *inputs: np.ndarray, streams: int = 1) -> Arrays:
-        streams = max(streams, callers.get()) if self.device == "cpu" else 1
+        return self._runner(max(streams, callers.get()) if self.device == "cpu" else 1)(*inputs)
+
+    def preload(self, streams: int = 1) -> None:
+        """Start to load a network that will be called soon. Loading uses one core, so other work can go on."""
+        streams = max(streams, callers.get())
+
+        def load() -> None:
+            with suppress(ModelError, OSError):  # the call meets the same fault, and reports it
+                self._runner(streams)
+
+        if self.device == "cpu" and streams not in self._runners and self.graph.folder.is_dir():
+            threading.Thread(target=load).start()
+
+    def _runner(self, streams: int) -> Runner:
         with self._lock:
             if streams not in self._runners:
-                self._runners[streams] = load(self.graph, self.device, streams=streams)
-        return self._runners[streams](*inputs)
+                self._runners[streams] = self._load(streams)
+            return self._runners[streams]
+
+    def _load(self, streams: int) -> Runner:
+        if self.device == "cpu":
+            return OpenVinoRunner(compile_graph(self.graph, streams=streams))
+        from foveal.perception.torch_runner import TorchRunner
+
+        export = self.graph.build()
+        return TorchRunner(export.module, self.device, **export.on_gpu)
 
 
 def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | None = None) -> Any:
     """The compiled OpenVINO model, converted first if need be."""
     prepare([graph])
     dynamic = graph.precision == "dynamic-int8"
+    bf16 = cpu_kind() == "bf16" and (not dynamic if graph.bf16 is None else graph.bf16)
     defaults = {
-        # Left alone, OpenVINO would use f16 on Arm, which some activations overflow. Its dynamic int8 needs f32.
-        "INFERENCE_PRECISION_HINT": "bf16" if cpu_kind() == "bf16" and not dynamic else "f32",
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128" if dynamic else "0",
+        # Left alone, OpenVINO would use f16 on Arm, which some activations overflow.
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": str(graph.group if dynamic else 0),
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
     }
@@ -242,9 +260,9 @@ def _digest(identity: object) -> str:
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
 
-def prepare(graphs: Iterable[Graph]) -> None:
-    """Convert those networks that are not cached yet. The child process takes PyTorch's memory with it."""
-    missing = [graph for graph in graphs if not graph.folder.is_dir()]
+def prepare(graphs: Iterable[Graph], device: str = "cpu") -> None:
+    """For the CPU, convert those networks that are not cached yet. The child process takes PyTorch's memory with it."""
+    missing = [graph for graph in graphs if device == "cpu" and not graph.folder.is_dir()]
     if not missing:
         return
     log.info("Converting for this CPU (once): %s", ", ".join(graph.title for graph in missing))
@@ -279,39 +297,3 @@ class OpenVinoRunner:
         outputs = request.infer(inputs).to_tuple()
         self._idle.append(request)
         return outputs
-
-
-class TorchRunner:
-    """Runs a module under autocast to half precision, and returns floats as fp32.
-
-    A first axis that all inputs share is the batch. One that does not fit the GPU is halved, and so are later ones.
-    """
-
-    def __init__(self, module: "torch.nn.Module", device: str) -> None:
-        self.module = module.to(device).eval()
-        self.device = device
-        self._lock = threading.Lock()
-        self._too_many = math.inf
-
-    def __call__(self, *inputs: np.ndarray) -> Arrays:
-        import torch
-
-        sizes = {array.shape[:1] for array in inputs}
-        count = len(inputs[0]) if len(sizes) == 1 and inputs[0].ndim else 1
-        if count < self._too_many:
-            try:
-                return self._run(inputs)
-            except torch.OutOfMemoryError:
-                if count <= 1:
-                    raise ModelError(f"{self.device} has too little free memory; use --device cpu") from None
-                self._too_many = count
-        halves = zip(*(np.array_split(array, 2) for array in inputs), strict=True)
-        return tuple(map(np.concatenate, zip(*(self(*half) for half in halves), strict=True)))
-
-    def _run(self, inputs: Arrays) -> Arrays:
-        import torch
-
-        kind = torch.device(self.device).type
-        with self._lock, torch.inference_mode(), torch.autocast(kind, torch.float16, enabled=kind != "cpu"):
-            outputs = self.module(*(torch.tensor(array, device=self.device) for array in inputs))
-            return tuple((out.float() if out.is_floating_point() else out).cpu().numpy() for out in outputs)

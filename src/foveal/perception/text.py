@@ -3,8 +3,10 @@
 import logging
 import string
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
+from more_itertools import sliced
 from safetensors import safe_open
 from sentencepiece import SentencePieceProcessor
 
@@ -13,11 +15,13 @@ from foveal.errors import InputError
 from foveal.perception.encoder import BUILDERS, siglip_config
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
+from foveal.progress import track
 from foveal.scenes import unit
 
 log = logging.getLogger("foveal")
 
 MAX_CHARACTERS = 100_000
+BATCH = 16
 _TABLE = "text_model.embeddings.token_embedding.weight"
 
 
@@ -34,15 +38,18 @@ class TextEncoder:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self.length: int = siglip_config(checkpoint).get("text_config", {}).get("max_position_embeddings", 64)
         self.tower = Network(Graph("text encoder", BUILDERS + "text_tower", (checkpoint,), "dynamic-int8"), device)
-        folder = checkpoint.folder
+        self._checkpoint = checkpoint
+        # The first SigLIP has its own tokenizer, which drops punctuation and pads with the end token.
+        self._first_generation = (checkpoint.folder / "spiece.model").is_file()
         with checkpoint.reading():
-            # The first SigLIP has its own tokenizer, which drops punctuation and pads with the end token.
-            self._first_generation = (folder / "spiece.model").is_file()
-            pieces = folder / ("spiece.model" if self._first_generation else "tokenizer.model")
-            self._pieces = SentencePieceProcessor(model_proto=pieces.read_bytes())
             self._weights = safe_open(checkpoint.file_of(_TABLE), "numpy")
             self._table = self._weights.get_slice(_TABLE)
-        self._pad = self._pieces.eos_id() if self._first_generation else self._pieces.pad_id()
+
+    @cached_property
+    def _pieces(self) -> SentencePieceProcessor:
+        file = self._checkpoint.folder / ("spiece.model" if self._first_generation else "tokenizer.model")
+        with self._checkpoint.reading():
+            return SentencePieceProcessor(model_proto=file.read_bytes())
 
     def pieces(self, text: str) -> list[int]:
         text = clean_text(text)
@@ -56,10 +63,16 @@ class TextEncoder:
         if len(ids) >= self.length:
             ids = ids[: self.length - 1]
             log.warning("the text was cut to %d tokens; it now ends at '%s'", len(ids), self._pieces.decode(ids[-4:]))
-        return [*ids, self._pieces.eos_id()] + [self._pad] * (self.length - 1 - len(ids))
+        end = self._pieces.eos_id()
+        return [*ids, end] + [end if self._first_generation else self._pieces.pad_id()] * (self.length - 1 - len(ids))
 
     def encode(self, texts: Sequence[str], streams: int = 1) -> Floats:
         """A unit vector for each text."""
+        self.tower.preload(streams)  # while the tokenizer loads
         distinct, places = np.unique([self.tokenize(text) for text in texts], return_inverse=True)
         rows = np.concatenate([self._table[token : token + 1] for token in distinct.tolist()], dtype=np.float32)
         return unit(self.tower(rows[places].reshape(len(texts), self.length, -1), streams=streams)[0])
+
+    def encode_many(self, texts: Sequence[str]) -> Floats:
+        """The same for any number of texts, in bounded memory and with a progress bar."""
+        return np.concatenate([self.encode(part) for part in track(list(sliced(texts, BATCH)), "Encoding text")])

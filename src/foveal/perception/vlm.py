@@ -2,10 +2,8 @@
 
 import os
 import re
-import threading
 from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
+from functools import cache, cached_property, partial
 
 import numpy as np
 from PIL import Image
@@ -15,19 +13,13 @@ from foveal.boxes import Floats
 from foveal.errors import InputError, ModelError
 from foveal.perception import runtime
 from foveal.perception.hub import fetch
-from foveal.perception.runtime import Graph, Runner
-from foveal.perception.vlm_context import Context, Forward
+from foveal.perception.runtime import Graph, Network
+from foveal.perception.vlm_context import Context
 
 DEFAULT_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 FAMILY = ("idefics3", "smolvlm")
 MAX_PROMPT_TOKENS = 512
 _BUILDERS = "foveal.perception.vlm_modules"
-
-
-class _Loaded(NamedTuple):
-    vision: Runner
-    language: Forward
-    tokenizer: Tokenizer
 
 
 class Vlm:
@@ -56,10 +48,23 @@ class Vlm:
                 "static-int8" if name == DEFAULT_VLM else "float",
                 version=2,
             ),
-            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "dynamic-int8"),
+            # The usual groups of 128 activations do not divide this model's width.
+            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "dynamic-int8", group=64, bf16=True),
         )
-        self._loading = threading.Lock()
-        self._loaded: _Loaded | None = None
+        self._vision = Network(self.graphs[0], device)
+        self._language = Network(self.graphs[1], device)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        with self.checkpoint.reading():
+            tokenizer = Tokenizer.from_file(str(self.checkpoint.folder / "tokenizer.json"))
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def preload(self) -> None:
+        """Convert both networks if need be, and start to load the one that every use needs."""
+        runtime.prepare(self.graphs, self.device)
+        self._language.preload(self.streams)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The whole image squeezed to the tower's square: S x S x 3 bytes."""
@@ -67,17 +72,19 @@ class Vlm:
 
     def encode(self, pixels: Sequence[np.ndarray]) -> Floats:
         """B x N x D image tokens. This is most of the work, and no prompt affects it."""
-        vision = self._load().vision
+        self.preload()
         batches = [image[None] for image in pixels] if self.device == "cpu" else [np.stack(pixels)]
-        return np.concatenate([vision(batch)[0] for batch in batches])
+        return np.concatenate([self._vision(batch, streams=self.streams)[0] for batch in batches])
 
     def prefill(self, encodings: Floats) -> Context:
         """The language model after it has read each image. Any number of prompts can continue from here."""
+        self.preload()
         count, length, _ = encodings.shape
         edge = "<fake_token_around_image>"
         before, after = self._markup(f"<|im_start|>User:{edge}<global-img>"), self._markup(edge)
         vectors = np.pad(encodings, ((0, 0), (len(before), len(after)), (0, 0)))
-        empty = Context.empty(self._load().language, count, self.width, self._layers, self._head_shape)
+        forward = partial(self._language, streams=self.streams)
+        empty = Context.empty(forward, count, self.width, self._layers, self._head_shape)
         return empty.read([before + [self.image_token] * length + after] * count, vectors)
 
     def prompt(self, context: Context, prompts: Sequence[str], start: str = "") -> Context:
@@ -100,10 +107,10 @@ class Vlm:
 
     def tokens(self, text: str) -> list[int]:
         """Plain text as tokens. The name of a special token, such as `<image>`, stays text."""
-        return self._load().tokenizer.encode(text, add_special_tokens=False).ids
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     def text(self, tokens: Sequence[int]) -> str:
-        return self._load().tokenizer.decode(list(tokens), skip_special_tokens=False)
+        return self._tokenizer.decode(list(tokens), skip_special_tokens=False)
 
     @property
     def end_token(self) -> int:
@@ -111,35 +118,11 @@ class Vlm:
 
     def _markup(self, text: str) -> list[int]:
         """Tokens for the chat format, in which `<...>` names a special token."""
-        tokenizer = self._load().tokenizer
         tokens: list[int] = []
         for part in re.split("(<.+?>)", text):
-            special = tokenizer.token_to_id(part) if part.startswith("<") else None
+            special = self._tokenizer.token_to_id(part) if part.startswith("<") else None
             tokens += self.tokens(part) if special is None else [special]
         return tokens
-
-    def _load(self) -> _Loaded:
-        with self._loading:
-            if self._loaded is None:
-                with self.checkpoint.reading():
-                    tokenizer = Tokenizer.from_file(str(self.checkpoint.folder / "tokenizer.json"))
-                tokenizer.encode_special_tokens = True
-                self._loaded = _Loaded(*self._networks(), tokenizer)
-            return self._loaded
-
-    def _networks(self) -> tuple[Runner, Forward]:
-        vision, language = self.graphs
-        if self.device != "cpu":
-            from foveal.perception.vlm_modules import ResidentRunner
-
-            first, second = (ResidentRunner(graph.build().module, self.device) for graph in self.graphs)
-            return first, second
-        runtime.prepare(self.graphs)
-        # The runtime's groups of 128 activations do not divide this model's width.
-        precision = "bf16" if runtime.cpu_kind() == "bf16" else "f32"
-        settings = {"INFERENCE_PRECISION_HINT": precision, "DYNAMIC_QUANTIZATION_GROUP_SIZE": "64"}
-        compiled = runtime.compile_graph(language, streams=self.streams, settings=settings)
-        return runtime.load(vision, "cpu", streams=self.streams), runtime.OpenVinoRunner(compiled)
 
 
 def is_vlm(name: str) -> bool:
@@ -158,5 +141,4 @@ def get_vlm(name: str, device: str, streams: int) -> Vlm:
 def prepare(device: str | None = None, name: str = DEFAULT_VLM) -> None:
     """Download the model and, for the CPU, convert it, so that later use needs no network and no wait."""
     vlm = Vlm(name, runtime.resolve_device(device))
-    if vlm.device == "cpu":
-        runtime.prepare(vlm.graphs)
+    runtime.prepare(vlm.graphs, vlm.device)

@@ -4,7 +4,6 @@ Axes: B images, N image tokens, T new tokens, P cached tokens, D features, L lay
 Only conversion and GPUs import this.
 """
 
-import threading
 from itertools import islice
 from typing import Any
 
@@ -19,6 +18,7 @@ from foveal.perception.networks import Normalise
 from foveal.perception.runtime import Export
 from foveal.perception.samples import calibration_pixels
 
+HALF = torch.bfloat16  # The model was trained in it, and float16 lacks its range.
 HIDDEN = -1e4  # An attention score that softmax turns into zero, and that half precision can hold.
 
 
@@ -93,23 +93,6 @@ class Language(nn.Module):
         return heads * cos + torch.cat([heads[..., half:], heads[..., :half]], dim=-1) * sin
 
 
-class ResidentRunner:
-    """Runs either module in PyTorch. Only the first output leaves the device, so the cache is never copied."""
-
-    def __init__(self, module: nn.Module, device: str) -> None:
-        self.module = module.to(device).eval()
-        self.device = torch.device(device)
-        # The model was trained in bf16, whose range float16 lacks.
-        self.half = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self._lock = threading.Lock()
-
-    def __call__(self, *inputs: np.ndarray | Tensor) -> tuple[Any, ...]:
-        with self._lock, torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.half):
-            tensors = (item if torch.is_tensor(item) else torch.tensor(item, device=self.device) for item in inputs)
-            result, *cache = self.module(*tensors)
-            return result.float().cpu().numpy(), *cache
-
-
 def vision(checkpoint: Checkpoint) -> Export:
     model = load_pretrained(AutoModelForImageTextToText, checkpoint)
     side = model.config.vision_config.image_size
@@ -122,6 +105,7 @@ def vision(checkpoint: Checkpoint) -> Export:
         # The inputs of these three layers have a few huge values, which int8 cannot hold beside the rest.
         keep_float=[r".*layers\.(8|9|10)\.mlp\.fc2.*", ".*connector.*", ".*patches.*", ".*normalise.*"],
         smooth=0.8,
+        on_gpu={"half": HALF},
     )
 
 
@@ -136,4 +120,5 @@ def language(checkpoint: Checkpoint) -> Export:
         (tokens, vectors, tokens, visible, np.arange(3), *[cache] * caches),
         [(-1, -1), (-1, -1, width), (-1, -1), (-1, -1, -1), (-1,), *[(-1, module.groups, -1, module.width)] * caches],
         keep_float=[".*aten::index.*"],  # the rotary tables
+        on_gpu={"half": HALF, "resident": True},  # so that the cache is never copied
     )

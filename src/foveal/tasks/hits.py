@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from foveal.boxes import Box, to_box
+from foveal.chances import log_sigmoid
 from foveal.models.matching import Encode
 from foveal.perception.detector import CONFIDENT
 from foveal.scenes import Scene
@@ -70,11 +71,11 @@ def ranked_hits(
     ranking: Iterable[tuple[int, float]] = zip(order, log_scores[order], strict=True)
     if text:
         first, share = np.concatenate(text_odds), 1 / len(query.wanted)
-        others = log_scores - share * _log_chance(first)
+        others = log_scores - share * log_sigmoid(first)
         if closeness:
             order = np.argsort(-np.concatenate(closeness), kind="stable")
         # Leave out the scenes that no re-ranking could lift to the least score.
-        hope = others if trained else others + share * _log_chance(first + MOST_GAIN)
+        hope = others if trained else others + share * log_sigmoid(first + MOST_GAIN)
         order = order[np.exp(hope[order]) >= min_score]
 
         def rescored(places: np.ndarray) -> np.ndarray:
@@ -85,7 +86,7 @@ def ranked_hits(
             log_odds[there] = matcher.rescore(
                 [text], [scenes[i] for i in ids[places[there]]], pairs, first[places[there]], encode
             )
-            return others[places] + share * _log_chance(log_odds)
+            return others[places] + share * log_sigmoid(log_odds)
 
         ranking = _in_rounds(order, max(DEPTH, 2 * k) if k else len(ids), rescored)
 
@@ -109,10 +110,6 @@ def _in_rounds(order: np.ndarray, depth: int, score: Callable[[np.ndarray], np.n
         scores = np.concatenate([score(part) for part in np.array_split(places, 1 + len(places) // SCENES_AT_ONCE)])
         best = np.argsort(-scores, kind="stable")
         yield from zip(places[best], scores[best], strict=True)
-
-
-def _log_chance(log_odds: np.ndarray) -> np.ndarray:
-    return -np.logaddexp(0, -log_odds)
 
 
 def _shown(scene: Scene, region: int) -> tuple[Box, str | None]:

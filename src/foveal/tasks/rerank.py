@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveal.boxes import Floats, to_box
+from foveal.chances import log_sigmoid, softmax
 from foveal.models.focus import RELATION_SHARPNESS, focus
 from foveal.models.grammar import NUMBER_OF, PEOPLE, singular
 from foveal.models.matching import WHOLE_IMAGE, Encode, Pairs
@@ -182,11 +183,11 @@ class PhraseMatcher:
         """G x Q x 4: the presence, label, count and colour terms. An image without regions says nothing."""
         weights, dots, gram = _attend(phrases, fragments)
         cosines = (weights * dots).sum(-1) / np.sqrt((weights @ gram * weights).sum(-1))
-        presence = -np.logaddexp(0, SHARPNESS * (PRESENT - cosines))
+        presence = log_sigmoid(SHARPNESS * (cosines - PRESENT))
         detected = _detected(phrases, fragments)
         miscount = np.abs(np.log(((detected > COUNTED).sum(-1) + 0.5) / (phrases.counts + 0.5)))
         # The chance of each colour where the phrase looks. The floor allows for things of several colours.
-        shades = np.log(0.01 + 0.9 * _softmax(100 * weights @ (fragments.vectors @ self._colour_vectors.T), True))
+        shades = np.log(0.01 + 0.9 * softmax(100 * weights @ (fragments.vectors @ self._colour_vectors.T)))
         named = phrases.classes != NO_LABEL
         values = presence, named * (detected.max(-1) - 1), -miscount, (shades * phrases.colours).sum(-1)
         uses = np.stack([np.ones_like(named), named, named & (phrases.counts > 0), phrases.colours.sum(-1)], -1)
@@ -205,8 +206,8 @@ def _attend(phrases: Phrases, fragments: Fragments) -> tuple[Floats, Floats, Flo
     """Masked attention and the cosines behind it (G x Q x R each), and the fragments' own cosines (G x R x R)."""
     vectors, real = fragments.vectors, fragments.real[:, None]
     dots, gram = phrases.vectors @ vectors.mT, vectors @ vectors.mT
-    weights = _softmax(SHARPNESS * dots + LABEL_PULL * _detected(phrases, fragments), real)
-    weights *= focus(weights, _softmax(RELATION_SHARPNESS * gram, real), real, SUPPORT)
+    weights = softmax(SHARPNESS * dots + LABEL_PULL * _detected(phrases, fragments), real)
+    weights *= focus(weights, softmax(RELATION_SHARPNESS * gram, real), real, SUPPORT)
     return weights / weights.sum(-1, keepdims=True), dots, gram
 
 
@@ -223,9 +224,3 @@ def _region_hubness(sentences: Floats, fragments: Fragments, bank: Bank) -> Floa
     both = np.stack([dots - REGION_HUB_SHARE * bank.for_regions.hubness(regions)[:, None], dots])
     corrected, plain = np.partition(np.where(real, both, -1), -2)[..., -2:] @ np.array([0.4, 0.6], np.float32)
     return corrected - plain
-
-
-def _softmax(logits: Floats, real: np.ndarray | bool) -> Floats:
-    logits = np.where(real, logits, -np.inf)
-    powers = np.exp(logits - logits.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)

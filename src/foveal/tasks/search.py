@@ -1,6 +1,7 @@
 """Scoring scenes against a query. docs/search.md explains the score and where its constants come from."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.boxes import Box, Floats, inside, to_unit
+from foveal.chances import log_sigmoid
 from foveal.perception.image import ImageSource
 from foveal.perception.text import clean_text
 from foveal.store.gallery import Gallery
@@ -146,15 +148,15 @@ def score_term(gallery: Gallery, term: Term) -> Scores:
 
 
 def score_query(gallery: Gallery, query: Query) -> tuple[NDArray[np.float64], Scores]:
-    """Each scene's log score, and the details of the first wanted term.
-
-    The score is the geometric mean of the wanted terms' probabilities, times the chance that no unwanted term holds.
-    """
+    """Each scene's log score, and the details of the first wanted term."""
     wanted = [score_term(gallery, term) for term in query.wanted]
-    log_score = -np.mean([np.logaddexp(0, -scores.log_odds) for scores in wanted], axis=0)
-    for term in query.unwanted:
-        log_score -= np.logaddexp(0, score_term(gallery, term).log_odds)
-    return log_score, wanted[0]
+    unwanted = [score_term(gallery, term).log_odds for term in query.unwanted]
+    return log_score([scores.log_odds for scores in wanted], unwanted), wanted[0]
+
+
+def log_score(wanted: Sequence[np.ndarray], unwanted: Sequence[np.ndarray]) -> np.ndarray:
+    """From each term's log odds: the geometric mean of the wanted chances, times the chance of nothing unwanted."""
+    return np.mean([log_sigmoid(odds) for odds in wanted], axis=0) + sum(log_sigmoid(-odds) for odds in unwanted)
 
 
 @cache

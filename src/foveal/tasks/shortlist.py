@@ -1,10 +1,8 @@
 """A first, rough score for every image of a large folder, from whole-image vectors and class confidences alone."""
 
-import numpy as np
-
 from foveal.boxes import Floats
 from foveal.store.index import IndexedScenes
-from foveal.tasks.search import Query, Term, log_odds_of
+from foveal.tasks.search import Query, Term, log_odds_of, log_score
 
 
 def rough_scores(index: IndexedScenes, query: Query) -> Floats | None:
@@ -14,8 +12,7 @@ def rough_scores(index: IndexedScenes, query: Query) -> Floats | None:
     wanted = [_log_odds(index, term) for term in query.wanted]
     if len(wanted) == 1 and not query.unwanted:
         return wanted[0]
-    against = [np.logaddexp(0, _log_odds(index, term)) for term in query.unwanted]
-    return -np.mean([np.logaddexp(0, -odds) for odds in wanted], axis=0) - sum(against)
+    return log_score(wanted, [_log_odds(index, term) for term in query.unwanted])
 
 
 def _log_odds(index: IndexedScenes, term: Term) -> Floats:

@@ -1,0 +1,19 @@
+"""From log odds to probabilities. SciPy has these too, but importing it takes longer than a search."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def log_sigmoid(log_odds: ArrayLike) -> np.ndarray:
+    return -np.logaddexp(0, np.negative(log_odds))
+
+
+def sigmoid(log_odds: ArrayLike) -> np.ndarray:
+    return np.exp(log_sigmoid(log_odds))
+
+
+def softmax(logits: np.ndarray, real: np.ndarray | bool = True) -> np.ndarray:
+    """Over the last axis. Places that are not `real` get nothing; each row needs one that is."""
+    logits = np.where(real, logits, -np.inf)
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
