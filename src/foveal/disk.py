@@ -11,14 +11,19 @@ import platformdirs
 StrPath = str | os.PathLike[str]
 
 
+def user_path(path: StrPath) -> Path:
+    """A path with `~` expanded. `Path.expanduser` would raise on a name such as `~$draft.jpg`."""
+    return Path(os.path.expanduser(path))
+
+
 def home_dir() -> Path:
     """The folder of the store."""
-    return Path(os.environ.get("FOVEAL_HOME") or platformdirs.user_data_dir("foveal")).expanduser().resolve()
+    return user_path(os.environ.get("FOVEAL_HOME") or platformdirs.user_data_dir("foveal")).resolve()
 
 
 def cache_dir() -> Path:
     """The folder of everything that can be computed again."""
-    return Path(os.environ.get("FOVEAL_CACHE") or platformdirs.user_cache_dir("foveal")).expanduser().resolve()
+    return user_path(os.environ.get("FOVEAL_CACHE") or platformdirs.user_cache_dir("foveal")).resolve()
 
 
 @contextmanager

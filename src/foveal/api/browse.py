@@ -23,7 +23,7 @@ from foveal.api.library import Library
 from foveal.api.uploads import MAX_BYTES, Uploads
 from foveal.api.uploads import NAME as UPLOAD
 from foveal.boxes import Box, to_box
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource, decode, read_file
 from foveal.perception.pipeline import Pipeline
@@ -319,7 +319,7 @@ class Browser:
 def _by_name(folders: Sequence[StrPath]) -> dict[str, Run]:
     """Runs whose folders share a name are numbered."""
     runs: dict[str, Run] = {}
-    for folder in dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders):
+    for folder in dict.fromkeys(user_path(folder).resolve() for folder in folders):
         name, number = folder.name, 1
         while name in runs:
             number += 1
@@ -329,7 +329,7 @@ def _by_name(folders: Sequence[StrPath]) -> dict[str, Run]:
 
 
 def _existing(path: StrPath) -> Path:
-    if not (found := Path(path).expanduser().resolve()).exists():
+    if not (found := user_path(path).resolve()).exists():
         raise InputError(f"{os.fspath(path)}: no such file or folder")
     return found
 

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Sequence
 from datetime import date
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from foveal.api.arguments import check_image, check_k
 from foveal.api.update import UpdateReport, update_folder
 from foveal.boxes import Box
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import InputError, check_min_score
 from foveal.perception.image import ImageSource
 from foveal.perception.pipeline import Pipeline
@@ -42,7 +42,7 @@ class Library:
         detail: bool | None = None,
         device: str | None = None,
     ) -> None:
-        self.folder = Path(folder).expanduser().resolve()
+        self.folder = user_path(folder).resolve()
         if not self.folder.is_dir():
             raise InputError(f"{os.fspath(folder)} is not a folder")
         self._choices = encoder, detector, detail
@@ -87,7 +87,7 @@ class Library:
         looker, view = self._current_view()
         view = view.narrowed(within, since, until)
         matcher, encode = matcher_for(looker, model), remembering(looker.perceiver.text.encode)
-        wanted = [] if like is None else [example_term(looker, like, like_box)]
+        wanted = [] if like is None else [example_term(looker, check_image(like), like_box)]
         if query is not None:
             wanted.insert(1 if like_box else 0, *matcher.terms([query], encode))  # the first term chooses the box
         terms = Query(tuple(wanted), tuple(text_term(looker, text) for text in unwanted))
@@ -139,8 +139,8 @@ def check_search(
         raise InputError("give a text or an example image to search for")
     if like_box is not None and not has_example:
         raise InputError("like_box needs the image that it lies in, as `like`")
-    if k is not None and k < 1:
-        raise InputError(f"k must be at least 1; got {k}")
+    if k is not None:
+        check_k(k)
     check_min_score(min_score or 0)
     for text in unwanted if query is None else [query, *unwanted]:
         clean_text(text)

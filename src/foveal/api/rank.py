@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from foveal.api.arguments import check_image, check_k
 from foveal.chances import sigmoid
 from foveal.disk import StrPath
 from foveal.errors import InputError
@@ -34,11 +35,12 @@ def rank(
     device: str | None = None,
 ) -> list[Sentence]:
     """The `k` sentences (with None, all) that describe the image best, the best first."""
+    image = check_image(image)
     texts = [sentences] if isinstance(sentences, str) else list(sentences)
     if not texts:
         raise InputError("give at least one sentence to rank")
-    if k is not None and k < 1:
-        raise InputError(f"k must be at least 1; got {k}")
+    if k is not None:
+        check_k(k)
     for text in texts:
         clean_text(text)
     looker = get_looker(device, None if model is None else search_run(model)[1])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foveal.cli.shared import BAD_INPUT, NO_MATCH, Device, Json, emit, printable, say
+from foveal.disk import user_path
 from foveal.errors import ImageError, InputError
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def ask(
     options |= {"facts": facts, "articles": articles, "examples": examples}
     if out:
         check_table(out)
-    if path.expanduser().is_dir():
+    if user_path(path).is_dir():
         if draw:
             raise InputError("--draw takes one image, not a folder")
         return _tabulate(question, api.ask_folder(path, question, **options), out, as_json)

@@ -8,6 +8,7 @@ import typer
 
 from foveal.cli.library import list_failures
 from foveal.cli.shared import NO_MATCH, Device, Json, Model, emit, printable, say
+from foveal.disk import user_path
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def rank(
     from foveal.api.rank import rank
     from foveal.data.source import Source
 
-    listed = [] if file is None else [line.strip() for _, line in Source(file.expanduser()).lines()]
+    listed = [] if file is None else [line.strip() for _, line in Source(user_path(file)).lines()]
     for found in rank(image, [*(sentences or ()), *listed], k, explain=explain, model=model, device=device):
         fields = [f"{found.score:.2f}", found.text, *map(_phrase, found.phrases)]
         emit(found, as_json, "\t".join(map(printable, fields)))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from foveal.boxes import Floats, area, as_boxes, clip, suppress
-from foveal.disk import StrPath, home_dir, replacing
+from foveal.disk import StrPath, home_dir, replacing, user_path
 from foveal.errors import ModelError
 from foveal.perception.detector import Detections
 from foveal.perception.hub import Checkpoint
@@ -67,7 +67,7 @@ def select(probabilities: Floats, unit_boxes: Floats, names: tuple[str, ...], nm
 def is_run(name: StrPath) -> bool:
     """Whether a name is a run folder of Foveal's, and not a transformers checkpoint."""
     try:
-        return {"format", "task", "facts"} <= set(json.loads((Path(name).expanduser() / FILES[1]).read_bytes()))
+        return {"format", "task", "facts"} <= set(json.loads((user_path(name) / FILES[1]).read_bytes()))
     except (OSError, ValueError, TypeError):
         return False
 
@@ -78,7 +78,7 @@ def run_digest(folder: Path) -> str:
 
 def keep(run: StrPath) -> str:
     """Copy a run into the store's folder, unless it is there, and return its digest."""
-    contents = _contents(Path(run).expanduser())
+    contents = _contents(user_path(run))
     copy = kept_folder(digest := _digest(contents))
     try:
         copy.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from foveal.boxes import Floats
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import ModelError
 from foveal.models.matching import Encode, Explainer, Matcher, Pairs, Shortlister
 from foveal.perception.pipeline import Pipeline
@@ -67,7 +67,7 @@ class RunMatcher(PhraseMatcher):
 
 
 def search_run(model: StrPath) -> tuple[Run, Pipeline]:
-    run = read_run(Path(model).expanduser().absolute(), "search")
+    run = read_run(user_path(model).absolute(), "search")
     return run, Pipeline.from_json(run.pipeline)
 
 
