@@ -1,12 +1,15 @@
 """Where Foveal keeps its own files, and how it writes one without leaving half of it behind."""
 
+import hashlib
 import os
+import platform
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 StrPath = str | os.PathLike[str]
 
@@ -29,11 +32,25 @@ def cache_dir() -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`; what is written there takes its place if the block succeeds."""
-    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
-        yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with _temporary_name(path) as temporary:
+        try:
+            temporary.unlink(missing_ok=True)
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _temporary_name(path: Path) -> Iterator[Path]:
+    """The same name each time, so that a rerun takes over what a killed process left. A second writer gets its own."""
+    locks = cache_dir() / "locks"
+    tag = hashlib.sha256(ascii((platform.node(), locks, path.name)).encode()).hexdigest()[:24]
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(locks / tag[:2], blocking=False))
+        except OSError:  # which includes a lock that is taken
+            tag = uuid.uuid4().hex
+        yield path.with_name(f".foveal-{tag}{path.suffix}")

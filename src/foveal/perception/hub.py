@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ log = logging.getLogger("foveal")
 
 FILES = ("*.json", "*.model", "*.txt", "*.jinja", "model*.safetensors")
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_may_download = ContextVar("may_download", default=True)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,19 @@ def fetch(name: str, revision: str | None = None) -> Checkpoint:
     known = revision or (main.read_text().strip() if main.is_file() else None)
     if known and _has_weights(folder := repository / "snapshots" / known):
         return Checkpoint(name, known, folder)
+    if not _may_download.get():
+        raise ModelError(f"the model {name} is not on this machine")
     return _download(name, revision)
+
+
+@contextmanager
+def without_downloads() -> Iterator[None]:
+    """In the block, a checkpoint that is not on disk raises ModelError at once."""
+    token = _may_download.set(False)
+    try:
+        yield
+    finally:
+        _may_download.reset(token)
 
 
 def load_pretrained(model_class: Any, checkpoint: Checkpoint, **options: Any) -> Any:

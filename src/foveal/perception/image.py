@@ -101,7 +101,7 @@ def decode(data: bytes, name: object, min_side: int | None = None) -> Picture:
     except UnidentifiedImageError:
         raise ImageError(name, "not a JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF or HEIC image") from None
     except Exception as error:  # decoders raise many kinds of error on damaged files
-        raise ImageError(name, f"cannot be decoded: {error or type(error).__name__}") from error
+        raise ImageError(name, f"cannot be decoded: {str(error) or type(error).__name__}") from error
 
 
 @cache

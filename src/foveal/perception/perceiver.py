@@ -12,7 +12,7 @@ from foveal.perception.hub import fetch
 from foveal.perception.image import Picture
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.proposals import class_free_boxes, ward
-from foveal.perception.runtime import prepare
+from foveal.perception.runtime import Graph, prepare
 from foveal.perception.text import TextEncoder
 from foveal.perception.tiles import cut_tiles, join_tiles
 from foveal.perception.trained import TrainedDetector, kept_detector
@@ -59,12 +59,15 @@ class Perceiver:
         """Every label that a scene may hold. The user's come first, so that they win a tie."""
         return tuple(dict.fromkeys([*self.trained_labels.values(), *self.detector.names.values()]))
 
-    def prepare(self, regions: bool = True) -> None:
-        """Download and convert whatever is missing, all in one go."""
+    def graphs(self, regions: bool = True) -> list[Graph]:
         networks = [self.encoder.tower, self.encoder.head, self.text.tower]
         if regions:
             networks += [detector.network for detector in (self.detector, self.trained) if detector]
-        prepare([network.graph for network in networks], self.device)
+        return [network.graph for network in networks]
+
+    def prepare(self, regions: bool = True) -> None:
+        """Download and convert whatever is missing, all in one go."""
+        prepare(self.graphs(regions), self.device)
 
     def look(self, pictures: Sequence[Picture], regions: bool = True, streams: int = 1) -> list[tuple[Scene, Grid]]:
         looks = self._look(pictures, regions, streams)

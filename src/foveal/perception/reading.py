@@ -103,6 +103,10 @@ get_word_encoder = cache(WordEncoder)
 get_span_reader = cache(SpanReader)
 
 
+def graphs(device: str) -> list[Graph]:
+    return [model.network.graph for model in (get_word_encoder(device), get_span_reader(device))]
+
+
 def prepare(device: str | None = None) -> None:
     """Download both models and, for the CPU, convert them, so that later use needs no network and no wait."""
     device = runtime.resolve_device(device)

@@ -20,6 +20,9 @@ from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
 
 FILES = ("model.safetensors", "config.json")  # of a run; the config is copied last, and marks a whole copy
+SPARE = (
+    "no-run-needs-this"  # an empty file in a copy, until a run is trained on its regions; only such a copy is pruned
+)
 MIN_SCORE = 0.01
 MAX_DETECTIONS = 100
 MAX_CANDIDATES = 1000
@@ -81,7 +84,9 @@ def keep(run: StrPath) -> str:
     contents = _contents(user_path(run))
     copy = kept_folder(digest := _digest(contents))
     try:
-        copy.mkdir(parents=True, exist_ok=True)
+        if not copy.is_dir():
+            copy.mkdir(parents=True, exist_ok=True)
+            (copy / SPARE).touch()
         for name, data in zip(FILES, contents, strict=True):
             if not (copy / name).is_file() or (copy / name).read_bytes() != data:
                 with replacing(copy / name) as temporary:
@@ -89,6 +94,11 @@ def keep(run: StrPath) -> str:
     except OSError as error:
         raise ModelError(f"{run}: cannot be copied to {copy}: {error.strerror}") from error
     return digest
+
+
+def hold(digest: str) -> None:
+    """Keep a copy for good, since a run that needs it may be anywhere."""
+    (kept_folder(digest) / SPARE).unlink(missing_ok=True)
 
 
 def kept_folder(digest: str) -> Path:
