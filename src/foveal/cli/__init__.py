@@ -1,5 +1,7 @@
 """The command line: a thin caller of the Python API. Commands import it late, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -25,14 +27,14 @@ for _command in (
     export.export,
     serve.serve,
     train.train,
+    evaluate.evaluate,
+    train.models,
     library.status,
     library.prune,
-    train.models,
     library.download,
     search.demo,
 ):
-    app.command()(_command)
-app.command("eval")(evaluate.evaluate)
+    app.command("eval" if _command is evaluate.evaluate else None)(_command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -64,6 +66,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     # NumPy's products here are small. Idle BLAS threads spin, on cores that the networks need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # a last collection of PyTorch's objects would take half a second
     try:
         app()
     except (FovealError, OSError) as error:

@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foveal.cli.shared import BAD_INPUT, NO_MATCH, Device, Json, emit, printable, say
+from foveal.cli.shared import (
+    BAD_INPUT,
+    NO_MATCH,
+    Articles,
+    Device,
+    Examples,
+    Facts,
+    Json,
+    ModelOrVlm,
+    emit,
+    printable,
+    say,
+)
 from foveal.disk import user_path
 from foveal.errors import ImageError, InputError
 
@@ -19,23 +31,19 @@ def ask(
     path: Annotated[Path, typer.Argument(help="An image, or a folder of them.")],
     question: Annotated[str, typer.Argument(help='Such as "how many chairs are there?".')],
     choice: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A possible answer; repeat it.")] = None,
-    facts: Annotated[Path | None, typer.Option(metavar="FILE", help="Triples as TSV, CSV or N-Triples.")] = None,
-    articles: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="JSON Lines, or a folder of text or Markdown files.")
-    ] = None,
+    facts: Facts = None,
+    articles: Articles = None,
     entity: Annotated[
         list[str] | None, typer.Option(metavar="NAME[:BOX]", help="Who or what is in the image; may be repeated.")
     ] = None,
-    examples: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Named pictures of things to match.")] = None,
+    examples: Examples = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table: .csv or .jsonl.")] = None,
     draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the answer's evidence.")] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")
-    ] = None,
+    model: ModelOrVlm = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Answer a question about an image, with a score and the evidence. A folder gives a table."""
+    """Answer a question about an image. Prints a score and the evidence, or for a folder a table."""
     from foveal.api import ask as api
     from foveal.tasks.ask_output import check_table, cite, write_table
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import BAD_INPUT, Device, Json, Ray, emit, printable, say
+from foveal.cli.shared import BAD_INPUT, Device, Json, ModelOrVlm, Ray, emit, printable, say
 from foveal.errors import InputError
 
 
@@ -20,9 +20,7 @@ def caption(
         typer.Option("--export-edits", metavar="OUT.jsonl", help="Only save edited captions: PATH's, or all."),
     ] = None,
     draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw where a run looked for each word.")] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")
-    ] = None,
+    model: ModelOrVlm = None,
     beam: Annotated[int | None, typer.Option(metavar="N", help="How many sentences to search side by side.")] = None,
     ray: Ray = None,
     device: Device = None,

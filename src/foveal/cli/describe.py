@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, Model, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, Model, corners, emit, printable, say
 
 
 def describe(
     image: Annotated[Path, typer.Argument(help="An image file.")],
     box: Annotated[str | None, typer.Option("--box", metavar="BOX", help="Describe only x1,y1,x2,y2.")] = None,
-    k: Annotated[int, typer.Option("-k", help="The most regions.")] = 10,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="The most regions.")] = 10,
     draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the regions and their phrases.")] = None,
     model: Model = None,
     device: Device = None,
@@ -23,8 +23,7 @@ def describe(
 
     found = describe(image, box=None if box is None else parse_box(box), k=k, draw=draw, model=model, device=device)
     for item in found:
-        corners = ",".join(f"{value:.0f}" for value in item.box)
-        emit(item, as_json, f"{item.score:.2f}\t{corners}\t{printable(item.text)}")
+        emit(item, as_json, f"{item.score:.2f}\t{corners(item.box)}\t{printable(item.text)}")
     if not found:
         say(f"No region stands out{', so nothing is drawn' if draw else ''}. --box describes any part of the image.")
         raise typer.Exit(NO_MATCH)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, Model, emit, printable, read_settings
+from foveal.cli.shared import Device, Images, Json, Model, emit, printable, read_settings
 from foveal.errors import InputError
 
 
@@ -13,7 +13,7 @@ def evaluate(
     task: Annotated[str, typer.Argument(help="search, ground, caption, describe, detect, ask or interpret.")],
     data: Annotated[Path, typer.Argument(help="A labelled data file or folder.")],
     model: Model = None,
-    images: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the data's images are.")] = None,
+    images: Images = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the data's splits.")] = None,
     predictions: Annotated[Path | None, typer.Option(metavar="FILE", help="Score these, in place of a model.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the predictions here.")] = None,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, NoUpdate, emit, printable, say
 
 
 def export(
@@ -15,15 +15,17 @@ def export(
     query: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Only what matches this. Repeat it for more classes.")
     ] = None,
-    format: Annotated[str | None, typer.Option(help="coco, yolo, csv or parquet. Default: by OUT's ending.")] = None,
-    min_score: Annotated[float | None, typer.Option(metavar="S", help="Leave out weaker ones. Default: 0.5.")] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="NAME", help="coco, yolo, csv or parquet. Default: by OUT's ending.")
+    ] = None,
+    min_score: MinScore = None,
     captions: Annotated[bool, typer.Option("--captions", help="First caption the images that have none.")] = False,
     vectors: Annotated[bool | None, typer.Option(help="Include vectors. Default: in Parquet only.")] = None,
-    no_update: Annotated[bool, typer.Option("--no-update", help="Do not look for new files first.")] = False,
+    no_update: NoUpdate = False,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Write a folder's boxes, captions and vectors as COCO, YOLO, CSV or Parquet."""
+    """Write a folder's boxes as COCO, YOLO, CSV or Parquet. Captions and vectors can go with them."""
     from foveal.api.export import check_export, export
     from foveal.api.library import Library
 

@@ -5,15 +5,13 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, Model, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, Model, corners, emit, printable, say
 
 
 def ground(
     image: Annotated[Path, typer.Argument(help="An image file.")],
     text: Annotated[str, typer.Argument(help='What to find, such as "second person from the left".')],
-    min_score: Annotated[
-        float | None, typer.Option(metavar="S", help="Leave out weaker matches. Default 0.5; 0 always gives a box.")
-    ] = None,
+    min_score: MinScore = None,
     draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the best match and its evidence.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show each module's weight, score and words.")] = False,
     model: Model = None,
@@ -29,8 +27,7 @@ def ground(
 
     matches = ground(image, text, min_score=min_score, draw=draw, model=model, detector=detector, device=device)
     for match in matches:
-        box = ",".join(f"{value:.0f}" for value in match.box)
-        lines = [f"{match.score:.2f}\t{box}\t{printable(match.label or '')}".rstrip()]
+        lines = [f"{match.score:.2f}\t{corners(match.box)}\t{printable(match.label or '')}".rstrip()]
         lines += [f"  {printable(line)}" for line in match.explain()] if explain else []
         emit(match, as_json, "\n".join(lines))
     if not matches:

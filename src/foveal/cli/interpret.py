@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, Model, emit, printable
+from foveal.cli.shared import Device, Json, Model, corners, emit, printable
 
 
 def interpret(
@@ -17,10 +17,10 @@ def interpret(
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Rank statements about an advertisement, each with the region, symbols and print behind it."""
+    """Rank statements about an advertisement. Each comes with the region, symbols and print behind it."""
     from foveal.api.interpret import interpret, read_statements
 
     for one in interpret(image, read_statements(statements), ocr=ocr, draw=draw, model=model, device=device):
-        box = ",".join(f"{value:.0f}" for value in one.box or ())
+        box = corners(one.box or ())
         fields = [f"{one.score:.2f}", one.text, box or "-", ",".join(one.symbols) or "-", one.printed or "-"]
         emit(one, as_json, "\t".join(map(printable, fields)))

@@ -73,7 +73,7 @@ def prune(
 
 
 def download(device: Device = None) -> None:
-    """Fetch and convert every default model, for a machine that will be offline."""
+    """Fetch every default model, for use offline. For the CPU, it converts them too."""
     from foveal.api import upkeep
 
     upkeep.download(device)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, Model, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, Model, NoUpdate, corners, emit, printable, say
 from foveal.disk import user_path
 from foveal.errors import InputError
 
@@ -22,15 +22,15 @@ DEMO_QUERIES = ("cat", "a spoon", "flag", "a rocket on its launch pad", "Kaffeet
 def search(
     query: Annotated[str, typer.Argument(help="What to look for, in any language. May be left out with --like.")],
     folder: Annotated[Path | None, typer.Argument(help="The folder to search, with its subfolders.")] = None,
-    k: Annotated[int, typer.Option("-k", help="How many results.")] = 10,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many results.")] = 10,
     everything: Annotated[bool, typer.Option("--all", help="Every match, in place of the best few.")] = False,
     like: Annotated[str | None, typer.Option(metavar="IMAGE[:BOX]", help="An example; BOX is x1,y1,x2,y2.")] = None,
-    exclude: Annotated[list[str] | None, typer.Option("--not", help="Leave out images that show this.")] = None,
-    min_score: Annotated[
-        float | None, typer.Option(help="0 to 1. Default: 0.5; 0 shows the best, however weak.")
+    exclude: Annotated[
+        list[str] | None, typer.Option("--not", metavar="TEXT", help="Leave out images that show this.")
     ] = None,
+    min_score: MinScore = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show what each score rests on.")] = False,
-    no_update: Annotated[bool, typer.Option("--no-update", help="Do not look for new files first.")] = False,
+    no_update: NoUpdate = False,
     model: Model = None,
     device: Device = None,
     as_json: Json = False,
@@ -40,6 +40,8 @@ def search(
 
     if folder is None and like is None:
         raise InputError('give a query and a folder, as in: foveal search "red umbrella" ~/Pictures')
+    if folder is not None and os.path.isdir(user_path(query)) and not os.path.isdir(user_path(folder)):
+        raise InputError(f"{folder} is not a folder. The query comes first: foveal search QUERY FOLDER")
     text, count = None if folder is None else query, None if everything else k
     example, box = _image_and_box(like) if like is not None else (None, None)
     check_search(text, count, example is not None, box, exclude or (), min_score, model)
@@ -67,7 +69,7 @@ def rank(
     image: Annotated[Path, typer.Argument(help="The image.")],
     sentences: Annotated[list[str] | None, typer.Argument(help="The sentences to rank.")] = None,
     file: Annotated[Path | None, typer.Option(metavar="TXT", help="Further sentences, one on each line.")] = None,
-    k: Annotated[int | None, typer.Option("-k", help="How many results. Default: all.")] = None,
+    k: Annotated[int | None, typer.Option("-k", metavar="N", help="How many results. Default: all.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show which phrase matched which box.")] = False,
     model: Model = None,
     device: Device = None,
@@ -106,16 +108,16 @@ def demo(
 def _image_and_box(text: str) -> "tuple[str, Box | None]":
     from foveal.boxes import parse_box
 
-    if os.path.isfile(text):
+    if os.path.isfile(user_path(text)):
         return text, None
     path, colon, box = text.rpartition(":")
-    if not (colon and os.path.isfile(path)):
+    if not (colon and os.path.isfile(user_path(path))):
         raise InputError(f"--like: there is no file {text}")
     return path, parse_box(box)
 
 
 def _line(hit: "Hit") -> str:
-    fields = [f"{hit.score:.2f}", hit.path, _box(hit.box), hit.label or "-"]
+    fields = [f"{hit.score:.2f}", hit.path, corners(hit.box), hit.label or "-"]
     if hit.explanation:
         fields += [f"{name}={value:.3f}" for name, value in vars(hit.explanation).items() if isinstance(value, float)]
         fields += map(_phrase, hit.explanation.phrases)
@@ -123,8 +125,4 @@ def _line(hit: "Hit") -> str:
 
 
 def _phrase(match: "PhraseMatch") -> str:
-    return f'"{match.phrase}"={_box(match.box)}'
-
-
-def _box(box: "Box") -> str:
-    return ",".join(f"{value:.0f}" for value in box)
+    return f'"{match.phrase}"={corners(match.box)}'

@@ -6,17 +6,19 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, emit, printable, say
+from foveal.cli.shared import Articles, Device, Examples, Facts, Json, NoUpdate, emit, printable, say
 
 PORT = 8765
 
 
 def serve(
     folder: Annotated[Path, typer.Argument(help="The folder to show, with its subfolders.")],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
-    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = PORT,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Any but loopback needs a token.")
+    ] = "127.0.0.1",
     token: Annotated[
-        str | None, typer.Option(envvar="FOVEAL_TOKEN", help="A secret that every client must give.")
+        str | None, typer.Option(metavar="TEXT", envvar="FOVEAL_TOKEN", help="A secret that every client must give.")
     ] = None,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A further name of this server. Needs a token.")
@@ -24,15 +26,15 @@ def serve(
     model: Annotated[
         list[Path] | None, typer.Option(metavar="RUN", help="A trained run to offer for its task. Repeat for more.")
     ] = None,
-    facts: Annotated[Path | None, typer.Option(metavar="FILE", help="Facts that questions may draw on.")] = None,
-    articles: Annotated[Path | None, typer.Option(metavar="PATH", help="Articles, likewise.")] = None,
-    examples: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Named example pictures, likewise.")] = None,
-    no_update: Annotated[bool, typer.Option("--no-update", help="Do not look for new files at the start.")] = False,
+    facts: Facts = None,
+    articles: Articles = None,
+    examples: Examples = None,
+    no_update: NoUpdate = False,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open the page.")] = False,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Open a page to search, inspect, caption and review a folder, with an HTTP API under it."""
+    """Open a page to search, caption and review a folder. An HTTP API lies under it."""
     from foveal.api.browse import Browser
     from foveal.web.app import create_app, listen, make_server, open_page
     from foveal.web.guard import Access

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,12 +11,26 @@ import typer
 from foveal.errors import InputError
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one.")]
+Device = Annotated[
+    str | None, typer.Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one.")
+]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on a Ray cluster: HOST:PORT, auto or local.")]
 Detector = Annotated[
     str | None, typer.Option(metavar="NAME|RUN", help="A transformers detector, or a faster-rcnn run to add to it.")
 ]
 Model = Annotated[str | None, typer.Option(metavar="RUN", help="A trained run's folder.")]
+ModelOrVlm = Annotated[str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")]
+MinScore = Annotated[
+    float | None,
+    typer.Option(metavar="S", help="Leave out weaker matches. From 0, which keeps all, to 1. Default: 0.5."),
+]
+NoUpdate = Annotated[bool, typer.Option("--no-update", help="Do not look for new files first.")]
+Images = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the data's images are.")]
+Facts = Annotated[Path | None, typer.Option(metavar="FILE", help="Facts to draw on, as TSV, CSV or N-Triples.")]
+Articles = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="Articles to draw on: JSON Lines, or a folder of text or Markdown.")
+]
+Examples = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Named pictures of things to recognise.")]
 
 NO_MATCH = 1
 BAD_INPUT = 2
@@ -33,6 +49,11 @@ def read_settings(settings: list[str] | None) -> dict[str, str]:
 def printable(text: object) -> str:
     """Text for one terminal line: control characters and undecodable bytes appear as escapes."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def corners(box: Iterable[float]) -> str:
+    """A box as the command line takes it."""
+    return ",".join(f"{value:.0f}" for value in box)
 
 
 def emit(result: Any, as_json: bool, line: str) -> None:

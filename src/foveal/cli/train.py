@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Detector, Device, Json, emit, printable, read_settings
+from foveal.cli.shared import Detector, Device, Images, Json, emit, printable, read_settings
 
 
 def train(
@@ -20,7 +20,7 @@ def train(
     preset: Annotated[str, typer.Option(metavar="small|paper", help="The sizes and schedule.")] = "small",
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a run that was cut short.")] = False,
-    images: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the data's images are.")] = None,
+    images: Images = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to train on.")] = None,
     val_split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to validate on.")] = None,
     unlabelled: Annotated[Path | None, typer.Option(metavar="DATA", help="More images to synthesise rows on.")] = None,
@@ -59,7 +59,7 @@ def models(
     name: Annotated[str | None, typer.Argument(help="Show only this one, with both its presets.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the architectures that can be trained, with their data and settings."""
+    """List the models that can be trained. Each comes with its data and settings."""
     from foveal.api.train import models
 
     for info in models(name):
