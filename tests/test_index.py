@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
@@ -109,3 +111,29 @@ def test_the_index_is_extended_and_survives_a_cut_or_its_loss(store, part):
         assert rows.stat().st_size >= len(whole)
     drop_indexes(store)
     assert indexed(store).scene_ids.tolist() == list(range(1, 21))
+
+
+@pytest.mark.parametrize("since", [range(0), range(20, 27)])
+def test_the_index_is_made_again_for_a_store_that_is_put_back_from_a_backup(store, tmp_path, since):
+    scenes = add(store, range(5))
+    store.query("VACUUM INTO ?", [str(tmp_path / "backup")])
+    add(store, range(5, 10))
+    indexed(store)
+    with closing(sqlite3.connect(tmp_path / "backup")) as backup, closing(sqlite3.connect(store.path)) as live:
+        backup.backup(live)
+    scenes += add(store, since)
+    found = indexed(store).whole_products(scenes[-1].vector)
+    assert found == pytest.approx([scene.vector @ scenes[-1].vector for scene in scenes], abs=2e-3)
+
+
+def test_scenes_and_files_are_read_in_bulk(store):
+    [scene], paths = (
+        add(store, [3], store.pipeline_id(Pipeline())),
+        ["/photos/a.jpg", "/photos/b.jpg", "/photos2/a.jpg"],
+    )
+    store.save(1, [FileRecord(path, store.path.stat(), b"3") for path in paths], [])
+    files = store.files_of([1, 2], Path("/photos"))
+    assert [[file.path for file in files[scene_id]] for scene_id in (1, 2)] == [paths[:2], []]
+    assert store.listing(Path("/photos"), Pipeline(), after=paths[0], limit=5) == files[1][1:]
+    [bare] = store.scenes([1, 2], vectors=False).values()
+    assert np.array_equal(bare.boxes, scene.boxes) and bare.features.shape == (3, 0)

@@ -4,9 +4,10 @@ import shutil
 import numpy as np
 import pytest
 from serving import PATCH, index_without_models, marked, red_box, save
+from test_store import seen  # noqa: F401
 
-from foveal import InputError, prune
-from foveal.api.review import export_reviews, review_box, reviews
+from foveal import InputError, Library, prune, set_caption
+from foveal.api.review import export_reviews, review_box, reviews, stored_caption
 from foveal.perception.image import read_image
 
 OTHER = (100, 100, 150, 200)
@@ -28,7 +29,7 @@ def test_a_verdict_is_replaced_adjusted_and_taken_back(file):
 @pytest.mark.parametrize(
     ("label", "box", "verdict", "cause"),
     [
-        (" ", PATCH, "accepted", "1 to 500"),
+        (" ", PATCH, "accepted", "a label is empty"),
         ("a\0", PATCH, "accepted", "character"),
         ("a", (300, 0, 400, 9), "accepted", "empty"),
         ("a", (1, 1, 1.01, 9), "accepted", "empty"),
@@ -49,6 +50,31 @@ def test_reviews_follow_a_move_then_new_metadata_and_outlive_pruning(file):
     assert reviews(moved) == made
     save(marked(), moved, taken="2020:01:01 00:00:00")
     assert reviews(moved) == made
+
+
+@pytest.mark.usefixtures("seen")
+@pytest.mark.parametrize("between", ["nothing", "an update", "a prune"])
+def test_work_is_found_again_on_a_file_that_is_both_moved_and_rewritten(file, between):
+    library, original = Library(file.parent), file.read_bytes()
+    made = review_box(file, "red", PATCH)
+    set_caption(file, "A red door")
+    (file.parent / "new").mkdir()
+    moved = file.rename(file.parent / "new" / (file.name if between == "a prune" else "b.jpg"))
+    {"nothing": list, "an update": library.update, "a prune": prune}[between]()
+    save(marked(), moved, taken="2020:01:01 00:00:00")
+    look_alike = save(marked(4), file.parent / "other" / file.name)
+    library.update()
+    assert (reviews(moved), stored_caption(moved).text) == (made, "A red door")
+    assert (reviews(look_alike), stored_caption(look_alike)) == ([], None)
+    if between != "an update":  # the first file may have been on an unplugged drive all along
+        file.write_bytes(original)
+        assert (reviews(file), stored_caption(file).text) == (made, "A red door")
+
+
+def test_a_review_in_a_renamed_folder_is_exported_without_an_index(file, tmp_path):
+    folder = index_without_models(file.parent).rename(tmp_path / "renamed")
+    review_box(folder / file.name, "red", PATCH)
+    assert export_reviews(folder, tmp_path / "out.json").boxes == 1
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

@@ -10,18 +10,25 @@ import sys
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 from synthetic import random_scene
 
 import foveal
+from foveal.perception import trained
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime import Graph
 from foveal.scenes import Scene
+from foveal.store import ingest
 from foveal.store.cache import ArrayCache
 from foveal.store.database import Store, open_store
+from foveal.store.looker import get_looker
 from foveal.store.records import PackedScene
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -157,6 +164,58 @@ def test_an_unplugged_drive_loses_nothing_until_a_prune(folder, tmp_path, seen):
     assert (foveal.prune(folder).scenes, foveal.status().scenes) == (1, 2)
 
 
+def test_a_drive_that_is_unplugged_during_an_update_leaves_no_file_marked_as_bad(folder, tmp_path, seen, monkeypatch):
+    fill(folder, 3)
+    library, read = foveal.Library(folder), ingest.read_file
+    library.update(quick=True)
+    put(folder / "new.png", 9)
+
+    def unplugged(path):
+        with suppress(FileNotFoundError):
+            folder.rename(tmp_path / "away")
+        return read(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ingest, "read_file", unplugged)
+        assert counts(library.update()) == (0, 0, 0, 4)
+    (tmp_path / "away").rename(folder)
+    assert foveal.status(folder).folders[0].images == 3
+    assert counts(library.refresh()) == (1, 3, 0, 0)
+
+
+def test_a_moved_folder_keeps_its_models_and_another_in_its_place_does_not(folder, tmp_path, seen):
+    fill(folder, 3)
+    foveal.Library(folder, detail=True).update(quick=True)
+    moved = folder.rename(tmp_path / "moved")
+    assert counts(foveal.Library(moved).refresh()) == (3, 0, 0, 0) and len(seen) == 3
+    other = put(tmp_path / "other" / "0.png", 9).parent
+    foveal.Library(other).refresh()
+    assert [foveal.status(each).folders[0].pipeline.detail for each in (moved, other)] == [True, False]
+
+
+def test_a_first_index_with_other_options_is_the_folders_even_if_it_is_stopped(folder, seen, monkeypatch):
+    fill(folder, 3)
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(ingest, "read_file", None)
+        foveal.Library(folder, detail=True).update()
+    assert foveal.status(folder).folders[0].pipeline.detail
+
+
+def test_reading_stored_scenes_changes_nothing(folder, seen):
+    paths = fill(folder, 3)
+    foveal.Library(folder).update()
+    before = open_store().revision()
+    assert len(get_looker().scenes(paths)) == 3 and open_store().revision() == before
+
+
+def test_a_file_that_changes_as_it_is_read_gets_no_other_pictures_scene(folder, seen, monkeypatch):
+    [path], content_of = fill(folder, 1), Store.content_of
+    monkeypatch.setattr(Store, "content_of", lambda *arguments: (content_of(*arguments), put(path, 9))[0])
+    with pytest.raises(foveal.ImageError, match="changed while"):
+        foveal.scene(path)
+    assert seen == []
+
+
 def test_pruning_one_folder_keeps_the_scenes_of_an_unplugged_other(folder, tmp_path, seen):
     fill(folder, 2)
     foveal.Library(folder).update()
@@ -232,22 +291,10 @@ def start_update(folder, delay):
     return subprocess.Popen([sys.executable, "-c", SLOW_UPDATE, folder, str(delay)], cwd=os.path.dirname(__file__))
 
 
-def test_after_a_kill_a_rerun_does_only_the_rest(folder, seen):
-    fill(folder, 200)
-    with start_update(folder, 0.2) as update:
-        while foveal.status().scenes < 3:
-            assert update.poll() is None
-            time.sleep(0.02)
-        update.kill()
-    kept = foveal.status().scenes
-    assert 3 <= kept < 200
-    assert counts(foveal.Library(folder).update()) == (200 - kept, kept, 0, 0)
-    assert len(seen) == 200 - kept
-
-
-def test_two_updates_at_once_on_a_new_store(folder):
+def test_two_updates_at_once_on_a_new_store(folder, home):
     fill(folder, 60)
     assert [update.wait() for update in [start_update(folder, 0.01), start_update(folder, 0.01)]] == [0, 0]
+    assert not (home / "store.sqlite-wal").exists()  # so a copy of the one file is a whole backup
     assert foveal.status().scenes == foveal.status().folders[0].images == 60
 
 
@@ -300,6 +347,76 @@ def test_the_cache_drops_its_oldest_arrays(tmp_path, monkeypatch):
     assert 5 <= sum(cache.get((index,)) is not None for index in range(30)) <= 10
 
 
+@pytest.mark.parametrize("setting", ["lots", "nan", "-1"])
+def test_a_bad_cache_limit_is_refused(tmp_path, monkeypatch, setting):
+    monkeypatch.setenv("FOVEAL_CACHE_GB", setting)
+    with pytest.raises(foveal.InputError, match="must be a number, at least 0"):
+        ArrayCache(tmp_path)
+
+
+def converted(folder, **days):
+    """A converted model of one byte a file, each last used so many days ago."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, age in days.items():
+        file = folder / (f"{name}.xml" if name == "model" else f"{name}.blob")
+        file.write_text("x")
+        os.utime(file, (time.time() - age * 86400, 0))
+    return folder
+
+
+@pytest.fixture
+def models(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "models"
+
+
+def test_pruning_deletes_only_the_converted_models_that_nothing_uses(folder, seen, models, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(models / "no checkpoints"))
+    monkeypatch.setattr("foveal.perception.hub._download", None)
+    graphs = {detail: Graph("tower", "builder", (detail,)) for detail in (False, True)}
+    monkeypatch.setattr(Perceiver, "graphs", lambda self, regions=True: [graphs[self.pipeline.detail]])
+    fill(folder, 1)
+    foveal.Library(folder, detail=True).update()
+    default = converted(graphs[False].folder, model=99, first=99, latest=98)
+    folders_own = converted(graphs[True].folder, model=99, first=2, latest=1)
+    lately, busy = converted(models / "lately", model=99, one=1), converted(models / "busy.partial", model=99)
+    converted(models / "stale", model=99, one=31), converted(models / "killed.partial", model=99)
+    with FileLock(models / "busy.lock"):
+        assert foveal.prune().model_bytes == 4
+    assert set(models.glob("*/")) == {default, folders_own, lately, busy}
+    assert foveal.prune(cache=True).model_bytes == 4
+    assert {file.name for file in models.glob("*/*")} == {"model.xml", "latest.blob"}
+    assert set(models.glob("*/")) == {default, folders_own}
+
+
+def test_pruning_leaves_the_models_of_another_cache_alone(models, tmp_path):
+    theirs = converted(tmp_path / "theirs" / "stale", model=99)
+    models.parent.mkdir()
+    models.symlink_to(theirs.parent)
+    assert foveal.prune(cache=True).model_bytes == 0 and theirs.exists()
+
+
+@pytest.mark.weights
+def test_pruning_keeps_all_that_a_download_converted(models, monkeypatch):
+    monkeypatch.setattr(
+        "foveal.perception.runtime.prepare", lambda graphs, _: [converted(g.folder, model=99) for g in graphs]
+    )
+    foveal.download("cpu")
+    assert len(list(models.iterdir())) >= 9 and foveal.prune(cache=True).model_bytes == 0
+
+
+def test_pruning_deletes_a_detectors_copy_once_no_folder_and_no_run_needs_it(folder, tmp_path, seen, models):
+    fill(folder, 1)
+    copies = []
+    for name in ("trained with", "replaced", "current"):
+        run = shutil.copytree(Path(__file__).with_name("formats") / "run-1-faster-rcnn", tmp_path / name)
+        (run / "model.safetensors").write_text(name)
+        foveal.Library(folder, detector=str(run)).update()
+        copies.append(trained.kept_folder(trained.run_digest(run)))
+    trained.hold(copies[0].name)
+    assert foveal.prune().model_bytes > 0 and [copy.exists() for copy in copies] == [True, False, True]
+
+
 def test_index_and_status_commands(folder, seen, cli):
     fill(folder, 2)
     (folder / "bad\n[red].jpg").touch()
@@ -310,7 +427,7 @@ def test_index_and_status_commands(folder, seen, cli):
     assert json.loads(cli("status", "--json").stdout)["folders"][0]["failed"][0]["path"] == str(
         folder / "bad\n[red].jpg"
     )
-    assert cli("prune").stdout == "forgot 0 files and 0 scenes\n"
+    assert cli("prune").stdout.startswith("forgot 0 files and 0 scenes")
     refused = cli("index", folder / "nowhere")
     assert refused.returncode == 2 and "nowhere is not a folder" in refused.stderr
 

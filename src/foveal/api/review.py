@@ -8,17 +8,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from foveal.api.arguments import check_stored_text
 from foveal.api.caption import caption_files
 from foveal.boxes import Box, inside, to_box
-from foveal.disk import StrPath
-from foveal.errors import ImageError, InputError, check_min_score
+from foveal.disk import StrPath, user_path
+from foveal.errors import ImageError, InputError
 from foveal.perception.vlm import DEFAULT_VLM
 from foveal.store.captions import CaptionTables
 from foveal.store.catalogue import Catalogue
 from foveal.store.database import file_key, open_store
 from foveal.store.reviews import Review, ReviewTable, StoredReview, Verdict
 from foveal.tasks.caption import Caption, GeneralCaptioner
-from foveal.tasks.caption_edits import Editor, tidy_words
+from foveal.tasks.caption_edits import Editor
 from foveal.tasks.fingerprint import fingerprint, turn_between
 from foveal.training.run import WEIGHTS, read_run
 
@@ -45,10 +46,11 @@ def review_box(
     """
     if verdict not in (None, *get_args(Verdict)):
         raise InputError(f"a verdict is accepted, rejected or None; got {verdict!r}")
-    label = tidy_words(label, "label", MAX_LABEL)
-    check_min_score(score or 0)
+    label = check_stored_text(label, "a label", MAX_LABEL)
+    if not 0 <= (score or 0) <= 1:
+        raise InputError(f"a score is a number from 0 to 1; got {score}")
     score = None if score is None else float(score)  # SQLite would store a NumPy number as bytes
-    path, store = Path(file_key(Path(image).expanduser())), open_store()
+    path, store = Path(file_key(user_path(image))), open_store()
     content = store.identify(path)
     earlier = _follow({path: content})[path]
     mark, size_wh = (earlier[0].fingerprint, earlier[0].size_wh) if earlier else fingerprint(path)
@@ -62,7 +64,7 @@ def review_box(
 
 def reviews(image: StrPath) -> list[Review]:
     """People's verdicts on an image file's boxes, oldest first."""
-    path = Path(file_key(Path(image).expanduser()))
+    path = Path(file_key(user_path(image)))
     return reviews_by_path({path: open_store().identify(path)})[path]
 
 
@@ -73,7 +75,7 @@ def reviews_by_path(contents: Mapping[Path, bytes]) -> dict[Path, list[Review]]:
 
 def export_reviews(folder: StrPath, out: StrPath, format: str | None = None) -> "ExportReport":
     """Write the accepted boxes of a folder's images as coco, yolo, csv or parquet."""
-    root = Path(folder).expanduser().resolve()
+    root = user_path(folder).resolve()
     return export_accepted(Catalogue(open_store(), root).worked_on("reviews"), root, out, format)
 
 

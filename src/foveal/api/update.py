@@ -1,23 +1,27 @@
 """Bringing the store up to date with a folder."""
 
 import logging
+import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from foveal.data.folders import walk_images
+from foveal.errors import ImageError
+from foveal.perception.image import file_status
 from foveal.perception.pipeline import Pipeline
 from foveal.store.database import FolderSetting, Listed, Store
-from foveal.store.ingest import Entry, Ingest
+from foveal.store.ingest import Ingest
 from foveal.store.looker import get_looker
 from foveal.store.members import members
-from foveal.store.records import Stamp
+from foveal.store.reclaim import reclaim
+from foveal.store.records import Entry, Stamp
+from foveal.tasks.fingerprint import fingerprint
 
 log = logging.getLogger("foveal")
 
 MANY_FILES = 5000
+SAMPLE = 10  # files by which a moved folder is recognised
 
 
 @dataclass(frozen=True)
@@ -34,49 +38,85 @@ class UpdateReport:
     failed: tuple[Failure, ...]
 
 
+@dataclass
+class _Differences:
+    work: list[Entry] = field(default_factory=list)
+    arrived: list[Entry] = field(default_factory=list)  # those of `work` that had no scene at their path
+    unchanged: int = 0
+    missing: int = 0
+
+
+def last_setting(store: Store, folder: Path) -> FolderSetting | None:
+    """How a folder was last indexed, here or before it was moved."""
+    if setting := store.setting_of(folder):
+        return setting
+    unusual = (old for old in store.folders() if old.quick or old.pipeline != Pipeline())
+    return next((old._replace(path=folder) for old in unusual if _has_moved(store, old.path, folder)), None)
+
+
 def update_folder(
     store: Store, setting: FolderSetting, *, thorough: bool, device: str | None, ray: str | None = None
 ) -> UpdateReport:
     """Index what is new or changed. `thorough` also retries failures, and gives regions to quick scenes."""
-    previous = store.setting_of(setting.path)
-    work, unchanged, missing = _compare(store, setting, thorough)
-    # A first index is searchable as it grows. On a change of models the old index serves until the new is whole.
-    if setting.pipeline == (previous.pipeline if previous else Pipeline()):
-        store.set_folder(setting)
-    if len(work) > MANY_FILES and not setting.quick:
-        log.info("%d files to read. Stopping loses nothing, and `index --quick` is searchable sooner.", len(work))
-    files = []
-    if work:
+    previous, found, files = store.setting_of(setting.path), _compare(store, setting, thorough), []
+    if found.arrived:
+        reclaim(store, store.pipeline_id(setting.pipeline), found.arrived, lambda path: fingerprint(path)[0])
+    if len(found.work) > MANY_FILES and not setting.quick:
+        advice = "Stopping loses nothing, and `index --quick` is searchable sooner"
+        log.info("%d files to read. %s.", len(found.work), advice)
+    if found.work:
         perceiver = get_looker("cpu" if ray else device, setting.pipeline).perceiver
-        files = Ingest(store, perceiver, regions=not setting.quick).run(work, ray=ray, device=device)
+        if previous is None and not ray:
+            perceiver.prepare(not setting.quick)  # models that cannot be loaded must not become the folder's
+        # A first index is searchable as it grows. On a change of models the old index serves until the new is whole.
+        if previous is None or previous.pipeline == setting.pipeline:
+            store.set_folder(setting)
+        files = Ingest(store, perceiver, regions=not setting.quick).run(found.work, ray=ray, device=device)
     store.set_folder(setting)
     failed = sorted((Failure(Path(file.path), file.error) for file in files if file.error), key=lambda f: f.path)
-    return UpdateReport(len(files) - len(failed), unchanged, missing, tuple(failed))
+    return UpdateReport(len(files) - len(failed), found.unchanged, found.missing, tuple(failed))
 
 
-def _compare(store: Store, setting: FolderSetting, thorough: bool) -> tuple[list[Entry], int, int]:
-    """The files to work on, and how many are unchanged and missing. Those that went or came back are marked so."""
+def _has_moved(store: Store, old: Path, new: Path) -> bool:
+    """Whether most of the first few files have left the old folder, and lie at the same places in the new one."""
+
+    def went(file: Listed) -> bool:
+        there = os.fspath(new / Path(file.path).relative_to(old))
+        try:
+            return not os.path.lexists(file.path) and store.content_of(there, file_status(there)) == file.content
+        except ImageError:
+            return False
+
+    sample = store.listing(old, Pipeline(), limit=SAMPLE)
+    return 2 * sum(map(went, sample)) > len(sample)
+
+
+def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differences:
+    """Files that went or came back are also marked so in the store."""
     troubled = {file.path: file for file in store.listing(setting.path, setting.pipeline, troubled=True)}
     known = store.stamps(setting.path)
     unfinished = _unfinished(
         store, setting, thorough and not setting.quick, len(known) - len(troubled), troubled.values()
     )
-    work: list[Entry] = []
-    returned, unchanged = [], 0
-    for path, status in walk_images(setting.path):
+    found, returned = _Differences(), []
+    for entry in walk_images(setting.path):
+        path, status = entry
         stamp, trouble = known.pop(path, None), troubled.get(path)
         # The first comparison spares most files the making of a Stamp.
         changed = stamp != (status.st_size, status.st_mtime_ns, status.st_ctime_ns) and stamp != Stamp.of(status)
         failed = bool(trouble and trouble.error)
         if changed or (thorough if failed else path in unfinished):
-            work.append((path, status))
+            found.work.append(entry)
+            if stamp is None or path in unfinished:
+                found.arrived.append(entry)
             continue
-        unchanged += not failed
+        found.unchanged += not failed
         if trouble and trouble.missing:
             returned.append(path)
     store.set_missing(returned, False)
     store.set_missing([path for path in known if not (path in troubled and troubled[path].missing)], True)
-    return work, unchanged, len(known)
+    found.missing = len(known)
+    return found
 
 
 def _unfinished(
@@ -87,8 +127,6 @@ def _unfinished(
     ids = members(store, pipeline_id, setting.path)
     # Usually every sound file has its scene, and then none needs looking up.
     failed_with_scenes = sum(bool(file.scene_id and not file.missing) for file in troubled)
-    whole = len(ids) - failed_with_scenes == sound and not (
-        regions and np.isin(ids, store.quick_scenes(pipeline_id)).any()
-    )
+    whole = len(ids) - failed_with_scenes == sound and not (regions and store.count_quick(pipeline_id, ids))
     files = troubled if whole else store.listing(setting.path, setting.pipeline)
     return {file.path for file in files if file.scene_id is None or (regions and file.quick)}

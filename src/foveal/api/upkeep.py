@@ -2,19 +2,27 @@
 
 import os
 import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from foveal.api.update import Failure
-from foveal.disk import StrPath, cache_dir, home_dir, replacing
+from foveal.disk import StrPath, cache_dir, home_dir, replacing, user_path
+from foveal.errors import ModelError
+from foveal.perception import runtime
+from foveal.perception.hub import without_downloads
+from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
 from foveal.store.cache import ArrayCache
 from foveal.store.database import FolderSetting, Store, open_store
 from foveal.store.index import drop_indexes, index_folder
-from foveal.store.looker import get_looker
 from foveal.store.members import members
+from foveal.store.unused import drop_conversions, drop_detectors, size_of
+
+IDLE_DAYS = 30  # until a converted model that no folder and no default task needs is pruned
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Status:
 class PruneReport:
     files: int
     scenes: int
+    model_bytes: int = 0  # of converted models and copies of trained detectors
 
 
 def status(folder: StrPath | None = None) -> Status:
@@ -48,15 +57,15 @@ def status(folder: StrPath | None = None) -> Status:
     store = open_store()
     settings = store.folders()
     if folder is not None:
-        path = Path(folder).expanduser().resolve()
+        path = user_path(folder).resolve()
         above = store.setting_of(path)
         settings = [above._replace(path=path)] if above else [s for s in settings if s.path.is_relative_to(path)]
     return Status(
         home_dir(),
         store.query("SELECT count(*) FROM scenes")[0][0],
-        store.used_bytes() + _size(index_folder(store)),
+        store.used_bytes() + size_of(index_folder(store)),
         cache_dir(),
-        _size(cache_dir()),
+        size_of(cache_dir()),
         tuple(_folder_status(store, setting) for setting in settings),
     )
 
@@ -64,12 +73,13 @@ def status(folder: StrPath | None = None) -> Status:
 def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
     """Forget the files that are gone, under one folder or anywhere, and the scenes that no known file has.
 
-    Captions, edits and reviews are kept. With `cache`, cached arrays and imported facts and articles go too.
+    Models that nothing uses are deleted. Captions, edits and reviews are kept. With `cache`, cached arrays and
+    imported facts and articles go too, and so do unneeded converted models that were in use only lately.
     """
     store = open_store()
-    root = None if folder is None else Path(folder).expanduser().resolve()
-    files = [file.path for file in store.listing(root, Pipeline()) if _is_gone(file.path)]
-    folders = [s.path for s in store.folders() if (root is None or s.path.is_relative_to(root)) and _is_gone(s.path)]
+    root, settings = None if folder is None else user_path(folder).resolve(), store.folders()
+    files = list(filter(_is_gone, store.stamps(root)))
+    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and _is_gone(s.path)]
     if scenes := store.forget(files, folders):
         drop_indexes(store)
     if cache:
@@ -77,20 +87,17 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
 
         ArrayCache(cache_dir()).clear()
         drop_imports()
-    return PruneReport(len(files), scenes)
+    pipelines = {setting.pipeline for setting in settings}  # a folder that is forgotten now may have just moved
+    before = time.time() - (0 if cache else IDLE_DAYS * 24 * 3600)
+    freed = drop_conversions(partial(_needed_conversions, pipelines), before)
+    return PruneReport(len(files), scenes, freed + drop_detectors({pipeline.trained for pipeline in pipelines}))
 
 
 def download(device: str | None = None) -> None:
     """Fetch and convert every default model, so that nothing later needs the network."""
-    from foveal.perception import reading, runtime, vlm
-    from foveal.tasks.ground import default_graph
-
-    looker = get_looker(device)
-    looker.perceiver.prepare()
-    vlm.prepare(looker.device)
-    reading.prepare(looker.device)
-    if looker.device == "cpu":
-        runtime.prepare([default_graph()])
+    device = runtime.resolve_device(device)
+    for graphs in _default_models(device):
+        runtime.prepare(graphs(), device)
 
 
 def demo_folder() -> Path:
@@ -106,10 +113,35 @@ def demo_folder() -> Path:
     return folder
 
 
+def _default_models(device: str) -> list[Callable[[], Sequence[runtime.Graph]]]:
+    """A call fetches one group of checkpoints, and names its networks."""
+    from foveal.perception import reading
+    from foveal.perception.vlm import DEFAULT_VLM, Vlm
+    from foveal.tasks.ground import default_graph
+
+    return [
+        Perceiver(Pipeline(), device).graphs,
+        lambda: Vlm(DEFAULT_VLM, device).graphs,
+        partial(reading.graphs, device),
+        lambda: [default_graph()],
+    ]
+
+
+def _needed_conversions(pipelines: set[Pipeline]) -> set[Path]:
+    """Those of the default models and of these pipelines. One whose checkpoint is not on disk cannot be used."""
+    perceivers = [Perceiver(pipeline, "cpu") for pipeline in {Pipeline(), *pipelines}]
+    indexing = [partial(perceiver.graphs, regions) for perceiver in perceivers for regions in (False, True)]
+    needed: set[Path] = set()
+    for graphs in (*indexing, *_default_models("cpu")):
+        with without_downloads(), suppress(ModelError):
+            needed.update(graph.folder for graph in graphs())
+    return needed
+
+
 def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
     pipeline_id, troubled = store.pipeline_id(setting.pipeline), store.listing(setting.path, setting.pipeline, True)
     indexed = members(store, pipeline_id, setting.path)
-    quick = int(np.isin(indexed, store.quick_scenes(pipeline_id)).sum())
+    quick = store.count_quick(pipeline_id, indexed)
     failed = tuple(Failure(Path(file.path), file.error) for file in troubled if file.error and not file.missing)
     return FolderStatus(setting.path, len(indexed), quick, len(troubled) - len(failed), failed, setting.pipeline)
 
@@ -121,7 +153,3 @@ def _is_gone(path: StrPath) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
-
-
-def _size(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

@@ -24,7 +24,9 @@ class ArrayCache:
         try:
             self.limit = float(setting) * 1e9
         except ValueError:
-            raise InputError(f"FOVEAL_CACHE_GB must be a number; got {setting!r}") from None
+            self.limit = -1
+        if not self.limit >= 0:
+            raise InputError(f"FOVEAL_CACHE_GB must be a number, at least 0; got {setting!r}")
 
     def get(self, key: tuple) -> Floats | None:
         rows = self._database.query("SELECT value FROM arrays WHERE key = ?", [_digest(key)])

@@ -1,7 +1,7 @@
 """Stored captions: the model's, people's edits, and a record of what Foveal has put in sidecars."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -57,6 +57,12 @@ class CaptionTables:
     def caption(self, content: bytes, captioner: str) -> tuple[str, float] | None:
         sql = "SELECT text, score FROM captions WHERE content = ? AND captioner = ?"
         return next(iter(self._database.query(sql, (content, captioner))), None)
+
+    def captions(self, contents: Sequence[bytes], captioner: str) -> dict[bytes, tuple[str, float]]:
+        """The same for a page of contents. Those without a caption are left out."""
+        marks = ", ".join("?" * len(contents))
+        sql = f"SELECT content, text, score FROM captions WHERE +captioner = ? AND content IN ({marks})"
+        return {row[0]: row[1:] for row in self._database.query(sql, [captioner, *contents])}
 
     def any_by(self, prefix: str) -> bool:
         """Whether a captioner whose key starts like this has left a caption."""

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from foveal.perception.pipeline import Pipeline
-from foveal.store.database import Store, path_range
+from foveal.store.database import Store, path_range, time_range
 from foveal.store.members import members
 
 FEW = 10_000  # so few images are quicker to sort than to pick out of the whole store's order
-Work = Literal["reviews", "caption_edits"]
+Work = Literal["reviews", "caption_edits", "sidecar_fields"]
 
 # A cross join keeps the tables in the order written, so each listing walks the index that gives its order.
 _BY_PATH = "files CROSS JOIN scenes ON scenes.content = files.content"
@@ -118,7 +118,7 @@ class Catalogue:
         return self._few("files WHERE path >= ? AND path < ?", *path_range(scope.folder))
 
     def _few_days(self, scope: Scope) -> bool:
-        dated = "scenes INDEXED BY scenes_by_date WHERE pipeline = ? AND taken >= ? AND taken <= ?"
+        dated = "scenes INDEXED BY scenes_by_date WHERE pipeline = ? AND taken >= ? AND taken < ?"
         days = _days(scope)
         return bool(days) and self._few(dated, self._pipeline_id(), *days)
 
@@ -137,12 +137,11 @@ class Catalogue:
         limit: int = -1,
         past: Filed | None = None,
     ) -> list[Filed]:
-        first, end = path_range(scope.folder)
-        start = max(first, os.fsencode(past.path) + b"\0") if past else first
+        start, end = path_range(scope.folder, past.path if past else None)
         every = [*conditions, ("files.path >= ? AND files.path < ? AND NOT missing", start, end)]
         every.append(("pipeline = ?", self._pipeline_id()))
         if days := _days(scope):
-            every.append(("taken >= ? AND taken <= ?", *days))
+            every.append(("taken >= ? AND taken < ?", *days))
         rows = self._store.query(
             f"SELECT files.path, files.content, width, height, taken FROM {tables}"
             f" WHERE {' AND '.join(condition[0] for condition in every)} ORDER BY {order} LIMIT ?",
@@ -163,4 +162,4 @@ def _place(file: Filed) -> tuple[bytes, bytes]:
 
 def _days(scope: Scope) -> tuple[str, ...]:
     """Bounds on the capture time, if there are any."""
-    return (f"{scope.since or date.min}", f"{scope.until or date.max}T24") if scope.since or scope.until else ()
+    return time_range(scope.since, scope.until) if scope.since or scope.until else ()

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from foveal.disk import StrPath, home_dir
 from foveal.perception.image import file_status, read_file
 from foveal.perception.pipeline import Pipeline
+from foveal.scenes import Scene
 from foveal.store import captions, changes, reviews
 from foveal.store.records import FileRecord, PackedScene, Stamp, content_key, inode
 from foveal.store.sqlite import Database, Ids
@@ -34,12 +37,9 @@ CREATE TABLE scenes (
 CREATE INDEX scenes_by_pipeline ON scenes (pipeline, content, quick);
 """
 MIGRATIONS = (SCHEMA + captions.SCHEMA, changes.SCHEMA, reviews.SCHEMA)
-# Its one parameter is the pipeline's id.
-FILES_WITH_SCENES = (
-    "files CROSS JOIN scenes INDEXED BY scenes_by_pipeline ON pipeline = ? AND scenes.content = files.content"
-)
-_LISTED = "path, size, modified_ns, changed_ns, error, missing, id, quick"
+_LISTED = "path, size, modified_ns, changed_ns, error, missing, id, quick, files.content"
 _PACKED = ", ".join(PackedScene._fields)
+_AMONG = "IN (SELECT value FROM json_each(?))"  # takes any number of ids, as one parameter
 
 
 class Listed(NamedTuple):
@@ -51,6 +51,7 @@ class Listed(NamedTuple):
     missing: bool
     scene_id: int | None
     quick: bool
+    content: bytes | None
 
 
 class NewScene(NamedTuple):
@@ -102,57 +103,61 @@ class Store(Database):
             row = os.fsencode(setting.path), self.pipeline_id(setting.pipeline), setting.quick
             self.query("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", row)
 
-    def listing(self, folder: Path | None, pipeline: Pipeline, troubled: bool = False) -> list[Listed]:
-        """The known files under a folder, or everywhere, in order of path; or only those missing or failed."""
+    def listing(
+        self, folder: Path, pipeline: Pipeline, troubled: bool = False, after: str | None = None, limit: int = -1
+    ) -> list[Listed]:
+        """The known files under a folder, or only those missing or failed, in order of path. `after` starts a page."""
         index, only = ("INDEXED BY files_in_trouble", "AND (missing OR error IS NOT NULL)") if troubled else ("", "")
         rows = self.query(
             f"SELECT {_LISTED} FROM files {index}"
             " LEFT JOIN scenes INDEXED BY scenes_by_pipeline ON pipeline = ? AND scenes.content = files.content"
-            f" WHERE path >= ? AND path < ? {only} ORDER BY path",
-            [self.pipeline_id(pipeline), *path_range(folder)],
+            f" WHERE path >= ? AND path < ? {only} ORDER BY path LIMIT ?",
+            [self.pipeline_id(pipeline), *path_range(folder, after), limit],
         )
         return _listed(rows)
 
-    def stamps(self, folder: Path) -> dict[str, tuple[int, int, int]]:
-        """Each known file under a folder, with its stamp as a plain tuple."""
+    def stamps(self, folder: Path | None) -> dict[str, tuple[int, int, int]]:
+        """Each known file under a folder, or anywhere, with its stamp as a plain tuple."""
         sql = "SELECT path, size, modified_ns, changed_ns FROM files WHERE path >= ? AND path < ?"
         rows = self.query(sql, path_range(folder))
         paths = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
         return {path: row[1:] for path, row in zip(paths, rows, strict=False)}
 
-    def files_of(self, scene_id: int, folder: Path) -> list[Listed]:
-        """The files under a folder that have a scene and are not missing."""
+    def files_of(self, scene_ids: Sequence[int], folder: Path) -> dict[int, list[Listed]]:
+        """For each scene, the files under a folder that have it and are not missing: copies share one."""
         rows = self.query(
             f"SELECT {_LISTED} FROM scenes CROSS JOIN files INDEXED BY files_by_content USING (content)"
-            " WHERE id = ? AND missing = 0 AND path >= ? AND path < ? ORDER BY path",
-            [scene_id, *path_range(folder)],
+            f" WHERE id {_AMONG} AND missing = 0 AND path >= ? AND path < ? ORDER BY path",
+            [json.dumps(list(scene_ids)), *path_range(folder)],
         )
-        return _listed(rows)
+        files: dict[Any, list[Listed]] = {scene_id: [] for scene_id in scene_ids}
+        for file in _listed(rows):
+            files[file.scene_id].append(file)
+        return files
 
-    def quick_scenes(self, pipeline_id: int) -> Ids:
-        return self.ids("SELECT id FROM scenes INDEXED BY quick_scenes WHERE pipeline = ? AND quick", [pipeline_id])
+    def count_quick(self, pipeline_id: int, scene_ids: Ids) -> int:
+        """How many of these scenes have no regions yet."""
+        quick = self.ids("SELECT id FROM scenes INDEXED BY quick_scenes WHERE pipeline = ? AND quick", [pipeline_id])
+        return int(np.isin(scene_ids, quick).sum())
 
     def scenes_taken(self, pipeline_id: int, since: date | None, until: date | None) -> Ids:
         """The scenes with a capture date from one day to another, both included."""
-        days = [f"{since or date.min}", f"{until or date.max}T24"]
-        return self.ids("SELECT id FROM scenes WHERE pipeline = ? AND taken >= ? AND taken < ?", [pipeline_id, *days])
+        sql = "SELECT id FROM scenes WHERE pipeline = ? AND taken >= ? AND taken < ?"
+        return self.ids(sql, [pipeline_id, *time_range(since, until)])
 
     def known_content(self, path: str, status: os.stat_result) -> bytes | None:
         """The content of a file that has been seen as it is now, here or before its folder was renamed."""
-        rows = self.query(
-            "SELECT content FROM files WHERE (path = ? OR inode = nullif(?, 0)) AND content IS NOT NULL"
-            " AND size = ? AND modified_ns = ? AND changed_ns = ? ORDER BY path = ? DESC LIMIT 1",
-            [os.fsencode(path), inode(status), *Stamp.of(status), os.fsencode(path)],
-        )
-        return rows[0][0] if rows else None
+        return self._content("path", os.fsencode(path), status) or self._content("inode", inode(status) or None, status)
+
+    def content_of(self, path: str, status: os.stat_result) -> bytes:
+        """A file's content key, for which it is read only if it has not been seen as it is now."""
+        return self.known_content(path, status) or content_key(read_file(path))
 
     def identify(self, path: StrPath) -> bytes:
-        """A file's content key. Its stamp is stored, so that the file is not read for this again."""
+        """The same, and the file becomes a known one."""
         key, status = file_key(path), file_status(path)
-        if content := self.known_content(key, status):
-            return content
-        content = content_key(read_file(path))
-        self.save(0, [FileRecord(key, status, content)], [])
+        if not (content := self._content("path", os.fsencode(key), status)):
+            self.save(0, [FileRecord(key, status, content := self.content_of(key, status))], [])
         return content
 
     def find_scene(self, pipeline_id: int, content: bytes, regions: bool) -> int | None:
@@ -162,12 +167,22 @@ class Store(Database):
         )
         return rows[0][0] if rows else None
 
-    def packed_scenes(self, ids: Sequence[int]) -> dict[int, PackedScene]:
-        """The scenes with these ids, but for any that another process has just replaced."""
-        rows = self.query(
-            f"SELECT id, {_PACKED} FROM scenes WHERE id IN (SELECT value FROM json_each(?))", [json.dumps(list(ids))]
-        )
+    def scene(self, pipeline_id: int, content: bytes) -> Scene | None:
+        """A content's scene, if it has one with regions."""
+        sql = f"SELECT {_PACKED} FROM scenes WHERE pipeline = ? AND content = ? AND NOT quick"
+        return next((PackedScene(*row).unpack() for row in self.query(sql, [pipeline_id, content])), None)
+
+    def packed_scenes(self, ids: Sequence[int], vectors: bool = True) -> dict[int, PackedScene]:
+        """The scenes with these ids, but for any that another process has just replaced.
+
+        Without `vectors`, which are nearly all of a scene's bytes, those have a width of 0.
+        """
+        columns = _PACKED if vectors else _PACKED.replace("vectors", "x''")
+        rows = self.query(f"SELECT id, {columns} FROM scenes WHERE id {_AMONG}", [json.dumps(list(ids))])
         return {row[0]: PackedScene(*row[1:]) for row in rows}
+
+    def scenes(self, ids: Sequence[int], vectors: bool = True) -> dict[int, Scene]:
+        return {scene_id: packed.unpack() for scene_id, packed in self.packed_scenes(ids, vectors).items()}
 
     def scene_ids_after(self, pipeline_id: int, last_id: int) -> list[int]:
         rows = self.query("SELECT id FROM scenes WHERE id > ? AND +pipeline = ? ORDER BY id", [last_id, pipeline_id])
@@ -184,9 +199,11 @@ class Store(Database):
                     " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     (*key, scene.taken, *scene.packed),
                 )
+            rows = [(os.fsencode(f.path), *Stamp.of(f.status), inode(f.status), f.content, f.error) for f in files]
+            # A row that would stay the same is not written, since every reader would take that for a change.
             connection.executemany(
-                "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
-                [(os.fsencode(f.path), *Stamp.of(f.status), inode(f.status), f.content, f.error) for f in files],
+                "INSERT OR REPLACE INTO files SELECT ?, ?, ?, ?, ?, ?, ?, 0 EXCEPT SELECT * FROM files WHERE path = ?",
+                [(*row, row[0]) for row in rows],
             )
 
     def set_missing(self, paths: Sequence[str], missing: bool) -> None:
@@ -205,6 +222,14 @@ class Store(Database):
             ).rowcount
         self.shrink()
         return dropped
+
+    def _content(self, column: str, value: object, status: os.stat_result) -> bytes | None:
+        rows = self.query(
+            f"SELECT content FROM files WHERE {column} = ? AND content IS NOT NULL"
+            " AND size = ? AND modified_ns = ? AND changed_ns = ? LIMIT 1",
+            [value, *Stamp.of(status)],
+        )
+        return rows[0][0] if rows else None
 
 
 def _listed(rows: list[tuple]) -> list[Listed]:
@@ -227,9 +252,14 @@ def file_key(path: StrPath) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def path_range(folder: Path | None) -> tuple[bytes, bytes]:
-    """The half-open range of the paths under a folder. Unlike LIKE, it gives no character a meaning."""
+def path_range(folder: Path | None, after: StrPath | None = None) -> tuple[bytes, bytes]:
+    """The half-open range of the paths under a folder, or of those `after` one. Unlike LIKE, it has no wildcards."""
     if folder is None:
         return b"", b"\xff"
     prefix = os.fsencode(os.path.join(folder, ""))
-    return prefix, prefix[:-1] + bytes([prefix[-1] + 1])
+    return max(prefix, os.fsencode(after) + b"\0") if after else prefix, prefix[:-1] + bytes([prefix[-1] + 1])
+
+
+def time_range(since: date | None, until: date | None) -> tuple[str, str]:
+    """The half-open range of the capture times from one day to another, both included."""
+    return f"{since or date.min}", f"{until or date.max}T24"

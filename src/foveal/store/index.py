@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numkong
 import numpy as np
 from filelock import FileLock
+from more_itertools import sliced
 
 from foveal.boxes import Floats
 from foveal.disk import replacing
@@ -124,8 +125,19 @@ class VectorIndex:
             count -= 1
         return Parts(regions[: scenes[count - 1]["end"] if count else 0], wholes[:count], scenes[:count])
 
+    def _fits_store(self, parts: Parts) -> bool:
+        """False once a backup of the store has been put back, which gives the index's last ids to other scenes."""
+        last = int(parts.scenes[-1]["id"])
+        if packed := self._store.packed_scenes([last]).get(last):
+            return packed.vectors.startswith(parts.wholes[-1].tobytes())
+        return bool(self._store.scene_ids_after(self._pipeline_id, last))  # a quick scene that was replaced
+
     def _catch_up(self) -> None:
         parts = self._complete()
+        if len(parts.scenes) and not self._fits_store(parts):
+            for path in self._paths:
+                path.unlink()  # cutting it short would crash a process that has it mapped
+            parts = self._complete()
         new = self._store.scene_ids_after(self._pipeline_id, int(parts.scenes[-1]["id"]) if len(parts.scenes) else 0)
         if not new:
             return
@@ -137,8 +149,8 @@ class VectorIndex:
             for file, part in zip(files, parts, strict=True):
                 if file.tell() != part.nbytes:
                     file.truncate(part.nbytes)
-            for start in track(range(0, len(new), CHUNK), "Extending the vector index"):
-                added = self._encode(new[start : start + CHUNK], end)
+            for ids in track(list(sliced(new, CHUNK)), "Extending the vector index"):
+                added = self._encode(ids, end)
                 end += len(added.regions)
                 for file, part in zip(files, added, strict=True):
                     file.write(part.tobytes())

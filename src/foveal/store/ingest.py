@@ -3,13 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import cache, partial
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from more_itertools import sliced
 from threadpoolctl import threadpool_limits
 
 from foveal.errors import ImageError
@@ -19,10 +20,8 @@ from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import cpu_streams, gpu_processes
 from foveal.progress import progress
 from foveal.store.database import NewScene, Store
-from foveal.store.records import FileRecord, PackedScene, content_key
+from foveal.store.records import Entry, FileRecord, PackedScene, content_key
 
-Entry = tuple[str, os.stat_result]
-Result = TypeVar("Result")
 GPU_BATCH = 32
 PROCESSES_FROM = 2000  # files; fewer do not repay starting PyTorch in several processes
 COMMIT_SECONDS = 1.0
@@ -69,7 +68,7 @@ def worker(pipeline: Pipeline, regions: bool, device: str) -> Callable[[Sequence
     perceiver.prepare(regions)
     threadpool_limits(1, "blas")
     size = 1 if device == "cpu" else GPU_BATCH
-    return lambda paths: [seen for part in _parts(paths, size) for seen in look_at(perceiver, regions, part)]
+    return lambda paths: [seen for part in sliced(paths, size) for seen in look_at(perceiver, regions, part)]
 
 
 def _in_process(pipeline: Pipeline, regions: bool, device: str, paths: Sequence[str]) -> list[Seen]:
@@ -110,14 +109,13 @@ class Ingest:
     def run(
         self, entries: Sequence[Entry], description: str = "Indexing", ray: str | None = None, device: str | None = None
     ) -> list[FileRecord]:
-        """Returns what was stored of each file, in no order. `device` is for the workers of `ray`."""
-        files: list[FileRecord] = []
+        """Returns what became of each file, in no order. `device` is for the workers of `ray`."""
+        done: list[FileRecord] = []
+        files: list[FileRecord] = []  # these two are not stored yet
         scenes: list[NewScene] = []
         if not entries:
-            return files
-        if not ray:
-            self.perceiver.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
-        saved, saved_at = 0, time.monotonic()
+            return done
+        saved_at = time.monotonic()
         # BLAS threads would spin between the small products made here, on cores that the networks need.
         with (
             progress(description, len(entries)) as advance,
@@ -126,27 +124,34 @@ class Ingest:
         ):
             try:
                 for (path, status), seen in results:
-                    files.append(FileRecord(path, status, seen.content, seen.error))
+                    done.append(FileRecord(path, status, seen.content, seen.error))
+                    # A drive that is unplugged meanwhile must not leave its files marked as bad.
+                    files += done[-1:] if seen.content or os.path.exists(path) else []
                     scenes += [seen.scene] if seen.scene else []
                     advance(1)
                     if time.monotonic() - saved_at > COMMIT_SECONDS:
-                        self.store.save(self.pipeline_id, files[saved:], scenes)
-                        saved, saved_at, scenes = len(files), time.monotonic(), []
+                        self.store.save(self.pipeline_id, files, scenes)
+                        saved_at, files, scenes = time.monotonic(), [], []
             finally:
-                self.store.save(self.pipeline_id, files[saved:], scenes)
-        return files
+                self.store.save(self.pipeline_id, files, scenes)
+        return done
 
     def _results(
         self, entries: Sequence[Entry], ray: str | None, device: str | None
     ) -> Generator[tuple[Entry, Seen], None, None]:
-        new, known = [], set()
+        new: list[Entry] = []
+        unknown: set[str] = set()
         for entry in entries:
-            if (content := self.store.known_content(*entry)) and self._is_stored(content):
+            if not (content := self.store.known_content(*entry)):
+                unknown.add(entry[0])
+            elif self._is_stored(content):
                 yield entry, Seen(content)
-            else:
-                new.append(entry)
-                if content:
-                    known.add(entry[0])
+                continue
+            new.append(entry)
+        if not new:
+            return
+        if not ray:
+            self.perceiver.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
         processes = gpu_processes(self.perceiver.device) if len(new) >= PROCESSES_FROM and not ray else 1
         if not ray and processes == 1:
             yield from self._in_threads(new)
@@ -155,7 +160,7 @@ class Ingest:
         sizes = set(self.store.ids("SELECT DISTINCT size AS id FROM files WHERE content IS NOT NULL").tolist())
         rest = []
         for entry in new:
-            if entry[0] not in known and entry[1].st_size in sizes and (content := self._stored_copy(entry[0])):
+            if entry[0] in unknown and entry[1].st_size in sizes and (content := self._stored_copy(entry[0])):
                 yield entry, Seen(content)
             else:
                 rest.append(entry)
@@ -167,13 +172,13 @@ class Ingest:
                 yield from zip(rest, results, strict=True)
         elif rest:
             work = partial(_in_process, self.perceiver.pipeline, self.regions, self.perceiver.device)
-            yield from _side_by_side(process_pool(processes), processes, work, _parts(rest, GPU_BATCH))
+            yield from _side_by_side(process_pool(processes), processes, work, sliced(rest, GPU_BATCH))
 
     def _in_threads(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Seen]]:
         threads = cpu_streams() if len(entries) >= cpu_streams() else 1
         size = 1 if self.perceiver.device == "cpu" else max(1, min(GPU_BATCH, -(-len(entries) // threads)))
         work = partial(look_at, self.perceiver, self.regions, streams=threads, is_stored=self._is_stored)
-        return _side_by_side(ThreadPoolExecutor(threads), threads, work, _parts(entries, size))
+        return _side_by_side(ThreadPoolExecutor(threads), threads, work, sliced(entries, size))
 
     def _is_stored(self, content: bytes) -> bool:
         return bool(self.store.find_scene(self.pipeline_id, content, self.regions))
@@ -186,12 +191,8 @@ class Ingest:
         return content if self._is_stored(content) else None
 
 
-def _parts(items: Sequence[Result], size: int) -> Iterator[Sequence[Result]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
 def _side_by_side(
-    pool: Executor, workers: int, work: Callable[[list[str]], list[Seen]], parts: Iterable[Sequence[Entry]]
+    pool: Executor, workers: int, work: Callable[[list[str]], list[Seen]], parts: Iterator[Sequence[Entry]]
 ) -> Iterator[tuple[Entry, Seen]]:
     """Results as they come, with few parts under way at a time, so that stopping is quick."""
     running: dict[Future[list[Seen]], Sequence[Entry]] = {}

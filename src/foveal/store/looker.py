@@ -5,18 +5,20 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from cachetools import LRUCache
+from more_itertools import sliced
 from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, as_boxes, inside, to_unit
+from foveal.chances import sigmoid, softmax
 from foveal.data.precomputed import features_name, is_precomputed, read_scene
-from foveal.disk import cache_dir, home_dir
+from foveal.disk import StrPath, cache_dir, home_dir
 from foveal.errors import ImageError, InputError, ModelError
-from foveal.perception.image import ImageSource, Picture, decode, file_status, read_file, read_image
+from foveal.perception.image import Encoded, ImageSource, Picture, decode, file_status, read_file, read_image
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import cpu_streams, resolve_device
@@ -38,7 +40,7 @@ class _Subject:
 
     content: bytes
     read: Callable[[], Picture]
-    file: FileRecord | None  # None for pixels in memory, of which nothing is written to disk
+    file: FileRecord | None = None  # None for pixels in memory, of which nothing is written to disk
 
 
 class Looker:
@@ -58,18 +60,18 @@ class Looker:
 
     def scene(self, image: ImageSource) -> Scene:
         subject = self._subject(image)
-        with self._lock:
-            recent = self._recent.get(subject.content)
-        return recent[0] if recent else self._stored(subject.content) or self._look(subject)[0]
+        if recent := self._recall(subject):
+            return recent[0]
+        return self.store.scene(self.pipeline_id, subject.content) or self._look(subject)
 
     def scenes(self, images: Sequence[ImageSource]) -> Sequence[Scene]:
         """The scene of each image. Files are worked on side by side; the first bad one raises ImageError.
 
         Many scenes are not held in memory, but read from the store at each use.
         """
+        if images:
+            _refuse_features(images[0])
         keys = [file_key(image) if isinstance(image, str | os.PathLike) else None for image in images]
-        if images and is_precomputed(images[0]):
-            self._subject(images[0])  # refuses it
         contents = {}
         for file in self.look_ahead([key for key in keys if key]):
             if file.error or not file.content:
@@ -77,7 +79,8 @@ class Looker:
             contents[file.path] = file.content
 
         def stored(place: int) -> Scene:
-            return ((key := keys[place]) and self._stored(contents[key])) or self.scene(images[place])
+            key = keys[place]
+            return (key and self.store.scene(self.pipeline_id, contents[key])) or self.scene(images[place])
 
         scenes = OnDemand(range(len(images)), stored)
         return scenes if len(scenes) > HELD_SCENES else list(scenes)
@@ -89,9 +92,7 @@ class Looker:
 
     def grid(self, image: ImageSource) -> Grid:
         subject = self._subject(image)
-        with self._lock:
-            recent = self._recent.get(subject.content)
-        if recent:
+        if recent := self._recall(subject):
             return recent[1]
         encoder = self.perceiver.encoder
         if (cached := self.cache.get((*self._encoder_key, subject.content))) is not None:
@@ -119,7 +120,7 @@ class Looker:
         known = {text: self.cache.get((*self._encoder_key, text)) for text in dict.fromkeys(cleaned)}
         vectors = {text: vector for text, vector in known.items() if vector is not None}
         new = [text for text in known if text not in vectors]
-        batches = [new[start : start + TEXT_BATCH] for start in range(0, len(new), TEXT_BATCH)]
+        batches = list(sliced(new, TEXT_BATCH))
         streams = cpu_streams() if len(batches) > 25 * cpu_streams() else 1  # enough to repay a second compilation
         if batches:
             encoder = self.perceiver.text
@@ -148,32 +149,28 @@ class Looker:
         "A red umbrella" points to umbrella and "woman" to person, while "lake" stands out towards no class.
         """
         cosines = self.phrases(texts) @ self.class_vectors.T
-        nearest = cosines.max(axis=1, keepdims=True)
-        shares = np.exp((cosines - nearest) / 0.01)
-        stands_out = 1 / (1 + np.exp((0.085 - (nearest - cosines.mean(axis=1, keepdims=True))) / 0.01))
-        return stands_out * shares / shares.sum(axis=1, keepdims=True)
+        lead = cosines.max(axis=1, keepdims=True) - cosines.mean(axis=1, keepdims=True)
+        return sigmoid((lead - 0.085) / 0.01) * softmax(cosines / 0.01)
 
     def _subject(self, image: ImageSource) -> _Subject:
+        _refuse_features(image)
         min_side = self.perceiver.min_side
-        if is_precomputed(image):
-            raise ModelError(f"{image}: precomputed features need a model that was trained on them")
-        if not isinstance(image, str | os.PathLike):
-            picture = read_image(image, min_side)
+        if isinstance(image, str | os.PathLike):
+            path, status = file_key(image), file_status(image)
+            content = self.store.content_of(path, status)
             return _Subject(
-                content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), lambda: picture, None
+                content, partial(_read_unchanged, image, content, min_side), FileRecord(path, status, content)
             )
-        path, status = file_key(image), file_status(image)
-        if content := self.store.known_content(path, status):
-            return _Subject(content, lambda: read_image(image, min_side), FileRecord(path, status, content))
-        data = read_file(image)
-        content = content_key(data)
-        return _Subject(content, lambda: decode(data, image, min_side), FileRecord(path, status, content))
+        if isinstance(image, Encoded):
+            return _Subject(content_key(image.data), partial(read_image, image, min_side))
+        picture = read_image(image, min_side)
+        return _Subject(content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), lambda: picture)
 
-    def _stored(self, content: bytes) -> Scene | None:
-        scene_id = self.store.find_scene(self.pipeline_id, content, regions=True)
-        return self.store.packed_scenes([scene_id])[scene_id].unpack() if scene_id else None
+    def _recall(self, subject: _Subject) -> tuple[Scene, Grid] | None:
+        with self._lock:
+            return self._recent.get(subject.content)
 
-    def _look(self, subject: _Subject) -> tuple[Scene, Grid]:
+    def _look(self, subject: _Subject) -> Scene:
         picture = subject.read()
         self.perceiver.prepare()
         [(scene, grid)] = self.perceiver.look([picture])
@@ -181,10 +178,10 @@ class Looker:
         if subject.file:
             self.store.save(self.pipeline_id, [subject.file], [NewScene(subject.content, False, picture.taken, packed)])
         # As they would be read back, so that the first answer about an image equals the later ones.
-        look = packed.unpack(), self._keep_grid(subject, grid)
+        scene, grid = packed.unpack(), self._keep_grid(subject, grid)
         with self._lock:
-            self._recent[subject.content] = look
-        return look
+            self._recent[subject.content] = scene, grid
+        return scene
 
     def _keep_grid(self, subject: _Subject, grid: Grid) -> Grid:
         states = np.stack([grid.early, grid.last]).astype(np.float16).astype(np.float32)
@@ -210,6 +207,19 @@ class FeatureLooker(Looker):
 
     def _subject(self, image: ImageSource) -> _Subject:
         raise InputError("this model reads an image's pixels, which precomputed features do not have")
+
+
+def _refuse_features(image: ImageSource) -> None:
+    if is_precomputed(image):
+        raise ModelError(f"{image}: precomputed features need a model that was trained on them")
+
+
+def _read_unchanged(path: StrPath, content: bytes, min_side: int) -> Picture:
+    """What is made of these pixels is stored under `content`, so they must be of the same bytes."""
+    data = read_file(path)
+    if content_key(data) != content:
+        raise ImageError(path, "it changed while it was being read")
+    return decode(data, path, min_side)
 
 
 def pipeline_of(image: Path) -> Pipeline:

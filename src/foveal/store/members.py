@@ -8,13 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from foveal.disk import replacing
-from foveal.store.database import FILES_WITH_SCENES, Store, path_range
+from foveal.store.database import Store, path_range
 from foveal.store.index import index_folder
 from foveal.store.sqlite import Ids
 
 FORMAT = 1
 KEEP_FROM = 2000  # files; a smaller folder is asked of the store each time
 KEEP_EVERY = 1000  # changes
+# `path` is "+path" where the index of paths is not the one to use.
+_SELECT = (
+    "SELECT id FROM files CROSS JOIN scenes INDEXED BY scenes_by_pipeline"
+    " ON pipeline = ? AND scenes.content = files.content WHERE {path} >= ? AND {path} < ? AND NOT missing"
+)
 
 
 def members(store: Store, pipeline_id: int, folder: Path) -> Ids:
@@ -22,7 +27,6 @@ def members(store: Store, pipeline_id: int, folder: Path) -> Ids:
     digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     path = index_folder(store) / f"{store.uuid}-{pipeline_id}-{digest}-{FORMAT}.npy"
     place = [pipeline_id, *path_range(folder)]
-    select = f"SELECT id FROM {FILES_WITH_SCENES} WHERE path >= ? AND path < ? AND NOT missing"
     # A change that is stored while this runs is numbered after `latest`, so the next call takes it up.
     latest = store.last_change()
     seen, ids = _kept(path)
@@ -33,13 +37,13 @@ def members(store: Store, pipeline_id: int, folder: Path) -> Ids:
             " UNION ALL SELECT scene FROM changes WHERE id > ? AND scene IS NOT NULL",
             [pipeline_id, seen, seen],
         )
-        now = store.ids(f"{select.replace('path', '+path')} AND files.content IN ({contents})", [*place, seen])
+        now = store.ids(f"{_SELECT.format(path='+path')} AND files.content IN ({contents})", [*place, seen])
         ids = np.concatenate([ids[~np.isin(ids, np.concatenate([touched, now]))], now])
         # Asked last, since another process may trim the log at any moment before.
         if not store.query("SELECT 1 FROM changes WHERE id = ?", [seen + 1]):
             seen = -1  # the log no longer reaches back that far
     if not 0 <= seen <= latest:
-        seen, ids = -KEEP_EVERY, store.ids(select, place)
+        seen, ids = -KEEP_EVERY, store.ids(_SELECT.format(path="path"), place)
     if len(ids) > KEEP_FROM and latest - seen >= KEEP_EVERY:
         path.parent.mkdir(exist_ok=True)
         with replacing(path) as temporary:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from foveal.boxes import Floats
 from foveal.scenes import Scene, unit
 
+Entry = tuple[str, os.stat_result]  # a file as a walk finds it
+
 
 class Stamp(NamedTuple):
     """What the file system says of a file. While it stays the same, the file is not read again."""

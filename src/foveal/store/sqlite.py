@@ -1,8 +1,10 @@
 """A SQLite file that threads and processes can share, and that a kill cannot damage."""
 
 import json
+import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +28,7 @@ class Database:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self._guard():
             self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, _close, self._connection, self._lock, os.getpid())
             self._connection.execute("PRAGMA synchronous = NORMAL")
             if self._version() != len(migrations):
                 with FileLock(path.with_suffix(".lock")):
@@ -75,3 +78,10 @@ class Database:
                 yield
             except sqlite3.DatabaseError as error:
                 raise FovealError(f"{self.path}: {error}") from error
+
+
+def _close(connection: sqlite3.Connection, lock: "threading.RLock", process: int) -> None:
+    """At exit at the latest. The last process to close a file empties its log into it, so the file alone is whole."""
+    if process == os.getpid() and lock.acquire(blocking=False):  # a daemon thread may be using it
+        connection.close()
+        lock.release()

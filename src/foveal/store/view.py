@@ -1,12 +1,13 @@
 """The searchable images of one folder, as the store has them at one moment."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
+from more_itertools import sliced
 
 from foveal.disk import StrPath
 from foveal.errors import InputError
@@ -34,7 +35,7 @@ class FilesByScene:
 
     def __getitem__(self, scene_id: int) -> list[Listed]:
         """The folder's files that have a scene: copies share one."""
-        return self.store.files_of(scene_id, self.folder)
+        return self.store.files_of([scene_id], self.folder)[scene_id]
 
 
 class FolderView:
@@ -64,6 +65,9 @@ class FolderView:
         present = np.zeros(ids.max(initial=0) + 1, bool)
         present[ids] = True
         return np.flatnonzero(present)
+
+    def files_of(self, scene_ids: Sequence[int]) -> dict[int, list[Listed]]:
+        return self._looker.store.files_of(scene_ids, self.folder)
 
     def galleries(self, count: int | None, estimate: Estimate, rough: Rough | None = None) -> Iterator[Gallery]:
         """Exact galleries that hold the `count` best scenes by `estimate`; with no count, every scene."""
@@ -98,8 +102,8 @@ class FolderView:
         return scenes, np.flatnonzero(np.isin(scenes.scene_ids, ids))
 
     def _load(self, ids: Ids) -> Iterator[Gallery]:
-        for start in range(0, len(ids), EXACT_LIMIT):
-            if scenes := self._looker.store.packed_scenes(ids[start : start + EXACT_LIMIT].tolist()):
+        for part in sliced(ids.tolist(), EXACT_LIMIT):
+            if scenes := self._looker.store.packed_scenes(part):
                 yield exact_gallery(scenes, self._looker.class_names)
 
 
@@ -120,6 +124,6 @@ def subfolder(folder: Path, within: StrPath | None) -> Path:
 
 def as_day(day: date | str | None) -> date | None:
     try:
-        return None if day is None else date.fromisoformat(day if isinstance(day, str) else day.isoformat()[:10])
-    except ValueError:
+        return None if day is None else date.fromisoformat(day.isoformat()[:10] if isinstance(day, date) else day)
+    except (ValueError, TypeError):
         raise InputError(f"a date is written as 2024-12-31; got {day!r}") from None
