@@ -28,7 +28,7 @@ from foveal.scenes import Scene
 from foveal.store import ingest
 from foveal.store.cache import ArrayCache
 from foveal.store.database import Store, open_store
-from foveal.store.looker import get_looker
+from foveal.store.looker import Looker, get_looker
 from foveal.store.records import PackedScene
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -415,6 +415,18 @@ def test_pruning_deletes_a_detectors_copy_once_no_folder_and_no_run_needs_it(fol
         copies.append(trained.kept_folder(trained.run_digest(run)))
     trained.hold(copies[0].name)
     assert foveal.prune().model_bytes > 0 and [copy.exists() for copy in copies] == [True, False, True]
+
+
+@pytest.mark.weights
+def test_crops_are_encoded_once_and_kept_on_disk_only_for_files(folder, models, monkeypatch):
+    looker, boxes = get_looker("cpu"), [(0, 0, 9, 9), (4, 4, 16, 12)]
+    vectors = iter(np.random.default_rng(0).random((4, 768), np.float32))
+    monkeypatch.setattr(looker.perceiver.encoder, "encode", lambda pixels: [(next(vectors), None) for _ in pixels])
+    for image, kept in ((Image.new("RGB", (16, 12)), 0), (put(folder / "a.png", 0), 1)):
+        assert np.array_equal(first := looker.crops(image, boxes), looker.crops(image, boxes))
+        assert looker.cache._database.query("SELECT count(*) FROM arrays") == [(kept,)]
+    assert np.array_equal(Looker(Pipeline(), "cpu").crops(image, boxes), first)
+    assert looker.crops(folder / "unread.png", []).shape == (0, 768)
 
 
 def test_index_and_status_commands(folder, seen, cli):

@@ -1,4 +1,4 @@
-"""Arrays that are costly to compute but safe to lose: patch grids and phrase vectors."""
+"""Arrays that are costly to compute but safe to lose: patch grids, and the vectors of crops and phrases."""
 
 import hashlib
 import os
@@ -43,6 +43,11 @@ class ArrayCache:
     def clear(self) -> None:
         self._database.query("DELETE FROM arrays")
         self._database.shrink()
+
+
+def as_cached(array: Floats) -> Floats:
+    """Rounded as it would be read back, so that a first result equals the later ones."""
+    return array.astype(np.float16).astype(np.float32)
 
 
 def _digest(key: tuple) -> bytes:

@@ -1,4 +1,4 @@
-"""Look once, ask many times: scenes, grids and phrase vectors, computed only if they are not stored."""
+"""Look once, ask many times: scenes, grids, crops and phrase vectors, computed only if they are not stored."""
 
 import os
 import threading
@@ -25,7 +25,7 @@ from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.text import clean_text
 from foveal.progress import track
 from foveal.scenes import Grid, OnDemand, Scene, unit
-from foveal.store.cache import ArrayCache
+from foveal.store.cache import ArrayCache, as_cached
 from foveal.store.database import NewScene, file_key, open_store
 from foveal.store.ingest import Ingest
 from foveal.store.records import FileRecord, PackedScene, content_key
@@ -39,7 +39,7 @@ class _Subject:
     """An image that is known by its content, and decoded only on demand."""
 
     content: bytes
-    read: Callable[[], Picture]
+    read: Callable[[int], Picture]  # takes the least side
     file: FileRecord | None = None  # None for pixels in memory, of which nothing is written to disk
 
 
@@ -52,6 +52,7 @@ class Looker:
         self.pipeline_id = self.store.pipeline_id(pipeline)
         self._encoder_key = pipeline.encoder, pipeline.encoder_revision, pipeline.version
         self._recent: LRUCache[bytes, tuple[Scene, Grid]] = LRUCache(8)
+        self._recent_crops: LRUCache[tuple, Floats] = LRUCache(8)
         self._lock = threading.Lock()
 
     @cached_property
@@ -97,7 +98,8 @@ class Looker:
         encoder = self.perceiver.encoder
         if (cached := self.cache.get((*self._encoder_key, subject.content))) is not None:
             return Grid(*cached.reshape(2, -1, encoder.width))
-        return self._keep_grid(subject, encoder.encode([encoder.pixels(subject.read().image)])[0][1])
+        pixels = encoder.pixels(subject.read(self.perceiver.min_side).image)
+        return self._keep_grid(subject, encoder.encode([pixels])[0][1])
 
     def pool(self, grid: Grid, unit_boxes: ArrayLike) -> Floats:
         """Region vectors for any boxes, given as fractions of the image."""
@@ -105,14 +107,23 @@ class Looker:
 
     def crops(self, image: ImageSource, boxes: ArrayLike) -> Floats:
         """The whole-image vector of each box, in pixels, cut out of the image."""
-        encoder = self.perceiver.encoder
-        picture = read_image(image, min_side=4 * encoder.side)
-        parts = to_unit([inside(box, picture.size_wh) for box in as_boxes(boxes).tolist()], picture.size_wh)
-        if not len(parts):
+        encoder, boxes = self.perceiver.encoder, as_boxes(boxes)
+        if not len(boxes):
             return np.zeros((0, encoder.width), np.float32)
-        return np.stack(
-            [vector for vector, _ in encoder.encode([encoder.pixels(picture.image, part) for part in parts])]
-        )
+        subject = self._subject(image)
+        key = (*self._encoder_key, subject.content, boxes.tobytes())
+        with self._lock:
+            vectors = self._recent_crops.get(key)
+        if vectors is None and (vectors := self.cache.get(key)) is None:
+            picture = subject.read(4 * encoder.side)
+            parts = to_unit([inside(box, picture.size_wh) for box in boxes.tolist()], picture.size_wh)
+            encoded = encoder.encode([encoder.pixels(picture.image, part) for part in parts])
+            vectors = as_cached(np.stack([vector for vector, _ in encoded]))
+            if subject.file:
+                self.cache.put({key: vectors})
+        with self._lock:
+            self._recent_crops[key] = vectors
+        return vectors.reshape(len(boxes), -1).copy()
 
     def phrases(self, texts: Sequence[str]) -> Floats:
         """A unit vector for each text, through the cache."""
@@ -128,7 +139,7 @@ class Looker:
             try:
                 results = pool.map(lambda batch: encoder.encode(batch, streams), batches)
                 for batch, encoded in zip(track(batches, "Encoding text"), results, strict=True):
-                    rounded = dict(zip(batch, encoded.astype(np.float16).astype(np.float32), strict=True))
+                    rounded = dict(zip(batch, as_cached(encoded), strict=True))
                     self.cache.put({(*self._encoder_key, text): vector for text, vector in rounded.items()})
                     vectors |= rounded
             finally:
@@ -154,24 +165,22 @@ class Looker:
 
     def _subject(self, image: ImageSource) -> _Subject:
         _refuse_features(image)
-        min_side = self.perceiver.min_side
         if isinstance(image, str | os.PathLike):
             path, status = file_key(image), file_status(image)
             content = self.store.content_of(path, status)
-            return _Subject(
-                content, partial(_read_unchanged, image, content, min_side), FileRecord(path, status, content)
-            )
+            return _Subject(content, partial(_read_unchanged, image, content), FileRecord(path, status, content))
         if isinstance(image, Encoded):
-            return _Subject(content_key(image.data), partial(read_image, image, min_side))
-        picture = read_image(image, min_side)
-        return _Subject(content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), lambda: picture)
+            return _Subject(content_key(image.data), partial(read_image, image))
+        read = cache(partial(read_image, image))
+        picture = read(self.perceiver.min_side)
+        return _Subject(content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), read)
 
     def _recall(self, subject: _Subject) -> tuple[Scene, Grid] | None:
         with self._lock:
             return self._recent.get(subject.content)
 
     def _look(self, subject: _Subject) -> Scene:
-        picture = subject.read()
+        picture = subject.read(self.perceiver.min_side)
         self.perceiver.prepare()
         [(scene, grid)] = self.perceiver.look([picture])
         packed = PackedScene.of(scene)
@@ -184,7 +193,7 @@ class Looker:
         return scene
 
     def _keep_grid(self, subject: _Subject, grid: Grid) -> Grid:
-        states = np.stack([grid.early, grid.last]).astype(np.float16).astype(np.float32)
+        states = as_cached(np.stack([grid.early, grid.last]))
         if subject.file:
             self.cache.put({(*self._encoder_key, subject.content): states})
         return Grid(*states)
