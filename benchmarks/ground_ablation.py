@@ -64,14 +64,14 @@ def main():
         config = base.changed(dict(zip(INPUT_SETTINGS, values, strict=True))).config
         rows = [*train, *made] if config.synthetic else train
         model = MAttNet(config, MAttNet.survey(config, rows, looker))
-        return model.facts, model.examples(rows, looker, True), model.examples(val, looker, False)
+        return rows, model.facts, model.examples(rows, looker, True), model.examples(val, looker, False)
 
     for change in args.changes:
         preset = base.changed(dict([change.split("=")] if change else []))
-        facts, taught, asked = examples(*(getattr(preset.config, key) for key in INPUT_SETTINGS))
+        rows, facts, taught, asked = examples(*(getattr(preset.config, key) for key in INPUT_SETTINGS))
         seed_torch(preset.options.seed)
         model = MAttNet(preset.config, facts)
-        model.begin(taught, fresh=True)
+        model.begin(rows, taught, looker, fresh=True)
         with tempfile.TemporaryDirectory() as folder:
             # Without validation data the last weights are kept, so val chooses nothing.
             Trainer(model, preset, Run(Path(folder), "mattnet", "ground", {}, facts, {}, {}), taught, [], "cpu").fit()

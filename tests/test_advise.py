@@ -25,7 +25,7 @@ def prepared(rows=None, **changes):
     torch.manual_seed(0)
     model = Advise(config, Advise.survey(config, ad_rows(range(12)), LOOKER))
     examples = model.examples(rows, LOOKER, True)
-    model.begin(examples, True)
+    model.begin(rows, examples, LOOKER, True)
     return model.eval(), collate(examples)
 
 

@@ -30,7 +30,7 @@ def built(name, steps=0, rows=ROWS, looker=LOOKER, **changes):
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, looker))
     examples = model.examples(rows, looker, True)
-    model.begin(examples, True)
+    model.begin(rows, examples, looker, True)
     batch, optimiser = collate(list(examples)), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
         optimiser.zero_grad()

@@ -52,7 +52,7 @@ def build(kind, rows=ROWS, config=None, **changes):
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, LOOKER)).eval()
     examples = model.examples(rows, LOOKER, True)
-    model.begin(examples, True)
+    model.begin(rows, examples, LOOKER, True)
     return model, collate(examples)
 
 
@@ -312,7 +312,8 @@ def test_dangling_words_are_learned_from_the_data():
     vocabulary = model.facts.vocabulary
     assert model.dangling[vocabulary.encode(["a", "with", "the"])].all()
     assert not model.dangling[vocabulary.encode(["ball", "runs", "girls"])].any()
-    model.begin(model.examples([CaptionRow(Path("0"), ("A brown dog.",))], LOOKER, True), fresh=False)
+    rows = [CaptionRow(Path("0"), ("A brown dog.",))]
+    model.begin(rows, model.examples(rows, LOOKER, True), LOOKER, fresh=False)
     assert model.dangling[vocabulary.encode(["a", "with", "dog", "ball"])].tolist() == [True, True, False, False]
 
 

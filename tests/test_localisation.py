@@ -44,7 +44,7 @@ def built(kind, rows, **changes):
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, None))
     examples = model.examples(rows, ProposingLooker(), True)
-    model.begin(examples, True)
+    model.begin(rows, examples, ProposingLooker(), True)
     return model, collate(list(examples))
 
 

@@ -202,12 +202,12 @@ def test_validation_images_are_never_synthesised_from(tmp_path, monkeypatch):
         return [ExpressionRow(image, "dog", (0, 0, 9, 9)) for image in images]
 
     monkeypatch.setattr(MAttNet, "synthesise", made_up)
-    monkeypatch.setattr(
-        "foveal.training.loop.Trainer.fit", lambda trainer: {"images": {i for i, _ in trainer.train.items}}
-    )
+    taught = set()
+    monkeypatch.setattr(MAttNet, "begin", lambda _, rows, *__: taught.update(row.image for row in rows))
+    monkeypatch.setattr("foveal.training.loop.Trainer.fit", lambda _: {})
     rows, spare = expression_rows([1]), [Path("2.png"), Path("3.png")]
-    report = fit("mattnet", MAttNet.presets["small"], rows, expression_rows([2]), LOOKER, tmp_path, unlabelled=spare)
-    assert report.best["images"] == {Path("1.png"), Path("3.png")}
+    fit("mattnet", MAttNet.presets["small"], rows, expression_rows([2]), LOOKER, tmp_path, unlabelled=spare)
+    assert taught == {Path("1.png"), Path("3.png")}
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def prepared(name, which="small", extra=()):
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, data, CASES[name].looker))
     examples = model.examples(data, CASES[name].looker, True)
-    model.begin(examples, True)
+    model.begin(data, examples, CASES[name].looker, True)
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
     return model.eval(), examples
@@ -70,6 +70,10 @@ def test_every_stage_has_a_finite_loss_and_the_first_reaches_every_weight(name, 
         for key, parameter in model.named_parameters():
             if parameter.requires_grad and not index:
                 assert parameter.grad is not None and parameter.grad.isfinite().all(), key
+
+
+def test_it_inherits_from_no_other_model(name):
+    assert [other for other in MODELS if issubclass(architecture(name), architecture(other))] == [name]
 
 
 def test_batched_equals_single(name):

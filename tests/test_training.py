@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,11 +11,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from toy import ToyLooker, expression_rows
 
+from foveal.api import architectures
 from foveal.data.rows import ImageRow
 from foveal.errors import InputError, ModelError
 from foveal.models.mattnet import MAttNet
-from foveal.models.settings import Options, Preset, Schedule
+from foveal.models.settings import Options, Preset, Schedule, recorded
 from foveal.models.table import MODELS
+from foveal.models.vilbert_settings import Config as VilbertConfig
 from foveal.models.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from foveal.training.fit import fit, hold_out
 from foveal.training.optimizer import learning_rate
@@ -106,9 +110,33 @@ def test_two_trainings_cannot_share_a_folder(tmp_path):
         train(tmp_path)
 
 
+def test_resuming_clears_what_a_kill_left_behind_and_nothing_else(run, tmp_path, no_curve):
+    copy = shutil.copytree(run, tmp_path / "finished")
+    (copy / "checkpoint.pt").touch()
+    train(copy, resume=True)
+    assert not (copy / "checkpoint.pt").exists()
+
+    (cut := tmp_path / "cut").mkdir()
+    for name in (".foveal-0a0a.pt", ".mine.pt"):
+        (cut / name).touch()
+    train(cut, resume=True, max_steps=1)
+    assert [path.name for path in cut.glob(".*.pt")] == [".mine.pt"]
+
+
+@pytest.mark.parametrize("width", [10**13, 10**18])
+def test_a_model_that_cannot_fit_in_memory_is_named(tmp_path, width):
+    with pytest.raises(ModelError, match="not enough memory"):
+        train(tmp_path, width=width)
+
+
+def test_a_run_keeps_only_the_name_of_a_folder_that_it_read(tmp_path):
+    assert recorded(VilbertConfig(bert=str(tmp_path)))["bert"] == tmp_path.name
+    assert recorded(VilbertConfig())["bert"] == "google-bert/bert-base-uncased"
+
+
 def test_a_loss_that_diverges_is_named(tmp_path):
     with pytest.raises(ModelError, match="lower learning_rate"):
-        train(tmp_path, learning_rate=1e30)
+        train(tmp_path, learning_rate=1e18)
 
 
 @pytest.mark.parametrize(
@@ -166,6 +194,8 @@ def test_vocabulary():
         (["--set", "epochs=0"], "nothing to train"),
         (["--set", "learning_rate=nan"], "learning_rate must be a number"),
         (["--set", "batch_size=0"], "batch_size must be above 0"),
+        (["--set", "dropout=1"], "dropout must be at least 0 and below 1; got 1"),
+        (["--set", "epochs=1e308"], "epochs must be at most 1e+18"),
         (["--set", "offset_scale=world"], "one of box, image"),
         (["--set", "width"], "KEY=VALUE"),
         (["--preset", "huge"], "small or paper"),
@@ -181,6 +211,34 @@ def test_bad_input_is_refused_before_any_work(cli, tmp_path, arguments, message)
     result = cli("train", "mattnet", tmp_path / "rows.jsonl", "--out", tmp_path / "run", *arguments)
     assert result.returncode == 2 and message in result.stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_plain_mistakes_and_a_second_listing_need_no_torch(run, tmp_path):
+    architectures.models()
+    (data := tmp_path / "rows.jsonl").touch()
+    script = f"""
+import sys, foveal, foveal.api.architectures
+data, new = {str(data)!r}, {str(tmp_path / "new")!r}
+unusable = [("mattnet", data, out) for out in ({str(run)!r}, data + "/run")]
+for case in [("matnet", data, new), ("mattnet", new, new), *unusable]:
+    try:
+        foveal.train(*case)
+    except foveal.InputError as error:
+        print(error)
+print(len(foveal.api.architectures.models()), "torch" in sys.modules)
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    expected = "no model named", "No such file", "already holds a run", "cannot be written", f"{len(MODELS)} False"
+    assert all(words in line for words, line in zip(expected, said.splitlines(), strict=True)), said
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:99], lambda text: text.replace('{"', '{"other source', 1)])
+def test_a_damaged_or_outdated_listing_is_made_again(tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(architectures, "cache_dir", lambda: tmp_path)
+    listed, kept = architectures.models(), tmp_path / architectures.KEPT
+    assert architectures.models() == listed
+    kept.write_text(damage(kept.read_text().replace("mattnet", "stale")))
+    assert architectures.models() == listed
 
 
 def test_models_lists_every_architecture(cli):

@@ -38,7 +38,7 @@ def prepared(rows=CAPTIONS, which="small", **changes):
     torch.manual_seed(0)
     model = Vilbert(config, Vilbert.survey(config, rows, LOOKER))
     examples = model.examples(rows, LOOKER, True)
-    model.begin(examples, True)
+    model.begin(rows, examples, LOOKER, True)
     return model.eval(), collate(list(examples))
 
 

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -49,7 +48,6 @@ class ToyLooker:
     device = "cpu"
     class_names = CLASSES
     class_vectors = np.stack([word_vector(name) for name in CLASSES])
-    cache = SimpleNamespace(get=lambda key: None, put=lambda arrays: None)
 
     def scene(self, image):
         found = objects(image)

@@ -1,18 +1,21 @@
 """Train any architecture of the table on a user's data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from foveal.api.architectures import models as models
 from foveal.data.read import read_rows, row_kind
 from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, RegionRow
-from foveal.disk import StrPath
+from foveal.data.source import reading
+from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 from foveal.models.settings import Preset
-from foveal.models.table import MODELS, architecture
+from foveal.models.table import architecture, check_name
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
+from foveal.perception.trained import hold
 from foveal.store.looker import get_looker, pipeline_of
 from foveal.training.fit import TrainReport, check_out, fit
 from foveal.training.run import SHIPPED, Run, read_run
@@ -20,28 +23,6 @@ from foveal.training.team import Team
 
 if TYPE_CHECKING:
     from foveal.models.contract import Model
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    name: str
-    task: str
-    summary: str
-    data: str  # the fields of a row
-    settings: Mapping[str, Mapping[str, Any]]  # for each preset, every key of `--set` with its value
-
-
-def models(only: str | None = None) -> list[ModelInfo]:
-    """Every architecture that `train` accepts, or the one named."""
-    found = []
-    for name in MODELS if only is None else [only]:
-        kind = architecture(name)
-        kinds = (kind.reads, *kind.also_reads)
-        fields = [", ".join(field for field in row.__dataclass_fields__ if field != "image_id") for row in kinds]
-        summary = (kind.__doc__ or "").strip().splitlines()[0]
-        settings = {preset: values.flat() for preset, values in kind.presets.items()}
-        found.append(ModelInfo(name, kind.task, summary, "; or ".join(fields), settings))
-    return found
 
 
 def train(
@@ -68,30 +49,34 @@ def train(
     `unlabelled` is a folder or list of further images, for a model that synthesises rows of its own. `detector` is
     as for a `Library`.
     """
-    kind = architecture(model)
-    folder = Path(out).expanduser().absolute()
+    # What can be refused without importing torch comes first.
+    check_name(model)
+    folder = user_path(out).absolute()
     check_out(folder, resume)
+    for path in (user_path(given) for given in (data, val, unlabelled) if given is not None):
+        with reading(path):
+            path.stat()
     if start is not None and detector is not None:
         raise InputError("--from keeps the run's detector, so it takes no --detector")
     origin = None if start is None else _origin(model, start)
+
+    kind = architecture(model)
+    if unlabelled is not None and "synthesise" not in vars(kind):
+        raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
     chosen = _preset(model, preset, origin).changed(settings or {})
     if origin:
         _check_fit(origin, chosen)
     _check_stages(chosen)
     device = resolve_device(Team.launched().own_device(resolve_device(device)))
     reads = _reads(kind, row_kind(data, images=images, split=split)) if kind.also_reads else kind.reads
-
-    def read(path: StrPath, split: str | None) -> Sequence[ImageRow]:
-        unlabelled = reads is CaptionRow and row_kind(path, images=images, split=split) is ImageRow
-        return read_rows(path, ImageRow if unlabelled else reads, images=images, split=split)
-
-    rows = read(data, split)
+    rows = _read(data, reads, images, split)
     chosen = kind.suit(chosen, rows, settings or {}, origin is None)
     _check_stages(chosen)
-    val_rows = None if val is None and val_split is None else read(data if val is None else val, val_split)
+    val_rows = None
+    if val is not None or val_split is not None:
+        val_rows = _read(data if val is None else val, reads, images, val_split)
     spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
-    if spare and "synthesise" not in vars(kind):
-        raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
+
     about = {"data": Path(data).absolute().name, "preset": preset, "labels": "given"}
     if type(rows[0]) is ImageRow:
         rows, about["labels"] = _captioned(rows, device), "model-labelled"
@@ -102,6 +87,8 @@ def train(
 
         rows, about["dense_captions"] = with_dense_captions(rows, device), "model-labelled"
     pipeline = Pipeline.from_json(origin.pipeline) if origin else pipeline_of(rows[0].image).changed(detector=detector)
+    if pipeline.trained:
+        hold(pipeline.trained)
     looker = get_looker(device, pipeline)
     return fit(
         model, chosen, rows, val_rows, looker, folder, unlabelled=spare, start=origin, resume=resume, about=about
@@ -112,6 +99,16 @@ def _reads(kind: "type[Model[Any, Any]]", held: type[ImageRow]) -> type[ImageRow
     """Which of a model's kinds of row to read data as. Regions can be read as expressions."""
     wanted = held if held is not RegionRow or held in kind.also_reads else ExpressionRow
     return wanted if wanted in kind.also_reads else kind.reads
+
+
+def _read(path: StrPath, kind: type[ImageRow], images: StrPath | None, split: str | None) -> Sequence[ImageRow]:
+    """Where captions are wanted, images with no labels will do, since Foveal can caption them."""
+    try:
+        return read_rows(path, kind, images=images, split=split)
+    except InputError:
+        if kind is not CaptionRow or row_kind(path, images=images, split=split) is not ImageRow:
+            raise
+    return read_rows(path, ImageRow, images=images, split=split)
 
 
 def _origin(model: str, start: StrPath) -> Run:

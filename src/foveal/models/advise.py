@@ -22,7 +22,10 @@ from foveal.metrics.ads import draw_candidates, ranking_scores
 from foveal.metrics.ptb import tokenize
 from foveal.models.advise_network import Ads, Embedding, Reading
 from foveal.models.contract import Model, collate
-from foveal.models.settings import Options, Preset, Schedule, require_positive, require_share
+from foveal.models.masking import mean_where
+from foveal.models.padding import id_lines
+from foveal.models.regions import read_regions
+from foveal.models.settings import Options, Preset, Schedule, Settings, Share, Size
 from foveal.models.vocabulary import Facts, Vocabulary, commonest
 from foveal.scenes import OnDemand, Scene
 
@@ -35,27 +38,26 @@ STATEMENT_TOKENS, CAPTIONS, CAPTION_TOKENS, CANDIDATES = 30, 5, 10, 50
 
 
 @dataclass(frozen=True)
-class AdviseConfig:
-    width: int = 200
-    regions: int = 10  # the whole image among them
-    min_count: int = 2
+class AdviseConfig(Settings):
+    width: Size = 200
+    regions: Size = 10  # the whole image among them
+    min_count: Size = 2
     word_start: Literal["encoder", "random"] = "encoder"
-    dropout: float = 0.3
-    score_dropout: float = 0.5  # on the products of two vectors, before they are summed
+    dropout: Share = 0.3
+    score_dropout: Share = 0.5  # on the products of two vectors, before they are summed
     margin: float = 0.2
     hardest: int = 32
     # One number each, or several with commas: a network is then trained for each pair, and validation chooses.
     symbol_weight: str = "0.1"
     caption_weight: str = "0.1"
     knowledge: Literal["classifier", "words", "none"] = "classifier"
-    symbols: int = 53
-    classifier_width: int = 100
-    related_words: int = 5
+    symbols: Size = 53
+    classifier_width: Size = 100
+    related_words: Size = 5
     describe: bool = False  # make dense captions for the ads that have none
 
     def __post_init__(self) -> None:
-        require_positive(self, "width", "regions", "min_count", "symbols", "classifier_width", "related_words")
-        require_share(self, "dropout", "score_dropout")
+        super().__post_init__()
         if len(self.weights) > 16:
             raise InputError(f"symbol_weight and caption_weight make {len(self.weights)} pairs; the limit is 16")
 
@@ -114,7 +116,6 @@ class Advise(Model[AdviseConfig, Ads]):
         self.related: Tensor = nn.Buffer(torch.zeros(symbols, len(self.objects)))  # 1 where a word is a symbol's
         self.knowing: Tensor = nn.Buffer(torch.zeros(()))  # 1 once the knowledge branch has been switched on
         self.chosen: Tensor = nn.Buffer(torch.zeros((), dtype=torch.long))  # the member that serves
-        self._looker: Looker | None = None  # of the training examples, until `begin`
 
     @classmethod
     def suit(cls, preset: Preset[Any], rows: Sequence[AdRow], asked: Collection[str], fresh: bool) -> Preset[Any]:
@@ -138,16 +139,13 @@ class Advise(Model[AdviseConfig, Ads]):
 
     def examples(self, rows: Sequence[AdRow], looker: "Looker", training: bool) -> Sequence[Ads]:
         scenes = looker.scenes([row.image for row in rows])
-        if training:
-            self._looker = looker
         said = [self._said(row) for row in rows]
         return OnDemand(range(len(rows)), lambda at: self._example(scenes[at], said[at]))
 
-    def begin(self, examples: Sequence[Ads], fresh: bool) -> None:
-        looker, self._looker = self._looker, None
+    def begin(self, rows: Sequence[AdRow], examples: Sequence[Ads], looker: "Looker", fresh: bool) -> None:
         if not fresh:
             return
-        if looker and self.config.word_start == "encoder":
+        if self.config.word_start == "encoder":
             words = [word.removeprefix(OBJECT) for word in self.facts.vocabulary.words]
             vectors = torch.from_numpy(looker.phrases([*words, *self.facts.labels]))
             for member in self.members:
@@ -185,9 +183,8 @@ class Advise(Model[AdviseConfig, Ads]):
         for member, weights in zip(self.members, self.config.weights, strict=True):
             total = total + member.loss(batch, chances, *weights, frozen=stage == "knowledge")
         if self.classifier is not None and stage != "knowledge":
-            annotated = batch.symbols.any(1)
             errors = F.binary_cross_entropy_with_logits(self._symbol_logits(batch), batch.symbols, reduction="none")
-            total = total + (errors.sum(1) * annotated).sum() / annotated.sum().clamp(min=1)
+            total = total + mean_where(errors.sum(1), batch.symbols.any(1))
         return total
 
     def validate(self, batches: Iterable[Ads]) -> dict[str, float]:
@@ -234,11 +231,7 @@ class Advise(Model[AdviseConfig, Ads]):
         return self.classifier(F.layer_norm(batch.features[:, 0], batch.features.shape[-1:])).float()
 
     def _tokens(self, texts: Sequence[str]) -> np.ndarray:
-        ids = [self.facts.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts]
-        tokens = np.zeros((len(ids), max([1, *map(len, ids)])), np.int64)
-        for row, found in zip(tokens, ids, strict=True):
-            row[: len(found)] = found
-        return tokens
+        return id_lines(self.facts.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
 
     def _said(self, row: AdRow) -> tuple[Any, ...]:
         """The fields of an example that come from its row."""
@@ -260,10 +253,10 @@ class Advise(Model[AdviseConfig, Ads]):
         return np.argsort(np.negative(priority), kind="stable")[: self.config.regions - 1].tolist()
 
     def _example(self, scene: Scene, said: tuple[Any, ...]) -> Ads:
-        features = np.vstack([scene.vector, scene.features[self._salient(scene)]])
+        features, _, mask = read_regions(scene, self._salient(scene))
         seen = dict(zip(scene.labels[::-1], scene.scores[::-1], strict=True))  # each label's best score comes last
         objects = np.array([seen.get(name, 0) for name in self.objects], np.float32)
-        fields: tuple[Any, ...] = features, np.ones(len(features), bool), objects, *said
+        fields: tuple[Any, ...] = features, mask, objects, *said
         return Ads(*fields)
 
 

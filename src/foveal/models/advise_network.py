@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.layers import MaskedBatchNorm, masked_mean, masked_softmax
+from foveal.models.layers import MaskedBatchNorm, main_axes
+from foveal.models.masking import masked_mean, masked_softmax
 from foveal.models.ranking import violations
 from foveal.models.vocabulary import PAD, UNKNOWN, Facts
 
@@ -68,7 +69,7 @@ class Embedding(nn.Module):
         Features in the encoder's space start with the same projection, so that words match regions from the outset.
         """
         centre = words.mean(0)
-        axes = torch.linalg.eigh((words - centre).T @ (words - centre)).eigenvectors.flip(1)[:, : self.config.width]
+        axes = main_axes(words - centre, self.config.width)
         for table, vectors in ((self.statements.table, words), (self.captions.table, words), (self.symbols, symbols)):
             table[len(table) - len(vectors) :, : axes.shape[1]] = F.normalize((vectors - centre) @ axes, dim=1)
         if aligned:

@@ -4,7 +4,7 @@ B questions, R regions, A answers, L words of an answer, E the text encoder's wi
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -14,11 +14,14 @@ from torch.nn import functional as F
 
 from foveal.errors import InputError
 from foveal.metrics.vqa import normalise
-from foveal.models.layers import Recurrent, masked_max, masked_mean, masked_softmax
-from foveal.models.picture_answerer import PictureAnswerer, Trust, answer_words, pool, small_stage, spread
+from foveal.models.attention import additive_logits, pool
+from foveal.models.layers import Recurrent, products
+from foveal.models.masking import masked_max, masked_mean, masked_softmax
+from foveal.models.padding import id_lines
+from foveal.models.picture_answerer import PictureAnswerer, Trust, answer_words, small_stage, spread
 from foveal.models.question_examples import PUBLISHED, AnswerConfig, QuestionBatch
 from foveal.models.questions import RANKED, Answer, Question
-from foveal.models.settings import Preset, Schedule, require_positive
+from foveal.models.settings import Positive, Preset, Schedule, Size
 from foveal.models.vocabulary import PAD, UNKNOWN, Facts
 
 if TYPE_CHECKING:
@@ -33,14 +36,13 @@ class AnswerEmbeddingConfig(AnswerConfig):
 
     encoder: Literal["mlp", "san"] = "san"
     answer_encoder: Literal["mean", "lstm"] = "mean"
-    hidden: int = 256
-    groups: int = 1  # of the MLP's second layer
-    temperature: float = 0.07
-    candidates: int = 3000  # answers in a step's softmax: the batch's own, and random others
+    hidden: Size = 256
+    groups: Size = 1  # of the MLP's second layer
+    temperature: Positive = 0.07
+    candidates: Size = 3000  # answers in a step's softmax: the batch's own, and random others
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "hidden", "groups", "temperature", "candidates")
         if self.width % math.lcm(2, self.groups) or self.hidden % self.groups:
             raise InputError(f"width must be even, and groups={self.groups} must divide width and hidden")
 
@@ -52,13 +54,14 @@ class Mlp(nn.Module):
         self.second = nn.Conv1d(config.hidden, config.width, 1, groups=config.groups)
 
     def forward(self, values: Tensor) -> Tensor:
+        """B x input_width -> B x width."""
         return self.second(self.first(values).T[None])[0].T
 
 
 class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
     """Embeds answers by their words, so it can choose one that it never saw in training."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(AnswerEmbeddingConfig(), small_stage()),
         "paper": Preset(
             AnswerEmbeddingConfig(
@@ -101,12 +104,12 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         seen = self.see(batch)
         if self.attends:
             question = self.question(seen.words, seen.real)[1]
-            logits = self.maps(F.leaky_relu(self.keys(seen.regions) + self.query(question)[:, None])).mT
-            maps = masked_softmax(logits + seen.lead[:, None], seen.mask[:, None])
+            logits = additive_logits(self.maps, self.keys(seen.regions), self.query(question)[:, None], F.leaky_relu)
+            maps = masked_softmax(logits[:, 0].mT + seen.lead[:, None], seen.mask[:, None])
         else:
             question = F.normalize(masked_mean(seen.words, seen.real), dim=-1) * self.config.word_width**0.5
             maps = masked_softmax(seen.lead[:, None], seen.mask[:, None])
-        image, weights = (maps.to(seen.regions.dtype) @ seen.regions).flatten(1), maps.mean(1)
+        image, weights = pool(maps, seen.regions), maps.mean(1)
         vectors = F.normalize(self.joint(torch.cat([image, question], -1)).float(), dim=-1) / self.config.temperature
         if self.trust:
             vectors = torch.cat([vectors, self.trust(question, pool(weights, seen.scaled))], -1)
@@ -137,22 +140,24 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         vectors = self.word_table[ids]
         if new := [place for place, index in enumerate(ids) if index == UNKNOWN]:
             vectors[new] = self.centred(looker.perceiver.text.encode([words[place] for place in new]))
-        rows = [torch.tensor([words.index(word) for word in answer], device=vectors.device) for answer in spelt]
-        places = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+        numbers = {word: number for number, word in enumerate(words, 1)}
+        places = torch.from_numpy(id_lines([numbers[word] for word in answer] for answer in spelt) - 1).to(
+            vectors.device
+        )
         return self.encode_answers(vectors[places], places >= 0)
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """B x A logits, and the B x R weights of the regions."""
         vectors, weights = self.encode_questions(batch)
-        return _products(vectors, self.encode_labels()), weights
+        return products(vectors, self.encode_labels()), weights
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
         shares = spread(batch, batch.shares, len(self.facts.labels))
         own = shares.any(0)
         count = min(max(self.config.candidates, int(own.sum())), len(own))
         chosen = (own + torch.rand_like(shares[0])).topk(count).indices
-        return F.cross_entropy(
-            _products(self.encode_questions(batch)[0], self.encode_labels(chosen)), shares[:, chosen]
-        )
+        logits = products(self.encode_questions(batch)[0], self.encode_labels(chosen))
+        return F.cross_entropy(logits, shares[:, chosen])
 
     def answer(self, questions: Sequence[Question], looker: "Looker", sources: Any = None) -> list[Answer]:
         batch, scenes = self.gather(questions, looker)
@@ -161,13 +166,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         encoded = {offer: self.encode_texts(offer, looker) if offer else self.encode_labels() for offer in offers}
         answers = []
         for asked, vector, evidence in zip(questions, vectors, self.evidence(scenes, attention), strict=True):
-            chances = self.chances(_products(vector, encoded[asked.choices])).tolist()
+            chances = self.chances(products(vector, encoded[asked.choices])).tolist()
             scores = zip(asked.choices or self.facts.labels, chances, strict=True)
             answers.append(Answer.best_of(scores, evidence, keep=len(asked.choices) or RANKED))
         return answers
-
-
-def _products(questions: Tensor, answers: Tensor) -> Tensor:
-    """In full precision, since a cosine over a low temperature needs more digits than bf16 has."""
-    with torch.autocast(questions.device.type, enabled=False):
-        return questions.float() @ answers.float().T

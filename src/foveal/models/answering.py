@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from foveal.boxes import to_box
 from foveal.data.rows import QuestionRow
 from foveal.errors import InputError
 from foveal.metrics.vqa import accuracy, credit, normalise, votes
 from foveal.models.questions import Answer, Evidence, Question
+from foveal.models.regions import pixel_boxes
 from foveal.models.vocabulary import commonest
+from foveal.scenes import Scene
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
@@ -62,3 +65,14 @@ def choose(
     if not any(normalise(choice) in known for choice in choices):
         return Answer.none("none of the choices is among the answers that this run was trained on")
     return Answer.best_of(((choice, known.get(normalise(choice), 0.0)) for choice in choices), evidence, keep=None)
+
+
+def attended(scene: Scene, weights: Sequence[float], most: int, least_weight: float = 0.0) -> list[Evidence]:
+    """The regions that drew most attention, and at least one. `weights` starts with the whole image's."""
+    boxes, labels = pixel_boxes(scene), ["the whole picture", *scene.labels]
+    order = np.argsort(np.negative(weights[: len(boxes)]), kind="stable")[:most].tolist()
+    return [
+        Evidence("region" if at else "image", labels[at] or "a region", to_box(boxes[at]), round(weights[at], 3))
+        for at in order
+        if weights[at] >= least_weight or at == order[0]
+    ]

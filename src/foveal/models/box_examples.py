@@ -14,6 +14,7 @@ from foveal.perception.image import read_image
 from foveal.perception.runtime import cpu_streams
 from foveal.perception.trained import square_pixels
 from foveal.progress import track
+from foveal.scenes import OnDemand
 
 log = logging.getLogger("foveal")
 
@@ -43,34 +44,32 @@ class Annotated(NamedTuple):
     unit_proposals: Any = ()
 
 
-class BoxExamples(Sequence[BoxBatch]):
+def box_examples(
+    items: Sequence[Annotated], side: int, encode: Callable[[Sequence[str]], np.ndarray]
+) -> Sequence[BoxBatch]:
     """Every image is read once at the start, so that a bad one stops the run before it has cost anything."""
+    with ThreadPoolExecutor(cpu_streams()) as pool:
+        sizes = pool.map(lambda item: read_image(item.image, min_side=1).size_wh, items)
+        squared = [
+            from_unit(clip(to_unit(item.boxes, size_wh), (1, 1)), (side, side))
+            for item, size_wh in zip(track(items, "Checking images"), sizes, strict=True)
+        ]
+    if outside := [item.image for item, boxes in zip(items, squared, strict=True) if not area(boxes).all()]:
+        log.warning("%s: skipped: a box outside its image (in %d images)", outside[0], len(outside))
 
-    def __init__(self, items: Sequence[Annotated], side: int, encode: Callable[[Sequence[str]], np.ndarray]) -> None:
-        self.items, self.side, self.encode = items, side, encode
-        with ThreadPoolExecutor(cpu_streams()) as pool:
-            sizes = pool.map(lambda item: read_image(item.image, min_side=1).size_wh, items)
-            self.boxes = [
-                from_unit(clip(to_unit(item.boxes, size_wh), (1, 1)), (side, side))
-                for item, size_wh in zip(track(items, "Checking images"), sizes, strict=True)
-            ]
-        if outside := [item.image for item, boxes in zip(items, self.boxes, strict=True) if not area(boxes).all()]:
-            log.warning("%s: skipped: a box outside its image (in %d images)", outside[0], len(outside))
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __getitem__(self, index: Any) -> Any:
-        item, kept = self.items[index], np.flatnonzero(area(self.boxes[index]))
+    def example(index: int) -> BoxBatch:
+        item, kept = items[index], np.flatnonzero(area(squared[index]))
         names = [item.names[place] for place in kept]
-        proposals = from_unit(item.unit_proposals, (self.side, self.side))
+        proposals = from_unit(item.unit_proposals, (side, side))
         fields: tuple[Any, ...] = (
-            square_pixels(read_image(item.image, self.side).image, self.side),
-            self.boxes[index][kept],
+            square_pixels(read_image(item.image, side).image, side),
+            squared[index][kept],
             np.ones(len(kept), bool),
-            self.encode(names),
+            encode(names),
             names,
             proposals,
             np.ones(len(proposals), bool),
         )
         return BoxBatch(*fields)
+
+    return OnDemand(range(len(items)), example)

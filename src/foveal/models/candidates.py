@@ -3,8 +3,6 @@
 Boxes here are fractions of the image. G patches, R candidates, C classes of the detector, D features.
 """
 
-import os
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +10,8 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
-from cachetools import LRUCache, cached
 
-from foveal.boxes import Floats, area, as_boxes, grid_boxes, intersection, suppress, to_unit
+from foveal.boxes import Floats, area, as_boxes, grid_boxes, hull, intersection, suppress, to_unit
 from foveal.data.rows import Object
 from foveal.models.grammar import COLOURS, NUMBER_OF, PEOPLE, WORN, Phrase, parse, singular
 from foveal.perception.image import ImageSource
@@ -119,7 +116,7 @@ class Sight:
         for limit in (None, self.crops):
             counts = Counter(scene.labels[index] for index in chosen[:limit])
             chosen = [index for index in chosen[:limit] if counts[scene.labels[index]] > 1]
-        return chosen, _crops(self.image, scene, chosen, self.looker) if chosen else scene.features[:0]
+        return chosen, self.looker.crops(self.image, scene.boxes[chosen])
 
     def named(self, classes: Floats) -> Floats:
         """Matches with each class, ... x C, as matches with each region, ... x R."""
@@ -155,7 +152,7 @@ class Sight:
         sizes = area(self.boxes[members])
         count = next((NUMBER_OF[word] for word in query.phrase.words if word in NUMBER_OF), None)
         count = count or max(2, int((sizes >= sizes.max() / 8).sum()))
-        return union(self.boxes[members[np.argsort(-sizes)[:count]]])
+        return hull(self.boxes[members[np.argsort(-sizes)[:count]]])[None]
 
 
 def given_scene(image: ImageSource, size_wh: tuple[int, int], objects: Sequence[Object], looker: "Looker") -> Scene:
@@ -164,10 +161,6 @@ def given_scene(image: ImageSource, size_wh: tuple[int, int], objects: Sequence[
     whole, *_ = vectors = looker.pool(looker.grid(image), np.vstack([(0, 0, 1, 1), to_unit(boxes, size_wh)]))
     labels = tuple(found.label for found in objects)
     return Scene(size_wh, whole, boxes, labels, np.ones(len(boxes), np.float32), vectors[1:])
-
-
-def union(boxes: Floats) -> Floats:
-    return as_boxes([*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)])
 
 
 def map_boxes(heat: Floats, plural: bool = False) -> Floats:
@@ -183,7 +176,7 @@ def map_boxes(heat: Floats, plural: bool = False) -> Floats:
         spans = as_boxes([(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(parts)]) / len(fine)
         order = np.argsort(-masses, kind="stable")[: MAX_MAP_BOXES - 1]
         large = spans[order[masses[order] >= masses.max() / 4]]
-        found += [union(large), large] if plural else [large]
+        found += [hull(large), large] if plural else [large]
     boxes = as_boxes(np.vstack(found))
     return boxes[suppress(boxes, 0.7)][:MAX_MAP_BOXES]
 
@@ -193,21 +186,6 @@ def fit(heat: Floats, boxes: Floats) -> Floats:
     hot = np.clip((heat - LEVELS[0]) * 3 + 0.5, 0, 1) * np.sqrt(heat) / len(heat)
     inside = intersection(boxes, grid_boxes(round(len(heat) ** 0.5))) @ hot * len(heat)
     return inside / np.maximum(area(boxes) + hot.sum() - inside, 1e-9)
-
-
-def _crop_key(image: ImageSource, scene: Scene, chosen: list[int], looker: "Looker") -> tuple[object, ...]:
-    # A scene's vectors tell one picture from another, whether it is a file or pixels in memory.
-    return "crops", looker.pipeline, scene.features[chosen].tobytes(), scene.boxes[chosen].tobytes()
-
-
-@cached(LRUCache(8), key=_crop_key, lock=threading.Lock())
-def _crops(image: ImageSource, scene: Scene, chosen: list[int], looker: "Looker") -> Floats:
-    key = _crop_key(image, scene, chosen, looker)
-    if (vectors := looker.cache.get(key)) is None:
-        vectors = looker.crops(image, scene.boxes[chosen]).astype(np.float16).astype(np.float32)
-        if isinstance(image, str | os.PathLike):
-            looker.cache.put({key: vectors})
-    return vectors.reshape(len(chosen), -1)
 
 
 @lru_cache(maxsize=4)

@@ -16,16 +16,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.boxes import to_unit
 from foveal.data.rows import CaptionRow
 from foveal.errors import InputError
 from foveal.metrics.cider import CiderD
 from foveal.metrics.ptb import tokenize
 from foveal.models import decoding
-from foveal.models.contract import Model, collate
-from foveal.models.decoding import Decoded, Rules, State, real_tokens
-from foveal.models.settings import Schedule, require_positive, require_share
-from foveal.models.vocabulary import END, START, UNKNOWN, Facts, Vocabulary
+from foveal.models.contract import Model, collate, spaced
+from foveal.models.decoding import Decoded, Rules, State, previous_words, real_tokens
+from foveal.models.layers import FeatureScaler
+from foveal.models.masking import Packing
+from foveal.models.regions import read_regions
+from foveal.models.settings import Portion, Positive, Schedule, Settings, Share, Size
+from foveal.models.vocabulary import END, UNKNOWN, Facts, Vocabulary
 from foveal.scenes import OnDemand, Scene
 
 if TYPE_CHECKING:
@@ -38,31 +40,28 @@ STATISTICS_IMAGES = 2000
 
 
 @dataclass(frozen=True)
-class CaptionConfig:
+class CaptionConfig(Settings):
     """The settings that every captioner has."""
 
-    coverage: float = 0.97  # the vocabulary is the commonest words that make up this share of the training text
-    max_vocabulary: int = 10_006
-    width: int = 256
-    dropout: float = 0.1
-    max_words: int = 40
+    coverage: Portion = 0.97  # the vocabulary is the commonest words that make up this share of the training text
+    max_vocabulary: Size = 10_006
+    width: Size = 256
+    dropout: Share = 0.1
+    max_words: Size = 40
     max_regions: int = 24
     whole_image_input: bool = True  # give the decoder the whole-image vector at every word
     tie_embeddings: bool = True
     embedding_rate: float = 4.0  # times the learning rate, for the word embedding
     encoder_rate: float = 0.5  # and for the layers that read the image
-    feature_dropout: float = 0.2
-    label_smoothing: float = 0.0
-    samples: int = 5  # per image, in self-critical training
-    temperature: float = 0.5  # of those samples
+    feature_dropout: Share = 0.2
+    label_smoothing: Share = 0.0
+    samples: Size = 5  # per image, in self-critical training
+    temperature: Positive = 0.5  # of those samples
     baseline: Literal["mean", "greedy"] = "mean"  # of the image's other samples, or the greedy caption's reward
     length_power: float = 0.0  # beam search ranks by log-probability over length to this power
 
     def __post_init__(self) -> None:
-        require_positive(self, "coverage", "max_vocabulary", "width", "max_words", "samples", "temperature")
-        require_share(self, "dropout", "feature_dropout", "label_smoothing")
-        if self.coverage > 1:
-            raise InputError(f"coverage must be at most 1; got {self.coverage}")
+        super().__post_init__()
         if self.baseline == "mean" and self.samples < 2:
             raise InputError("the mean baseline needs samples=2 or more; with one sample, set baseline=greedy")
 
@@ -113,27 +112,6 @@ class CaptionBatch(NamedTuple):
     tokens: Any  # B x K x T: the words and the end token
     references: Any  # B lists of captions, each a list of words
     row: Any  # B positions in the data set
-
-
-class FeatureScaler(nn.Module):
-    """Centres and scales features. An encoder's vectors share a large component that says nothing of the image."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.mean = nn.Buffer(torch.zeros(2, width))  # of whole images, then of regions
-        self.scale = nn.Buffer(torch.full((2, 1), width**0.5))
-
-    def fit(self, images: Sequence[np.ndarray]) -> None:
-        """From each image's R x D features."""
-        for kind, part in enumerate((slice(0, 1), slice(1, None))):
-            vectors = torch.from_numpy(np.concatenate([features[part] for features in images])).float()
-            if len(vectors) > 1 and (spread := vectors.var(dim=0).mean().sqrt()) > 1e-4:
-                self.mean[kind], self.scale[kind] = vectors.mean(dim=0), 1 / spread
-
-    def forward(self, features: Tensor) -> Tensor:
-        """B x R x D -> B x R x D."""
-        kind = torch.arange(features.shape[1], device=features.device).clamp(max=1)
-        return (features.float() - self.mean[kind]) * self.scale[kind]
 
 
 class Captioner(Model[Config, CaptionBatch]):
@@ -203,19 +181,19 @@ class Captioner(Model[Config, CaptionBatch]):
         return OnDemand(range(len(worded)), lambda row: self.example(scenes[row], worded[row][1], row))
 
     def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch:
-        regions = slice(self.config.max_regions)
+        features, boxes, mask = read_regions(scene, slice(self.config.max_regions))
         tokens = decoding.token_lines(self.facts.vocabulary, references, self.config.max_words)
-        features = np.vstack([scene.vector, scene.features[regions]]).astype(np.float16)
-        boxes = to_unit([(0, 0, *scene.size_wh), *scene.boxes[regions]], scene.size_wh)
-        return CaptionBatch(features, boxes, np.ones(len(boxes), bool), tokens, references, row)
+        return CaptionBatch(features.astype(np.float16), boxes, mask, tokens, references, row)
 
-    def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
+    def begin(
+        self, rows: Sequence[CaptionRow], examples: Sequence[CaptionBatch], looker: "Looker", fresh: bool
+    ) -> None:
         references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
         self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
         uses, dangling = decoding.word_statistics(tokens, len(self.dangling))
         dangling = dangling.to(self.dangling)
         if fresh:
-            self.scaler.fit([example.features for example in examples[:: len(examples) // STATISTICS_IMAGES + 1]])
+            self.scaler.fit([example.features for example in spaced(examples, STATISTICS_IMAGES)])
             self.dangling.copy_(dangling)
             self.word_bias.data.copy_(decoding.log_prior(uses))
         else:
@@ -237,11 +215,12 @@ class Captioner(Model[Config, CaptionBatch]):
     def predict(self, state: State, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The logits for each real token given those before it (N x V), and which of B x K x T are real."""
         real = real_tokens(tokens)
-        return self.logits(self.read(state, F.pad(tokens[..., :-1], (1, 0), value=START), real)), real
+        return self.logits(self.read(state, previous_words(tokens), real)), real
 
     def forward(self, batch: CaptionBatch) -> Tensor:
         """Teacher-forced logits, B x K x T x V, with zeros at padding."""
-        return unpack(*self.predict(self.start(batch), batch.tokens))
+        logits, real = self.predict(self.start(batch), batch.tokens)
+        return Packing(real).pad(logits)
 
     def loss(self, batch: CaptionBatch, stage: str) -> Tensor:
         """The mean over captions of a sum over their tokens."""
@@ -276,7 +255,7 @@ class Captioner(Model[Config, CaptionBatch]):
         logits, real = self.predict(state, tokens)
         logits = decoding.policy(logits, self.rules, self.config.temperature)
         surprise = F.cross_entropy(logits, tokens[real], reduction="none")
-        return (unpack(surprise, real).sum(dim=-1) * advantages.detach()).mean()
+        return (Packing(real).pad(surprise).sum(dim=-1) * advantages.detach()).mean()
 
     def rewards(self, captions: Sequence[Sequence[int]], rows: Any) -> Tensor:
         assert self.reward is not None, "begin() comes before the first step"
@@ -297,17 +276,6 @@ class Captioner(Model[Config, CaptionBatch]):
     def describe(self, scenes: Sequence[Scene], beam: int = BEAM) -> list[Decoded]:
         """A caption for each scene, in one batch. Attention column 0 is the whole image, and r + 1 is region r."""
         return self.search(collate([self.example(scene) for scene in scenes], self.dangling.device), beam)
-
-
-def unpack(rows: Tensor, real: Tensor) -> Tensor:
-    """Put N x ... rows at the N true places of a mask, with zeros elsewhere."""
-    places = real.flatten().nonzero()[:, 0]
-    return rows.new_zeros(real.numel(), *rows.shape[1:]).index_copy_(0, places, rows).unflatten(0, real.shape)
-
-
-def pack(padded: Tensor, real: Tensor) -> Tensor:
-    """The rows at a mask's true places. Unlike `padded[real]`, it has a fast gradient."""
-    return padded.flatten(0, real.ndim - 1).index_select(0, real.flatten().nonzero()[:, 0])
 
 
 def _references(row: CaptionRow) -> list[list[str]]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.data.rows import ImageRow
+from foveal.models.padding import stack_padded
 from foveal.models.settings import Config, Preset
 from foveal.models.vocabulary import Facts
 
@@ -72,7 +73,7 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     def examples(self, rows: Sequence[Any], looker: "Looker", training: bool) -> Sequence[Batch]:
         """Turn rows into examples, extracting what is not stored yet. The sequence may build them on demand."""
 
-    def begin(self, examples: Sequence[Batch], fresh: bool) -> None:
+    def begin(self, rows: Sequence[Any], examples: Sequence[Batch], looker: "Looker", fresh: bool) -> None:
         """See the training set before the first step. `fresh` is false if the weights come from another run."""
 
     @abstractmethod
@@ -98,17 +99,15 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
 
 def collate(examples: Sequence[Batch], device: torch.device | str = "cpu") -> Batch:
     """Join examples field by field. Arrays are padded with zeros along every axis; anything else becomes a list."""
-    columns: Iterable[tuple[Any, ...]] = zip(*examples, strict=True)
-    fields = [
-        _pad(column).to(device) if isinstance(column[0], np.ndarray | Tensor) else [*column] for column in columns
-    ]
-    return type(examples[0])(*fields)
+
+    def join(column: tuple[Any, ...]) -> Any:
+        if not isinstance(column[0], np.ndarray | Tensor):
+            return [*column]
+        return torch.from_numpy(stack_padded([*map(np.asarray, column)])).to(device)
+
+    return type(examples[0])(*map(join, zip(*examples, strict=True)))  # type: ignore[call-overload]
 
 
-def _pad(column: Sequence[np.ndarray | Tensor]) -> Tensor:
-    arrays = [np.asarray(array) for array in column]
-    sizes = (max(lengths) for lengths in zip(*(array.shape for array in arrays), strict=True))
-    padded = np.zeros((len(arrays), *sizes), arrays[0].dtype)
-    for index, array in enumerate(arrays):
-        padded[index, ...][tuple(slice(length) for length in array.shape)] = array
-    return torch.from_numpy(padded)
+def spaced(items: Sequence[Batch], most: int) -> list[Batch]:
+    """Evenly spaced items, from which to take the statistics of a large set."""
+    return list(items[:: len(items) // most + 1])

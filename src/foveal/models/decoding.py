@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from foveal.models.padding import id_lines
 from foveal.models.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
 NEVER = -math.inf
@@ -56,11 +58,12 @@ class Decoded:
 
 def token_lines(vocabulary: Vocabulary, sentences: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
     """K x T padded tokens. A sentence that is too long loses its end token too, and so teaches no cut-off ending."""
-    tokens = np.full((len(sentences), min(max(map(len, sentences), default=0), max_words) + 1), PAD, np.int64)
-    for line, words in zip(tokens, sentences, strict=True):
-        ids = [*vocabulary.encode(words), END][: len(line)]
-        line[: len(ids)] = ids
-    return tokens
+    return id_lines([*vocabulary.encode(words), END][: max_words + 1] for words in sentences)
+
+
+def previous_words(tokens: Tensor) -> Tensor:
+    """For teacher forcing: what is read before each of ... x T tokens."""
+    return F.pad(tokens[..., :-1], (1, 0), value=START)
 
 
 def word_statistics(tokens: np.ndarray, words: int) -> tuple[np.ndarray, Tensor]:

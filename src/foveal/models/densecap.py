@@ -23,7 +23,7 @@ from foveal.metrics.dense import dense_map
 from foveal.metrics.ptb import tokenize
 from foveal.models import decoding
 from foveal.models.backbones import STAGES, BackboneName, normalised
-from foveal.models.box_examples import Annotated, BoxBatch, BoxExamples
+from foveal.models.box_examples import Annotated, BoxBatch, box_examples
 from foveal.models.contract import Model
 from foveal.models.decoding import Decoded, Rules, State, real_tokens
 from foveal.models.localisation import (
@@ -31,13 +31,14 @@ from foveal.models.localisation import (
     REFINER,
     Proposer,
     RegionConfig,
+    Stages,
     bilinear_sample,
     box_predictor,
     refinement_targets,
     sample_regions,
 )
-from foveal.models.settings import Preset, Schedule, require_positive, require_share
-from foveal.models.vocabulary import START, Facts, Vocabulary
+from foveal.models.settings import Portion, Preset, Schedule, Share, Size
+from foveal.models.vocabulary import Facts, Vocabulary
 from foveal.perception.image import ImageSource, read_image
 from foveal.perception.trained import square_pixels
 
@@ -50,26 +51,21 @@ Described = tuple[Box, str, float]
 @dataclass(frozen=True)
 class DenseCapConfig(RegionConfig):
     backbone: BackboneName = "detr-resnet50"
-    frozen_stages: int = STAGES
-    side: int = 224
-    width: int = 256
-    samples: int = 40
-    foreground_share: float = 0.4
-    nms_iou: float = 0.3
-    language_width: int = 256
+    frozen_stages: Stages = STAGES
+    side: Size = 224
+    width: Size = 256
+    samples: Size = 40
+    foreground_share: Portion = 0.4
+    nms_iou: Portion = 0.3
+    language_width: Size = 256
     code_at_every_word: bool = True  # the paper shows the LSTM the region only once, which learns more slowly
-    dropout: float = 0.1
+    dropout: Share = 0.1
     min_count: int = 5  # of a word in the training phrases
-    max_words: int = 15
-    max_regions: int = 20
+    max_words: Size = 15
+    max_regions: Size = 20
     localisation_weight: float = 1.0  # of the four objectness and box losses, beside the captions'
     offset_penalty: float = 0.0
     box_gradient: float = 0.1  # the share of the later layers' gradient that reaches a foreground proposal's box
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "language_width", "max_words", "max_regions")
-        require_share(self, "dropout")
 
 
 PAPER = DenseCapConfig(
@@ -126,7 +122,7 @@ class PhraseModel(nn.Module):
         """The mean cross-entropy of the real tokens (R x T), given R x E codes."""
         real = real_tokens(tokens)
         state, outputs = self.start(codes), []
-        for words in F.pad(tokens, (1, 0), value=START).T[: int(real.any(dim=0).sum())]:
+        for words in decoding.previous_words(tokens).T[: int(real.any(dim=0).sum())]:
             state = self.advance(state, words[:, None])
             outputs.append(state.past[0])
         hidden = torch.cat(outputs, dim=1)[real[:, : len(outputs)]]
@@ -177,16 +173,15 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
 
     def examples(self, rows: Sequence[RegionRow], looker: "Looker", training: bool) -> Sequence[BoxBatch]:
         items = [Annotated(row.image, [r.box for r in row.regions], [r.phrase for r in row.regions]) for row in rows]
-        return BoxExamples(items, self.config.side, self.encode)
+        return box_examples(items, self.config.side, self.encode)
 
     def encode(self, phrases: Sequence[str]) -> np.ndarray:
         return decoding.token_lines(self.facts.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
 
-    def begin(self, examples: Sequence[BoxBatch], fresh: bool) -> None:
+    def begin(self, rows: Sequence[RegionRow], examples: Sequence[BoxBatch], looker: "Looker", fresh: bool) -> None:
         if fresh:
-            assert isinstance(examples, BoxExamples)
             self.backbone.load_pretrained()
-            tokens = self.encode([phrase for item in examples.items for phrase in item.names])
+            tokens = self.encode([region.phrase for row in rows for region in row.regions])
             uses, dangling = decoding.word_statistics(tokens.ravel(), len(self.facts.vocabulary))
             self.language.dangling.copy_(dangling)
             self.language.unembed.bias.data.copy_(decoding.log_prior(uses))
@@ -240,7 +235,7 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         return scores[kept], boxes[kept], codes[kept]
 
     def forward(self, batch: BoxBatch) -> tuple[Tensor, ...]:
-        """`locate` for each image, padded with zeros."""
+        """`locate` for each image, padded with zeros: B x R, B x R x 4 and B x R x E."""
         found = map(self.locate, self.backbone(normalised(batch.pixels)))
         return tuple(pad_sequence([*part], batch_first=True) for part in zip(*found, strict=True))
 

@@ -19,7 +19,7 @@ from foveal.data.rows import BoxRow
 from foveal.errors import InputError
 from foveal.metrics.detection import average_precision
 from foveal.models.backbones import normalised
-from foveal.models.box_examples import Annotated, BoxBatch, BoxExamples
+from foveal.models.box_examples import Annotated, BoxBatch, box_examples
 from foveal.models.contract import Model
 from foveal.models.localisation import (
     PUBLISHED,
@@ -91,9 +91,9 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
                 item._replace(unit_proposals=to_unit(scene.boxes, scene.size_wh))
                 for item, scene in zip(items, scenes, strict=True)
             ]
-        return BoxExamples(items, self.config.side, lambda names: np.array([classes.get(n, 0) for n in names], int))
+        return box_examples(items, self.config.side, lambda names: np.array([classes.get(n, 0) for n in names], int))
 
-    def begin(self, examples: Sequence[BoxBatch], fresh: bool) -> None:
+    def begin(self, rows: Sequence[BoxRow], examples: Sequence[BoxBatch], looker: "Looker", fresh: bool) -> None:
         if fresh:
             self.backbone.load_pretrained()
 

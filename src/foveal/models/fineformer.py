@@ -1,12 +1,11 @@
 """FineFormer: a Transformer captioner with soft-foreground attention and adaptive object relation attention.
 
 Neither the paper nor its code was available, so the equations of ASFA and AORA here are our reading of the
-authors' description. docs/captioners.md sets them out.
+authors' description. docs/models/captioners.md sets them out.
 
 B images, R regions, K captions of each, T tokens, N real tokens, H heads, W the width, C = W / H.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -14,20 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from foveal.errors import InputError
-from foveal.models.captioning import (
-    CROSS_ENTROPY,
-    PUBLISHED,
-    SELF_CRITICAL,
-    CaptionConfig,
-    Captioner,
-    pack,
-    small_stages,
-    unpack,
-)
+from foveal.models.attention import AdditiveAttention, dot_attention, join_heads, scaled_dots, split_heads
+from foveal.models.captioning import CROSS_ENTROPY, PUBLISHED, SELF_CRITICAL, CaptionConfig, Captioner, small_stages
 from foveal.models.decoding import State
 from foveal.models.geometry import GeometryScores, embed_pairs, sinusoids
-from foveal.models.layers import AdditiveAttention, masked_mean, masked_softmax
-from foveal.models.settings import Preset, Schedule, require_positive
+from foveal.models.masking import Packing, masked_mean, masked_softmax
+from foveal.models.settings import Preset, Schedule, Size
 from foveal.models.vocabulary import Facts
 
 Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
@@ -37,29 +28,15 @@ Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
 class FineFormerConfig(CaptionConfig):
     asfa: bool = True
     relations: Relations = "two-sided"  # how AORA's gate mixes appearance and geometry; plain ignores the boxes
-    heads: int = 4
-    feed_forward: int = 512
-    encoder_layers: int = 1
-    decoder_layers: int = 2
+    heads: Size = 4
+    feed_forward: Size = 512
+    encoder_layers: Size = 1
+    decoder_layers: Size = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "heads", "feed_forward", "encoder_layers", "decoder_layers")
         if self.width % self.heads or self.width % 2:
             raise InputError(f"width must be even and a multiple of heads; got {self.width} and {self.heads}")
-
-
-def split_heads(values: Tensor, heads: int) -> Tensor:
-    """... x T x W -> ... x H x T x C."""
-    return values.unflatten(-1, (heads, -1)).transpose(-2, -3)
-
-
-def join_heads(values: Tensor) -> Tensor:
-    return values.transpose(-2, -3).flatten(-2)
-
-
-def similarity(queries: Tensor, keys: Tensor) -> Tensor:
-    return queries @ keys.mT * queries.shape[-1] ** -0.5
 
 
 def feed_forward(config: FineFormerConfig) -> nn.Module:
@@ -80,6 +57,7 @@ class SoftForeground(nn.Module):
         return self.attention(self.attention.key(regions), masked_mean(regions, mask)[:, None], mask)[:, 0]
 
     def forward(self, regions: Tensor, mask: Tensor) -> Tensor:
+        """B x R x W and B x R -> B x R x W."""
         return regions * (1 + mask.sum(dim=1, keepdim=True) * self.weights(regions, mask))[..., None] / 2
 
 
@@ -120,7 +98,7 @@ class RelationLayer(nn.Module):
     def attend(self, regions: Tensor, pairs: Tensor | None, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The weights, B x H x R x R, and the values, B x H x R x C."""
         queries, keys, values = split_heads(self.query_key_value(regions), 3 * self.heads).chunk(3, dim=1)
-        logits = similarity(queries, keys)
+        logits = scaled_dots(queries, keys)
         if self.geometry is not None:
             share = 0.5 if self.gate is None else self.gate(regions, mask)
             logits = 2 * share * logits + 2 * (1 - share) * self.geometry(pairs)
@@ -153,33 +131,33 @@ class DecoderLayer(nn.Module):
         return split_heads(self.region_key_value(regions), 2 * self.heads).contiguous()
 
     def forward(
-        self, tokens: Tensor, real: Tensor, memory: Tensor, mask: Tensor, past: Tensor | None
+        self, tokens: Tensor, packing: Packing, memory: Tensor, mask: Tensor, past: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Read N x W tokens, which lie at the true places of `real` (B x K x T) and follow those in `past`.
+        """Read N x W tokens, which are packed from B x K x T and follow those in `past`.
 
         Returns the new tokens, their attention to the regions (B x H x KT x R), and the keys and values of all
         words so far (B x K x 2H x words x C).
         """
-        projected = split_heads(unpack(self.query_key_value(self.norms[0](tokens)), real), 3 * self.heads)
+        projected = split_heads(packing.pad(self.query_key_value(self.norms[0](tokens))), 3 * self.heads)
         queries, words = projected.split([self.heads, 2 * self.heads], dim=2)
         words = words if past is None else torch.cat([past, words], dim=-2)
         keys, values = words.chunk(2, dim=2)
         new, total = queries.shape[-2], keys.shape[-2]
-        earlier = torch.ones(new, total, dtype=torch.bool, device=real.device).tril(total - new)
-        heard = join_heads(masked_softmax(similarity(queries, keys), earlier) @ values)
-        tokens = tokens + self.dropout(self.word_output(pack(heard, real)))
+        earlier = torch.ones(new, total, dtype=torch.bool, device=mask.device).tril(total - new)
+        heard = join_heads(dot_attention(queries, keys, earlier) @ values)
+        tokens = tokens + self.dropout(self.word_output(packing.pack(heard)))
 
-        queries = split_heads(unpack(self.region_query(self.norms[1](tokens)), real.flatten(1)), self.heads)
+        queries = split_heads(packing.pad(self.region_query(self.norms[1](tokens))).flatten(1, 2), self.heads)
         keys, values = memory.chunk(2, dim=1)
-        attention = masked_softmax(similarity(queries, keys), mask[:, None, None])
-        tokens = tokens + self.dropout(self.region_output(pack(join_heads(attention @ values), real.flatten(1))))
+        attention = dot_attention(queries, keys, mask[:, None, None])
+        tokens = tokens + self.dropout(self.region_output(packing.pack(join_heads(attention @ values))))
         return tokens + self.dropout(self.feed_forward(self.norms[2](tokens))), attention, words
 
 
 class FineFormer(Captioner[FineFormerConfig]):
     """A Transformer captioner that weighs objects by importance, and their relations by appearance and position."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(
             FineFormerConfig(), small_stages(epochs=6, batch_size=16, rate=1.5e-3, warmup_steps=100, tuning_rate=1e-4)
         ),
@@ -227,10 +205,10 @@ class FineFormer(Captioner[FineFormerConfig]):
         positions = sinusoids(torch.arange(offset, offset + words.shape[-1], device=words.device), width // 2, 10_000)
         image, _, position = real.nonzero().unbind(dim=1)
         tokens = self.dropout(self.embed(words[real]) + positions[position] + gist.index_select(0, image))
-        attentions, pasts = [], []
+        packing, attentions, pasts = Packing(real), [], []
         for index, layer in enumerate(self.decoder):
             past = state.past[index] if state.past else None
-            tokens, attention, past = layer(tokens, real, memories[index], mask, past)
+            tokens, attention, past = layer(tokens, packing, memories[index], mask, past)
             attentions.append(attention)
             pasts.append(past)
         return self.norm(tokens), attentions, State(state.shared, tuple(pasts))

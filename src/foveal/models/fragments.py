@@ -6,7 +6,7 @@ S sentences, N images, P pairs, T words, R regions, D features, G tiles of one i
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,20 +15,14 @@ from torch.nn import functional as F
 
 from foveal.data.rows import CaptionRow
 from foveal.models.grammar import split_words
-from foveal.models.layers import Recurrent, masked_softmax
+from foveal.models.layers import Recurrent, main_axes, products
+from foveal.models.masking import masked_softmax
 from foveal.models.matching import WHOLE_IMAGE, Encode
+from foveal.models.padding import id_lines
 from foveal.models.ranking import ranking_loss
-from foveal.models.retrieval import (
-    Examples,
-    MatchBatch,
-    RetrievalConfig,
-    RetrievalModel,
-    Side,
-    cosines,
-    used_captions,
-)
+from foveal.models.retrieval import MatchBatch, RetrievalConfig, RetrievalModel, Side, used_captions
 from foveal.models.sentence_parts import content_words
-from foveal.models.settings import Schedule, require_positive
+from foveal.models.settings import Positive, Schedule, Size
 from foveal.models.vocabulary import PAD, UNKNOWN, Facts, Vocabulary
 from foveal.scenes import Scene
 
@@ -45,18 +39,14 @@ WORD_RATE, ALIGNED_RATE = 10.0, 0.2
 
 @dataclass(frozen=True)
 class FragmentConfig(RetrievalConfig):
-    width: int = 256  # of a word or a region
-    context_width: int = 32  # of each direction of the GRU that adjusts the words; without `residual`, it is `width`
+    width: Size = 256  # of a word or a region
+    context_width: Size = 32  # of each direction of the GRU that adjusts the words; without `residual`, it is `width`
     min_count: int = 4  # of a word in the vocabulary
-    max_words: int = 12  # with `residual`, function words and unknown ones do not count
-    sharpness: float = 9.0  # of the attention from words to regions
+    max_words: Size = 12  # with `residual`, function words and unknown ones do not count
+    sharpness: Positive = 9.0  # of the attention from words to regions
     share: float = 0.04  # of the fragments' score, beside the embedding's cosine, on aligned features
     trust: float = 0.4  # times that share outside training, since fragments fit training images better than new ones
     negatives: int = 3  # sentences and images scored against each, the nearest in the embedding; 0 is the whole batch
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "width", "context_width", "max_words", "sharpness")
 
 
 # What SCAN and its successors do, where the defaults above differ.
@@ -144,15 +134,15 @@ class FragmentMatcher(RetrievalModel[Config]):
         facts = replace(super().survey(config, rows, looker), vocabulary=Vocabulary.build(sentences, config.min_count))
         return facts if config.residual else replace(facts, text_width=0)
 
-    def begin(self, examples: Sequence[MatchBatch], fresh: bool) -> None:
+    def begin(self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], looker: "Looker", fresh: bool) -> None:
         """Start each word from the text encoder's vector for it, and project both sides on the words' main axes."""
-        super().begin(examples, fresh)
+        super().begin(rows, examples, looker, fresh)
         words = self.facts.vocabulary.words
         if not (fresh and self.config.residual and len(words) > 1):
             return
-        vectors = torch.from_numpy(cast(Examples, examples).looker.phrases(words))
+        vectors = torch.from_numpy(looker.phrases(words))
         vectors = vectors - vectors.mean(0)
-        axes = torch.linalg.eigh(vectors.T @ vectors).eigenvectors.flip(1).T[: self.config.width]
+        axes = main_axes(vectors, self.config.width).T
         with torch.no_grad():
             self.embed_words.weight[-len(words) :, : len(axes)] = F.normalize(vectors @ axes.T) * len(axes) ** 0.5
             if self.aligned:
@@ -167,9 +157,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         return words[: self.config.max_words]
 
     def word_ids(self, texts: Sequence[str]) -> np.ndarray:
-        lines = [self.facts.vocabulary.encode(self.words_of(text)) or [UNKNOWN] for text in texts]
-        longest = max(map(len, lines))
-        return np.array([line + [PAD] * (longest - len(line)) for line in lines], np.int64)
+        return id_lines(self.facts.vocabulary.encode(self.words_of(text)) or [UNKNOWN] for text in texts)
 
     def text_fragments(self, words: Tensor) -> tuple[Tensor, Tensor]:
         mask, embedded = words != PAD, self.embed_words(words)
@@ -222,7 +210,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         unrelated = matches.roll(1, 1) & ~matches
         scored, loss = torch.ones_like(matches), torch.zeros(())
         if config.residual:
-            first = cosines(texts.vectors, images.vectors)
+            first = products(texts.vectors, images.vectors)
             loss = _both_ways(first, matches, margin, hardest, scored)
             if config.negatives:
                 rivals = first.detach().masked_fill(matches, -torch.inf)

@@ -1,47 +1,49 @@
 """Layers that several architectures use. A mask is boolean, and true means real."""
 
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from foveal.models.masking import masked_mean as masked_mean
+from foveal.models.masking import masked_softmax as masked_softmax
+
 Cell = Literal["gru", "lstm"]
 
 
-def masked_softmax(logits: Tensor, mask: Tensor, dim: int = -1) -> Tensor:
-    """Weights that are exactly 0 on padding. With nothing real, all are 0. `mask` broadcasts to `logits`."""
-    return logits.masked_fill(~mask, torch.finfo(logits.dtype).min).softmax(dim) * mask
+def products(first: Tensor, second: Tensor) -> Tensor:
+    """M x D and N x D give M x N, in full precision: bf16 would tie the small differences that decide a ranking."""
+    with torch.autocast(first.device.type, enabled=False):
+        return first.float() @ second.float().T
 
 
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of the real rows: ... x N x D and ... x N give ... x D. With nothing real, it is 0."""
-    real = mask.unsqueeze(-1)
-    return values.masked_fill(~real, 0).sum(-2) / real.sum(-2).clamp(min=1)
+def main_axes(centred: Tensor, most: int) -> Tensor:
+    """The directions along which N x D centred vectors vary most, as the columns of D x `most`, or of D x D."""
+    return torch.linalg.eigh(centred.T @ centred).eigenvectors.flip(1)[:, :most]
 
 
-def masked_max(values: Tensor, mask: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
-    """The largest real value, or 0 with nothing real, and where it is."""
-    best, where = values.masked_fill(~mask, torch.finfo(values.dtype).min).max(dim)
-    return best.masked_fill(~mask.any(dim), 0), where
+class FeatureScaler(nn.Module):
+    """Centres and scales features. An encoder's vectors share a large component that says nothing of the image."""
 
-
-class AdditiveAttention(nn.Module):
-    """softmax_i(w . tanh(W_k key_i + W_q query)), for K queries that share R keys."""
-
-    def __init__(self, key_width: int, query_width: int, hidden_width: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.key = nn.Linear(key_width, hidden_width)
-        self.query = nn.Linear(query_width, hidden_width, bias=False)
-        self.score = nn.Linear(hidden_width, 1, bias=False)
+        self.mean = nn.Buffer(torch.zeros(2, width))  # of whole images, then of regions
+        self.scale = nn.Buffer(torch.full((2, 1), width**0.5))
 
-    def logits(self, projected_keys: Tensor, queries: Tensor) -> Tensor:
-        """`self.key(keys)`, B x R x H, and queries B x K x Q give B x K x R."""
-        return self.score(torch.tanh(projected_keys[:, None] + self.query(queries)[:, :, None])).squeeze(-1)
+    def fit(self, images: Sequence[np.ndarray]) -> None:
+        """From each image's R x D features."""
+        for kind, part in enumerate((slice(0, 1), slice(1, None))):
+            vectors = torch.from_numpy(np.concatenate([features[part] for features in images])).float()
+            if len(vectors) > 1 and (spread := vectors.var(dim=0).mean().sqrt()) > 1e-4:
+                self.mean[kind], self.scale[kind] = vectors.mean(dim=0), 1 / spread
 
-    def forward(self, projected_keys: Tensor, queries: Tensor, mask: Tensor) -> Tensor:
-        """The weights, B x K x R, for a mask of B x R."""
-        return masked_softmax(self.logits(projected_keys, queries), mask[:, None])
+    def forward(self, features: Tensor) -> Tensor:
+        """B x R x D -> B x R x D."""
+        kind = torch.arange(features.shape[1], device=features.device).clamp(max=1)
+        return (features.float() - self.mean[kind]) * self.scale[kind]
 
 
 class NormedLinear(nn.Module):
@@ -56,6 +58,7 @@ class NormedLinear(nn.Module):
         self.scale = nn.Parameter(torch.full((input_width,), scale))
 
     def forward(self, values: Tensor) -> Tensor:
+        """... x input_width -> ... x output_width."""
         lengths = values.norm(dim=-1, keepdim=True).clamp(min=1e-3)
         return F.linear(values, self.linear.weight * self.scale) / lengths + self.linear.bias
 
@@ -71,6 +74,7 @@ class MaskedBatchNorm(nn.Module):
         self.variance: Tensor = nn.Buffer(torch.ones(width))
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
+        """... x D and a mask of ... give ... x D."""
         mean, variance = self.mean, self.variance
         if self.training and len(real := values[mask].float()) > 1:
             mean = real.mean(0)

@@ -4,74 +4,62 @@ B images, A anchors, R regions, N true boxes, C channels, H x W cells, P bins a 
 square input. Box arithmetic runs in float32, whatever the layers compute in.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection._utils import (
-    BalancedPositiveNegativeSampler,
-    BoxCoder,
-    Matcher,
-)
+from torchvision.models.detection._utils import BalancedPositiveNegativeSampler, BoxCoder, Matcher
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.models.detection.image_list import ImageList
-from torchvision.models.detection.rpn import (
-    AnchorGenerator,
-    RegionProposalNetwork,
-    RPNHead,
-)
+from torchvision.models.detection.rpn import AnchorGenerator, RegionProposalNetwork, RPNHead
 from torchvision.ops import box_iou, nms
 
 from foveal.errors import InputError
 from foveal.models.backbones import STAGES, STRIDE, Backbone, BackboneName
-from foveal.models.settings import require_positive
+from foveal.models.settings import Portion, Positive, Settings, Size, at_most
 
 ASPECTS = (0.5, 1.0, 2.0)
 PROPOSAL_NMS = 0.7
 MIN_SIDE = 1.0
 REFINER = BoxCoder((10.0, 10.0, 5.0, 5.0))  # the second stage's offsets are standardised
+Stages = Annotated[int, at_most(STAGES)]
 
 
 @dataclass(frozen=True)
-class RegionConfig:
+class RegionConfig(Settings):
     """The settings that both models have."""
 
     backbone: BackboneName = "resnet18"
-    frozen_stages: int = 3  # of the backbone's five
+    frozen_stages: Stages = 3  # of the backbone's five
     backbone_rate: float = 0.1  # of the learning rate, for the pretrained stages that are not frozen
-    side: int = 256  # every image is resized to this square
-    width: int = 128  # of the feature map
-    hidden_width: int = 512
-    bins: int = 5
-    largest_anchor: float = 192.0  # its side in pixels of the square; each further size is half the last
-    anchor_sizes: int = 4
-    anchor_samples: int = 256  # for each image
-    train_candidates: int = 400  # proposals before suppression
-    train_proposals: int = 128  # and after it
-    candidates: int = 400
-    proposals: int = 64
-    samples: int = 48  # regions of each image that a step trains on
-    foreground_share: float = 0.25
+    side: Size = 256  # every image is resized to this square
+    width: Size = 128  # of the feature map
+    hidden_width: Size = 512
+    bins: Size = 5
+    largest_anchor: Positive = 192.0  # its side in pixels of the square; each further size is half the last
+    anchor_sizes: Size = 4
+    anchor_samples: Size = 256  # for each image
+    train_candidates: Size = 400  # proposals before suppression
+    train_proposals: Size = 128  # and after it
+    candidates: Size = 400
+    proposals: Size = 64
+    samples: Size = 48  # regions of each image that a step trains on
+    foreground_share: Portion = 0.25
     foreground_iou: float = 0.5
     background_iou: float = 0.5
     min_background_iou: float = 0.0
-    nms_iou: float = 0.4
+    nms_iou: Portion = 0.4
 
     def __post_init__(self) -> None:
-        require_positive(self, "side", "width", "hidden_width", "bins", "largest_anchor", "anchor_sizes", "samples")
-        require_positive(self, "anchor_samples", "train_candidates", "train_proposals", "candidates", "proposals")
+        super().__post_init__()
         if self.side % (2 * STRIDE):
             raise InputError(f"side must be a multiple of {2 * STRIDE}; got {self.side}")
-        if self.frozen_stages > STAGES:
-            raise InputError(f"frozen_stages must be at most {STAGES}; got {self.frozen_stages}")
-        if self.largest_anchor < 2**self.anchor_sizes:
+        if math.log2(self.largest_anchor) < self.anchor_sizes:
             raise InputError(f"anchor_sizes={self.anchor_sizes} halves largest_anchor to less than 2 pixels")
         if not self.min_background_iou <= self.background_iou <= self.foreground_iou <= 1:
             raise InputError("min_background_iou, background_iou and foreground_iou must not fall, nor exceed 1")
-        for name in ("foreground_share", "nms_iou"):
-            if not 0 < getattr(self, name) <= 1:
-                raise InputError(f"{name} must be above 0 and at most 1; got {getattr(self, name)}")
 
     def build_backbone(self) -> Backbone:
         return Backbone(self.backbone, self.width, self.frozen_stages)
@@ -122,10 +110,8 @@ class Proposer(RegionProposalNetwork):
     def score(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """B x C x H x W to each anchor's objectness logit (B x A) and offsets (B x A x 4)."""
         [logits], [offsets] = self.head([features])
-        count = len(self.anchors)
-        return logits.permute(0, 2, 3, 1).reshape(-1, count).float(), (
-            offsets.permute(0, 2, 3, 1).reshape(-1, count, 4).float()
-        )
+        logits, offsets = logits.permute(0, 2, 3, 1), offsets.permute(0, 2, 3, 1)
+        return logits.reshape(-1, len(self.anchors)).float(), offsets.reshape(-1, len(self.anchors), 4).float()
 
     def propose(self, logits: Tensor, offsets: Tensor) -> Tensor:
         """One image's A logits and A x 4 offsets to its R x 4 proposals, best first."""

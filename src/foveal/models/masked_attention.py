@@ -3,14 +3,12 @@
 G tiles of one image and K sentences, T words, R regions, D features; Q queries attend to a context of C fragments.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from foveal.errors import InputError
 from foveal.models.focus import RELATION_SHARPNESS, focus
 from foveal.models.fragments import (
     PUBLISHED,
@@ -21,21 +19,15 @@ from foveal.models.fragments import (
     cross_attention,
     word_region_dots,
 )
-from foveal.models.layers import masked_mean, masked_softmax
-from foveal.models.settings import Preset, require_positive
+from foveal.models.masking import masked_mean, masked_softmax
+from foveal.models.settings import Fraction, Positive, Preset
 
 
 @dataclass(frozen=True)
 class MaskedAttentionConfig(FragmentConfig):
     mask: Literal["prob", "equal", "off"] = "prob"
-    support: float = 0.5  # the share of a fragment's relevance that comes from related fragments
-    region_sharpness: float = 4.0  # of the attention from regions to words
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "region_sharpness")
-        if self.support > 1:
-            raise InputError(f"support must be at most 1; got {self.support}")
+    support: Fraction = 0.5  # the share of a fragment's relevance that comes from related fragments
+    region_sharpness: Positive = 4.0  # of the attention from regions to words
 
 
 def masked_weights(weights: Tensor, gram: Tensor, context_mask: Tensor, config: MaskedAttentionConfig) -> Tensor:
@@ -52,7 +44,7 @@ def masked_weights(weights: Tensor, gram: Tensor, context_mask: Tensor, config: 
 class MaskedAttention(FragmentMatcher[MaskedAttentionConfig]):
     """Matches words and regions by attention in both directions, with irrelevant ones masked out."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(MaskedAttentionConfig(), SMALL_STAGES),
         "paper": Preset(MaskedAttentionConfig(**PUBLISHED), PUBLISHED_STAGES),
     }

@@ -1,22 +1,25 @@
 """MAttNet: Yu et al., "Modular Attention Network for Referring Expression Comprehension", CVPR 2018.
 
 One example is an image with several expressions, so its patches are projected once. B images, E expressions,
-T words, R candidates, N neighbours, G patches, H the model's width. docs/ground.md lists the departures.
+T words, R candidates, N neighbours, G patches, A attributes, H the model's width. docs/ground.md lists the departures.
 """
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from foveal.data.rows import ExpressionRow
 from foveal.metrics.grounding import IOU_THRESHOLD
+from foveal.models.attention import additive_logits
 from foveal.models.contract import Model
-from foveal.models.layers import BiLSTM, MaskedBatchNorm, NormedLinear, masked_max, masked_softmax
-from foveal.models.mattnet_data import Examples, survey, synthesise_rows
+from foveal.models.layers import MaskedBatchNorm, NormedLinear, Recurrent
+from foveal.models.masking import masked_max, masked_softmax, mean_where
+from foveal.models.mattnet_data import distinct_queries, labelled_examples, object_attributes, survey, synthesise_rows
 from foveal.models.mattnet_inputs import (
     NEIGHBOURS,
     PAIR_CUES,
@@ -29,6 +32,7 @@ from foveal.models.mattnet_inputs import (
     Scores,
     likelihoods,
 )
+from foveal.models.ranking import hinge
 from foveal.models.settings import Options, Preset, Schedule
 from foveal.models.vocabulary import Facts
 
@@ -55,6 +59,7 @@ class Tower(nn.Module):
         self.layer = nn.Sequential(nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(config.width, config.width))
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
+        """... x H and a mask of ... give ... x H at unit length."""
         return F.normalize(self.outer(self.layer(self.inner(values, mask)), mask), dim=-1, eps=1e-6)
 
 
@@ -80,6 +85,7 @@ class CueWeights(nn.Module):
         self.asked = nn.Parameter(torch.zeros(width, len(start)))
 
     def forward(self, phrase: Tensor) -> Tensor:
+        """B x E x H -> B x E x cues."""
         return self.cue_weights + phrase @ self.asked
 
 
@@ -96,12 +102,12 @@ class Language(nn.Module):
             self.roles = nn.Parameter(torch.tensor(ROLE_START, dtype=torch.float32).T.contiguous())
             self.relating = nn.Parameter(torch.tensor([0.0, 0.0, 1.0]))
         self.layer = nn.Sequential(nn.Dropout(config.word_dropout), nn.Linear(width, width), nn.ReLU())
-        self.lstm = BiLSTM(width, width)
+        self.lstm = Recurrent(width, width, "lstm", both_ways=True)
         self.attend, self.weigh = nn.Linear(2 * width, 3), nn.Linear(2 * width, 3)
         self.enabled = nn.Buffer(torch.tensor([config.subject, config.location, config.relationship]), persistent=False)
 
     def forward(self, batch: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-        """The phrase embeddings, B x E x 3 x H, the word attention and the module weights."""
+        """The phrase embeddings, B x E x 3 x H; the word attention, B x E x T x 3; the module weights, B x E x 3."""
         mask, embedded = batch.word_mask, self.embedding(batch.word_ids)
         if self.config.zero_shot:
             embedded = (
@@ -135,7 +141,7 @@ class Subject(nn.Module):
             self.unknown_cue_weights = nn.Parameter(torch.tensor((*UNKNOWN_START, *[0.0] * (WORD_MATCHES + 1))))
 
     def forward(self, batch: Inputs, phrase: Tensor, attention: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The match and the cues' sum, each B x E x R; the patch attention; the attribute logits."""
+        """The match and the cues' sum, each B x E x R; patch attention, B x E x R x G; attribute logits, B x R x A."""
         fused, patches = self.last(batch.last).tensor_split([self.config.width], -1)
         looks = torch.zeros_like(fused)  # B x G x H
         if self.config.attributes:
@@ -145,7 +151,7 @@ class Subject(nn.Module):
         # A softmax over each candidate's patches, from logits that all candidates share.
         logits = torch.zeros_like(batch.patch_matches)
         if self.config.patch_attention:
-            logits = self.attend(torch.tanh(keys[:, None] + self.query(phrase)[:, :, None]))[..., 0].float()
+            logits = additive_logits(self.attend, keys, self.query(phrase))[..., 0].float()
             logits = logits + float(self.config.zero_shot) * batch.patch_matches
         shares = batch.cover[:, None] * (logits - logits.amax(-1, keepdim=True)).clamp(min=-40).exp()[:, :, None]
         shares = shares / shares.sum(-1, keepdim=True).clamp(min=1e-30)
@@ -178,9 +184,10 @@ class Location(nn.Module):
             self.place(place) + self.offsets(batch.peer_offsets.flatten(2) * float(self.config.offsets))
         )
         match = self.matching(projected[:, None], batch.eligible.any(1, keepdim=True), phrase, batch.word_mask[..., 0])
-        return match, self.cues(phrase) @ batch.place_cues.transpose(
-            1, 2
-        ) if self.config.zero_shot else torch.zeros_like(match)
+        cued = (
+            self.cues(phrase) @ batch.place_cues.transpose(1, 2) if self.config.zero_shot else torch.zeros_like(match)
+        )
+        return match, cued
 
 
 class Relationship(nn.Module):
@@ -217,6 +224,7 @@ class Network(nn.Module):
         self.residual = nn.Parameter(torch.full((3,), 0.1 if config.zero_shot else 1.0), config.zero_shot)
 
     def forward(self, batch: Inputs) -> Scores:
+        """One member's scores, with the shapes that `Scores` gives."""
         phrases, attention, weights = self.language(batch)
         subject = location = related = torch.zeros_like(batch.overlaps)
         support = torch.full_like(batch.eligible, -1, dtype=torch.int64)
@@ -244,7 +252,7 @@ class MAttNet(Model[Config, Inputs]):
     task = "ground"
     reads = ExpressionRow
     metric = "accuracy"
-    presets = {  # noqa: RUF012
+    presets: ClassVar = {
         "small": Preset(
             Config(),
             {
@@ -283,15 +291,16 @@ class MAttNet(Model[Config, Inputs]):
         return survey(config, rows, looker)
 
     def examples(self, rows: Sequence[ExpressionRow], looker: "Looker", training: bool) -> Sequence[Inputs]:
-        return Examples(rows, looker, self.config, self.facts, training)
+        return labelled_examples(rows, looker, self.config, self.facts, training)
 
-    def begin(self, examples: Sequence[Inputs], fresh: bool) -> None:
-        assert isinstance(examples, Examples)
-        rarity = torch.from_numpy(examples.attribute_counts).clamp(min=1).rsqrt()
+    def begin(self, rows: Sequence[ExpressionRow], examples: Sequence[Inputs], looker: "Looker", fresh: bool) -> None:
+        counts = np.sum([*object_attributes(rows, self.config, self.facts).values()], axis=0)
+        rarity = torch.from_numpy(counts).clamp(min=1).rsqrt()
         self.attribute_weights.copy_(1 + 9 * (rarity - rarity.min()) / (rarity.max() - rarity.min()).clamp(min=1e-6))
         if fresh and self.config.zero_shot:
+            mean = np.mean([query.words.mean(axis=0) for query in distinct_queries(rows, looker, self.config)], axis=0)
             for member in self.members:
-                member.language.mean_word.copy_(torch.from_numpy(examples.mean_word))
+                member.language.mean_word.copy_(torch.from_numpy(mean))
 
     def rate_factor(self, parameter_name: str) -> float:
         if not self.config.zero_shot:
@@ -319,26 +328,22 @@ class MAttNet(Model[Config, Inputs]):
         overlaps = batch.overlaps * batch.eligible
         right, target = overlaps >= IOU_THRESHOLD, overlaps.argmax(-1)
         labelled = right.any(-1)  # B x E
-
-        def mean(values: Tensor, mask: Tensor) -> Tensor:
-            return (values * mask).sum() / mask.sum().clamp(min=1)
-
         wrong_object, wrong_expression = ranking_losses(total, batch, target, config)
-        loss = mean(
-            config.wrong_object_weight * wrong_object + config.wrong_expression_weight * wrong_expression, labelled
-        )
+        ranking = config.wrong_object_weight * wrong_object + config.wrong_expression_weight * wrong_expression
+        loss = mean_where(ranking, labelled)
         if config.listwise_weight:
             chances = (SHARPNESS * total).masked_fill(~batch.eligible, -1e4).log_softmax(-1)
             # A loose box is only partly right, so a tight one comes to be preferred.
             credit = (overlaps / overlaps.amax(-1, keepdim=True).clamp(min=1e-6)).clamp(min=1e-6).log()
             listwise = -(((chances + 4 * credit).exp() * right).sum(-1) + DOUBT).log()
-            loss = loss + config.listwise_weight * mean(listwise, labelled)
+            loss = loss + config.listwise_weight * mean_where(listwise, labelled)
         if config.subject and config.attributes:
             logits = scores.attributes.float().gather(1, target[..., None].expand_as(batch.attributes))
             errors = F.binary_cross_entropy_with_logits(
                 logits, batch.attributes, self.attribute_weights, reduction="none"
             )
-            loss = loss + config.attribute_weight * mean(errors.mean(-1), labelled & (batch.attributes.amax(-1) > 0))
+            described = labelled & (batch.attributes.amax(-1) > 0)
+            loss = loss + config.attribute_weight * mean_where(errors.mean(-1), described)
         return loss
 
     def validate(self, batches: Iterable[Inputs]) -> dict[str, float]:
@@ -356,19 +361,19 @@ def ranking_losses(total: Tensor, batch: Inputs, target: Tensor, config: Config)
     true = total.gather(2, target[..., None])[..., 0]
     category = batch.categories.gather(1, target)
 
-    def hinge(rivals: Tensor, wrong: Tensor, same: Tensor) -> Tensor:
+    def against_one(rivals: Tensor, wrong: Tensor, same: Tensor) -> Tensor:
         if config.hard_negatives:
             order = rivals.detach().sigmoid() + same
         else:
             wants_same = torch.rand_like(true)[..., None] < SAME_CATEGORY_CHANCE
             order = torch.rand_like(rivals) + (same == wants_same)
         _, chosen = masked_max(order, wrong)
-        return F.relu(config.margin + rivals.gather(2, chosen[..., None])[..., 0] - true) * wrong.any(-1)
+        return hinge(true, rivals.gather(2, chosen[..., None])[..., 0], config.margin) * wrong.any(-1)
 
     misses = batch.overlaps < IOU_THRESHOLD
-    by_object = hinge(total, misses & batch.eligible, batch.categories[:, None] == category[..., None])
+    by_object = against_one(total, misses & batch.eligible, batch.categories[:, None] == category[..., None])
     # Entry [e, f] is about the true object of expression e under expression f.
     crossed = target[:, None].expand(-1, target.shape[1], -1)
     others = misses.gather(2, crossed).transpose(1, 2) & batch.word_mask[:, None, :, 0]
     same = (category[..., None] == category[:, None]) & ~misses.all(-1)[:, None]
-    return by_object, hinge(total.gather(2, crossed).transpose(1, 2), others, same)
+    return by_object, against_one(total.gather(2, crossed).transpose(1, 2), others, same)

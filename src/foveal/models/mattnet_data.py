@@ -2,27 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from more_itertools import sliced
 
-from foveal.boxes import as_boxes, from_unit, iou, to_box, to_unit
+from foveal.boxes import Box, Floats, as_boxes, from_unit, iou, to_box, to_unit
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
-from foveal.models.candidates import Sight, given_scene, read_queries
+from foveal.models.candidates import Query, Sight, given_scene, read_queries
 from foveal.models.grammar import attributes, split_words
 from foveal.models.mattnet_inputs import Config, Inputs, make_inputs
+from foveal.models.padding import stack_padded
 from foveal.models.synthesis import synthesise
 from foveal.models.vocabulary import Facts, Vocabulary, commonest
 from foveal.perception.image import read_image
 from foveal.progress import track
+from foveal.scenes import OnDemand
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
 
 SYNTHETIC = "synthetic"
 MAX_EXPRESSIONS = 10  # in one example
+READ_AT_ONCE = 10_000  # expressions, whose vectors take 20 KB each
 KEPT_GRIDS = 800  # in memory; the others are read from the cache at each use
 
 
@@ -72,50 +77,55 @@ def by_image(
         yield Sight(image, looker, scene, crops * spoken), indices
 
 
-class Examples(Sequence[Inputs]):
-    """Images with their expressions and labels."""
+def distinct_queries(rows: Sequence[ExpressionRow], looker: "Looker", config: Config) -> Iterator[Query]:
+    for texts in sliced([*dict.fromkeys(row.expression for row in rows)], READ_AT_ONCE):
+        yield from read_queries(texts, looker, config.max_words)
 
-    def __init__(
-        self, rows: Sequence[ExpressionRow], looker: "Looker", config: Config, facts: Facts, training: bool
-    ) -> None:
-        self.looker = looker
-        self.items: list[tuple[Path, Inputs]] = []
-        texts = list(dict.fromkeys(row.expression for row in rows))
-        queries = dict(zip(texts, read_queries(texts, looker, config.max_words), strict=True))
-        self.mean_word = np.mean([query.words.mean(axis=0) for query in queries.values()], axis=0)
-        described: dict[Any, np.ndarray] = defaultdict(lambda: np.zeros(max(1, len(facts.labels)), np.float32))
-        for row in rows:
-            said = attributes(row.expression, config.merge_synonyms)
-            described[row.image, row.box][[label in said for label in facts.labels] or [False]] = 1
-        self.attribute_counts = np.sum(list(described.values()), axis=0)
 
-        random = np.random.default_rng(0)
-        for sight, indices in by_image(
-            rows, looker, config.candidates == "given", config.close_looks, "Preparing examples"
-        ):
-            for part in np.array_split(random.permutation(indices), -(-len(indices) // MAX_EXPRESSIONS)):
-                own = [rows[index] for index in part]
-                image = own[0].image
-                asked = [queries[row.expression] for row in own]
-                truths = to_unit([row.box for row in own if row.box], sight.scene.size_wh).clip(0, 1)
-                labels = np.stack([described[image, row.box] for row in own])
-                stranger = rows[int(random.integers(len(rows)))]
-                if training and len({row.box for row in own}) == 1 and stranger.image != image:
-                    # With one object spoken of, the wrong expression has to come from another image.
-                    asked.append(queries[stranger.expression])
-                    truths, labels = np.pad(truths, ((0, 1), (0, 0))), np.pad(labels, ((0, 1), (0, 0)))
-                inputs = make_inputs(sight, asked, config, facts.vocabulary, as_boxes(truths) if training else None)
-                inputs = inputs._replace(overlaps=iou(truths, inputs.boxes), attributes=labels)
-                if len(self.items) >= KEPT_GRIDS:
-                    inputs = inputs._replace(early=None, last=None)
-                self.items.append((image, inputs))
+def object_attributes(
+    rows: Sequence[ExpressionRow], config: Config, facts: Facts
+) -> dict[tuple[Path, Box | None], Floats]:
+    """For each object, a 1 for each attribute that any of its expressions gives it."""
+    described: dict[Any, Floats] = defaultdict(lambda: np.zeros(max(1, len(facts.labels)), np.float32))
+    for row in rows:
+        said = attributes(row.expression, config.merge_synonyms)
+        described[row.image, row.box][[label in said for label in facts.labels] or [False]] = 1
+    return described
 
-    def __len__(self) -> int:
-        return len(self.items)
 
-    def __getitem__(self, index: Any) -> Any:
-        image, inputs = self.items[index]
-        if inputs.last is not None:
-            return inputs
-        grid = self.looker.grid(image)
-        return inputs._replace(early=grid.early, last=grid.last)
+def labelled_examples(
+    rows: Sequence[ExpressionRow], looker: "Looker", config: Config, facts: Facts, training: bool
+) -> Sequence[Inputs]:
+    """Images with their expressions and labels. The patches and the words' vectors are put in at each use."""
+    # This pass encodes every new text, in large batches. Each image's then come from the cache.
+    vectors: dict[str, Floats] = {}
+    for query in distinct_queries(rows, looker, config):
+        vectors |= zip(query.phrase.words, query.words, strict=True)
+    described, random = object_attributes(rows, config, facts), np.random.default_rng(0)
+    kept: list[tuple[Path, list[tuple[str, ...]], Inputs]] = []
+    for sight, indices in by_image(
+        rows, looker, config.candidates == "given", config.close_looks, "Preparing examples"
+    ):
+        for part in np.array_split(random.permutation(indices), -(-len(indices) // MAX_EXPRESSIONS)):
+            own = [rows[index] for index in part]
+            image = own[0].image
+            truths = to_unit([row.box for row in own if row.box], sight.scene.size_wh).clip(0, 1)
+            labels = np.stack([described[image, row.box] for row in own])
+            stranger = rows[int(random.integers(len(rows)))]
+            if training and len({row.box for row in own}) == 1 and stranger.image != image:
+                # With one object spoken of, the wrong expression has to come from another image.
+                own.append(stranger)
+                truths, labels = np.pad(truths, ((0, 1), (0, 0))), np.pad(labels, ((0, 1), (0, 0)))
+            asked = read_queries([row.expression for row in own], looker, config.max_words)
+            inputs = make_inputs(sight, asked, config, facts.vocabulary, as_boxes(truths) if training else None)
+            inputs = inputs._replace(overlaps=iou(truths, inputs.boxes), attributes=labels)
+            said = [query.phrase.words for query in asked]
+            kept.append((image, said, inputs._replace(early=None, last=None, word_vectors=None)))
+    read_grid = lru_cache(KEPT_GRIDS)(looker.grid)
+
+    def example(item: tuple[Path, list[tuple[str, ...]], Inputs]) -> Inputs:
+        image, said, inputs = item
+        grid, words = read_grid(image), stack_padded([np.stack([vectors[word] for word in line]) for line in said])
+        return inputs._replace(early=grid.early, last=grid.last, word_vectors=words)
+
+    return OnDemand(kept, example)

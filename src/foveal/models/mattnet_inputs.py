@@ -9,11 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, cell_weights, grid_boxes, intersection, iou
+from foveal.boxes import Floats, area, as_boxes, cell_weights, centres, grid_boxes, intersection, iou, sizes_wh
 from foveal.errors import InputError
 from foveal.models.candidates import Query, Sight, fit, map_boxes
 from foveal.models.grammar import ARTICLES, COLOURS, LINKS, PLACES, SIZES, WORN
-from foveal.models.settings import require_positive, require_share
+from foveal.models.padding import id_lines, stack_padded
+from foveal.models.settings import Settings, Share, Size
 from foveal.models.vocabulary import Vocabulary
 
 MODULES = ("subject", "location", "relationship")
@@ -25,13 +26,13 @@ CLEAR = 0.5  # a detection this confident can be a neighbour
 
 
 @dataclass(frozen=True)
-class Config:
-    width: int = 48
-    dropout: float = 0.3  # in the matching networks
-    word_dropout: float = 0.2
+class Config(Settings):
+    width: Size = 48
+    dropout: Share = 0.3  # in the matching networks
+    word_dropout: Share = 0.2
     min_count: int = 3
-    max_words: int = 20
-    attribute_count: int = 50
+    max_words: Size = 20
+    attribute_count: Size = 50
     candidates: Literal["detected", "given"] = "detected"
     # The paper's parts.
     word_attention: bool = True
@@ -51,7 +52,7 @@ class Config:
     shared_neighbours: bool = True  # one neighbour may serve both the location and the relationship module
     merge_synonyms: bool = False
     # For small data.
-    members: int = 4  # networks that are trained side by side and averaged
+    members: Size = 4  # networks that are trained side by side and averaged
     zero_shot: bool = True  # each module's score is a residual on a weighted sum of ready-made cues
     close_looks: int = 6  # how many look-alike objects of an image are also encoded as crops
     listwise_weight: float = 3.0  # of a cross-entropy over all candidates
@@ -59,8 +60,7 @@ class Config:
     synthetic_images: int = 400
 
     def __post_init__(self) -> None:
-        require_positive(self, "width", "members", "max_words", "attribute_count")
-        require_share(self, "dropout", "word_dropout")
+        super().__post_init__()
         if not (self.subject or self.location or self.relationship):
             raise InputError("at least one of subject, location and relationship must be on")
 
@@ -126,30 +126,29 @@ def make_inputs(
         if sight.means_worn(query.phrase):
             allowed[: len(sight.people)] &= ~sight.people
     peers, others = _neighbours(found, config.shared_neighbours)
-    words = _stack([query.words for query in queries])
     return Inputs(
-        _stack([np.array(vocabulary.encode(query.phrase.words), np.int64) for query in queries]),
-        _stack([np.ones(len(query.words), bool) for query in queries]),
-        words,
-        _stack([_word_cues(query) for query in queries]),
-        _stack([_word_matches(sight, query, found, focus) for query in queries]),
-        sight.grid.early,
-        sight.grid.last,
-        np.stack([_centred(sight.patches @ query.vector) for query in queries]),
-        cover,
-        eligible,
-        np.stack([_subject_cues(sight, *pair, found, focus) for pair in zip(queries, heats, strict=True)]),
-        np.array([0 if sight.means_wearer(query.phrase) else query.unknown for query in queries], np.float32),
-        found.boxes,
-        found.categories,
-        _place_cues(found, config.offsets),
-        _offsets(found.boxes, peers, config.offset_scale),
-        np.maximum(others, 0),
-        others >= 0,
-        _offsets(found.boxes, others, config.offset_scale),
-        _pair_cues(found.boxes, others),
-        np.zeros(eligible.shape, np.float32),
-        np.zeros((len(queries), 1), np.float32),
+        word_ids=id_lines(vocabulary.encode(query.phrase.words) for query in queries),
+        word_mask=stack_padded([np.ones(len(query.words), bool) for query in queries]),
+        word_vectors=stack_padded([query.words for query in queries]),
+        word_cues=stack_padded([_word_cues(query) for query in queries]),
+        word_matches=stack_padded([_word_matches(sight, query, found, focus) for query in queries]),
+        early=sight.grid.early,
+        last=sight.grid.last,
+        patch_matches=np.stack([_centred(sight.patches @ query.vector) for query in queries]),
+        cover=cover,
+        eligible=eligible,
+        subject_cues=np.stack([_subject_cues(sight, *pair, found, focus) for pair in zip(queries, heats, strict=True)]),
+        unknown=np.array([0 if sight.means_wearer(query.phrase) else query.unknown for query in queries], np.float32),
+        boxes=found.boxes,
+        categories=found.categories,
+        place_cues=_place_cues(found, config.offsets),
+        peer_offsets=_offsets(found.boxes, peers, config.offset_scale),
+        neighbours=np.maximum(others, 0),
+        neighbour_mask=others >= 0,
+        neighbour_offsets=_offsets(found.boxes, others, config.offset_scale),
+        pair_cues=_pair_cues(found.boxes, others),
+        overlaps=np.zeros(eligible.shape, np.float32),
+        attributes=np.zeros((len(queries), 1), np.float32),
     )
 
 
@@ -205,14 +204,6 @@ def _candidates(sight: Sight, queries: Sequence[Query], heats: Sequence[Floats],
     )
 
 
-def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Join arrays whose first axes differ, padding with zeros."""
-    joined = np.zeros((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
-    for row, array in zip(joined, arrays, strict=True):
-        row[: len(array)] = array
-    return joined
-
-
 def _cues(*columns: Any) -> Floats:
     return np.stack(np.broadcast_arrays(*columns), axis=-1).astype(np.float32)
 
@@ -221,17 +212,13 @@ def _centred(cosines: Floats) -> Floats:
     return COSINE * (cosines - cosines.mean(axis=-1, keepdims=True))
 
 
-def _centres(boxes: Floats) -> Floats:
-    return (boxes[:, :2] + boxes[:, 2:]) / 2
-
-
 def _sizes(boxes: Floats) -> Floats:
-    return np.maximum(boxes[:, 2:] - boxes[:, :2], 1e-3)
+    return np.maximum(sizes_wh(boxes), 1e-3)
 
 
 def _focus(found: Candidates, cover: Floats, side: int) -> Floats:
     """Weights over the patches that favour a box's middle, and what no other object of its kind claims: R x G."""
-    offsets = (_centres(grid_boxes(side)) - _centres(found.boxes)[:, None]) / (_sizes(found.boxes)[:, None] + 1 / side)
+    offsets = (centres(grid_boxes(side)) - centres(found.boxes)[:, None]) / (_sizes(found.boxes)[:, None] + 1 / side)
     claims = np.exp(-6 * (offsets**2).sum(-1)) * cover / np.maximum(cover.max(axis=1, keepdims=True), 1e-9)
     weights = claims**2 / (claims + (_rivalry(found) * found.scores) @ claims + 1e-9)
     return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)
@@ -303,7 +290,7 @@ def _subject_cues(sight: Sight, query: Query, heat: Floats, found: Candidates, f
 def _place_cues(found: Candidates, among_peers: bool) -> Floats:
     """Where a candidate is in the image, and where it ranks among the objects of its category."""
     boxes = found.boxes
-    (x, y), size = _centres(boxes).T, np.sqrt(_sizes(boxes).prod(axis=1))
+    (x, y), size = centres(boxes).T, np.sqrt(_sizes(boxes).prod(axis=1))
     edges = np.hstack([boxes[:, :2] < 0.015, boxes[:, 2:] > 0.985]).T
     alone = [
         4 * x - 2,
@@ -335,7 +322,7 @@ def _place_cues(found: Candidates, among_peers: bool) -> Floats:
 
 def _neighbours(found: Candidates, shared: bool) -> tuple[np.ndarray, np.ndarray]:
     """For each candidate, the nearest of its category, and the nearest of any, other categories first; -1 pads."""
-    distances = np.linalg.norm(_centres(found.boxes)[:, None] - _centres(found.boxes), axis=-1)
+    distances = np.linalg.norm(centres(found.boxes)[:, None] - centres(found.boxes), axis=-1)
     same = np.equal.outer(found.categories, found.categories)
 
     def nearest(costs: Floats, allowed: np.ndarray) -> np.ndarray:
@@ -354,13 +341,13 @@ def _neighbours(found: Candidates, shared: bool) -> tuple[np.ndarray, np.ndarray
 def _offsets(boxes: Floats, neighbours: np.ndarray, scale: str) -> Floats:
     """Each neighbour's corners from the candidate's centre, and its area, in units of the box or of the image."""
     unit = _sizes(boxes) if scale == "box" else np.ones_like(boxes[:, :2])
-    corners = (boxes[neighbours] - np.tile(_centres(boxes), 2)[:, None]) / np.tile(unit, 2)[:, None]
+    corners = (boxes[neighbours] - np.tile(centres(boxes), 2)[:, None]) / np.tile(unit, 2)[:, None]
     areas = area(boxes)[neighbours] / unit.prod(axis=1, keepdims=True)
     return np.dstack([corners, areas]) * (neighbours >= 0)[..., None]
 
 
 def _pair_cues(boxes: Floats, neighbours: np.ndarray) -> Floats:
-    x, y = np.moveaxis(_centres(boxes)[neighbours] - _centres(boxes)[:, None], -1, 0)
+    x, y = np.moveaxis(centres(boxes)[neighbours] - centres(boxes)[:, None], -1, 0)
     shared = np.take_along_axis(intersection(boxes, boxes), np.maximum(neighbours, 0), axis=1)
     own, other = np.maximum(area(boxes)[:, None], 1e-9), np.maximum(area(boxes)[neighbours], 1e-9)
     sides = [np.tanh(8 * x), np.tanh(8 * y), 4 * abs(x), 4 * abs(y)]

@@ -1,17 +1,21 @@
-"""MUTAN (Ben-younes et al., ICCV 2017): question and image meet in a bilinear map, as a Tucker decomposition."""
+"""MUTAN (Ben-younes et al., ICCV 2017): question and image meet in a bilinear map, as a Tucker decomposition.
 
-from collections.abc import Mapping
+B questions, R regions, A answers, G glimpses.
+"""
+
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.layers import Recurrent, masked_softmax
-from foveal.models.picture_answerer import Classifier, PictureAnswerer, Seen, pool, small_stage, spread
+from foveal.models.attention import pool
+from foveal.models.layers import Recurrent
+from foveal.models.masking import masked_softmax
+from foveal.models.picture_answerer import Classifier, PictureAnswerer, Seen, small_stage, spread
 from foveal.models.question_examples import PUBLISHED, AnswerConfig, QuestionBatch
-from foveal.models.settings import Preset, Schedule, require_positive
+from foveal.models.settings import Preset, Schedule, Size
 from foveal.models.vocabulary import Facts
 
 
@@ -20,19 +24,15 @@ class MutanConfig(AnswerConfig):
     """`width` is the question vector's."""
 
     attention: bool = True
-    glimpses: int = 2
-    core: int = 64  # the side of the core tensor, towards the question and towards the image
-    fused: int = 96  # and towards the output
-    rank: int = 3
+    glimpses: Size = 2
+    core: Size = 64  # the side of the core tensor, towards the question and towards the image
+    fused: Size = 96  # and towards the output
+    rank: Size = 3
     sample_answer: bool = False  # learn one annotator's answer, drawn at each step, rather than all by their votes
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "glimpses", "core", "fused", "rank")
 
 
 class Tucker(nn.Module):
-    """The sum over r of (M_r q) * (N_r v): a bilinear map in which each output's slice has rank at most R."""
+    """The sum over r of (M_r q) * (N_r v): a bilinear map in which each output's slice has rank at most `rank`."""
 
     def __init__(self, question_width: int, image_width: int, width: int, rank: int, bias: bool = True) -> None:
         super().__init__()
@@ -56,6 +56,7 @@ class Fusion(nn.Module):
         self.core = Tucker(config.core, parts * config.core, config.fused, config.rank)
 
     def forward(self, question: Tensor, image: Tensor) -> Tensor:
+        """... x width and ... x image_width, whose leading axes broadcast, give ... x fused."""
         return self.core(torch.tanh(self.question(self.dropout(question))), torch.tanh(self.image(self.dropout(image))))
 
 
@@ -74,7 +75,7 @@ class Glimpses(nn.Module):
             return seen.regions[:, 0], F.pad(torch.ones_like(seen.lead[:, :1]), (0, seen.mask.shape[1] - 1))
         logits = self.maps(torch.tanh(self.fusion(question[:, None], seen.regions))).mT + seen.lead[:, None]
         maps = masked_softmax(logits, seen.mask[:, None])
-        return (maps.to(seen.regions.dtype) @ seen.regions).flatten(1), maps.mean(1)
+        return pool(maps, seen.regions), maps.mean(1)
 
 
 def answer_loss(logits: Tensor, batch: QuestionBatch, sample: bool) -> Tensor:
@@ -88,7 +89,7 @@ def answer_loss(logits: Tensor, batch: QuestionBatch, sample: bool) -> Tensor:
 class Mutan(PictureAnswerer[MutanConfig]):
     """Answers from a fixed list by a low-rank bilinear fusion of question and image, with or without attention."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(MutanConfig(), small_stage()),
         "paper": Preset(
             MutanConfig(
@@ -120,6 +121,7 @@ class Mutan(PictureAnswerer[MutanConfig]):
         return self.config.attention
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """B x A logits, and the B x R weights of the regions."""
         seen = self.see(batch)
         question = self.question(seen.words, seen.real)[1]
         image, weights = self.glimpses(question, seen)

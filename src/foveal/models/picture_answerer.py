@@ -12,14 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.boxes import Floats, to_box
+from foveal.boxes import Floats
 from foveal.data.rows import QuestionRow
 from foveal.metrics.vqa import votes
-from foveal.models.answering import METRIC, answer_labels, choose, score
-from foveal.models.captioning import STATISTICS_IMAGES, FeatureScaler
-from foveal.models.contract import Model, collate
+from foveal.models.answering import METRIC, answer_labels, attended, choose, score
+from foveal.models.attention import pool as pool
+from foveal.models.contract import Model, collate, spaced
 from foveal.models.grammar import split_words
-from foveal.models.layers import masked_max, masked_mean
+from foveal.models.layers import FeatureScaler
+from foveal.models.masking import masked_max, masked_mean
+from foveal.models.padding import id_lines
 from foveal.models.question_examples import HINTS, NAMED, WHOLE, AnswerConfig, QuestionBatch, Reader
 from foveal.models.questions import Answer, Evidence, Question
 from foveal.models.settings import Schedule
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from foveal.store.looker import Looker
 
 Config = TypeVar("Config", bound=AnswerConfig)
+STATISTICS_EXAMPLES = 2000
 SHOWN_REGIONS = 5
 LEAST_WEIGHT = 0.05  # of the attention, for a region to be given as evidence
 HINT_GAIN = 4.0  # a few hints must be heard beside hundreds of features
@@ -68,8 +71,8 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         self.scaler = FeatureScaler(facts.feature_width)
         self.word_table: Tensor = nn.Buffer(torch.zeros(len(facts.vocabulary), facts.text_width))
         self.word_centre: Tensor = nn.Buffer(torch.zeros(facts.text_width))
-        spelt = [torch.tensor(facts.vocabulary.encode(answer_words(label))) for label in facts.labels]
-        self.label_words: Tensor = nn.Buffer(nn.utils.rnn.pad_sequence(spelt, batch_first=True), persistent=False)
+        spelt = id_lines(facts.vocabulary.encode(answer_words(label)) for label in facts.labels)
+        self.label_words: Tensor = nn.Buffer(torch.from_numpy(spelt), persistent=False)
         self.project_words = nn.Linear(facts.text_width, config.word_width)
         self.project = nn.Linear(facts.feature_width, config.region_width) if config.region_width else None
         self.read_hints = nn.Linear(HINTS + 1, self.region_width, bias=False) if config.hints else None
@@ -100,15 +103,16 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
 
     def examples(self, rows: Sequence[QuestionRow], looker: "Looker", training: bool) -> Sequence[QuestionBatch]:
         reader = Reader(self.config, self.facts, looker)
-        self._phrases = looker.phrases  # for `begin`
         learnable = [row for row in rows if not training or not reader.places.keys().isdisjoint(votes(row.answers))]
         return reader.examples(learnable)
 
-    def begin(self, examples: Sequence[QuestionBatch], fresh: bool) -> None:
+    def begin(
+        self, rows: Sequence[QuestionRow], examples: Sequence[QuestionBatch], looker: "Looker", fresh: bool
+    ) -> None:
         if fresh:
-            sample = [examples[index] for index in range(0, len(examples), len(examples) // STATISTICS_IMAGES + 1)]
+            sample = spaced(examples, STATISTICS_EXAMPLES)
             self.scaler.fit([example.features for example in sample])
-            vectors = self._phrases(self.facts.vocabulary.words)
+            vectors = looker.phrases(self.facts.vocabulary.words)
             self.word_centre.copy_(torch.from_numpy(vectors.mean(0)))
             self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
             totals = np.full(len(self.facts.labels), 0.5)
@@ -167,7 +171,8 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         return collate(examples, self.word_table.device), scenes
 
     def evidence(self, scenes: Sequence[Scene], attention: Tensor) -> list[list[Evidence]]:
-        return [attended(*pair) if self.config.image else [] for pair in zip(scenes, attention.tolist(), strict=True)]
+        looks = zip(scenes, attention.tolist(), strict=True)
+        return [attended(*look, SHOWN_REGIONS, LEAST_WEIGHT) if self.config.image else [] for look in looks]
 
 
 class Classifier(nn.Module):
@@ -195,6 +200,7 @@ class Trust(nn.Module):
         self.gate = nn.Linear(question_width, 1)
 
     def forward(self, question: Tensor, pooled: Tensor) -> Tensor:
+        """B x question_width and B x D give B x D."""
         return 2 * torch.sigmoid(self.gate(question)) * pooled
 
 
@@ -202,22 +208,6 @@ def answer_words(answer: str) -> list[str]:
     return split_words(answer) or [answer]
 
 
-def pool(weights: Tensor, values: Tensor) -> Tensor:
-    """B x R and B x R x D give B x D."""
-    return (weights[:, None].to(values.dtype) @ values)[:, 0]
-
-
 def spread(batch: QuestionBatch, values: Tensor, labels: int) -> Tensor:
     """Numbers for the annotators' answers, B x K, among all the labels: B x A."""
     return values.new_zeros(len(values), labels).scatter_add(1, batch.answers, values)
-
-
-def attended(scene: Scene, weights: Sequence[float]) -> list[Evidence]:
-    """The regions that drew most attention. `weights` starts with the whole image's."""
-    boxes, labels = [(0, 0, *scene.size_wh), *scene.boxes.tolist()], ["the whole picture", *scene.labels]
-    order = np.argsort(np.negative(weights), kind="stable")[:SHOWN_REGIONS].tolist()
-    return [
-        Evidence("region" if at else "image", labels[at] or "a region", to_box(boxes[at]), round(weights[at], 3))
-        for at in order
-        if weights[at] >= LEAST_WEIGHT or at == order[0]
-    ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from foveal.boxes import centres
 from foveal.data.rows import Named
 
 ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
@@ -12,7 +13,7 @@ def along(entity: Named, side: str) -> float:
     """How far a box's centre is from a side, up to a constant."""
     assert entity.box
     axis, sign = SIDES[side]
-    return sign * (entity.box[axis] + entity.box[axis + 2]) / 2
+    return sign * float(centres(entity.box)[0, axis])
 
 
 def places(entities: Sequence[Named]) -> dict[str, Named]:

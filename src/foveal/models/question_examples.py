@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache, cached
 
-from foveal.boxes import area, to_unit
+from foveal.boxes import Floats, area
 from foveal.data.rows import QuestionRow
 from foveal.models.answering import targets
 from foveal.models.grammar import split_words
 from foveal.models.mentions import count_chances, counted, detections, mentioned
-from foveal.models.settings import require_positive, require_share
+from foveal.models.regions import read_regions
+from foveal.models.settings import Settings, Share, Size
 from foveal.models.vocabulary import UNKNOWN, Facts
 from foveal.scenes import OnDemand, Scene
 
@@ -29,26 +30,22 @@ KEPT_BYTES = 256 * 2**20  # of examples already built
 
 
 @dataclass(frozen=True)
-class AnswerConfig:
+class AnswerConfig(Settings):
     """The settings that every answerer over regions has."""
 
-    width: int = 128
-    word_width: int = 128
+    width: Size = 128
+    word_width: Size = 128
     region_width: int = 128  # regions are first projected to this; 0 takes them as they are
-    dropout: float = 0.3
-    feature_dropout: float = 0.3
-    min_votes: int = 6  # for an answer to be learned
-    max_answers: int = 3129
-    min_count: int = 2  # for a question's word to be known
-    max_words: int = 14
+    dropout: Share = 0.3
+    feature_dropout: Share = 0.3
+    min_votes: Size = 6  # for an answer to be learned
+    max_answers: Size = 3129
+    min_count: Size = 2  # for a question's word to be known
+    max_words: Size = 14
     max_regions: int = 16
     image: bool = True  # false gives the question-only baseline
     hints: bool = True  # each region's box and confidence, whether the question names it, and the count of those
     zero_shot: bool = True  # learn a residual on how well regions match words, where features are aligned with text
-
-    def __post_init__(self) -> None:
-        require_positive(self, "width", "word_width", "min_votes", "max_answers", "min_count", "max_words")
-        require_share(self, "dropout", "feature_dropout")
 
 
 # What the published systems do, where the defaults above differ.
@@ -93,22 +90,20 @@ class Reader:
         return OnDemand(range(len(rows)), make)
 
     def example(self, scene: Scene, question: str, answers: tuple[str, ...] = ()) -> QuestionBatch:
-        count = 1 + min(len(scene), self.config.max_regions) * self.config.image
-        features = np.vstack([scene.vector, scene.features])[:count].astype(np.float16)
-        hints = self._hints(scene, question)[:count]
+        features, boxes, mask = read_regions(scene, slice(self.config.max_regions * self.config.image))
+        features, hints = features.astype(np.float16), self._hints(scene, boxes, question)
         if not self.config.image:
             features, hints = np.zeros_like(features), np.zeros_like(hints)
         words = self.vocabulary.encode(split_words(question)[: self.config.max_words]) or [UNKNOWN]
-        mask = np.ones(count, bool)
         return QuestionBatch(features, hints, mask, np.array(words), *targets(answers, self.places), answers)
 
-    def _hints(self, scene: Scene, question: str) -> np.ndarray:
+    def _hints(self, scene: Scene, boxes: Floats, question: str) -> np.ndarray:
+        """R x H, for the R unit boxes that are read."""
         named = mentioned(question, self.class_names)
-        boxes = to_unit([(0, 0, *scene.size_wh), *scene.boxes], scene.size_wh)
-        scores = np.append(0, scene.scores)
+        scores = np.append(0, scene.scores)[: len(boxes)]
         counts = np.zeros(MOST_COUNTED + 1)
         if classes := counted(question, self.class_names)[0]:
             counts = count_chances(scene.scores[detections(scene, classes)] ** 4, MOST_COUNTED)
-        is_named = np.array([False, *(label in named for label in scene.labels)])
+        is_named = np.array([False, *(label in named for label in scene.labels)])[: len(boxes)]
         own = [is_named * scores, np.arange(len(boxes)) == 0, scores, area(boxes)]
         return np.column_stack([*own, boxes - 0.5, np.tile(counts, (len(boxes), 1))]).astype(np.float32)

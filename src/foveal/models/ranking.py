@@ -4,10 +4,15 @@ import torch
 from torch import Tensor
 
 
+def hinge(match: Tensor, rival: Tensor, margin: float) -> Tensor:
+    """How far a match's score falls short of beating a rival's by the margin. The two broadcast."""
+    return (margin - match + rival).relu()
+
+
 def violations(
     scores: Tensor, positive: Tensor, margin: float, hardest: int = 0, negative: Tensor | None = None
 ) -> Tensor:
-    """[margin - S(anchor, match) + S(anchor, other)]+, as matching pairs x others.
+    """The `hinge` of each anchor's matches against its other candidates, as matching pairs x others.
 
     `scores`, `positive` and `negative` are A anchors x C candidates; transpose them for the other direction. An
     anchor may have any number of matches, none of which is ever a negative. `negative` marks the candidates that may
@@ -18,7 +23,7 @@ def violations(
     if hardest:
         rivals = rivals.topk(min(hardest, rivals.shape[1])).values
     anchors, matches = positive.nonzero(as_tuple=True)
-    return (margin - scores[anchors, matches, None].float() + rivals[anchors]).relu()
+    return hinge(scores[anchors, matches, None].float(), rivals[anchors], margin)
 
 
 def ranking_loss(

@@ -3,18 +3,18 @@
 B images or sentences, N nodes, D features.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from foveal.models.attention import scaled_dots
 from foveal.models.fragments import PUBLISHED_STAGES, SMALL_STAGES, FragmentMatcher
 from foveal.models.geometry import GeometryScores, embed_pairs
-from foveal.models.layers import masked_softmax
-from foveal.models.settings import Preset, require_positive
+from foveal.models.masking import masked_softmax
+from foveal.models.settings import Preset, Size
 from foveal.models.similarity_transformer import PUBLISHED_REASONING, ReasoningConfig, SimilarityReasoning
 from foveal.models.vocabulary import Facts
 
@@ -22,13 +22,9 @@ from foveal.models.vocabulary import Facts
 @dataclass(frozen=True)
 class RelationConfig(ReasoningConfig):
     graph_layers: int = 1
-    graph_width: int = 64
+    graph_width: Size = 64
     neighbours: int = 0  # how many edges each node keeps, the strongest; 0 is all
     geometry: bool = True  # let the boxes weigh the edges between regions
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "graph_width")
 
 
 class GraphLayer(nn.Module):
@@ -47,7 +43,7 @@ class GraphLayer(nn.Module):
         """B x N x D of unit length, B x N, and the boxes' `embed_pairs` give B x N x D."""
         scale = nodes.shape[-1] ** 0.5
         sources, targets, messages = self.read(nodes * scale).chunk(3, -1)
-        affinity = (sources @ targets.mT).float() / sources.shape[-1] ** 0.5
+        affinity = scaled_dots(sources, targets).float()
         if self.geometry is not None:
             affinity = affinity + self.geometry(layout)[:, 0]
         edges = mask[:, None]
@@ -60,7 +56,7 @@ class GraphLayer(nn.Module):
 class RelationAware(FragmentMatcher[RelationConfig]):
     """Links regions with regions and words with words in a graph, then reasons on similarities with a Transformer."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(RelationConfig(), SMALL_STAGES),
         "paper": Preset(RelationConfig(**PUBLISHED_REASONING, graph_width=1024), PUBLISHED_STAGES),
     }

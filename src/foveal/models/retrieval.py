@@ -11,25 +11,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from more_itertools import sliced
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.boxes import Floats, to_unit
+from foveal.boxes import Floats
 from foveal.data.rows import CaptionRow
 from foveal.metrics.retrieval import recall_both_ways
-from foveal.models.captioning import FeatureScaler
-from foveal.models.contract import Model, collate
-from foveal.models.layers import MaskedBatchNorm, masked_mean
+from foveal.models.contract import Model, collate, spaced
+from foveal.models.layers import FeatureScaler, MaskedBatchNorm, products
+from foveal.models.masking import masked_mean
 from foveal.models.matching import Encode, Pairs, rerank_both_ways
-from foveal.models.settings import require_positive, require_share
+from foveal.models.regions import Regions, read_regions
+from foveal.models.settings import Settings, Share, Size
 from foveal.models.vocabulary import Facts
 from foveal.perception.text import clean_text
-from foveal.scenes import Scene
+from foveal.scenes import OnDemand, Scene
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
 
 SENTENCES_AT_ONCE, SCENES_AT_ONCE = 2048, 256
+ENCODED_AT_ONCE = 10_000  # training captions, which take several times their final memory on the way
 STATISTICS_IMAGES = 1000
 VALIDATION_DEPTH = 20
 RESIDUAL_SCALE = 0.1
@@ -40,43 +43,31 @@ LOG_ODDS_PER_DEVIATION = 2.0
 
 
 @dataclass(frozen=True)
-class RetrievalConfig:
+class RetrievalConfig(Settings):
     """The settings that every search model has."""
 
     residual: bool = True  # start from the text encoder's vectors, and from their alignment with the features
     captions: int = 0  # how many of each image's captions are used, from the first; 0 is all
     linear: bool = True  # a residual on aligned features has no hidden layer, which a few thousand images overfit
-    hidden_width: int = 1024  # of each branch of the embedding
-    embedding_width: int = 512  # unless it is a residual on aligned features, whose width it then keeps
-    dropout: float = 0.3
+    hidden_width: Size = 1024  # of each branch of the embedding
+    embedding_width: Size = 512  # unless it is a residual on aligned features, whose width it then keeps
+    dropout: Share = 0.3
     memory: int = 8192  # training sentences that are kept, embedded, to tell which images match nearly anything
     hub_share: float = 0.45  # of its cosine with the nearest of them, which an image's scores lose
     max_regions: int = 36
     margin: float = 0.02
     hardest: int = 10  # negatives of each anchor; 0 is all
 
-    def __post_init__(self) -> None:
-        require_positive(self, "hidden_width", "embedding_width")
-        require_share(self, "dropout")
-
 
 Config = TypeVar("Config", bound=RetrievalConfig)
 
 
-class Picture(NamedTuple):
-    """Region 0 is the whole image."""
+class MatchBatch(NamedTuple):
+    """Images with their captions, so that each is encoded once. Region 0 is the whole image."""
 
     features: Any  # B x R x D
     boxes: Any  # B x R x 4, as fractions of the image
     mask: Any  # B x R
-
-
-class MatchBatch(NamedTuple):
-    """Images with their captions, so that each is encoded once."""
-
-    features: Any
-    boxes: Any
-    mask: Any
     sentences: Any  # B x K x E: the text encoder's vectors
     words: Any  # B x K x T
     identity: Any  # B x K: the same number for the same text, and 0 for padding
@@ -104,6 +95,7 @@ class Branch(nn.Module):
             nn.init.zeros_(self.output.weight)
 
     def forward(self, inputs: Tensor, start: Tensor) -> Tensor:
+        """N x input_width gives N x output_width at unit length. Only a residual uses `start`, of that shape."""
         change = self.output(self.hidden(inputs)).float()
         if self.norm is None:
             return F.normalize(start + change * RESIDUAL_SCALE / change.shape[-1] ** 0.5, dim=-1)
@@ -132,30 +124,6 @@ class SentenceMemory(nn.Module):
         products = (images @ self.vectors.T.float()).float().masked_fill_(~usable, -2)
         best = products.topk(min(NEAREST_SENTENCES, len(self.filled))).values
         return masked_mean(best[..., None], best > -2)[:, 0]
-
-
-class Examples(Sequence[MatchBatch]):
-    """Keeps the captions, and reads an image's scene when it is asked for."""
-
-    def __init__(self, model: "RetrievalModel[Any]", rows: Sequence[CaptionRow], looker: "Looker") -> None:
-        self.model, self.looker = model, looker
-        self.images = [row.image for row in rows]
-        for start in range(0, len(rows), STATISTICS_IMAGES):
-            looker.scenes(self.images[start : start + STATISTICS_IMAGES])
-        captions = [[clean_text(text) for text in used_captions(model.config, row)] for row in rows]
-        places = {text: place for place, text in enumerate(dict.fromkeys(text for own in captions for text in own))}
-        self.texts = list(places)
-        self.places = [np.array([places[text] for text in own]) for own in captions]
-        self.sentences = model.sentence_vectors(self.texts, looker.phrases).astype(np.float16)
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: Any) -> Any:
-        places = self.places[index]
-        words = self.model.word_ids([self.texts[place] for place in places])
-        picture = self.model.picture(self.looker.scene(self.images[index]))
-        return MatchBatch(*picture, self.sentences[places].astype(np.float32), words, places + 1)
 
 
 def used_captions(config: RetrievalConfig, row: CaptionRow) -> tuple[str, ...]:
@@ -193,20 +161,30 @@ class RetrievalModel(Model[Config, MatchBatch]):
         widths = len(looker.scene(rows[0].image).vector), looker.phrases(rows[0].captions[:1]).shape[1]
         return Facts(widths[0], text_width=widths[1], aligned=looker.pipeline.features is None)
 
-    def examples(self, rows: Sequence[CaptionRow], looker: "Looker", training: bool) -> Examples:
-        return Examples(self, rows, looker)
+    def examples(self, rows: Sequence[CaptionRow], looker: "Looker", training: bool) -> Sequence[MatchBatch]:
+        scenes = looker.scenes([row.image for row in rows])
+        captions = [[clean_text(text) for text in used_captions(self.config, row)] for row in rows]
+        places = {text: place for place, text in enumerate(dict.fromkeys(text for own in captions for text in own))}
+        sentences = np.empty((len(places), self.facts.text_width), np.float16)
+        for block, texts in zip(sliced(sentences, ENCODED_AT_ONCE), sliced([*places], ENCODED_AT_ONCE), strict=True):
+            block[:] = self.sentence_vectors(texts, looker.phrases)
 
-    def begin(self, examples: Sequence[MatchBatch], fresh: bool) -> None:
+        def example(row: int) -> MatchBatch:
+            own = np.array([places[text] for text in captions[row]])
+            said = sentences[own].astype(np.float32), self.word_ids(captions[row]), own + 1
+            return MatchBatch(*self.regions(scenes[row]), *said)
+
+        return OnDemand(range(len(rows)), example)
+
+    def begin(self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], looker: "Looker", fresh: bool) -> None:
         if fresh:
-            sample = [examples[index] for index in range(0, len(examples), len(examples) // STATISTICS_IMAGES + 1)]
+            sample = spaced(examples, STATISTICS_IMAGES)
             self.scaler.fit([example.features for example in sample])
             if self.shortlists:
                 self.text_scaler.fit([example.sentences[:1] for example in sample])
 
-    def picture(self, scene: Scene) -> Picture:
-        regions = slice(self.config.max_regions if self.reads_regions else 0)
-        boxes = to_unit(np.vstack([(0, 0, *scene.size_wh), scene.boxes[regions]]), scene.size_wh)
-        return Picture(np.vstack([scene.vector, scene.features[regions]]), boxes, np.ones(len(boxes), bool))
+    def regions(self, scene: Scene) -> Regions:
+        return read_regions(scene, slice(self.config.max_regions if self.reads_regions else 0))
 
     def sentence_vectors(self, texts: Sequence[str], encode: Encode) -> Floats:
         return encode(texts) if self.shortlists else np.zeros((len(texts), 0), np.float32)
@@ -236,7 +214,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
     def pair_scores(self, texts: Side, images: Side, pairs: Tensor) -> Tensor:
         """One score for each of P x 2 pairs."""
-        return cosines(texts.vectors, images.vectors)[pairs[:, 0], pairs[:, 1]]
+        return products(texts.vectors, images.vectors)[pairs[:, 0], pairs[:, 1]]
 
     @abstractmethod
     def batch_loss(self, texts: Side, images: Side, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
@@ -278,7 +256,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         starts = np.cumsum([0, *(len(images.vectors) for _, images, _ in parts)])
         owners = np.concatenate([part[2].cpu().numpy() + start for part, start in zip(parts, starts, strict=False)])
         texts, images = _joined([part[0] for part in parts]), _joined([part[1] for part in parts])
-        first = cosines(texts.vectors, images.vectors).cpu().numpy()
+        first = products(texts.vectors, images.vectors).cpu().numpy()
         depth = VALIDATION_DEPTH if self.shortlists else 0
         return recall_both_ways(*rerank_both_ways(first, depth, partial(self._scores, texts, images)), owners)
 
@@ -309,7 +287,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         return Side(self.embed_texts(sentences), *self.text_fragments(words))
 
     def read_scenes(self, scenes: Sequence[Scene]) -> Side:
-        pictures = collate([self.picture(scene) for scene in scenes], self.steps.device)
+        pictures = collate([self.regions(scene) for scene in scenes], self.steps.device)
         return Side(self.embed_images(pictures.features[:, 0]), *self.image_fragments(*pictures))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
@@ -319,20 +297,14 @@ class RetrievalModel(Model[Config, MatchBatch]):
         return self.pair_scores(texts, images, self._tensor(pairs)).cpu().numpy()
 
 
-def cosines(first: Tensor, second: Tensor) -> Tensor:
-    """Between two sets of unit vectors. Half precision would tie the small differences that decide a ranking."""
-    with torch.autocast(first.device.type, enabled=False):
-        return first.float() @ second.float().T
-
-
 def _blocks(column: np.ndarray, items: np.ndarray, size: int) -> Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each run of `size` items: those items, the rows of `column` that name one, and which one each names."""
     place = np.zeros(column.max(initial=0) + 1, np.intp)
     place[items] = np.arange(len(items))
     block, within = np.divmod(place[column], size)
-    for start in range(0, len(items), size):
-        rows = np.flatnonzero(block == start // size)
-        yield items[start : start + size], rows, within[rows]
+    for number, some in enumerate(sliced(items, size)):
+        rows = np.flatnonzero(block == number)
+        yield some, rows, within[rows]
 
 
 def _joined(sides: Sequence[Side]) -> Side:

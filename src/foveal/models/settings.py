@@ -2,16 +2,62 @@
 
 import dataclasses
 import difflib
-import math
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
+from foveal.disk import user_path
 from foveal.errors import InputError
 
 Config = TypeVar("Config")
 _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number, 0 or more", float: "a number, 0 or more"}
+_LARGEST = 10**18  # it fits in 64 bits
+
+
+class Bound(NamedTuple):
+    """What a setting must satisfy, as part of its annotation. No number can be set below 0 in any case."""
+
+    holds: Callable[[float], bool]
+    wording: str
+
+
+def at_least(least: float) -> Bound:
+    return Bound(lambda value: value >= least, f"at least {least}")
+
+
+def at_most(most: float) -> Bound:
+    return Bound(lambda value: value <= most, f"at most {most}")
+
+
+_ABOVE_ZERO = Bound(lambda value: value > 0, "above 0")
+Size = Annotated[int, _ABOVE_ZERO]
+Positive = Annotated[float, _ABOVE_ZERO]
+Share = Annotated[float, Bound(lambda value: 0 <= value < 1, "at least 0 and below 1")]  # such as a dropout
+Fraction = Annotated[float, at_most(1)]
+Portion = Annotated[Positive, at_most(1)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The base of a config. It checks the bounds in its fields' annotations."""
+
+    def __post_init__(self) -> None:
+        for name, annotation in _annotations(type(self)).items():
+            for bound in getattr(annotation, "__metadata__", ()):
+                if not bound.holds(value := getattr(self, name)):
+                    raise InputError(f"{name} must be {bound.wording}; got {value}")
+
+    def require_multiple(self, whole: str, part: str) -> None:
+        if (first := getattr(self, whole)) % (second := getattr(self, part)):
+            raise InputError(f"{whole} must be a multiple of {part}; got {first} and {second}")
+
+
+@cache
+def _annotations(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, include_extras=True)
 
 
 def require_positive(settings: object, *names: str) -> None:
@@ -27,42 +73,35 @@ def require_share(settings: object, *names: str) -> None:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(Settings):
     """One stage of training. For a limit or a clip, 0 means none."""
 
     epochs: float = 10  # 0 skips the stage
-    batch_size: int = 32
-    learning_rate: float = 1e-3
+    batch_size: Size = 32
+    learning_rate: Positive = 1e-3
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    momentum: float = 0.9  # Adam's first beta, or SGD's momentum
-    beta2: float = 0.999
+    momentum: Share = 0.9  # Adam's first beta, or SGD's momentum
+    beta2: Share = 0.999
     weight_decay: float = 0.0  # on matrices only
     warmup_steps: int = 0  # never more than a tenth of the stage
     decay: Literal["linear", "cosine", "exponential", "inverse-sqrt", "none"] = "linear"
     clip_norm: float = 0.0
     clip_value: float = 0.0
-    validate_every: float = 1  # in epochs; the end of the stage is always validated
+    validate_every: Positive = 1  # in epochs; the end of the stage is always validated
     patience: int = 0  # stop after this many validations without a better score
     min_steps: int = 0  # lengthens the stage on a small data set; setting `epochs` clears it
     max_steps: int = 0
     max_minutes: float = 0
 
-    def __post_init__(self) -> None:
-        require_positive(self, "batch_size", "learning_rate", "validate_every")
-        require_share(self, "momentum", "beta2")
-
 
 @dataclass(frozen=True)
-class Options:
+class Options(Settings):
     """What holds for a whole run."""
 
     seed: int = 0
-    holdout: float = 0.1  # the share of the images that is validated on, when no validation data is given
+    holdout: Share = 0.1  # the share of the images that is validated on, when no validation data is given
     max_holdout: int = 300  # in images
     precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto is bf16 where the device computes in it
-
-    def __post_init__(self) -> None:
-        require_share(self, "holdout")
 
 
 @dataclass(frozen=True)
@@ -104,6 +143,15 @@ def change(settings: Config, changes: Mapping[str, object]) -> Config:
     return dataclasses.replace(settings, **values)  # type: ignore[type-var]
 
 
+def recorded(config: Any) -> dict[str, Any]:
+    """A config as its run keeps it. A field marked as a path keeps only its last part, which is safe to share."""
+    values = dict(vars(config))
+    for item in dataclasses.fields(config):
+        if item.metadata.get("path") and values[item.name] and os.path.exists(path := user_path(values[item.name])):
+            values[item.name] = os.path.basename(os.path.abspath(path))
+    return values
+
+
 def _under(prefix: str, changes: Mapping[str, object]) -> dict[str, object]:
     return {key.removeprefix(prefix): value for key, value in changes.items() if key.startswith(prefix)}
 
@@ -118,8 +166,9 @@ def _parse(key: str, value: object, kind: Any) -> object:
         return text
     try:
         parsed = _TRUTH[text.lower()] if kind is bool else kind(text)
-        if 0 <= parsed < math.inf:
-            return parsed
     except (KeyError, ValueError):
-        pass
-    raise InputError(f"{key} must be {_EXPECTED[kind]}; got {value!r}")
+        parsed = -1
+    if not 0 <= parsed <= _LARGEST:
+        expected = f"at most {_LARGEST:.0e}" if parsed > 0 else _EXPECTED[kind]
+        raise InputError(f"{key} must be {expected}; got {value!r}")
+    return parsed

@@ -3,14 +3,12 @@
 G tiles of one image and K sentences, T words, R regions, D features.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from foveal.errors import InputError
 from foveal.models.fragments import (
     PUBLISHED,
     PUBLISHED_STAGES,
@@ -20,27 +18,23 @@ from foveal.models.fragments import (
     cross_attention,
     word_region_dots,
 )
-from foveal.models.layers import masked_mean
-from foveal.models.settings import Preset, require_positive
+from foveal.models.masking import masked_mean
+from foveal.models.settings import Preset, Size
 from foveal.models.vocabulary import Facts
 
 
 @dataclass(frozen=True)
 class ReasoningConfig(FragmentConfig):
-    blocks: int = 16
-    similarity_width: int = 32
+    blocks: Size = 16
+    similarity_width: Size = 32
     layers: int = 1  # with 0, the similarity vectors are averaged
-    heads: int = 2
-    feed_forward: int = 64
+    heads: Size = 2
+    feed_forward: Size = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "blocks", "similarity_width", "heads", "feed_forward")
-        for whole, parts in (("width", "blocks"), ("similarity_width", "heads")):
-            if getattr(self, whole) % getattr(self, parts):
-                raise InputError(
-                    f"{whole} must be a multiple of {parts}; got {getattr(self, whole)} and {getattr(self, parts)}"
-                )
+        self.require_multiple("width", "blocks")
+        self.require_multiple("similarity_width", "heads")
 
 
 PUBLISHED_REASONING: dict[str, Any] = PUBLISHED | {
@@ -73,6 +67,7 @@ class SimilarityReasoning(nn.Module):
             nn.init.zeros_(self.score.weight)
 
     def forward(self, words: Tensor, word_mask: Tensor, regions: Tensor, region_mask: Tensor) -> Tensor:
+        """Words (G or 1) x K x T x D and regions G x R x D, with their masks, give G x K."""
         config = self.config
         weights = cross_attention(word_region_dots(words, regions), word_mask, region_mask[:, None], config.sharpness)
         local = block_cosines(words, torch.einsum("gktr,grd->gktd", weights, regions), config.blocks)
@@ -96,7 +91,7 @@ class SimilarityReasoning(nn.Module):
 class SimilarityTransformer(FragmentMatcher[ReasoningConfig]):
     """Compares each word with its regions block by block, and reasons on the similarities with a Transformer."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(ReasoningConfig(), SMALL_STAGES),
         "paper": Preset(ReasoningConfig(**PUBLISHED_REASONING), PUBLISHED_STAGES),
     }

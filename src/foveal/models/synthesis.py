@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from foveal.boxes import Floats, area, intersection
-from foveal.models.candidates import BACKGROUND, Sight, map_boxes, union
+from foveal.boxes import Floats, area, centres, hull, intersection, placed
+from foveal.models.candidates import BACKGROUND, Sight, map_boxes
 from foveal.models.grammar import WORN
 
 MIN_SCORE = 0.8
@@ -55,7 +55,7 @@ def synthesise(sight: Sight, image: Image.Image, count: int, random: np.random.G
             }
             if len(group) == 2 and not str(label).endswith(("s", "ch", "sh", "fe", "sheep")):
                 plural = "people" if label == "person" else f"{label}s"
-                kinds["name"].append((union(boxes[group])[0], (f"two {plural}", f"the {plural}")))
+                kinds["name"].append((hull(boxes[group]), (f"two {plural}", f"the {plural}")))
         nouns = _PEOPLE if label == "person" else (label,)
         for kind, templates in found.items():
             kinds[kind] += [
@@ -79,7 +79,7 @@ def _unlabelled(sight: Sight) -> Iterator[tuple[Floats, Sequence[str]]]:
 
 
 def _measures(boxes: Floats) -> Floats:
-    return np.column_stack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 3], np.sqrt(area(boxes))])
+    return np.column_stack([centres(boxes), boxes[:, 3], np.sqrt(area(boxes))])
 
 
 def _extremes(boxes: Floats, group: list[int]) -> Iterator[Template]:
@@ -97,9 +97,9 @@ def _extremes(boxes: Floats, group: list[int]) -> Iterator[Template]:
 
 
 def _counted(boxes: Floats, group: list[int]) -> Iterator[Template]:
-    centres = _measures(boxes[group])[:, 0]
-    order = np.argsort(centres)
-    gaps = np.diff(centres[order], prepend=-1, append=2)
+    xs = centres(boxes[group])[:, 0]
+    order = np.argsort(xs)
+    gaps = np.diff(xs[order], prepend=-1, append=2)
     for place, member in enumerate(order.tolist()):
         if min(gaps[place : place + 2]) < MARGIN / 2:
             continue
@@ -128,7 +128,7 @@ def _coloured(image: Image.Image, boxes: Floats, group: list[int], people: bool)
 def _colour_shares(image: Image.Image, unit_box: Floats, person: bool) -> Floats:
     """How much of the middle of an object, or of a person's chest, has each colour."""
     part = np.array([0.3, 0.25, 0.7, 0.55] if person else [0.25, 0.25, 0.75, 0.75])
-    box = (np.tile(unit_box[:2], 2) + part * np.tile(unit_box[2:] - unit_box[:2], 2)) * (image.size * 2)
+    box = placed(part, unit_box) * (image.size * 2)
     sample = image.resize((12, 12), Image.Resampling.NEAREST, tuple(box)).convert("HSV")
     hue, saturation, value = np.asarray(sample).reshape(-1, 3).T / 255
     names = np.digitize(360 * hue, [end for end, _ in _HUES]) % len(_HUES)
@@ -139,12 +139,11 @@ def _colour_shares(image: Image.Image, unit_box: Floats, person: bool) -> Floats
 
 
 def _beside(boxes: Floats, group: list[int], others: list[int], labels: Sequence[str | None]) -> Iterator[Template]:
-    measures = _measures(boxes)
     names = [labels[other] for other in others]
     for other, name in zip(others, names, strict=True):
         if names.count(name) > 1:
             continue
-        offsets = measures[group, :2] - measures[other, :2]
+        offsets = centres(boxes[group]) - centres(boxes[other])
         distances = np.linalg.norm(offsets, axis=1)
         first, second = np.argsort(distances)[:2]
         if distances[second] < 1.5 * distances[first] + MARGIN or distances[first] > 0.4:

@@ -28,8 +28,13 @@ MODELS = {
 }
 
 
-def architecture(name: str) -> "type[Model[Any, Any]]":
+def check_name(name: str) -> None:
+    """This is quick, where `architecture` imports torch."""
     if name not in MODELS:
         raise InputError(f"there is no model named {name!r}; the models are {', '.join(MODELS)}")
+
+
+def architecture(name: str) -> "type[Model[Any, Any]]":
+    check_name(name)
     found: type[Model[Any, Any]] = resolve_name(MODELS[name])
     return found

@@ -1,14 +1,14 @@
 """The deep structure-preserving embedding (Wang, Li and Lazebnik, CVPR 2016). S sentences, N images."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from foveal.models.layers import products
 from foveal.models.ranking import ranking_loss
-from foveal.models.retrieval import RetrievalConfig, RetrievalModel, Side, cosines
+from foveal.models.retrieval import RetrievalConfig, RetrievalModel, Side
 from foveal.models.settings import Preset, Schedule
 
 
@@ -21,7 +21,7 @@ class TwoBranchConfig(RetrievalConfig):
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
     """Between two sets of unit vectors. The constant keeps the root's gradient finite at zero."""
-    return ((2 - 2 * cosines(first, second)).clamp(min=0) + 1e-4).sqrt()
+    return ((2 - 2 * products(first, second)).clamp(min=0) + 1e-4).sqrt()
 
 
 def structure_preserving_loss(texts: Tensor, images: Tensor, matches: Tensor, config: TwoBranchConfig) -> Tensor:
@@ -42,7 +42,7 @@ def structure_preserving_loss(texts: Tensor, images: Tensor, matches: Tensor, co
 class TwoBranch(RetrievalModel[TwoBranchConfig]):
     """Embeds images and sentences apart, keeping each one's neighbours near; the fastest matcher."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(
             TwoBranchConfig(),
             {"ranking": Schedule(4, 512, 1e-3, weight_decay=0.1, warmup_steps=3, validate_every=4, min_steps=30)},
@@ -64,4 +64,4 @@ class TwoBranch(RetrievalModel[TwoBranchConfig]):
 
     def batch_loss(self, texts: Side, images: Side, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         loss = structure_preserving_loss(texts.vectors[:, :-1], images.vectors[:, :-1], matches, self.config)
-        return loss, cosines(texts.vectors, images.vectors)[~matches]
+        return loss, products(texts.vectors, images.vectors)[~matches]

@@ -3,26 +3,18 @@
 B images, R regions, K captions of each, T tokens, N real tokens, W the LSTMs' width.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.captioning import (
-    CROSS_ENTROPY,
-    PUBLISHED,
-    SELF_CRITICAL,
-    CaptionConfig,
-    Captioner,
-    pack,
-    small_stages,
-)
+from foveal.models.attention import AdditiveAttention
+from foveal.models.captioning import CROSS_ENTROPY, PUBLISHED, SELF_CRITICAL, CaptionConfig, Captioner, small_stages
 from foveal.models.decoding import State
-from foveal.models.layers import AdditiveAttention, masked_mean
-from foveal.models.settings import Preset, Schedule, require_positive
+from foveal.models.masking import Packing, masked_mean
+from foveal.models.settings import Preset, Schedule, Size
 from foveal.models.vocabulary import Facts
 
 OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take long to grow to match
@@ -31,11 +23,7 @@ OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take l
 @dataclass(frozen=True)
 class UpDownConfig(CaptionConfig):
     region_width: int = 256  # regions are first projected to this width; 0 leaves them as they are, like the paper
-    attention_width: int = 128
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "attention_width")
+    attention_width: Size = 128
 
 
 def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,7 +39,7 @@ def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 class UpDownCaptioner(Captioner[UpDownConfig]):
     """The two-LSTM captioner with top-down attention over bottom-up regions."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(
             UpDownConfig(), small_stages(epochs=3, batch_size=24, rate=4e-3, warmup_steps=50, tuning_rate=3e-4)
         ),
@@ -112,7 +100,7 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
                 state = state.of_images(slice(len(heard)))
             output, _, state = self._recur(state, heard)
             outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(heard))))
-        return pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()), real[..., : len(counts)])
+        return Packing(real[..., : len(counts)]).pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()))
 
     def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
         return self._recur(state, self._hear(words))

@@ -1,14 +1,18 @@
-"""Up-Down VQA (Anderson et al., CVPR 2018): the question attends to regions, and each answer is scored by itself."""
+"""Up-Down VQA (Anderson et al., CVPR 2018): the question attends to regions, and each answer is scored by itself.
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+B questions, R regions, A answers.
+"""
+
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.layers import Recurrent, masked_softmax
-from foveal.models.picture_answerer import Classifier, PictureAnswerer, pool, small_stage, spread
+from foveal.models.attention import pool
+from foveal.models.layers import Recurrent
+from foveal.models.masking import masked_softmax
+from foveal.models.picture_answerer import Classifier, PictureAnswerer, small_stage, spread
 from foveal.models.question_examples import PUBLISHED, AnswerConfig, QuestionBatch
 from foveal.models.settings import Preset, Schedule
 from foveal.models.vocabulary import Facts
@@ -22,6 +26,7 @@ class GatedTanh(nn.Module):
         self.both = nn.Linear(input_width, 2 * width)
 
     def forward(self, values: Tensor) -> Tensor:
+        """... x input_width -> ... x width."""
         content, gate = self.both(values).chunk(2, -1)
         return torch.tanh(content) * torch.sigmoid(gate)
 
@@ -29,7 +34,7 @@ class GatedTanh(nn.Module):
 class UpDownVqa(PictureAnswerer[AnswerConfig]):
     """Answers from a fixed list, with top-down attention over regions and gated tanh layers."""
 
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(AnswerConfig(), small_stage()),
         "paper": Preset(
             AnswerConfig(**PUBLISHED, width=512, word_width=300, dropout=0.0, min_votes=90),
@@ -47,6 +52,7 @@ class UpDownVqa(PictureAnswerer[AnswerConfig]):
         self.classify = Classifier(width, width, self)
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """B x A logits, and the B x R weights of the regions."""
         seen = self.see(batch)
         question = self.question(seen.words, seen.real)[1]
         beside = question[:, None].expand(-1, seen.regions.shape[1], -1)

@@ -1,4 +1,7 @@
-"""ViLBERT (Lu, Batra, Parikh and Lee, NeurIPS 2019): two streams, pretrained once, with a head for each objective."""
+"""ViLBERT (Lu, Batra, Parikh and Lee, NeurIPS 2019): two streams, pretrained once, with a head for each objective.
+
+B pairs, R regions, C texts of one image: the options of a question, or else one.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -6,29 +9,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from more_itertools import sliced
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.boxes import Floats, iou, to_box
+from foveal.boxes import Floats, iou
 from foveal.data.rows import CaptionRow, ExpressionRow, QuestionRow
 from foveal.errors import InputError
 from foveal.metrics.grounding import IOU_THRESHOLD
 from foveal.models import matching
-from foveal.models.answering import answer_labels, choose, targets
+from foveal.models.answering import answer_labels, attended, choose, targets
 from foveal.models.contract import Model, collate
-from foveal.models.layers import masked_mean
-from foveal.models.questions import Answer, Evidence, Question
+from foveal.models.masking import masked_mean
+from foveal.models.questions import Answer, Question
 from foveal.models.settings import Preset
-from foveal.models.vilbert_data import (
-    Examples,
-    Pairing,
-    Pairs,
-    bert_sizes,
-    class_shares,
-    find_pieces,
-    items_of,
-    options,
-)
+from foveal.models.vilbert_data import Pairing, Pairs, bert_sizes, class_shares, find_pieces, items_of, options
 from foveal.models.vilbert_pretraining import Pretraining, true_pairs
 from foveal.models.vilbert_settings import NO_BERT, PRESETS, Config
 from foveal.models.vilbert_streams import Maps, Side, Streams
@@ -41,7 +36,7 @@ if TYPE_CHECKING:
 TASKS = {"pretrain": "search", "retrieval": "search", "questions": "ask", "choices": "ask", "grounding": "ground"}
 SAMPLE = 500  # examples from which the features' centre and spread are taken
 TOGETHER = 128  # pairs in one pass, when serving
-SHOWN_REGIONS = 3  # as the evidence for an answer
+SHOWN_REGIONS = 3  # as the evidence for an answer: those that its words attend to most in the last exchange
 NEVER = -1e4  # the logit of what must not be chosen
 
 
@@ -121,7 +116,7 @@ class Vilbert(Model[Config, Pairs]):
         elif self.aligns and earlier.aligns:
             self.head.load_state_dict(earlier.head.state_dict())
 
-    def examples(self, rows: Sequence[Any], looker: "Looker", training: bool) -> Examples:
+    def examples(self, rows: Sequence[Any], looker: "Looker", training: bool) -> Sequence[Pairs]:
         objective, labels = self.config.objective, self.facts.labels
         places = {label: place for place, label in enumerate(labels)}
         vectors = looker.phrases(labels) if objective == "pretrain" and labels else None
@@ -136,10 +131,9 @@ class Vilbert(Model[Config, Pairs]):
                 return iou(label, self.pairing.boxes(scene))[0]
             return label if objective == "choices" else ()
 
-        return Examples(items_of(objective, rows), self.pairing, looker, target)
+        return self.pairing.examples(items_of(objective, rows), looker, target)
 
-    def begin(self, examples: Sequence[Pairs], fresh: bool) -> None:
-        assert isinstance(examples, Examples)
+    def begin(self, rows: Sequence[Any], examples: Sequence[Pairs], looker: "Looker", fresh: bool) -> None:
         sample = collate(list(examples[:: -(-len(examples) // SAMPLE)]))
         if fresh:
             self.streams.start(sample.features, sample.region_mask)
@@ -149,7 +143,7 @@ class Vilbert(Model[Config, Pairs]):
             wanted = wanted[sample.region_mask] if objective == "grounding" else wanted
             bias.copy_(((wanted.sum(0) + 0.5) / (len(wanted) + 1)).logit())
         if objective == "pretrain":
-            pieces = [piece for item in examples.items for piece in self.pairing.encode(item.texts[0]).ids]
+            pieces = [piece for item in items_of(objective, rows) for piece in self.pairing.encode(item.texts[0]).ids]
             self.pretraining.count(torch.tensor(pieces), not self.pretraining.bias.any())
 
     def rate_factor(self, parameter_name: str) -> float:
@@ -228,9 +222,7 @@ class Vilbert(Model[Config, Pairs]):
         """The log odds that a sentence describes a scene. Pairs of one pass share the layers before the exchanges."""
         self.pairing.check([(text, None) for text in texts])
         logits = np.zeros(len(pairs), np.float32)
-        order = np.lexsort(pairs.T[::-1])
-        for start in range(0, len(order), TOGETHER):
-            some = order[start : start + TOGETHER]
+        for some in sliced(np.lexsort(pairs.T[::-1]), TOGETHER):
             (said, text), (shown, image) = (np.unique(column, return_inverse=True) for column in pairs[some].T)
             words = self.pairing.words([(texts[place], None) for place in said.tolist()])
             read = self.streams.read(*(torch.tensor(array, device=self.device) for array in words))
@@ -242,8 +234,7 @@ class Vilbert(Model[Config, Pairs]):
     @torch.no_grad()
     def locate(self, scene: Scene, texts: Sequence[str]) -> list[Located]:
         found = []
-        for start in range(0, len(texts), TOGETHER):
-            some = [(text, None) for text in texts[start : start + TOGETHER]]
+        for some in sliced([(text, None) for text in texts], TOGETHER):
             maps: list[Maps] = []
             logits = self(collate([self.pairing.pair([text], scene) for text in some], self.device), maps)
             chances = self._chances(logits).cpu().numpy()
@@ -270,7 +261,7 @@ class Vilbert(Model[Config, Pairs]):
         looks = masked_mean(maps[-1].words_to_regions, real).split([*map(len, texts)]) if maps else None
         for index, (place, question, scene) in enumerate(zip(asked, own, scenes, strict=True)):
             best = int(logits[index].argmax()) if by_option else 0
-            evidence = self._evidence(scene, looks[index][best].tolist()) if looks else []
+            evidence = attended(scene, looks[index][best].tolist(), SHOWN_REGIONS) if looks else []
             answers[place] = (
                 Answer.best_of(zip(question.choices, scores[index], strict=False), evidence, keep=None)
                 if by_option
@@ -280,13 +271,6 @@ class Vilbert(Model[Config, Pairs]):
 
     def _chances(self, logits: Tensor) -> Tensor:
         return logits.softmax(1) if self.exclusive else logits.sigmoid()
-
-    def _evidence(self, scene: Scene, weights: Sequence[float]) -> list[Evidence]:
-        """The regions that the words attend to most in the last co-attention layer."""
-        kinds = [("image", "the whole image"), *(("region", label or "region") for label in scene.labels)]
-        found = zip(kinds, self.pairing.boxes(scene), weights, strict=False)
-        best = sorted(found, key=lambda entry: -entry[2])[:SHOWN_REGIONS]
-        return [Evidence(*kind, to_box(box), round(weight, 4)) for kind, box, weight in best]
 
 
 def _objectives(rows: Sequence[Any], fresh: bool) -> list[Any]:

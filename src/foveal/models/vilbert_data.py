@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from foveal.boxes import Floats, area, to_unit
+from foveal.boxes import Floats, area
+from foveal.chances import softmax
 from foveal.errors import InputError
+from foveal.models.regions import Regions, pixel_boxes, read_regions
 from foveal.models.vilbert_settings import NO_BERT, Config, Objective
 from foveal.models.vocabulary import commonest
 from foveal.perception.hub import fetch
@@ -39,12 +40,6 @@ class Pairs(NamedTuple):
     region_mask: Any  # R
     image: Any  # a number that pairs of one image share
     target: Any  # by objective: R x classes, a score for each answer, each option or each region, or nothing
-
-
-class Regions(NamedTuple):
-    features: Any
-    places: Any
-    mask: Any
 
 
 class Item(NamedTuple):
@@ -128,33 +123,27 @@ class Pairing:
 
     def boxes(self, scene: Scene) -> Floats:
         """In pixels, R x 4."""
-        return np.vstack([(0, 0, *scene.size_wh), scene.boxes[self.kept]], dtype=np.float32)
+        return pixel_boxes(scene, self.kept)
 
     def regions(self, scene: Scene) -> Regions:
-        boxes = to_unit(self.boxes(scene), scene.size_wh)
-        features = np.vstack([scene.vector, scene.features[self.kept]])
-        return Regions(features, np.column_stack([boxes, area(boxes)]), np.ones(len(boxes), bool))
+        """Each box is followed by its area."""
+        features, boxes, mask = read_regions(scene, self.kept)
+        return Regions(features, np.column_stack([boxes, area(boxes)]), mask)
 
     def pair(self, texts: Sequence[Text], scene: Scene, image: int = 0, target: Any = ()) -> Pairs:
         return Pairs(*self.words(texts), *self.regions(scene), np.array(image), np.asarray(target, np.float32))
 
-
-class Examples(OnDemand[Pairs]):
-    """Pairs, built as they are needed. `target` makes an item's label into an array for its scene."""
-
-    def __init__(
-        self, items: Sequence[Item], pairing: Pairing, looker: "Looker", target: Callable[[Any, Scene], Any]
-    ) -> None:
+    def examples(self, items: Sequence[Item], looker: "Looker", target: Callable[[Any, Scene], Any]) -> Sequence[Pairs]:
+        """`target` makes an item's label into an array for its scene."""
         numbers = {image: number for number, image in enumerate(dict.fromkeys(item.image for item in items))}
-        pairing.check([text for item in items for text in item.texts])
+        self.check([text for item in items for text in item.texts])
         scenes = looker.scenes(list(numbers))
 
-        def make(item: Item) -> Pairs:
+        def example(item: Item) -> Pairs:
             scene = scenes[number := numbers[item.image]]
-            return pairing.pair(item.texts, scene, number, target(item.label, scene))
+            return self.pair(item.texts, scene, number, target(item.label, scene))
 
-        super().__init__(items, make)
-        self.items = items
+        return OnDemand(items, example)
 
 
 def items_of(objective: Objective, rows: Sequence[Any]) -> list[Item]:
@@ -188,5 +177,5 @@ def class_shares(scene: Scene, classes: Sequence[str], vectors: Floats | None) -
         for row, label, score in zip(shares[1:], scene.labels, scene.scores, strict=True):
             if label in classes:
                 row[classes.index(label)] = score
-        shares[1:] += (1 - shares[1:].sum(1, keepdims=True)) * softmax(CLASS_SHARPNESS * scene.features @ vectors.T, 1)
+        shares[1:] += (1 - shares[1:].sum(1, keepdims=True)) * softmax(CLASS_SHARPNESS * scene.features @ vectors.T)
     return shares

@@ -1,60 +1,55 @@
 """ViLBERT's settings and presets."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
 
 from foveal.errors import InputError
-from foveal.models.settings import Preset, Schedule, require_positive, require_share
+from foveal.models.settings import Positive, Preset, Schedule, Settings, Share, Size, at_least
 
 NO_BERT = "none"
 Objective = Literal["pretrain", "questions", "choices", "grounding", "retrieval"]
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(Settings):
     """The defaults are the paper's."""
 
     objective: Objective = "pretrain"  # unless it is set, the data decides
-    bert: str = "google-bert/bert-base-uncased"  # a hub name or a folder; "none" starts from random weights
-    text_width: int = 768  # these three are read from `bert`
-    text_heads: int = 12
-    text_feed_forward: int = 3072
-    text_layers: int = 12  # BERT's first layers; each of the last `exchanges` follows a co-attention layer
+    # A hub name or a folder; "none" starts from random weights.
+    bert: str = field(default="google-bert/bert-base-uncased", metadata={"path": True})
+    text_width: Size = 768  # these three are read from `bert`
+    text_heads: Size = 12
+    text_feed_forward: Size = 3072
+    text_layers: Size = 12  # BERT's first layers; each of the last `exchanges` follows a co-attention layer
     frozen_layers: int = 0  # with any, the embeddings are frozen too
-    bert_rate: float = 1.0  # the learning rate of BERT's layers, as a share of the schedule's
+    bert_rate: Positive = 1.0  # the learning rate of BERT's layers, as a share of the schedule's
     exchanges: int = 6
-    exchange_feed_forward: int = 3072  # the words' feed-forward width in a co-attention layer
-    visual_width: int = 1024  # also that of co-attention, of the regions' feed-forward layers and of the joint vector
-    visual_heads: int = 8
-    dropout: float = 0.1
+    exchange_feed_forward: Size = 3072  # the words' feed-forward width in a co-attention layer
+    visual_width: Size = 1024  # also that of co-attention, of the regions' feed-forward layers and of the joint vector
+    visual_heads: Size = 8
+    dropout: Share = 0.1
     initial_deviation: float = 0.02  # 0 scales each layer's by its input width
     image_token: Literal["mean", "whole"] = "mean"  # of the regions' features, or the scene's own vector
     text_pooling: Literal["first", "mean"] = "first"
-    max_tokens: int = 60
-    max_regions: int = 36
-    masked_words: float = 0.15
-    masked_regions: float = 0.15
+    max_tokens: Annotated[int, at_least(5)] = 60
+    max_regions: Size = 36
+    masked_words: Share = 0.15
+    masked_regions: Share = 0.15
     early_alignment: float = 0.0  # the weight of a further pretraining loss, before the first exchange
     all_pieces: bool = True  # or else a masked word is sought only among the word pieces of the training data
-    max_answers: int = 3129
+    max_answers: Size = 3129
     answer_loss: Literal["binary", "softmax"] = "binary"
     region_head: Literal["linear", "joint"] = "linear"  # joint grounds by the alignment head, with a softmax
 
     def __post_init__(self) -> None:
-        require_positive(self, "text_width", "text_heads", "text_feed_forward", "text_layers", "bert_rate")
-        require_positive(self, "exchange_feed_forward", "visual_width", "visual_heads", "max_regions", "max_answers")
-        require_share(self, "dropout", "masked_words", "masked_regions")
-        for stream in ("text", "visual"):
-            width, heads = getattr(self, f"{stream}_width"), getattr(self, f"{stream}_heads")
-            if width % heads:
-                raise InputError(f"{stream}_width must be a multiple of {stream}_heads; got {width} and {heads}")
+        super().__post_init__()
+        self.require_multiple("text_width", "text_heads")
+        self.require_multiple("visual_width", "visual_heads")
         for name in ("exchanges", "frozen_layers"):
             if (count := getattr(self, name)) > self.text_layers:
                 raise InputError(f"{name} must be at most text_layers, {self.text_layers}; got {count}")
         if self.frozen_layers and self.bert == NO_BERT:
             raise InputError("with bert=none the frozen layers would stay random; set frozen_layers=0")
-        if self.max_tokens < 5:
-            raise InputError(f"max_tokens must be at least 5; got {self.max_tokens}")
 
 
 _SMALL = Config(

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.layers import masked_mean, masked_softmax
+from foveal.models.attention import dot_attention, join_heads, split_heads
+from foveal.models.masking import Packing, masked_mean
 from foveal.models.vilbert_settings import NO_BERT, Config
 from foveal.perception.hub import fetch, load_pretrained
 
@@ -22,22 +23,6 @@ _BERT_PARTS = {
     "contract": "output.dense",
     "fed": "output.LayerNorm",
 }
-
-
-class Packing:
-    """Moves states between B x T x D and rows of N x D, so that the wide layers spend little on padding."""
-
-    def __init__(self, mask: Tensor) -> None:
-        self.mask = mask
-        rows = -(-int(mask.sum()) // ROW_STEP) * ROW_STEP
-        self.places = (~mask).flatten().to(torch.uint8).argsort(stable=True)[:rows]
-
-    def pack(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self.places)
-
-    def pad(self, rows: Tensor) -> Tensor:
-        padded = rows.new_zeros(self.mask.numel(), rows.shape[1])
-        return padded.index_copy_(0, self.places, rows).unflatten(0, self.mask.shape)
 
 
 class Layer(nn.Module):
@@ -56,10 +41,8 @@ class Layer(nn.Module):
 
     def project(self, rows: Tensor, packing: Packing) -> tuple[Tensor, ...]:
         """The queries, keys and values, each B x heads x T x d."""
-        padded = packing.pad(self.projections(rows)).unflatten(-1, (3, self.heads, -1))
-        return tuple(
-            part.transpose(1, 2).to(torch.float32, memory_format=torch.contiguous_format) for part in padded.unbind(2)
-        )
+        parts = split_heads(packing.pad(self.projections(rows)), 3 * self.heads).chunk(3, dim=1)
+        return tuple(part.to(torch.float32, memory_format=torch.contiguous_format) for part in parts)
 
     def absorb(
         self, rows: Tensor, packing: Packing, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor
@@ -67,12 +50,13 @@ class Layer(nn.Module):
         """The new rows, and the attention: B x heads x queries x keys."""
         # On a CPU, at these sizes, plain fp32 products are several times as fast as bf16 or fused attention.
         with torch.autocast(rows.device.type, enabled=False):
-            weights = masked_softmax(queries @ keys.mT * keys.shape[-1] ** -0.5, key_mask[:, None, None])
+            weights = dot_attention(queries, keys, key_mask[:, None, None])
             context = self.drop(weights) @ values
-        rows = self.attended(rows + self.drop(self.output(packing.pack(context.transpose(1, 2).flatten(2)))))
+        rows = self.attended(rows + self.drop(self.output(packing.pack(join_heads(context)))))
         return self.fed(rows + self.drop(self.contract(F.gelu(self.expand(rows))))), weights
 
     def forward(self, rows: Tensor, packing: Packing) -> Tensor:
+        """Self-attention: N x width -> N x width."""
         queries, keys, values = self.project(rows, packing)
         return self.absorb(rows, packing, queries, keys, values, packing.mask)[0]
 
@@ -94,7 +78,7 @@ class CoAttention(nn.Module):
     def forward(
         self, words: Tensor, text: Packing, regions: Tensor, visual: Packing, maps: list[Maps] | None
     ) -> tuple[Tensor, Tensor]:
-        """Both directions read the layer's input states."""
+        """N x text width and N x visual width give the same. Both directions read the layer's input states."""
         word_queries, word_keys, word_values = self.text.project(words, text)
         region_queries, region_keys, region_values = self.visual.project(regions, visual)
         words, to_regions = self.text.absorb(words, text, word_queries, region_keys, region_values, visual.mask)
@@ -185,7 +169,7 @@ class Streams(nn.Module):
 
     def read(self, tokens: Tensor, segments: Tensor, mask: Tensor) -> Side:
         """The text, B x T, through the layers that run alone."""
-        bert, text = self.bert, Packing(mask)
+        bert, text = self.bert, Packing(mask, ROW_STEP)
         embedded = bert.pieces(tokens) + bert.segments(segments) + bert.positions.weight[: tokens.shape[1]]
         words = self.drop(bert.embedded(text.pack(embedded)))
         for layer in bert.layers[: self.alone]:
@@ -199,14 +183,14 @@ class Streams(nn.Module):
             regions = regions.masked_fill_(hidden[:, 1:, None], 0)
         whole = self.config.image_token == "whole"
         first = features[:, 0] - self.centres[0] if whole else masked_mean(regions, mask[:, 1:])
-        visual = Packing(mask)
+        visual = Packing(mask, ROW_STEP)
         standard = visual.pack(torch.cat([first[:, None], regions], 1)) / self.spread
         embedded = self.features(standard).float() + self.places(visual.pack(places))
         return Side(visual.pad(self.drop(self.seen(embedded))), mask)
 
     def forward(self, texts: Side, images: Side, maps: list[Maps] | None = None) -> Fused:
-        """Join each text with its image. Each co-attention layer adds its weights to `maps`."""
-        text, visual = Packing(texts.mask), Packing(images.mask)
+        """Join each of B texts with its image. Each co-attention layer adds its weights to `maps`."""
+        text, visual = Packing(texts.mask, ROW_STEP), Packing(images.mask, ROW_STEP)
         words, regions = text.pack(texts.states), visual.pack(images.states)
         for exchange, text_layer, visual_layer in zip(
             self.exchanges, self.bert.layers[self.alone :], self.visual_layers, strict=True

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,19 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from foveal.data.rows import ImageRow, Row
-from foveal.errors import InputError
-from foveal.models.settings import Options, Preset
+from foveal.errors import InputError, ModelError
+from foveal.models.settings import Options, Preset, recorded
 from foveal.models.table import architecture
-from foveal.training.run import CONFIG, IMAGES, METRICS, Run, read_json, read_run, write_json
+from foveal.training.run import (
+    CHECKPOINT,
+    CONFIG,
+    IMAGES,
+    METRICS,
+    Run,
+    read_json,
+    read_run,
+    write_json,
+)
 from foveal.training.team import Team
 
 if TYPE_CHECKING:
@@ -23,6 +33,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("foveal")
 LOCK = ".lock"
+# How PyTorch reports a lack of memory, for which only CUDA has an exception of its own.
+_NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "size calculation overflowed")
 
 
 @dataclass(frozen=True)
@@ -35,12 +47,15 @@ class TrainReport:
 
 
 def check_out(out: Path, resume: bool) -> None:
-    """Refuse a folder in which training would overwrite something."""
+    """Refuse a folder in which training would overwrite something, or could not write."""
     if (out / CONFIG).exists():
         if not resume:
             raise InputError(f"{out}: already holds a run; add --resume to go on with it, or choose another --out")
     elif out.exists() and (not out.is_dir() or any(not entry.name.startswith(".") for entry in out.iterdir())):
         raise InputError(f"{out}: exists and is not an empty folder; choose another --out")
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{out}: cannot be written, since {nearest} is not a folder that you may write to")
 
 
 def hold_out(rows: Sequence[Row], options: Options) -> tuple[list[Row], list[Row]]:
@@ -90,19 +105,21 @@ def fit(
     config, trained = preset.config, start.load() if start else None
     with team.leader_first():
         facts = kind.survey(config, rows, looker) if trained is None else kind.resurvey(config, rows, looker, trained)
-    run = Run(out, name, kind.serves(config), vars(config), facts, looker.pipeline.to_json(), record)
+    run = Run(out, name, kind.serves(config), recorded(config), facts, looker.pipeline.to_json(), record)
     if (out / CONFIG).exists():
-        _check_same(read_run(out, trained=False), run)
+        _check_same(read_run(out, trained=False), run, type(config))
         if (out / METRICS).exists() and (metrics := read_json(out / METRICS))["finished"]:
             log.info("%s is already finished.", out)
+            (out / CHECKPOINT).unlink(missing_ok=True)  # if it was killed at its very end
             return TrainReport(out, name, metrics["best"])
 
     seed_torch(preset.options.seed)
-    model = kind(config, facts)
+    with _naming_memory():
+        model = kind(config, facts)
     if trained is not None:
         model.inherit(trained)
     del trained
-    with _claim(out) if team.leads else nullcontext():
+    with _claim(out) if team.leads else nullcontext(), _naming_memory():
         with team.leader_first():
             if team.leads:
                 check_out(out, resume)
@@ -110,7 +127,7 @@ def fit(
             val = model.examples(val_rows, looker, False) if val_rows else []
         if not train:
             raise InputError("no row of the data can be trained on")
-        model.begin(train, start is None)
+        model.begin(rows, train, looker, start is None)
         if team.leads:
             if not val:
                 log.warning("There is nothing to validate on, so the run keeps its last weights.")
@@ -120,15 +137,30 @@ def fit(
         return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
 
 
-def _claim(out: Path) -> Any:
-    """Make the folder, and keep a second process from training in it."""
+@contextmanager
+def _claim(out: Path) -> Iterator[None]:
+    """Make the folder, keep a second process from training in it, and clear what a killed one had half written."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        return FileLock(out / LOCK).acquire(timeout=0)
+        lock = FileLock(out / LOCK).acquire(timeout=0)
     except Timeout:
         raise InputError(f"{out}: another process is training in this folder") from None
     except OSError as error:
         raise InputError(f"{out}: cannot be written: {error.strerror}") from error
+    with lock:
+        for temporary in out.glob(".foveal-*"):  # as `disk.replacing` names them
+            temporary.unlink()
+        yield
+
+
+@contextmanager
+def _naming_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(words in str(error) for words in _NO_MEMORY):
+            raise
+        raise ModelError("there is not enough memory; lower batch_size or the model's sizes with --set") from error
 
 
 def _fingerprint(rows: Sequence[ImageRow]) -> str:
@@ -139,10 +171,13 @@ def _fingerprint(rows: Sequence[ImageRow]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _check_same(saved: Run, asked: Run) -> None:
+def _check_same(saved: Run, asked: Run, config_type: type) -> None:
+    """Refuse to resume with anything changed."""
+
     def identity(run: Run) -> dict[str, Any]:
         named = {"the model": run.model, "the data": run.training["fingerprint"], "--from": run.training["from"]}
-        return {**named, "the pipeline": run.pipeline, **run.config, **run.training["settings"]}
+        config = recorded(run.config_as(config_type)) if run.model == asked.model else {}
+        return {**named, "the pipeline": run.pipeline, **config, **run.training["settings"]}
 
     before, now = identity(saved), identity(asked)
     for key, value in before.items():

@@ -11,10 +11,12 @@ import pickle
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+from more_itertools import sliced
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -53,6 +55,7 @@ class _Loss(nn.Module):
         self.model = model
 
     def forward(self, batch: Any, stage: str) -> Tensor:
+        """A batch gives one number."""
         return self.model.loss(batch, stage)
 
 
@@ -142,7 +145,7 @@ class Trainer:
     def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:
         at, seed = self.position, self.preset.options.seed
         epoch, index = divmod(at.step, per_epoch)
-        order = np.random.default_rng([seed, at.stage, epoch]).permutation(len(self.train))
+        order = _shuffled(len(self.train), seed, at.stage, epoch)
         chosen = order[index * schedule.batch_size :][: schedule.batch_size]
         own = np.array_split(chosen, self.team.size)[self.team.rank].tolist()
         seed_torch(seed, at.stage, at.step, *([] if self.team.leads else [self.team.rank]))
@@ -172,12 +175,10 @@ class Trainer:
                 point |= self.model.eval().validate(batches(self.val, schedule.batch_size, self.device))
         point |= self.team.from_leader(point)
         self.history.append(point)
-        if not self.val or not self.best or point[metric] >= self.best[metric]:
-            improved = not self.val or not self.best or point[metric] > self.best[metric]
-            self.position.stale = 0 if improved else self.position.stale + 1
+        gain = point[metric] - self.best[metric] if self.val and self.best else math.inf
+        self.position.stale = 0 if gain > 0 else self.position.stale + 1
+        if gain >= 0:
             self.best, self.best_weights = point, self._weights()
-        else:
-            self.position.stale += 1
         figures = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
         if self.team.leads:
             log.info("%s: %s", point["stage"], figures)
@@ -222,8 +223,13 @@ class Trainer:
 
 def batches(examples: Sequence[Any], size: int, device: torch.device | str = "cpu") -> Iterator[Any]:
     """The examples in order, in batches."""
-    for start in range(0, len(examples), size):
-        yield collate([examples[index] for index in range(start, min(start + size, len(examples)))], device)
+    return (collate(list(some), device) for some in sliced(examples, size))
+
+
+@lru_cache(maxsize=1)
+def _shuffled(count: int, *keys: int) -> np.ndarray:
+    """An epoch's order, drawn once for all its steps."""
+    return np.random.default_rng(keys).permutation(count)
 
 
 def seed_torch(*keys: int) -> None:

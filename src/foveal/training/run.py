@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from foveal.disk import StrPath, replacing
+from foveal.disk import StrPath, replacing, user_path
 from foveal.errors import ModelError
 from foveal.models.settings import Config, change
 from foveal.models.table import architecture
@@ -67,23 +67,20 @@ class Run:
 
     def load(self, device: str = "cpu") -> "Model[Any, Any]":
         """The trained model, in eval mode."""
-        return self.load_into(self.build()).to(device).eval()
-
-    def load_into(self, model: "Model[Any, Any]") -> "Model[Any, Any]":
         from safetensors import SafetensorError
         from safetensors.torch import load
 
-        path = self.folder / WEIGHTS
+        path, model = self.folder / WEIGHTS, self.build()
         try:
             model.load_state_dict(load(path.read_bytes()))
         except (OSError, SafetensorError, RuntimeError) as error:
             raise ModelError(f"{path}: cannot be loaded into {self.model}: {' '.join(str(error).split())}") from error
-        return model
+        return model.to(device).eval()
 
 
 def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) -> Run:
     """Open a run folder. With `task`, refuse a model made for another one."""
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     if not (folder / CONFIG).is_file():
         raise ModelError(f"{folder}: not a run folder, since it has no {CONFIG}; `foveal train` makes one")
     record = read_json(folder / CONFIG)

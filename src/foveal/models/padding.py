@@ -1,0 +1,19 @@
+"""Arrays of different sizes as one. This does not import torch."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+
+def stack_padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Stack one or more arrays, each padded with zeros along every axis to the largest size there."""
+    sizes = map(max, zip(*(array.shape for array in arrays), strict=True))
+    stacked = np.zeros((len(arrays), *sizes), arrays[0].dtype)
+    for index, array in enumerate(arrays):
+        stacked[(index, *map(slice, array.shape))] = array
+    return stacked
+
+
+def id_lines(lines: Iterable[Sequence[int]]) -> np.ndarray:
+    """N lists of ids as N x T, padded with 0. T is at least 1, also when there is no id at all."""
+    return stack_padded([np.zeros(1, np.int64), *(np.array(line, np.int64) for line in lines)])[1:]

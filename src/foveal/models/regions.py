@@ -1,0 +1,27 @@
+"""A scene as the models read it: R regions, of which the first is the whole image. This does not import torch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal.boxes import Floats, to_unit
+from foveal.scenes import Scene
+
+ALL = slice(None)
+
+
+class Regions(NamedTuple):
+    features: Any  # R x D
+    boxes: Any  # R x 4, as fractions of the image
+    mask: Any  # R
+
+
+def pixel_boxes(scene: Scene, kept: slice | Sequence[int] = ALL) -> Floats:
+    """The whole image's box, then those of the scene's `kept` regions: R x 4."""
+    return np.vstack([(0, 0, *scene.size_wh), scene.boxes[kept]], dtype=np.float32)
+
+
+def read_regions(scene: Scene, kept: slice | Sequence[int] = ALL) -> Regions:
+    boxes = to_unit(pixel_boxes(scene, kept), scene.size_wh)
+    return Regions(np.vstack([scene.vector, scene.features[kept]]), boxes, np.ones(len(boxes), bool))
