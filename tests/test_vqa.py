@@ -74,14 +74,15 @@ def vqa_files(folder, prefix="v2_", **extra):
     questions = [{"question_id": 70, "image_id": 7, "question": "Is it red?"}]
     questions += [{"question_id": 71, "image_id": 7, "question": "What is he doing?"}]
     annotations = [
-        {"question_id": name, "image_id": 7, "answer_type": kind, "question_type": "sport"}
+        {"question_id": name, "image_id": 7, "answer_type": kind, "question_type": "four"}
         | {"answers": [{"answer": answer, **extra}] * 10}
         for name, kind, answer in ((71, "other", "surf"), (70, "yes/no", "yes"))
     ]
+    names = {"question_types": {"four": "Sports and Recreation"}}
     asking = {"data_subtype": "val2014", "questions": questions}
     return (
         save(folder / f"{prefix}OpenEnded_mscoco_val2014_questions.json", asking),
-        save(folder / f"{prefix}mscoco_val2014_annotations.json", {"annotations": annotations}),
+        save(folder / f"{prefix}mscoco_val2014_annotations.json", {"annotations": annotations, **names}),
     )
 
 
@@ -131,7 +132,7 @@ def test_ok_vqa_is_stemmed_and_reported_by_category(tmp_path):
     questions, _ = vqa_files(tmp_path, prefix="", raw_answer="surfing")
     results = save(tmp_path / "results.json", [{"question_id": 71, "answer": "surfing"}])
     report = foveal.evaluate("ask", questions, predictions=results)
-    assert report["accuracy sport"] == 50 and report["protocol"].startswith("stemmed")
+    assert report["accuracy Sports and Recreation"] == 50 and report["protocol"].startswith("stemmed")
 
 
 def test_a_okvqa_has_direct_answers_and_choices(tmp_path):
@@ -145,10 +146,18 @@ def test_a_okvqa_has_direct_answers_and_choices(tmp_path):
     assert foveal.evaluate("ask", data, predictions=results, choices=True)["accuracy"] == 100
 
 
+def test_a_blank_choice_does_not_move_the_right_one(tmp_path):
+    row = {"image": "a.jpg", "question": "What?", "choices": ["", "cab", "bus"], "correct": 1}
+    [found] = read(save(tmp_path / "a.jsonl", row))
+    assert (found.choices, found.correct, found.answers) == (("cab", "bus"), 0, ("cab",))
+    with pytest.raises(InputError, match="'correct' must be a place"):
+        read(save(tmp_path / "a.jsonl", row | {"correct": 0}))
+
+
 def test_kvqa_mixes_numbers_and_text_and_may_lack_types(tmp_path):
     image = {"imgPath": "KVQAimgs/5.jpg", "NamedEntities": ["Ada Lovelace"], "split": [3, 1, 1, 2, 1]}
     image |= {"Questions": ["How many?", "Born where?"], "ParaQuestions": ["Count them", "Birthplace?"]}
-    image |= {"Answers": [1, "London"], "Type of Question": [["counting", "1-hop"]]}
+    image |= {"Answers": [1, "London"], "Type of Question": [["counting", "1-hop"], []]}
     data = save(tmp_path / "dataset.json", {"5": image})
     rows = read(data, split="test")
     assert [(row.answers, row.type) for row in rows] == [(("1",), "1-hop, counting"), (("London",), None)]
@@ -157,5 +166,7 @@ def test_kvqa_mixes_numbers_and_text_and_may_lack_types(tmp_path):
     results = save(tmp_path / "r.json", [{"image": "KVQAimgs/5.jpg", "question": "Born where?", "answer": "london"}])
     report = foveal.evaluate("ask", data, split="test", predictions=results)
     assert report["accuracy"] == 50 and report["protocol"].startswith("exact match")
+    short = read(save(data, {"5": image | {"Type of Question": [["1-hop"]]}}), split="test")
+    assert [row.type for row in short] == [None, None]  # nothing says which question lacks one
     with pytest.raises(InputError, match="2 questions, 2 paraphrases, 1 answers"):
         read(save(data, {"5": image | {"Answers": [1]}}))

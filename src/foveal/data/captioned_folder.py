@@ -39,7 +39,7 @@ def _sidecars(images: list[Path]) -> dict[Path, Path]:
 
 
 def read_folder(source: Source) -> Iterator[Record]:
-    images = list(find_images(source.path.absolute()))
+    images = find_images(source.path.absolute())
     sidecars = _sidecars(images)
     # A line without a letter is no caption. Detectors' label files have such lines, and the same names.
     captions = {

@@ -1,28 +1,10 @@
 """COCO captions and instances, and Karpathy's splits of COCO and Flickr."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
-from foveal.boxes import Box
-from foveal.data.source import Record, Source, brief
-
-T = TypeVar("T")
-
-
-def by_id(document: Record, key: str) -> dict[str, Record]:
-    found: dict[str, Record] = {}
-    for record in document.records(key):
-        if found.setdefault(record.name("id"), record) is not record:
-            raise record.error(f"the id {brief(record.name('id'))} is used twice")
-    return found
-
-
-def follow(record: Record, key: str, targets: Mapping[str, T], what: str) -> T:
-    """What one of the record's ids refers to."""
-    name = record.name(key)
-    if name not in targets:
-        raise record.error(f"{key} {brief(name)} is not among the {what}")
-    return targets[name]
+from foveal.boxes import Box, xywh_to_xyxy
+from foveal.data.source import Record, Source
 
 
 def image_fields(image: Record) -> dict[str, Any]:
@@ -36,10 +18,16 @@ def size_fields(image: Record) -> dict[str, Any]:
 
 
 def corners(annotation: Record) -> Box:
-    x, y, width, height = annotation.box("bbox")
-    if width < 0 or height < 0:
-        raise annotation.error(f"'bbox' is x, y, width, height, and has a negative side: {[x, y, width, height]}")
-    return x, y, round(x + width, 6), round(y + height, 6)
+    box_xywh = annotation.box("bbox")
+    if min(box_xywh[2:]) < 0:
+        raise annotation.error(f"'bbox' is x, y, width, height, and has a negative side: {list(box_xywh)}")
+    return xywh_to_xyxy(box_xywh)
+
+
+def class_names(document: Record) -> dict[str, str]:
+    """By category id."""
+    categories = document.by_id("categories") if document.has("categories") else {}
+    return {key: category.name("name").strip() for key, category in categories.items()}
 
 
 def is_crowd(annotation: Record) -> bool:
@@ -53,20 +41,18 @@ def is_coco(source: Source) -> bool:
 def read_coco(source: Source) -> Iterator[Record]:
     """A file with no annotations, like those of COCO's test sets, gives images without labels."""
     document = source.document
-    images = by_id(document, "images")
-    annotations = list(document.records("annotations")) if document.has("annotations") else []
-    categories = by_id(document, "categories") if document.has("categories") else {}
+    images, names = document.by_id("images"), class_names(document)
     captions: dict[str, list[Any]] = {name: [] for name in images}
     objects: dict[str, list[Any]] = {name: [] for name in images}
     crowds: dict[str, list[Any]] = {name: [] for name in images}
-    for annotation in annotations:
+    for annotation in document.records("annotations") if document.has("annotations") else ():
         if "caption" in annotation.fields:
-            follow(annotation, "image_id", captions, "images").append(annotation.value("caption"))
+            annotation.follow("image_id", captions, "images").append(annotation.value("caption"))
         if annotation.has("bbox") or not ("caption" in annotation.fields or is_crowd(annotation)):
-            label = follow(annotation, "category_id", categories, "categories").name("name")
+            label = annotation.follow("category_id", names, "categories")
             scored = {"score": annotation.value("score")} if annotation.has("score") else {}
             labelled = Record(annotation.where, {"label": label, "box": corners(annotation), **scored})
-            follow(annotation, "image_id", crowds if is_crowd(annotation) else objects, "images").append(labelled)
+            annotation.follow("image_id", crowds if is_crowd(annotation) else objects, "images").append(labelled)
     kinds = {"captions": captions, "objects": objects, "ignored": crowds}
     labels = {key: lists for key, lists in kinds.items() if any(lists.values())}
     for name, image in images.items():
@@ -86,6 +72,6 @@ def read_karpathy(source: Source) -> Iterator[Record]:
             "image": f"{folder}/{name}" if folder else name,
             "image_id": image.optional_name("cocoid") or image.optional_name("imgid"),
             "split": "train" if split == "restval" else split,
-            "captions": [sentence.value("raw") for sentence in image.records("sentences")],
+            "captions": image.each("sentences", "raw"),
         }
         yield Record(image.where, fields)

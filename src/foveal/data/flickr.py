@@ -46,10 +46,8 @@ def is_tokens(source: Source) -> bool:
 
 def read_tokens(source: Source) -> Iterator[Record]:
     """The split lists of Flickr8k are used if they lie beside the file."""
-    lists = {split: source.path.with_name(name) for split, name in _SPLIT_LISTS.items()}
-    splits = {
-        line.strip(): split for split, path in lists.items() if path.is_file() for _, line in Source(path).lines()
-    }
+    lists = {split: listing for split, name in _SPLIT_LISTS.items() if (listing := source.beside(name))}
+    splits = {line.strip(): split for split, listing in lists.items() for _, line in listing.lines()}
     first = next(number for number, line in source.lines() if re.search(r"\.\w+ *#\d", line))  # below any title
     stray = None
     for record in _captions(source, _TOKEN_LINE, "name.jpg#0, one tab and a caption", after=first - 1):

@@ -17,9 +17,9 @@ log = logging.getLogger("foveal")
 SYSTEM_FOLDERS = frozenset({"@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "__MACOSX"})
 
 
-def find_images(folder: StrPath) -> list[Path]:
-    """Every image under `folder`, sorted by path."""
-    return [Path(path) for path in sorted(path for path, _ in walk_images(folder))]
+def find_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
+    """Every image under `folder`, or every file with one of other suffixes, sorted by path."""
+    return [Path(path) for path in sorted(path for path, _ in walk_images(folder, suffixes))]
 
 
 def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[tuple[str, os.stat_result]]:

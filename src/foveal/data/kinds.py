@@ -51,10 +51,12 @@ class Check:
         self.largest_coordinate = max(self.largest_coordinate or 0, x2, y2)
         return box
 
-    def finish(self, path: Path) -> None:
-        """Judge what only the whole file shows, and tell of what was skipped."""
+    def check_pixels(self, path: Path) -> None:
+        """Only the whole file shows whether its boxes are in pixels."""
         if self.largest_coordinate is not None and self.largest_coordinate <= 1:
             raise InputError(f"{path}: every box lies between 0 and 1; boxes are in pixels, not fractions of the image")
+
+    def report(self) -> None:
         for what, places in self.skipped.items():
             log.warning("%s: skipped: %s%s", places[0], what, f" (and {len(places) - 1} more)" if places[1:] else "")
 
@@ -126,20 +128,27 @@ def _pair_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
     yield {"caption": record.text("caption"), "negative": record.text("negative"), "kind": record.optional_name("kind")}
 
 
+def _choices(record: Record) -> tuple[tuple[str, ...], int | None]:
+    """Those that are not blank, and the right one's place among them."""
+    given, correct = record.texts("choices", blanks=True), record.optional_name("correct")
+    places = [str(place) for place, choice in enumerate(given) if choice]
+    if correct is not None and correct not in places:
+        raise record.error(f"'correct' must be a place among the {len(places)} choices, from 0; got {brief(correct)}")
+    return tuple(filter(None, given)), None if correct is None else places.index(correct)
+
+
 def _question_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
     answers = record.texts("answers" if record.has("answers") else "answer")
-    choices, correct = record.texts("choices"), record.optional_name("correct")
-    if correct is not None and correct not in map(str, range(len(choices))):
-        raise record.error(f"'correct' must be a place among the {len(choices)} choices, from 0; got {brief(correct)}")
+    choices, correct = _choices(record)
     if correct is not None:
-        answers = answers or (choices[int(correct)],)
+        answers = answers or (choices[correct],)
     if check.labelled and not answers:
         raise record.error(f"'answers' is missing or empty; found {brief(list(record.fields))}")
     yield {
         "question": record.text("question"),
         "answers": answers,
         "choices": choices,
-        "correct": None if correct is None else int(correct),
+        "correct": correct,
         "entities": _named(record, "entities", check),
         **{key: record.optional_name(key) for key in ("type", "source", "question_id")},
     }

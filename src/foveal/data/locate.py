@@ -7,15 +7,32 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from foveal.data.folders import find_images
+from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.data.source import Record, brief
 
 # COCO 2017 has the same files as COCO 2014, in other folders and without this prefix.
 COCO_PREFIX = re.compile(r"^COCO_[a-z]+\d{4}_(?=\d{12}$)")
 
 
+def _with_slashes(name: str) -> str:
+    return name.strip().replace("\\", "/")
+
+
 def as_posix(name: str) -> PurePosixPath:
     """A path that may have been written on Windows."""
-    return PurePosixPath(name.strip().replace("\\", "/"))
+    return PurePosixPath(_with_slashes(name))
+
+
+def image_stem(name: str) -> str:
+    """Of a path to an image, or of a bare stem, which may have dots of its own."""
+    path = as_posix(name)
+    return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
+
+
+def plain_id(name: str) -> int | str:
+    """The number in an id such as 139, 000000000139 or COCO_val2014_000000000139; any other id as it is."""
+    digits = COCO_PREFIX.sub("", name)
+    return int(digits) if digits.isascii() and digits.isdecimal() and len(digits) <= 18 else name
 
 
 def same_tail(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
@@ -33,26 +50,25 @@ class Locator:
         self.root = root.resolve()
         self.search = search
         self.any_suffix = any_suffix
-        self._found: dict[str, Path | None] = {}
         self._claims: dict[Path, tuple[str, bool]] = {}  # the first name to find a file, and if it was exact
 
     def literal(self, name: str) -> Path:
-        return Path(os.path.normpath(self.root / as_posix(name)))
+        return Path(os.path.normpath(os.path.join(self.root, _with_slashes(name))))
 
     def find(self, record: Record) -> Path | None:
         name = record.name("image")
-        if name not in self._found:
-            exact = self._as_written(name)
-            found = self._found[name] = exact or (self._elsewhere(name, record) if self.search else None)
-            if found:
-                other, other_exact = self._claims.setdefault(found, (name, bool(exact)))
-                if not (exact and other_exact) and as_posix(other) != as_posix(name):
-                    raise record.error(f"{brief(name)} and {brief(other)} both match only {found}")
-        return self._found[name]
+        exact = self._as_written(name)
+        found = exact or (self._elsewhere(name, record) if self.search else None)
+        if found:
+            other, other_exact = self._claims.setdefault(found, (name, bool(exact)))
+            if not (exact and other_exact) and as_posix(other) != as_posix(name):
+                raise record.error(f"{brief(name)} and {brief(other)} both match only {found}")
+        return found
 
     def _as_written(self, name: str) -> Path | None:
-        for path in (self.root / name, self.root / as_posix(name)):
-            if os.path.isfile(path) or (path.parent.suffix == ".npy" and path.parent.is_file()):  # a row of features
+        for written in dict.fromkeys([name, _with_slashes(name)]):
+            path = self.root / written
+            if os.path.isfile(path) or (".npy" in name and os.path.isfile(path.parent)):  # or a row of features
                 # Dropping ".." from a path changes its meaning if the folder before it is a link.
                 return path.parent.resolve() / path.name if ".." in path.parts else path
         return None

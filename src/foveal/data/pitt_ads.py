@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from foveal.data.headers import upright_size
 from foveal.data.locate import Locator, as_posix
-from foveal.data.rows import IMAGE_SUFFIXES, BoxRow
-from foveal.data.source import Format, Record, Source, brief
-from foveal.data.yolo import upright_size
+from foveal.data.rows import IMAGE_SUFFIXES
+from foveal.data.source import Record, Source, brief
+from foveal.disk import user_path
 
 CANDIDATES = 15  # for each image of the challenge
 SQUARE = 500  # symbol boxes are measured on a square of this side
@@ -96,11 +97,11 @@ def _topics(folder: Path) -> dict[str, str]:
 
 def _symbol_boxes(source: Source, entries: list[tuple[Record, list[Any]]]) -> Iterator[Record]:
     """Rows for training a detector, with the boxes in pixels."""
-    root = source.path.parent if source.images is None else Path(source.images).expanduser()
+    root = source.path.parent if source.images is None else user_path(source.images)
     locator = Locator(root, search=source.images is not None, any_suffix=False)
     for record, value in entries:
-        image = locator.find(record) if source.wanted is BoxRow else None
-        if source.wanted is BoxRow and image is None:
+        image = locator.find(record) if source.for_boxes else None
+        if source.for_boxes and image is None:
             raise record.error(
                 f"its boxes need the image's size, and it is not in {root}; give its folder with --images"
             )
@@ -112,6 +113,3 @@ def _symbol_boxes(source: Source, entries: list[tuple[Record, list[Any]]]) -> It
             box = [x1 * width, y1 * height, x2 * width, y2 * height]
             objects.append(Record(mark.where, {"label": SYMBOL_CLASS, "box": box}))
         yield Record(record.where, {**record.fields, "objects": objects})
-
-
-FORMATS = (Format("Pitt Ads", is_pitt, read_pitt),)

@@ -16,9 +16,10 @@ from pathlib import Path
 import numpy as np
 
 from foveal.boxes import Floats, as_boxes, clip
-from foveal.data.locate import COCO_PREFIX, as_posix
-from foveal.data.source import Format, Record, Source, brief, reading
-from foveal.disk import cache_dir, replacing
+from foveal.data.locate import as_posix, plain_id, same_tail
+from foveal.data.source import Record, Source, brief, reading
+from foveal.data.write import write_jsonl
+from foveal.disk import cache_dir
 from foveal.errors import InputError
 from foveal.progress import progress
 from foveal.scenes import Scene, unit
@@ -92,13 +93,17 @@ def _splits(source: Source) -> list[Path]:
     return sorted(source.path.glob(f"*{FEATURES}")) if os.path.isdir(source.path) else []
 
 
-def _read_scan(source: Source) -> Iterator[Record]:
+def is_scan(source: Source) -> bool:
+    return bool(_splits(source))
+
+
+def read_scan(source: Source) -> Iterator[Record]:
     for path in _splits(source):
         split, array = path.name.removesuffix(FEATURES), _array(path.absolute(), _stamp(path))
         text = Source(path.with_name(split + CAPTIONS))
         lines = list(text.lines())
         if len(lines) % len(array):  # then a blank line may stand for a caption
-            lines = list(enumerate(text.text.removesuffix("\n").split("\n"), 1))
+            lines = list(enumerate(text.all_lines(), 1))
         if not lines or len(lines) % len(array):
             raise InputError(f"{text.path}: its lines cannot be shared evenly among the {len(array)} images")
         each, step = len(lines) // len(array), 1
@@ -112,8 +117,7 @@ def _read_scan(source: Source) -> Iterator[Record]:
 
 def _key(name: str) -> str:
     """An image's id, from an id or a file name: COCO_val2014_000000391895.jpg is 391895."""
-    stem = COCO_PREFIX.sub("", as_posix(name).stem)
-    return str(int(stem)) if stem.isdecimal() else stem
+    return str(plain_id(as_posix(name).stem))
 
 
 def _cells(line: bytes) -> list[bytes]:
@@ -137,9 +141,8 @@ def _offsets(path: Path, version: tuple[int, int]) -> dict[str, int]:
             advance(1)
     if not offsets:
         raise InputError(f"{path}: expected bottom-up features: id, width, height, count, boxes, features, by tabs")
-    kept.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(kept) as temporary:
-        temporary.write_text(json.dumps(offsets))
+    with suppress(InputError):  # a cache that cannot be written only costs time
+        write_jsonl(kept, [offsets])
     return offsets
 
 
@@ -151,6 +154,8 @@ def _tsv_regions(image: Path) -> tuple[tuple[int, int], Floats, Floats]:
             cells = _cells(file.readline(MAX_LINE))
         *numbers, boxes, features = (cells[column] for column in _COLUMNS[len(cells)])
         width, height, count = map(int, numbers)
+        if min(width, height) < 1:
+            raise InputError(f"{path}: the line of image {image.name} gives its size as {width}x{height}")
         corners, values = (
             np.frombuffer(base64.b64decode(re.sub(rb"^b'", b"", cell).rstrip(b"'")), "<f4")
             for cell in (boxes, features)
@@ -173,25 +178,27 @@ class FeatureLocator:
     def __init__(self, root: Path, files: list[Path]) -> None:
         self.root = root
         self._files = {key: path for path in reversed(files) for key in _offsets(path, _stamp(path))}
+        self._claims: dict[str, str] = {}  # the first name to find each id
 
     @classmethod
     def of(cls, root: Path) -> "FeatureLocator | None":
         """None unless `root` is such a file, or a folder with nothing else in it."""
         root = root.absolute()
         files = []
-        for path in root.iterdir() if root.is_dir() else [root] * root.is_file():
-            if _TSV.search(path.name):
-                files.append(path)
-            elif not path.name.startswith("."):
-                return None
+        with reading(root):
+            for path in root.iterdir() if root.is_dir() else [root] * root.is_file():
+                if _TSV.search(path.name):
+                    files.append(path)
+                elif not path.name.startswith("."):
+                    return None
         return cls(root, sorted(files)) if files else None
 
     def literal(self, name: str) -> Path:
         return self.root / _key(name)
 
     def find(self, record: Record) -> Path | None:
-        key = _key(record.name("image"))
+        key = _key(name := record.name("image"))
+        other = self._claims.setdefault(key, name)
+        if not same_tail(as_posix(name).parts, as_posix(other).parts):
+            raise record.error(f"{brief(name)} and {brief(other)} have the same id, by which features are found")
         return self._files[key] / key if key in self._files else None
-
-
-FORMATS = (Format("SCAN's folder of features", lambda source: bool(_splits(source)), _read_scan),)

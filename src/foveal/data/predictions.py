@@ -2,30 +2,23 @@
 
 import logging
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from foveal.boxes import Box
 from foveal.data.formats import read_records
-from foveal.data.locate import COCO_PREFIX, as_posix, same_tail
+from foveal.data.locate import as_posix, plain_id, same_tail
 from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow, QuestionRow
 from foveal.data.source import Record, Source, brief
 from foveal.data.write import write_jsonl
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 
 _PATH_FIELDS = ("image", "path", "file_name")
 
 log = logging.getLogger("foveal")
-
-
-def _plain_id(name: str) -> int | str:
-    """The number in an id such as 139, 000000000139 or COCO_val2014_000000000139; any other id as it is."""
-    digits = COCO_PREFIX.sub("", name)
-    return int(digits) if re.fullmatch(r"[0-9]{1,18}", digits) else name
 
 
 def _asked(row: ImageRow) -> dict[str, str]:
@@ -45,12 +38,12 @@ def write_predictions(path: StrPath, rows: Sequence[ImageRow], predictions: Sequ
 
     A name that ends in .json gets a COCO results list. Any other gets JSON Lines in the form of labelled data.
     """
-    target = Path(path).expanduser()
+    target = user_path(path)
     if target.suffix.lower() in IMAGE_SUFFIXES:
         raise InputError(f"{target}: predictions are saved as .jsonl or .json, never under an image's name")
     as_coco = target.suffix.lower() == ".json"
     folder = target.parent.resolve()
-    ids = {row.image: _plain_id(row.image_id or row.image.stem) for row in rows}
+    ids = {row.image: plain_id(row.image_id or row.image.stem) for row in rows}
     uses = Counter(ids.values())
     records = []
     for row, fields in zip(rows, predictions, strict=True):
@@ -61,68 +54,83 @@ def write_predictions(path: StrPath, rows: Sequence[ImageRow], predictions: Sequ
         else:
             record = {"image": image} | ({"image_id": row.image_id} if row.image_id else {})
         if isinstance(row, QuestionRow) and (name := row.question_id):
-            record["question_id"] = int(name) if name == str(_plain_id(name)) and name.isdecimal() else name
+            record["question_id"] = int(name) if name == str(plain_id(name)) and name.isdecimal() else name
         records.append(record | _asked(row) | {**fields})
     write_jsonl(target, [records] if as_coco else records)
 
 
-class ImageFinder:
+class _Mention(NamedTuple):
+    """How a prediction names its image."""
+
+    path: str | None
+    image_id: str | None
+
+    @classmethod
+    def of(cls, record: Record) -> "_Mention":
+        if key := next(filter(record.has, _PATH_FIELDS), None):
+            return cls(record.name(key), record.optional_name("image_id"))
+        return cls(None, record.name("image_id").strip())
+
+
+class _ImageFinder:
     """The ways of finding which of the rows' images a prediction is about."""
 
     def __init__(self, rows: Sequence[ImageRow], folder: Path) -> None:
         self.folder = folder
-        self.paths = {os.path.normpath(row.image): row.image for row in rows}
+        self.paths: dict[str, Path] = {}
         self.ids: dict[int | str, set[Path]] = defaultdict(set)
         self.stems: dict[int | str, set[Path]] = defaultdict(set)
-        for row in rows:
-            if row.image_id is not None:
-                self.ids[_plain_id(row.image_id)].add(row.image)
-            self.stems[_plain_id(row.image.stem)].add(row.image)
+        for image, image_id in {(row.image, row.image_id) for row in rows}:
+            self.paths[os.path.normpath(image)] = image
+            self.stems[plain_id(image.stem)].add(image)
+            if image_id is not None:
+                self.ids[plain_id(image_id)].add(image)
 
-    @staticmethod
-    def _name(record: Record) -> str:
-        return record.name(next((key for key in _PATH_FIELDS if record.has(key)), "image_id"))
-
-    def _by_path(self, record: Record) -> set[Path]:
-        name = self._name(record)
-        paths = (os.path.normpath(self.folder / written) for written in (name, as_posix(name)))
+    def by_path(self, mention: _Mention) -> set[Path]:
+        names = (mention.path, as_posix(mention.path)) if mention.path else ()
+        paths = (os.path.normpath(os.path.join(self.folder, name)) for name in names)
         return {self.paths[path] for path in paths if path in self.paths}
 
-    def _by_id(self, record: Record) -> set[Path]:
-        return self.ids.get(_plain_id(record.optional_name("image_id") or ""), set())
+    def by_id(self, mention: _Mention) -> set[Path]:
+        return self.ids.get(plain_id(mention.image_id or ""), set())
 
-    def _by_name(self, record: Record) -> set[Path]:
-        written = as_posix(self._name(record))
-        alike = self.stems.get(_plain_id(written.name)) or self.stems.get(_plain_id(written.stem)) or set()
-        for depth in range(len(written.parts), 0, -1):
+    def by_name(self, mention: _Mention) -> set[Path]:
+        written = as_posix(mention.path or mention.image_id or "")
+        alike = self.stems.get(plain_id(written.name)) or self.stems.get(plain_id(written.stem)) or set()
+        for depth in range(len(written.parts), 0, -1) if len(alike) > 1 else ():
             if closest := {path for path in alike if same_tail(written.parts[-depth:], path.parts)}:
                 return closest
         return alike
 
-    def find(self, records: list[Record]) -> list[Path | None]:
-        """One way serves the whole file: paths if they lead to the data, else ids or names, whichever finds more."""
-        matches = [self._by_path(record) if any(map(record.has, _PATH_FIELDS)) else set() for record in records]
-        if not any(matches):
-            ways = ([way(record) for record in records] for way in (self._by_id, self._by_name))
-            matches = max(ways, key=lambda found: len(set().union(*found)))
-        for record, paths in zip(records, matches, strict=True):
-            if len(paths) > 1:
-                first, second = sorted(paths)[:2]
-                raise record.error(f"could be about {first} or {second}; give the image's path in 'image'")
-        return [next(iter(paths), None) for paths in matches]
+
+def images_of(records: Sequence[Record], rows: Sequence[ImageRow], file: Path) -> list[Path | None]:
+    """Which of the rows' images each of a file's predictions is about.
+
+    One way serves the whole file: paths if they lead to the data, else ids or names, whichever finds more.
+    """
+    finder, mentions = _ImageFinder(rows, file.parent.resolve()), list(map(_Mention.of, records))
+    places = dict(zip(mentions, records, strict=True))
+    matches = {mention: finder.by_path(mention) for mention in places}
+    if not any(matches.values()):
+        ways = ({mention: way(mention) for mention in places} for way in (finder.by_id, finder.by_name))
+        matches = max(ways, key=lambda found: len(set().union(*found.values())))
+    for mention, paths in matches.items():
+        if len(paths) > 1:
+            first, second = sorted(paths)[:2]
+            raise places[mention].error(f"could be about {first} or {second}; give the image's path in 'image'")
+    return [next(iter(matches[mention]), None) for mention in mentions]
 
 
 def match_predictions(path: StrPath, rows: Sequence[ImageRow]) -> list[Record | None]:
     """Each row's prediction, or None. They are matched by image and what is asked, never by their place."""
-    source = Source(Path(path).expanduser())
-    images = ImageFinder(rows, source.path.parent.resolve())
+    source = Source(path)
     keys = [(row.image, next(iter(_asked(row).values()), None)) for row in rows]
     room = Counter(keys)
     field = next((field for row in rows for field in _asked(row)), None)
     given: dict[tuple[Path | None, str | None], list[Record]] = defaultdict(list)
     records = read_records(source)
     unused = 0
-    for record, image in zip(records, images.find(records), strict=True):
+    for record, image in zip(records, images_of(records, rows, source.path), strict=True):
         key = image, record.text(field) if field else None
         if image is None or key not in room:
             unused += 1
@@ -131,18 +139,19 @@ def match_predictions(path: StrPath, rows: Sequence[ImageRow]) -> list[Record | 
         else:
             raise record.error(f"a second prediction for {brief(image.name)}; the first is at {given[key][0].where}")
     # Rows that ask the same thing take its predictions in turn, and share the last.
-    matched = [(given[key].pop(0) if given[key][1:] else given[key][0]) if given[key] else None for key in keys]
-    _report(source.path, matched, unused, "image id or name")
+    matched = [(own.pop(0) if len(own) > 1 else own[0]) if (own := given.get(key)) else None for key in keys]
+    report_matches(source.path, list(map(bool, matched)), unused, "image id or name")
     return matched
 
 
-def _report(path: Path, matched: Sequence[Record | None], unused: int, way: str) -> None:
-    if not any(matched):
+def report_matches(path: Path, found: Sequence[bool], unused: int, way: str, what: str = "rows") -> None:
+    """Refuse a file that is about other data, and tell of what is left over on either side."""
+    if not any(found):
         raise InputError(f"{path}: none of its {unused} predictions is about the data, by {way}")
     if unused:
         log.warning("%s: %d predictions are not about the data, and are ignored", path, unused)
-    if missing := matched.count(None):
-        log.warning("%s: %d of %d rows have no prediction, and score zero", path, missing, len(matched))
+    if missing := found.count(False):
+        log.warning("%s: %d of %d %s have no prediction, and score zero", path, missing, len(found), what)
 
 
 def _caption(record: Record) -> str:
@@ -174,7 +183,7 @@ def predicted_boxes(path: StrPath, rows: Sequence[ExpressionRow]) -> list[Box | 
 def _by_question_id(source: Source, field: str) -> dict[str, Record] | None:
     """VQA's list of ids and answers, or A-OKVQA's object keyed by id. None if the predictions have no ids."""
     document = source.document
-    if document.fields and not document.fields.keys() & {"answer", "text"}:
+    if document.fields and not document.fields.keys() & {"answer", "answers", "text"}:
         values = {name: value if isinstance(value, dict) else {field: value} for name, value in document.fields.items()}
         return {name: Record(f"{source.path}, {brief(name)}", {"answer": values[name].get(field)}) for name in values}
     found: dict[str, Record] = {}
@@ -187,7 +196,7 @@ def _by_question_id(source: Source, field: str) -> dict[str, Record] | None:
 
 
 def _answer(record: Record) -> str:
-    key = next((key for key in ("answer", "text") if key in record.fields), None)
+    key = next((key for key in ("answer", "answers", "text") if key in record.fields), None)
     if key is None or len(texts := record.texts(key)) > 1:
         raise record.error(f"expected one answer, in a field named 'answer'; found {brief(dict(record.fields))}")
     return "".join(texts)
@@ -198,11 +207,12 @@ def predicted_answers(path: StrPath, rows: Sequence[QuestionRow], chosen: bool =
 
     `chosen` takes the multiple-choice answers of a file that has both kinds.
     """
-    source = Source(Path(path).expanduser())
+    source = Source(path)
     field = "multiple_choice" if chosen else "direct_answer"
     if all(row.question_id for row in rows) and (by_id := _by_question_id(source, field)):
         matched = [by_id.get(row.question_id or "") for row in rows]
-        _report(source.path, matched, len(by_id.keys() - {row.question_id for row in rows}), "question id")
+        unused = len(by_id.keys() - {row.question_id for row in rows})
+        report_matches(source.path, list(map(bool, matched)), unused, "question id")
     else:
         matched = match_predictions(path, rows)
     return [_answer(record) if record else "" for record in matched]

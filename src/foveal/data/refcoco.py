@@ -3,13 +3,14 @@
 import io
 import logging
 import pickle
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from foveal.data.coco import by_id, corners, follow, image_fields, is_crowd, size_fields
+from foveal.data.coco import class_names, corners, image_fields, is_crowd, size_fields
 from foveal.data.rows import Object
-from foveal.data.source import Record, Source, brief, reading
+from foveal.data.source import Record, Source, brief
 from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
@@ -22,9 +23,14 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks for {brief(f'{module}.{name}')}, and Foveal runs no code from a pickle")
 
 
+def is_refcoco(source: Source) -> bool:
+    return source.suffix in (".p", ".pkl", ".pickle")
+
+
 def _refs(source: Source) -> list[Any]:
-    with reading(source.path):
-        content = source.path.read_bytes()
+    content = source.read_bytes()
+    if re.match(rb"\(lp\d+\r\n", content):  # a pickle in text form, whose line endings Git changes on Windows
+        content = content.replace(b"\r\n", b"\n")
     try:
         refs = _PlainUnpickler(io.BytesIO(content), encoding="latin-1").load()  # they were written by Python 2
     except Exception as error:  # a damaged pickle raises almost anything
@@ -36,31 +42,29 @@ def _refs(source: Source) -> list[Any]:
 
 def _candidates(instances: Record, annotations: dict[str, Record]) -> dict[str, tuple[Object, ...]]:
     """Each image's objects, without crowds and empty boxes."""
-    categories = by_id(instances, "categories")
-    objects = defaultdict(list)
+    names, objects = class_names(instances), defaultdict(list)
     for annotation in annotations.values():
         x1, y1, x2, y2 = box = corners(annotation)
         if x2 > x1 and y2 > y1 and not is_crowd(annotation):
-            label = follow(annotation, "category_id", categories, "categories").name("name")
+            label = annotation.follow("category_id", names, "categories")
             objects[annotation.name("image_id")].append(Object(label, box))
     return {image_id: tuple(found) for image_id, found in objects.items()}
 
 
 def read_refcoco(source: Source) -> Iterator[Record]:
     refs = _refs(source)
-    beside = source.path.with_name("instances.json")
-    if not beside.is_file():
+    if not (beside := source.beside("instances.json")):
         raise InputError(f"{source.path}: its boxes are in instances.json, which must be in the same folder")
-    instances = Source(beside).document
-    images, annotations = by_id(instances, "images"), by_id(instances, "annotations")
+    instances = beside.document
+    images, annotations = instances.by_id("images"), instances.by_id("annotations")
     candidates = _candidates(instances, annotations)
     folder = source.path.absolute().parent.name.lower()
     for number, value in enumerate(refs, 1):
         ref = Record.of(f"{source.path}, ref {number}", value)
-        annotation = follow(ref, "ann_id", annotations, f"annotations of {beside}")
-        image = follow(annotation, "image_id", images, "images")
+        annotation = ref.follow("ann_id", annotations, f"annotations of {beside.path}")
+        image = annotation.follow("image_id", images, "images")
         if ref.name("image_id") != image.name("id"):
-            raise ref.error(f"its annotation is in another image, so {beside} belongs to other data")
+            raise ref.error(f"its annotation is in another image, so {beside.path} belongs to other data")
         shared = image_fields(image) | size_fields(image)
         shared |= {
             "split": ref.name("split"),

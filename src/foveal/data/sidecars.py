@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lxml import etree
-from PIL import Image, IptcImagePlugin
+from PIL import IptcImagePlugin
 
+from foveal.data.headers import open_header
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.data.source import Source, reading
 from foveal.disk import replacing
@@ -109,12 +110,12 @@ def write_sidecar(path: Path, words: Mapping[str, str]) -> None:
 def embedded_fields(image: Path) -> set[str]:
     """The caption fields filled inside the image file itself. A sidecar's would hide them in a photo manager."""
     fields: set[str] = set()
-    with contextlib.suppress(Exception), Image.open(image) as opened:  # damaged metadata holds no words to hide
+    with contextlib.suppress(Exception), open_header(image) as opened:  # damaged metadata holds no words to hide
         caption = (IptcImagePlugin.getiptcinfo(opened) or {}).get(_IPTC_CAPTION)
         if isinstance(caption, bytes) and caption.strip(b"\0 "):
             fields.add("description")
         if packet := opened.info.get("xmp"):
-            fields.update(_xmp_words(_parse_xmp(packet, image)))
+            fields.update(_xmp_words(_parse_xmp(packet.rstrip(b"\0 "), image)))  # some cameras pad it with zeros
     return fields
 
 
@@ -128,8 +129,7 @@ def _exists(path: Path) -> bool:
 
 
 def _load_xmp(path: Path) -> Any:
-    with reading(path):
-        data = path.read_bytes()
+    data = Source(path).read_bytes()
     return _parse_xmp(data if data.strip() else _EMPTY_PACKET, path)
 
 

@@ -1,24 +1,29 @@
 """A data file as the readers see it, and the records that they make of it."""
 
-import io
 import json
 import math
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from foveal.boxes import Box
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 2 * 2**30
 HEADER_WITHIN = 30  # rows; those above a header are titles and notes
+_LINE = re.compile(r".+\n?|\n")  # str.splitlines also cuts a caption at a form feed or U+2028
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_LIST_START = re.compile(r"\s*\[")
 _SECOND_OBJECT = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
 _QUOTER = reprlib.Repr()
 _QUOTER.maxstring, _QUOTER.maxlist, _QUOTER.maxlevel = 120, 12, 2
@@ -29,7 +34,7 @@ def brief(value: object) -> str:
     return _QUOTER.repr(value)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)  # there are millions, and a frozen one takes twice as long to make
 class Record:
     """Unchecked fields, and the place that an error about them should name. The accessors do the checking."""
 
@@ -51,10 +56,9 @@ class Record:
         return self.fields.get(key) is not None
 
     def value(self, key: str) -> Any:
-        if not self.has(key):
-            found = [name for name in self.fields if self.has(name)]
-            raise self.error(f"{key!r} is missing; found {brief(found)}")
-        return self.fields[key]
+        if (value := self.fields.get(key)) is None:
+            raise self.error(f"{key!r} is missing; found {brief([*filter(self.has, self.fields)])}")
+        return value
 
     def text(self, key: str) -> str:
         """Words, with each run of white space made one space."""
@@ -75,23 +79,49 @@ class Record:
     def optional_name(self, key: str) -> str | None:
         return None if self.fields.get(key) in (None, "") else self.name(key).strip()
 
+    def number(self, key: str, default: float) -> float:
+        value = self.fields[key] if self.has(key) else default
+        if type(value) not in (int, float) or not abs(value) <= sys.float_info.max:
+            raise self.error(f"{key!r} must be a finite number, got {brief(value)}")
+        return float(value)
+
     def items(self, key: str) -> list[Any]:
         value = self.value(key)
         if not isinstance(value, list | tuple):
             raise self.error(f"{key!r} must be a list, got {brief(value)}")
         return list(value)
 
-    def texts(self, key: str) -> tuple[str, ...]:
-        """A list of texts or numbers, or one of them, or none. Blank ones are left out."""
-        value = self.fields.get(key)
-        items = [] if value is None else value if isinstance(value, list | tuple) else [value]
-        if not all(type(item) in (str, int, float) for item in items):
+    def texts(self, key: str, blanks: bool = False) -> tuple[str, ...]:
+        """A list of texts or numbers, or one of them, or none. Blank ones are left out, unless they are asked for."""
+        if (value := self.fields.get(key)) is None:
+            return ()
+        items = value if isinstance(value, list | tuple) else [value]
+        if not set(map(type, items)) <= {str, int, float}:
             raise self.error(f"{key!r} must be text or a list of texts, got {brief(value)}")
-        return tuple(text for item in items if (text := " ".join(str(item).split())))
+        texts = [" ".join(str(item).split()) for item in items]
+        return tuple(texts if blanks else filter(None, texts))
 
     def records(self, key: str) -> Iterator["Record"]:
         for index, item in enumerate(self.items(key)):
             yield Record.of(f"{self.where}, {key}[{index}]", item)
+
+    def each(self, key: str, field: str) -> list[Any]:
+        """One field of every object in a list. Records are made of them only to name a fault."""
+        values = [item.get(field) if isinstance(item, dict) else None for item in self.items(key)]
+        return [item.value(field) for item in self.records(key)] if None in values else values
+
+    def by_id(self, key: str, id_key: str = "id") -> dict[str, "Record"]:
+        found: dict[str, Record] = {}
+        for record in self.records(key):
+            if found.setdefault(name := record.name(id_key), record) is not record:
+                raise record.error(f"the {id_key} {brief(name)} is used twice")
+        return found
+
+    def follow(self, key: str, targets: Mapping[str, T], what: str) -> T:
+        """What the id in a field refers to."""
+        if (name := self.name(key)) not in targets:
+            raise self.error(f"{key} {brief(name)} is not among the {what}")
+        return targets[name]
 
     def box(self, key: str = "box") -> Box:
         value = self.value(key)
@@ -111,37 +141,69 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+    except MemoryError:
+        raise InputError(f"{path}: too large for the memory that is free; divide it into smaller files") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
+def _lean(fields: dict[str, Any]) -> dict[str, Any]:
+    """No reader uses COCO's outlines or Karpathy's tokens, which would take most of those files' memory."""
+    fields.pop("segmentation", None)
+    fields.pop("tokens", None)
+    return fields
+
+
+_decode_json = json.JSONDecoder(object_hook=_lean).decode
+
+
 class Source:
     """A file that is read and parsed at most once, however many formats look at it."""
 
-    def __init__(self, path: Path, wanted: type | None = None, images: StrPath | None = None) -> None:
-        self.path = path
-        self.wanted = wanted  # the kind of rows that the caller asks for
+    def __init__(self, path: StrPath, images: StrPath | None = None, for_boxes: bool = False) -> None:
+        self.path = user_path(path)
         self.images = images  # the caller's folder of images
-        self.suffix = path.suffix.lower()
+        self.for_boxes = for_boxes  # whether the caller asks for boxes, which a folder of images may also hold
+        self.suffix = self.path.suffix.lower()
 
     def at(self, line: int) -> str:
         return f"{self.path}, line {line}"
 
+    def beside(self, name: str) -> "Source | None":
+        return Source(path) if (path := self.path.with_name(name)).is_file() else None
+
+    @contextmanager
+    def _whole(self) -> Iterator[Path]:
+        with reading(self.path):
+            if self.path.stat().st_size > MAX_FILE_BYTES:
+                raise InputError(f"{self.path}: is over the limit of {MAX_FILE_BYTES >> 30} GB for a data file")
+            yield self.path
+
+    def read_bytes(self) -> bytes:
+        with self._whole() as path:
+            return path.read_bytes()
+
     @cached_property
     def text(self) -> str:
-        with reading(self.path):
-            return self.path.read_text(encoding="utf-8-sig")
+        with self._whole() as path:
+            text = path.read_text(encoding="utf-8-sig")
+        if (place := text.find("\0")) >= 0:
+            line = text.count("\n", 0, place) + 1
+            raise InputError(f"{self.at(line)}: not UTF-8 text, since it holds a zero byte; save the file as UTF-8")
+        return text
+
+    def all_lines(self) -> Iterator[str]:
+        """Each with its ending. Files that were joined hold further byte-order marks, which are dropped."""
+        return (line[0].lstrip("\ufeff") for line in _LINE.finditer(self.text))
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
-        # Not splitlines(), which also cuts a caption at a form feed or U+2028. Joined files hold further marks.
-        lines = (line.removesuffix("\n").lstrip("\ufeff") for line in io.StringIO(self.text))
-        return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+        return ((number, line.removesuffix("\n")) for number, line in enumerate(self.all_lines(), 1) if line.strip())
 
     def parse_json(self, text: str, first_line: int = 1) -> Any:
         try:
-            return json.loads(text)
+            return _decode_json(text)
         except json.JSONDecodeError as error:
             where = self.at(first_line + error.lineno - 1)
             raise InputError(f"{where}: not valid JSON at column {error.colno}: {error.msg}") from None
@@ -149,28 +211,31 @@ class Source:
             raise InputError(f"{self.at(first_line)}: not valid JSON: {error}") from None
 
     @cached_property
-    def is_json(self) -> bool:
-        return self.suffix in (".json", *_LINES_SUFFIXES) or bool(_JSON_START.match(self.text))
-
-    @cached_property
     def json_values(self) -> list[tuple[int, Any]]:
-        """Each JSON value with its first line: many for JSON Lines, one for a JSON document."""
-        by_lines = self.suffix in _LINES_SUFFIXES or _SECOND_OBJECT.match(self.text)
-        if not by_lines or self.text.lstrip().startswith("["):
+        """Each JSON value with its first line: many for JSON Lines, one for a document, and none for other text."""
+        if self.suffix not in (".json", *_LINES_SUFFIXES) and not _JSON_START.match(self.text):
+            return []
+        if _LIST_START.match(self.text) or not (self.suffix in _LINES_SUFFIXES or _SECOND_OBJECT.match(self.text)):
             return [(1, self.parse_json(self.text))]
         return [(number, self.parse_json(line, number)) for number, line in self.lines()]
 
-    @cached_property
+    @property
+    def _only_value(self) -> Any:
+        return self.json_values[0][1] if len(self.json_values) == 1 else None
+
+    @property
     def document(self) -> Record:
         """The file's one JSON object; it has no fields if the file is anything else."""
-        whole = self.is_json and len(self.json_values) == 1 and isinstance(self.json_values[0][1], dict)
-        return Record(str(self.path), self.json_values[0][1] if whole else {})
+        return Record(str(self.path), self._only_value if isinstance(self._only_value, dict) else {})
 
+    @property
+    def first_item(self) -> dict[str, Any]:
+        """The object that starts the file's one JSON list; it is empty if the file is anything else."""
+        items = self._only_value
+        return items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else {}
 
-@dataclass(frozen=True)
-class Format:
-    """A reader turns its format into records with the fields of Foveal's own rows."""
-
-    name: str
-    matches: Callable[[Source], bool]
-    read: Callable[[Source], Iterable[Record]]
+    def records(self) -> Iterator[Record]:
+        """The objects of JSON Lines, or of one JSON list."""
+        if isinstance(items := self._only_value, list):
+            return (Record.of(f"{self.path}, item {number}", item) for number, item in enumerate(items, 1))
+        return (Record.of(self.at(line), value) for line, value in self.json_values)

@@ -2,7 +2,6 @@
 
 import ast
 import csv
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -19,17 +18,23 @@ CORNERS = ("x1", "y1", "x2", "y2")
 HEADINGS = {
     "image": ("image", "imagepath", "filepath", "path", "imagename", "imagefile", "filename", "file"),
     "image_id": ("imageid",),
-    "caption": ("caption", "captions", "comment", "text"),
+    "question_id": ("questionid",),
+    "captions": ("caption", "captions", "comment", "text"),
+    "answers": ("answer", "answers"),
+    "choices": ("choice", "choices"),
+    "statements": ("statement", "statements"),
     "label": ("label", "class", "category"),
+    "score": ("score", "confidence"),
     "x1": ("x1", "xmin"),
     "y1": ("y1", "ymin"),
     "x2": ("x2", "xmax"),
     "y2": ("y2", "ymax"),
     **{name: (name,) for name in ("split", "expression", "source", "box", "phrase", "type", "objects", "regions")},
-    **{name: (name,) for name in ("question", "answer")},
+    **{name: (name,) for name in ("question", "correct", "negative", "kind")},
 }
-_NUMBERED_CAPTION = re.compile(r"captions?\d+")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
+LISTS = ("captions", "answers", "choices", "statements")  # each may fill several columns, such as "answer 2"
+_NUMBERED = re.compile(rf"({'|'.join(name.removesuffix('s') for name in LISTS)})s?\d+")
+_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})|0,\d+")
 _LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
 
 Columns = dict[str, list[int]]
@@ -37,7 +42,7 @@ Columns = dict[str, list[int]]
 
 def table_rows(source: Source, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, each with the number of its first line."""
-    reader = csv.reader(io.StringIO(source.text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    reader = csv.reader(source.all_lines(), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for row in reader:
@@ -53,12 +58,12 @@ def bare_heading(cell: str) -> str:
 
 
 def _columns(cells: list[str]) -> Columns:
-    headings = ["caption" if _NUMBERED_CAPTION.fullmatch(heading) else heading for heading in map(bare_heading, cells)]
+    headings = [match[1] if (match := _NUMBERED.fullmatch(name)) else name for name in map(bare_heading, cells)]
     columns = {}
     for field, names in HEADINGS.items():
         if name := next((name for name in names if name in headings), None):
             columns[field] = [index for index, heading in enumerate(headings) if heading == name]
-    return columns if "image" in columns or "image_id" in columns else {}
+    return columns if columns.keys() & {"image", "image_id", "question_id"} else {}
 
 
 def _header(source: Source) -> tuple[str, int, list[str]] | None:
@@ -93,10 +98,15 @@ def _coordinate(cell: str, decimal_comma: bool, where: str) -> str:
 
 def _fields(cells: dict[str, list[str]], decimal_comma: bool, where: str) -> dict[str, Any]:
     """One row's cells as the fields of a JSON Lines row."""
-    fields: dict[str, Any] = {name: values[0] or None for name, values in cells.items() if name != "caption"}
-    if "caption" in cells:
-        texts = [_list(cell, where) if _LIST.fullmatch(cell) else [cell] for cell in cells["caption"] if cell]
-        fields["captions"] = [caption for group in texts for caption in group]
+    fields: dict[str, Any] = {name: values[0] or None for name, values in cells.items()}
+    for name in cells.keys() & LISTS:
+        filled = cells[name] if name == "choices" else filter(None, cells[name])  # `correct` counts a blank choice
+        fields[name] = [text for cell in filled for text in (_list(cell, where) if _LIST.fullmatch(cell) else [cell])]
+    if "negative" in cells and "captions" in cells:
+        fields["caption"] = cells["captions"][0]
+    if fields.get("score"):
+        with suppress(ValueError):  # only predictions need it, and their readers name what is wrong with it
+            fields["score"] = float(fields["score"].replace(",", "."))
     for name in ("objects", "regions"):
         if name in cells:
             fields[name] = _list(fields[name] or "[]", where)
@@ -118,10 +128,10 @@ def read_table(source: Source) -> Iterator[Record]:
     delimiter, header_line, headings = header
     columns = _columns(headings)
     for name, indices in columns.items():
-        if len(indices) > 1 and name != "caption":
+        if len(indices) > 1 and name not in LISTS:
             raise InputError(f"{source.at(header_line)}: two columns are named {brief(headings[indices[0]])}")
     other_boxes = {"x", "left", "bbox"} & {heading.casefold() for heading in headings}
-    if other_boxes and not {"box", "x1", "caption"} & set(columns):
+    if other_boxes and not {"box", "x1", "captions"} & set(columns):
         raise InputError(f"{source.at(header_line)}: give each box's corners in pixels, in columns x1, y1, x2 and y2")
     width = max(index for index, heading in enumerate(headings, 1) if heading)
     rows = []

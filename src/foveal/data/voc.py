@@ -1,63 +1,66 @@
 """Pascal VOC: an XML file for each image, in the challenge's own folders or beside the images, as labelImg saves it."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from foveal.data.folders import find_images
-from foveal.data.locate import as_posix
-from foveal.data.rows import BoxRow
-from foveal.data.source import Format, Record, Source, reading
+from foveal.data.folders import find_images, walk_images
+from foveal.data.locate import as_posix, image_stem
+from foveal.data.source import Record, Source
 from foveal.errors import InputError
 
 SPLITS = ("train", "val", "test")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
+Namesakes = dict[tuple[Path, str], list[Path]]  # the images of a stem, at any depth under a folder
 
-def _files(source: Source) -> list[Path]:
+
+def is_voc(source: Source) -> bool:
     """A folder is a VOC data set only to one who asks it for boxes."""
     if not os.path.isdir(source.path):
-        return [source.path.absolute()] * (source.suffix == ".xml")
-    found = source.path.absolute().rglob("*.[xX][mM][lL]") if source.wanted is BoxRow else ()
-    depth = len(source.path.absolute().parts)
-    return sorted(path for path in found if not any(part.startswith(".") for part in path.parts[depth:]))
+        return source.suffix == ".xml"
+    return source.for_boxes and any(walk_images(source.path, [".xml"]))
 
 
 def read_voc(source: Source) -> Iterator[Record]:
-    files = _files(source)
-    root = source.path.absolute() if source.path.is_dir() else files[0].parent
+    path = source.path.absolute()
+    files, root = (find_images(path, [".xml"]), path) if path.is_dir() else ([path], path.parent)
     root = root.parent if root.name.casefold() == "annotations" else root
-    by_stem = defaultdict(list)
+    namesakes: Namesakes = defaultdict(list)
     for image in find_images(root / "JPEGImages" if (root / "JPEGImages").is_dir() else root):
-        by_stem[image.stem].append(image)
-    splits = _splits(root / "ImageSets" / "Main") if source.path.is_dir() else {}
+        for folder in image.parents[: len(image.parts) - len(root.parts)]:
+            namesakes[folder, image.stem].append(image)
+    splits_under = cache(_splits)
     for file in files:
         annotation = _parse(file)
-        if annotation.tag != "annotation":
-            raise InputError(f"{file}: not Pascal VOC, whose outer element is <annotation>")
         fields: dict[str, Any] = {"objects": [], "ignored": []}
         for item in annotation.iterfind("object"):
-            fields["ignored" if item.findtext("difficult", "").strip() == "1" else "objects"].append(
-                _object(file, item)
-            )
+            difficult = item.findtext("difficult", "").strip().lower() in ("1", "true")
+            fields["ignored" if difficult else "objects"].append(_object(file, item))
         size = [annotation.findtext(f"size/{side}", "").strip() for side in ("width", "height")]
-        if all(side.isdecimal() and int(side) for side in size):
+        if all(re.fullmatch(r"[1-9][0-9]{0,8}", side) for side in size):
             fields["size_wh"] = tuple(map(int, size))
-        fields["image"] = _image(file, as_posix(annotation.findtext("filename", "")).name, by_stem[file.stem])
-        for split in splits.get(file.stem, [None]):
-            yield Record(str(file), {**fields, "split": split or ("other" if splits else None)})
+        fields["image"] = _image(file, as_posix(annotation.findtext("filename", "")).name, namesakes)
+        # VOCdevkit has a folder for each year, with its own lists.
+        splits = (splits_under(root) or splits_under(file.parent.parent)) if file != path else {}
+        for split in splits.get(file.stem, ["other" if splits else None]):
+            yield Record(str(file), {**fields, "split": split})
 
 
 def _parse(file: Path) -> Any:
     from lxml import etree
 
     try:
-        with reading(file):
-            return etree.fromstring(file.read_bytes().lstrip(), etree.XMLParser(resolve_entities=False))
+        annotation = etree.fromstring(Source(file).read_bytes().lstrip(), etree.XMLParser(resolve_entities=False))
     except etree.XMLSyntaxError as error:
         raise InputError(f"{file}: not valid XML: {error.msg}") from None
+    if annotation.tag != "annotation":
+        raise InputError(f"{file}: not Pascal VOC, whose outer element is <annotation>")
+    return annotation
 
 
 def _object(file: Path, item: Any) -> Record:
@@ -68,24 +71,23 @@ def _object(file: Path, item: Any) -> Record:
     return Record(record.where, {"label": item.findtext("name"), "box": (max(x1 - 1, 0), max(y1 - 1, 0), x2, y2)})
 
 
-def _image(file: Path, stated: str, namesakes: list[Path]) -> str:
-    """The image with the file's own stem, since the name inside goes stale when the two are renamed."""
-    if not namesakes:
+def _image(file: Path, stated: str, namesakes: Namesakes) -> str:
+    """The nearest image with the file's own stem, since the name inside goes stale when the two are renamed."""
+    nearest = next(filter(None, (namesakes.get((folder, file.stem)) for folder in file.parents)), None)
+    if not nearest:
         return stated or f"{file.stem}.jpg"
-    nearness = {image: (len(os.path.commonpath([image, file])), image.name == stated) for image in namesakes}
-    first, *others = (image for image in namesakes if nearness[image] == max(nearness.values()))
+    first, *others = [image for image in nearest if image.name == stated] or nearest
     if others:
         raise InputError(f"{file}: could label {first} or {others[0]}; rename one")
     return str(first)
 
 
-def _splits(folder: Path) -> dict[str, list[str | None]]:
+def _splits(root: Path) -> dict[str, list[str | None]]:
+    """Each stem's splits. trainval.txt repeats two of the lists, so it counts only for a stem that is in no other."""
     found: dict[str, list[str | None]] = defaultdict(list)
-    for split in SPLITS:
-        if (listing := folder / f"{split}.txt").is_file():
-            for _, line in Source(listing).lines():
-                found[line.strip()].append(split)
+    for split in (*SPLITS, "trainval"):
+        if (listing := root / "ImageSets" / "Main" / f"{split}.txt").is_file():
+            for stem in {image_stem(line) for _, line in Source(listing).lines()}:
+                if split in SPLITS or stem not in found:
+                    found[stem].append(split)
     return found
-
-
-FORMATS = (Format("Pascal VOC XML", lambda source: bool(_files(source)), read_voc),)

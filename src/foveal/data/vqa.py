@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from foveal.data.source import Format, Record, Source, brief
+from foveal.data.source import Record, Source, brief
 from foveal.errors import InputError
 
 OK_VQA, A_OKVQA, KVQA = "OK-VQA", "A-OKVQA", "KVQA"
@@ -32,18 +32,14 @@ def _partner(source: Source, key: str) -> Source | None:
     return found[0] if found else None
 
 
-def _by_question(source: Source, key: str) -> dict[str, Record]:
-    found: dict[str, Record] = {}
-    for record in source.document.records(key):
-        if found.setdefault(record.name("question_id"), record) is not record:
-            raise record.error(f"the question id {brief(record.name('question_id'))} is used twice")
-    return found
-
-
 def _coco_name(record: Record, subset: str | None = None) -> dict[str, str]:
     number = record.name("image_id")
     prefix = f"COCO_{subset.replace('-dev', '')}_" if subset else ""  # test-dev2015 has test2015's images
     return {"image": f"{prefix}{number:0>12}.jpg", "image_id": number}
+
+
+def is_vqa(source: Source) -> bool:
+    return _holds(source, "questions") or _holds(source, "annotations")
 
 
 def read_vqa(source: Source) -> Iterator[Record]:
@@ -53,38 +49,38 @@ def read_vqa(source: Source) -> Iterator[Record]:
     )
     if asking is None:
         raise InputError(f"{source.path}: holds annotations; put the questions file beside it, under its own name")
-    questions = _by_question(asking, "questions")
-    annotations = _by_question(answering, "annotations") if answering else {}
+    annotations = answering.document.by_id("annotations", "question_id") if answering else {}
+    categories = answering.document.fields.get("question_types") if answering else None
     subset = asking.document.optional_name("data_subtype")
-    for name, question in questions.items():
+    for name, question in asking.document.by_id("questions", "question_id").items():
         fields: dict[str, Any] = {**question.fields, **_coco_name(question, subset)}
         if answering:
             if name not in annotations:
                 raise question.error(f"the question {brief(name)} is not among those of {answering.path.name}")
-            fields |= _answers(annotations[name], question)
+            fields |= _answers(annotations[name], question, categories if isinstance(categories, dict) else {})
         yield Record(question.where, fields)
 
 
-def _answers(annotation: Record, question: Record) -> dict[str, Any]:
+def _answers(annotation: Record, question: Record, categories: dict[str, Any]) -> dict[str, Any]:
+    """OK-VQA's answers have a raw form too, and its types are keys, such as "four", to the file's `categories`."""
     if annotation.has("image_id") and annotation.name("image_id") != question.name("image_id"):
         raise annotation.error("is about another image than the question with its id; the two files do not match")
-    given = list(annotation.records("answers"))
-    fields = {"answers": [item.value("answer") for item in given], "type": annotation.optional_name("answer_type")}
-    if any(item.has("raw_answer") for item in given):
-        fields |= {"source": OK_VQA, "type": annotation.optional_name("question_type")}
-    return fields
+    answers = annotation.each("answers", "answer")
+    if answers and "raw_answer" in annotation.value("answers")[0]:
+        kind = annotation.optional_name("question_type") or ""
+        return {"answers": answers, "type": categories.get(kind, kind), "source": OK_VQA}
+    return {"answers": answers, "type": annotation.optional_name("answer_type")}
 
 
 def is_aokvqa(source: Source) -> bool:
-    rows = source.json_values[0][1] if source.is_json and len(source.json_values) == 1 else None
-    first = rows[0] if isinstance(rows, list) and rows and isinstance(rows[0], dict) else {}
+    first = source.first_item
     return first.keys() >= {"image_id", "question_id", "question", "choices"} and "image" not in first
 
 
 def read_aokvqa(source: Source) -> Iterator[Record]:
-    for number, item in enumerate(source.json_values[0][1], 1):
-        row = Record.of(f"{source.path}, item {number}", item)
-        labels = {"answers": row.fields.get("direct_answers"), "correct": row.fields.get("correct_choice_idx")}
+    for row in source.records():
+        answers = row.items("direct_answers") if row.has("direct_answers") else None
+        labels = {"answers": answers, "correct": row.fields.get("correct_choice_idx")}
         kind = "difficult" if row.fields.get("difficult_direct_answer") else "direct"
         yield Record(row.where, {**row.fields, **_coco_name(row), **labels, "type": kind, "source": A_OKVQA})
 
@@ -103,6 +99,8 @@ def read_kvqa(source: Source) -> Iterator[Record]:
         if len(answers) != len(questions) or len(paraphrases) not in (0, len(questions)):
             raise image.error(f"has {len(questions)} questions, {len(paraphrases)} paraphrases, {len(answers)} answers")
         tags = image.items("Type of Question") if image.has("Type of Question") else []
+        if len(tags) != len(questions):  # some lists lack an entry in the middle, so the later ones are out of step
+            tags = [None] * len(questions)
         folds = image.items("split") if image.has("split") else []
         fold = Record(image.where, {"split": folds[0]}).name("split") if folds else None
         if fold not in (None, *KVQA_SPLITS):
@@ -110,7 +108,7 @@ def read_kvqa(source: Source) -> Iterator[Record]:
         shared = {"image": image.name("imgPath"), "image_id": name, "entities": image.texts("NamedEntities")}
         for ending, texts in (("", questions), ("-paraphrased", paraphrases)):
             for place, text in enumerate(texts):
-                kinds = Record(image.where, {"Type of Question": tags[place] if place < len(tags) else None})
+                kinds = Record(image.where, {"Type of Question": tags[place]})
                 fields = {
                     "question": text,
                     "answer": answers[place],
@@ -119,10 +117,3 @@ def read_kvqa(source: Source) -> Iterator[Record]:
                     "split": fold and KVQA_SPLITS[fold] + ending,
                 }
                 yield Record(f"{image.where}, question {place + 1}", {**shared, **fields, "source": KVQA})
-
-
-FORMATS = (
-    Format("VQA v2 and OK-VQA", lambda source: _holds(source, "questions") or _holds(source, "annotations"), read_vqa),
-    Format("A-OKVQA", is_aokvqa, read_aokvqa),
-    Format("KVQA's dataset.json", is_kvqa, read_kvqa),
-)

@@ -4,12 +4,11 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from foveal.disk import StrPath, replacing
+from foveal.disk import StrPath, replacing, user_path
 from foveal.errors import InputError
 
 
@@ -30,7 +29,7 @@ def to_json(record: object) -> str:
 
 def write_jsonl(path: StrPath, records: Iterable[object]) -> None:
     lines = [to_json(record) + "\n" for record in records]
-    target = Path(path).expanduser()
+    target = user_path(path)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:

@@ -4,21 +4,20 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
-
-from PIL import ExifTags, Image
+from itertools import chain
+from pathlib import Path, PurePosixPath
 
 from foveal.data.folders import find_images
+from foveal.data.headers import upright_size
 from foveal.data.locate import as_posix
-from foveal.data.rows import BoxRow
-from foveal.data.source import Format, Record, Source, brief
+from foveal.data.source import Record, Source, brief
 from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names")
 IN_A_FOLDER = ("data.yaml", "dataset.yaml", *NAME_FILES, "labels/classes.txt")
-SPLITS = ("train", "val", "test")
+SPLITS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}  # each one's keys
 OVERRUN = 0.05  # how far beyond the image a fraction may lie
 
 
@@ -27,8 +26,12 @@ def _description(source: Source) -> Path | None:
     if not os.path.isdir(source.path):
         named = source.suffix in (".yaml", ".yml", ".names") or source.path.name in NAME_FILES
         return source.path if named else None
-    files = [source.path / name for name in IN_A_FOLDER if source.wanted is BoxRow]
+    files = [source.path / name for name in IN_A_FOLDER if source.for_boxes]
     return next(filter(os.path.isfile, files), None)
+
+
+def is_yolo(source: Source) -> bool:
+    return _description(source) is not None
 
 
 def read_yolo(source: Source) -> Iterator[Record]:
@@ -54,6 +57,8 @@ def read_yolo(source: Source) -> Iterator[Record]:
                 objects = _objects(Source(labels), image, names, keypoints)
             yield Record(str(labels or image), {"image": str(image), "objects": objects, "split": split})
     if not owners:
+        if lost := next((image for images in splits.values() for image in images if not os.path.exists(image)), None):
+            raise InputError(f"{described.path}: lists {lost}, which is not there")
         raise InputError(f"{described.path}: no image has a .txt file beside it, or in labels/ beside its images/")
 
 
@@ -77,23 +82,34 @@ def _names(document: Record) -> dict[int, str]:
 
 def _split_images(document: Record, split: str, folder: Path) -> list[Path]:
     """The images of a split's folders and list files."""
-    given = document.fields.get(split) or []
+    given = next(filter(None, map(document.fields.get, SPLITS[split])), [])
     roots = [folder / as_posix(document.optional_name("path") or "."), folder]
     images = []
-    for entry in map(as_posix, map(str, given if isinstance(given, list) else [given])):
-        # Roboflow writes ../train/images for a folder beside the file.
-        places = [root / entry for root in roots] + [folder.joinpath(*entry.parts[1:])] * (entry.parts[:1] == ("..",))
-        place = next(filter(os.path.exists, places), None)
-        if place is None and split == "train":
-            raise document.error(f"the train images are not at {places[0]}")
-        if place is None:
-            if str(entry) not in ("null", "~"):
-                log.warning("%s: skipped: the %s images are not at %s", document.where, split, places[0])
-        elif place.is_dir():
+    for entry in given if isinstance(given, list) else [given]:
+        if not isinstance(entry, str):
+            raise document.error(f"{split!r} must be a path or a list of paths; got {brief(given)}")
+        place = _place(as_posix(entry), roots)
+        if os.path.isdir(place):
             images += find_images(place)
-        else:
-            images += [place.parent / as_posix(line) for _, line in Source(place).lines()]
+        elif os.path.isfile(place):
+            images += [_place(as_posix(line), [place.parent, folder]) for _, line in Source(place).lines()]
+        elif split == "train":
+            raise document.error(f"the train images are not at {place}")
+        elif entry not in ("null", "~"):
+            log.warning("%s: skipped: the %s images are not at %s", document.where, split, place)
     return images
+
+
+def _place(written: PurePosixPath, roots: list[Path]) -> Path:
+    """Where a path leads: under one of the roots, or else by its longest ending that lies under the last.
+
+    Roboflow writes ../train/images for a folder beside the file, CVAT puts data/ in front, and others name the
+    machine that they were made on. One last name, such as images, could be another split's, so it is not enough.
+    """
+    parts = written.parts
+    starts = range(1, len(parts) - (parts[:1] != ("..",) and not written.name.startswith(tuple(SPLITS))))
+    places = chain((root / written for root in roots), (roots[-1].joinpath(*parts[start:]) for start in starts))
+    return next(filter(os.path.exists, places), roots[0] / written)
 
 
 def _label_file(image: Path) -> Path | None:
@@ -128,19 +144,3 @@ def _objects(source: Source, image: Path, names: dict[int, str], keypoints: bool
         box = [round(value, 3) for value in (min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height)]
         objects.append(Record(where, {"label": names[int(kind)], "box": box}))
     return objects
-
-
-def upright_size(path: Path) -> tuple[int, int]:
-    import pi_heif
-
-    pi_heif.register_heif_opener(thumbnails=False)
-    try:
-        with Image.open(path) as image:
-            # Pillow gives a TIFF's size already turned.
-            turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            return (image.height, image.width) if turned else image.size
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: its size, which the boxes are measured by, cannot be read: {error}") from None
-
-
-FORMATS = (Format("YOLO's data.yaml or classes.txt", lambda source: bool(_description(source)), read_yolo),)
