@@ -216,6 +216,23 @@ def test_a_file_that_changes_as_it_is_read_gets_no_other_pictures_scene(folder, 
     assert seen == []
 
 
+def test_a_folder_that_has_gone_is_shown_so_and_one_that_was_emptied_is_pruned(folder, tmp_path, seen):
+    for each in (folder, tmp_path / "emptied"):
+        [path] = fill(each, 1)
+        foveal.Library(each).update()
+    path.unlink()
+    shutil.rmtree(folder)
+    assert [known.present for known in foveal.status().folders] == [True, False]
+    assert foveal.prune().files == 2 and foveal.status().folders == ()
+
+
+def test_a_file_that_is_no_image_is_never_missing(folder, seen):
+    (folder / "a.xmp").write_text("<x/>")
+    with pytest.raises(foveal.ImageError):
+        foveal.set_caption(folder / "a.xmp", "Words")
+    assert counts(foveal.Library(folder).update()) == (0, 0, 0, 0)
+
+
 def test_pruning_one_folder_keeps_the_scenes_of_an_unplugged_other(folder, tmp_path, seen):
     fill(folder, 2)
     foveal.Library(folder).update()
@@ -449,5 +466,5 @@ def test_pruning_keeps_peoples_edits(folder, tmp_path, seen):
     foveal.Library(folder).update()
     foveal.set_caption(path, "Noise")
     path.rename(tmp_path / "away.png")
-    assert foveal.prune().scenes == 1
+    assert (foveal.prune().scenes, foveal.status().edits, foveal.status().reviews) == (1, 1, 0)
     assert foveal.caption(tmp_path / "away.png").text == "Noise"

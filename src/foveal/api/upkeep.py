@@ -33,6 +33,7 @@ class FolderStatus:
     missing: int
     failed: tuple[Failure, ...]
     pipeline: Pipeline
+    present: bool  # whether the folder itself is there now
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Status:
     cache: Path
     cache_bytes: int
     folders: tuple[FolderStatus, ...]
+    edits: int  # captions; these and the reviews cannot be computed again
+    reviews: int
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,13 @@ def status(folder: StrPath | None = None) -> Status:
         settings = [above._replace(path=path)] if above else [s for s in settings if s.path.is_relative_to(path)]
     return Status(
         home_dir(),
-        store.query("SELECT count(*) FROM scenes")[0][0],
+        store.count("scenes"),
         store.used_bytes() + size_of(index_folder(store)),
         cache_dir(),
         size_of(cache_dir()),
         tuple(_folder_status(store, setting) for setting in settings),
+        store.count("caption_edits"),
+        store.count("reviews"),
     )
 
 
@@ -78,8 +83,13 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
     """
     store = open_store()
     root, settings = None if folder is None else user_path(folder).resolve(), store.folders()
-    files = list(filter(_is_gone, store.stamps(root)))
-    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and _is_gone(s.path)]
+    files = set(filter(_is_gone, store.stamps(root)))
+
+    def has_gone(path: Path) -> bool:
+        """The folder itself, or every file of it."""
+        return _is_gone(path) or bool(files and (known := store.stamps(path)) and known.keys() <= files)
+
+    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and has_gone(s.path)]
     if scenes := store.forget(files, folders):
         drop_indexes(store)
     if cache:
@@ -143,7 +153,8 @@ def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
     indexed = members(store, pipeline_id, setting.path)
     quick = store.count_quick(pipeline_id, indexed)
     failed = tuple(Failure(Path(file.path), file.error) for file in troubled if file.error and not file.missing)
-    return FolderStatus(setting.path, len(indexed), quick, len(troubled) - len(failed), failed, setting.pipeline)
+    missing, present = len(troubled) - len(failed), not _is_gone(setting.path)
+    return FolderStatus(setting.path, len(indexed), quick, missing, failed, setting.pipeline, present)
 
 
 def _is_gone(path: StrPath) -> bool:

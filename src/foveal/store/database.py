@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.disk import StrPath, home_dir
 from foveal.perception.image import file_status, read_file
 from foveal.perception.pipeline import Pipeline
@@ -71,6 +72,9 @@ class Store(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / "store.sqlite", MIGRATIONS)
         self.uuid: str = self.query("SELECT uuid FROM identity")[0][0]
+
+    def count(self, table: Literal["scenes", "caption_edits", "reviews"]) -> int:
+        return self.query(f"SELECT count(*) FROM {table}")[0][0]
 
     def last_change(self) -> int:
         return self.query("SELECT coalesce(max(id), 0) FROM changes")[0][0]
@@ -154,10 +158,13 @@ class Store(Database):
         return self.known_content(path, status) or content_key(read_file(path))
 
     def identify(self, path: StrPath) -> bytes:
-        """The same, and the file becomes a known one."""
+        """The same, and the file becomes a known one, unless no update would take it for an image."""
         key, status = file_key(path), file_status(path)
-        if not (content := self._content("path", os.fsencode(key), status)):
-            self.save(0, [FileRecord(key, status, content := self.content_of(key, status))], [])
+        if content := self._content("path", os.fsencode(key), status):
+            return content
+        content = self.content_of(key, status)
+        if os.path.splitext(key)[1].lower() in IMAGE_SUFFIXES:
+            self.save(0, [FileRecord(key, status, content)], [])
         return content
 
     def find_scene(self, pipeline_id: int, content: bytes, regions: bool) -> int | None:
@@ -212,7 +219,7 @@ class Store(Database):
                 rows = [(missing, os.fsencode(path)) for path in paths]
                 connection.executemany("UPDATE files SET missing = ? WHERE path = ?", rows)
 
-    def forget(self, paths: Sequence[str], folders: Sequence[Path]) -> int:
+    def forget(self, paths: Iterable[str], folders: Sequence[Path]) -> int:
         """Drop files and folders, then the scenes whose content no known file has. Returns how many scenes."""
         with self.transaction() as connection:
             connection.executemany("DELETE FROM files WHERE path = ?", [(os.fsencode(path),) for path in paths])
