@@ -1,38 +1,29 @@
-"""Progress bars on stderr. Notices go through the `foveal` logger."""
+"""Progress on stderr: a bar on a terminal, and elsewhere a line now and then."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 T = TypeVar("T")
-QUIET_SECONDS = 1.0
+Show = Callable[[int], object]  # is told how many items are finished
 LOG_EVERY_SECONDS = 20.0
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed} gone, {remaining} left]"
 watchers: list[Callable[[str, int, int | None], None]] = []  # each is told a bar's description, count and total
 
 
 @contextmanager
 def progress(description: str, total: int | None, shown: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yield a function that counts finished items. Work that ends within a second shows nothing."""
-    from tqdm import tqdm
-
-    terminal = sys.stderr.isatty()
-    with tqdm(
-        desc=description,
-        total=total,
-        disable=not shown,
-        delay=QUIET_SECONDS,
-        mininterval=0.1 if terminal else LOG_EVERY_SECONDS,
-        maxinterval=LOG_EVERY_SECONDS,
-        leave=not terminal,
-        dynamic_ncols=True,
-    ) as bar:
-        count = 0
+    """Yield a function that counts finished items."""
+    count = 0
+    with (_bar if sys.stderr.isatty() else _lines)(description, total) if shown else nullcontext() as show:
 
         def advance(finished: int) -> None:
             nonlocal count
             count += finished
-            bar.update(finished)
+            if show:
+                show(count)
             for watcher in watchers:
                 watcher(description, count, total)
 
@@ -41,8 +32,37 @@ def progress(description: str, total: int | None, shown: bool = True) -> Iterato
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Iterate with a bar that shows the rate and the time left."""
+    """Iterate, and show the progress."""
     with progress(description, len(items) if isinstance(items, Sized) else total) as advance:
         for item in items:
             yield item
             advance(1)
+
+
+def above_bars() -> AbstractContextManager[object]:
+    """What the block prints does not land on a bar's line."""
+    bars = sys.modules.get("tqdm") if sys.stderr.isatty() else None
+    return bars.tqdm.external_write_mode() if bars else nullcontext()
+
+
+@contextmanager
+def _bar(description: str, total: int | None) -> Iterator[Show]:
+    from tqdm import tqdm
+
+    with tqdm(
+        desc=description, total=total, leave=False, dynamic_ncols=True, bar_format=_BAR if total else None
+    ) as bar:
+        yield lambda count: bar.update(count - bar.n)
+
+
+@contextmanager
+def _lines(description: str, total: int | None) -> Iterator[Show]:
+    last = time.monotonic()
+
+    def show(count: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= LOG_EVERY_SECONDS:
+            last = time.monotonic()
+            print(f"{description}: {count:,}" + (f" of {total:,}" if total else ""), file=sys.stderr, flush=True)
+
+    yield show

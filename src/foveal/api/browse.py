@@ -25,7 +25,7 @@ from foveal.api.uploads import NAME as UPLOAD
 from foveal.boxes import Box, to_box
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
-from foveal.perception.image import ImageSource, decode, read_file
+from foveal.perception.image import Encoded, ImageSource, decode, read_file
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
 from foveal.store.captions import CaptionTables
@@ -235,9 +235,9 @@ class Browser:
         return self._photos([self._current(image_id)])[0]
 
     def image(self, image_id: str) -> ImageSource:
-        """What a task takes: the file's path, or an upload's pixels."""
+        """What a task takes: the file's path, or an upload's bytes."""
         held = self._uploads.get(image_id)
-        return decode(held[0], UPLOAD).image if held else self._current(image_id).path
+        return Encoded(held[0], UPLOAD) if held else self._current(image_id).path
 
     def file(self, image_id: str) -> Path:
         if self._uploads.get(image_id):

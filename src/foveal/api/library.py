@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from foveal.api.arguments import check_image, check_k
-from foveal.api.update import UpdateReport, update_folder
+from foveal.api.update import UpdateReport, last_setting, update_folder
 from foveal.boxes import Box
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError, check_min_score
@@ -60,7 +60,7 @@ class Library:
 
     def refresh(self) -> UpdateReport:
         """Index new and changed files only, the way the folder was last indexed. `failed` lists new failures."""
-        setting = self._store.setting_of(self.folder)
+        setting = last_setting(self._store, self.folder)
         return self._update(bool(setting and setting.quick), thorough=False)
 
     def search(
@@ -117,9 +117,9 @@ class Library:
             return self._view
 
     def _update(self, quick: bool, thorough: bool, ray: str | None = None) -> UpdateReport:
-        setting = FolderSetting(self.folder, self._pipeline(self._store.setting_of(self.folder)), quick)
+        setting = FolderSetting(self.folder, self._pipeline(last_setting(self._store, self.folder)), quick)
         report = update_folder(self._store, setting, thorough=thorough, device=self._device, ray=ray)
-        if report.added:  # which runs no network, and with `ray` the device need not be on this machine
+        if report.added or thorough:  # which runs no network, and with `ray` the device need not be on this machine
             FolderView(get_looker("cpu", setting.pipeline), self.folder).prepare()
         return report
 

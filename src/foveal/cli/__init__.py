@@ -11,10 +11,16 @@ from typing import Annotated
 import typer
 
 from foveal.cli import ask, caption, describe, evaluate, export, ground, interpret, library, search, serve, train
-from foveal.cli.shared import BAD_INPUT, say
+from foveal.cli.shared import BAD_INPUT, INTERRUPTED, say
 from foveal.errors import FovealError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for _command in (
     search.search,
     library.index,
@@ -72,3 +78,7 @@ def main() -> None:
     except (FovealError, OSError) as error:
         say(f"error: {error}")
         sys.exit(BAD_INPUT)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            say("Stopped. What was finished is kept.")
+        raise

@@ -16,6 +16,7 @@ from foveal.cli.shared import (
     Facts,
     Json,
     ModelOrVlm,
+    check_order,
     emit,
     printable,
     say,
@@ -47,6 +48,7 @@ def ask(
     from foveal.api import ask as api
     from foveal.tasks.ask_output import check_table, cite, write_table
 
+    check_order(path, question, "ask PATH QUESTION")
     options: dict[str, Any] = {"choices": choice or (), "entities": entity or (), "model": model, "device": device}
     options |= {"facts": facts, "articles": articles, "examples": examples}
     if out:
@@ -93,7 +95,7 @@ def _tabulate(question: str, results: Iterable["Answer | ImageError"], out: Path
             emit(answer, True, "")
     else:
         for line in csv_lines(table_row(question, answer, str(answer.path)) for answer in answers()):
-            print(printable(line) if sys.stdout.isatty() else line, flush=True)
+            emit(None, False, printable(line) if sys.stdout.isatty() else line)
     if out or counts["answered"] < sum(counts.values()):
         say(", ".join(f"{count} {what}" for what, count in counts.items() if count))
     if not counts["answered"]:

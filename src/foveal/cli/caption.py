@@ -10,7 +10,7 @@ from foveal.errors import InputError
 
 
 def caption(
-    paths: Annotated[list[Path] | None, typer.Argument(metavar="PATH...", help="Images, or folders of them.")] = None,
+    paths: Annotated[list[Path] | None, typer.Argument(help="Images, or folders of them.")] = None,
     write: Annotated[str | None, typer.Option(metavar="xmp|txt", help="Put each caption in a sidecar file.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other people's words in sidecars.")] = False,
     text: Annotated[str | None, typer.Option("--set", metavar="TEXT", help="Give one image your own caption.")] = None,

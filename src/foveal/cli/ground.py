@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, Model, corners, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, Model, check_order, corners, emit, printable, say
 
 
 def ground(
@@ -25,6 +25,7 @@ def ground(
     """Find the box that a phrase refers to. Prints score, box and label, best first."""
     from foveal.api.ground import ground
 
+    check_order(image, text, "ground IMAGE TEXT")
     matches = ground(image, text, min_score=min_score, draw=draw, model=model, detector=detector, device=device)
     for match in matches:
         lines = [f"{match.score:.2f}\t{corners(match.box)}\t{printable(match.label or '')}".rstrip()]

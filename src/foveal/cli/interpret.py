@@ -10,7 +10,9 @@ from foveal.cli.shared import Device, Json, Model, corners, emit, printable
 
 def interpret(
     image: Annotated[Path, typer.Argument(help="An advertisement's image file.")],
-    statements: Annotated[Path, typer.Argument(help="A text file with one statement on each line.")],
+    statements: Annotated[
+        list[str], typer.Argument(help="A text file with one on each line, or two or more in quotes.")
+    ],
     ocr: Annotated[bool | None, typer.Option(help="Read the printed text. Default: if the ocr extra is there.")] = None,
     draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the first three's regions.")] = None,
     model: Model = None,
@@ -20,7 +22,8 @@ def interpret(
     """Rank statements about an advertisement. Each comes with the region, symbols and print behind it."""
     from foveal.api.interpret import interpret, read_statements
 
-    for one in interpret(image, read_statements(statements), ocr=ocr, draw=draw, model=model, device=device):
+    texts = read_statements(statements[0]) if len(statements) == 1 else statements
+    for one in interpret(image, texts, ocr=ocr, draw=draw, model=model, device=device):
         box = corners(one.box or ())
         fields = [f"{one.score:.2f}", one.text, box or "-", ",".join(one.symbols) or "-", one.printed or "-"]
         emit(one, as_json, "\t".join(map(printable, fields)))

@@ -62,14 +62,15 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
 
 def prune(
     folder: OneFolder = None,
-    cache: Annotated[bool, typer.Option("--cache", help="Also empty the cache, but for the models.")] = False,
+    cache: Annotated[bool, typer.Option("--cache", help="Also empty the cache, but for models in use.")] = False,
     as_json: Json = False,
 ) -> None:
     """Forget files that are gone. Plug in your drives, and index moved folders, first."""
     from foveal.api import upkeep
 
     report = upkeep.prune(folder, cache=cache)
-    emit(report, as_json, f"forgot {report.files} files and {report.scenes} scenes")
+    freed = f", and deleted {report.model_bytes / 1e6:.1f} MB of unused models" if report.model_bytes else ""
+    emit(report, as_json, f"forgot {report.files} files and {report.scenes} scenes{freed}")
 
 
 def download(device: Device = None) -> None:

@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, Model, NoUpdate, corners, emit, printable, say
+from foveal.cli.shared import (
+    NO_MATCH,
+    Device,
+    Json,
+    MinScore,
+    Model,
+    NoUpdate,
+    check_order,
+    corners,
+    emit,
+    printable,
+    say,
+)
 from foveal.disk import user_path
 from foveal.errors import InputError
 
@@ -20,8 +32,15 @@ DEMO_QUERIES = ("cat", "a spoon", "flag", "a rocket on its launch pad", "Kaffeet
 
 
 def search(
-    query: Annotated[str, typer.Argument(help="What to look for, in any language. May be left out with --like.")],
-    folder: Annotated[Path | None, typer.Argument(help="The folder to search, with its subfolders.")] = None,
+    query: Annotated[
+        str,
+        typer.Argument(
+            metavar="QUERY", help="What to look for, in quotes, in any language. With --like it may be left out."
+        ),
+    ],
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="FOLDER", help="The folder to search, with its subfolders.")
+    ] = None,
     k: Annotated[int, typer.Option("-k", metavar="N", help="How many results.")] = 10,
     everything: Annotated[bool, typer.Option("--all", help="Every match, in place of the best few.")] = False,
     like: Annotated[str | None, typer.Option(metavar="IMAGE[:BOX]", help="An example; BOX is x1,y1,x2,y2.")] = None,
@@ -40,8 +59,8 @@ def search(
 
     if folder is None and like is None:
         raise InputError('give a query and a folder, as in: foveal search "red umbrella" ~/Pictures')
-    if folder is not None and os.path.isdir(user_path(query)) and not os.path.isdir(user_path(folder)):
-        raise InputError(f"{folder} is not a folder. The query comes first: foveal search QUERY FOLDER")
+    if folder is not None:
+        check_order(folder, query, "search QUERY FOLDER")
     text, count = None if folder is None else query, None if everything else k
     example, box = _image_and_box(like) if like is not None else (None, None)
     check_search(text, count, example is not None, box, exclude or (), min_score, model)

@@ -1,5 +1,6 @@
 """Options and printing that every command shares."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from foveal.errors import InputError
+from foveal.progress import above_bars
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 Device = Annotated[
@@ -34,6 +36,7 @@ Examples = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Named pic
 
 NO_MATCH = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 # Controls, line separators, the marks that reorder text, and surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -51,6 +54,12 @@ def printable(text: object) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
+def check_order(path: Path, text: str, usage: str) -> None:
+    """Refuse a path and a text that were given the wrong way round."""
+    if os.path.exists(os.path.expanduser(text)) and not os.path.exists(os.path.expanduser(path)):
+        raise InputError(f"{path}: no such file or folder. The order is: foveal {usage}")
+
+
 def corners(box: Iterable[float]) -> str:
     """A box as the command line takes it."""
     return ",".join(f"{value:.0f}" for value in box)
@@ -60,8 +69,10 @@ def emit(result: Any, as_json: bool, line: str) -> None:
     """Print a result (a dataclass or a mapping) as JSON, or else its line. A line may hold tabs and line breaks."""
     from foveal.data.write import to_json
 
-    print(to_json(result) if as_json else line, flush=True)
+    with above_bars():
+        print(to_json(result) if as_json else line, flush=True)
 
 
 def say(message: object) -> None:
-    print(printable(message), file=sys.stderr)
+    with above_bars():
+        print(printable(message), file=sys.stderr)

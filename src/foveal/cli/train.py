@@ -56,15 +56,15 @@ def train(
 
 
 def models(
-    name: Annotated[str | None, typer.Argument(help="Show only this one, with both its presets.")] = None,
+    name: Annotated[str | None, typer.Argument(help="Show this one, with its settings.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the models that can be trained. Each comes with its data and settings."""
-    from foveal.api.train import models
+    """List the models that can be trained. Name one to see its settings."""
+    from foveal.api.architectures import models
 
     for info in models(name):
         lines = [f"{info.name}: {info.summary}", f"  task   {info.task}", f"  data   {info.data}"]
-        for preset in info.settings if name else ["small"]:
+        for preset in info.settings if name else ():
             values = " ".join(f"{key}={_shown(value)}" for key, value in info.settings[preset].items())
             lines += textwrap.wrap(
                 values, 100, initial_indent=f"  {preset:7}", subsequent_indent=" " * 9, break_on_hyphens=False

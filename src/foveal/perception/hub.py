@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -112,20 +113,29 @@ def _local(folder: Path, revision: str | None) -> Checkpoint:
 
 
 def _download(name: str, revision: str | None) -> Checkpoint:
-    from huggingface_hub import model_info, snapshot_download
+    from huggingface_hub import hf_hub_download, model_info
+    from huggingface_hub.utils import tqdm
+
+    class PassingBar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"leave": False})
 
     log.info("Downloading %s (once)", name)
+    folder = None
     try:
-        model_info(name, revision=revision, timeout=30)  # fails at once offline; the download would retry for a minute
+        # This fails at once offline, where a download would retry for a minute.
+        listed = model_info(name, revision=revision, timeout=30).siblings or []
         # The weights come last, so that their presence means the small files are there too.
-        for patterns in (FILES[:-1], FILES):
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+        files = [file.rfilename for file in listed if "/" not in file.rfilename]
+        for file in [file for pattern in FILES for file in files if fnmatch(file, pattern)]:
+            folder = Path(hf_hub_download(name, file, revision=revision, tqdm_class=PassingBar)).parent
+            revision = folder.name  # the rest are of the same commit
     except Exception as error:  # the client's errors share no base class
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ModelError(
-            f"the model {name} is not on this machine and cannot be downloaded: {cause}. "
-            "Check the name, or run `foveal download` while online."
+            f"the model {name} is not on this machine and cannot be downloaded: {cause}. Check its name and the "
+            "connection. Run while online, `foveal download` fetches all the default models."
         ) from error
-    if not _has_weights(folder):
+    if folder is None or not _has_weights(folder):
         raise ModelError(f"the weights of {name} are not on this machine, and no model.safetensors could be downloaded")
     return Checkpoint(name, folder.name, folder)

@@ -1,6 +1,7 @@
 """Printed text, read by RapidOCR: the `ocr` extra. Its models come in its package, and run on the CPU."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -30,6 +31,17 @@ def available() -> bool:
     return find_spec("rapidocr") is not None
 
 
+def preload() -> None:
+    """Start to load the engine, which takes one core for a second, so that other work can go on."""
+
+    def load() -> None:
+        with _one_at_a_time, suppress(ModelError):  # `read_text` meets the same fault, and reports it
+            _engine()
+
+    if not _engine.cache_info().currsize:
+        threading.Thread(target=load).start()
+
+
 def read_text(image: ImageSource) -> list[Line]:
     """The lines of text in a picture, from top to bottom."""
     picture = read_image(image, LONG_SIDE)
@@ -53,6 +65,8 @@ def _engine() -> Any:
     import rapidocr
 
     settings: dict[str, Any] = {"Global.use_cls": False, "Global.log_level": "critical"}
+    if cores := runtime.core_limit():
+        settings["EngineConfig.openvino.inference_num_threads"] = cores
     for part in ("Det", "Rec"):
         # Named files, since the engine would download a model that it had to choose and could not find.
         files = [file.locate() for file in metadata.files("rapidocr") or () if file.match(f"*_{part.lower()}_*.onnx")]

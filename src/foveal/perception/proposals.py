@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, clip, grid_boxes, iou, suppress
+from foveal.boxes import Floats, area, as_boxes, centres, clip, grid_boxes, iou, placed, sizes_wh, suppress
 from foveal.perception.detector import Detections
 from foveal.scenes import Grid, unit
 
@@ -27,23 +27,22 @@ def class_free_boxes(grid: Grid, found: Detections, limit: int) -> Floats:
 def _body_parts(found: Detections, min_height: float) -> Floats:
     """The parts of each sure person, the largest first, as long as the grid can tell those parts apart."""
     people = found.unit_boxes[np.array([label == "person" for label in found.labels], bool) & (found.scores > 0.7)]
-    people = people[people[:, 3] - people[:, 1] >= min_height]
+    people = people[sizes_wh(people)[:, 1] >= min_height]
     people = people[np.argsort(-area(people), kind="stable")][:, None]
-    corner, size = np.tile(people[..., :2], 2), np.tile(people[..., 2:] - people[..., :2], 2)
-    return as_boxes(corner + size * BODY_PARTS)
+    return as_boxes(placed(BODY_PARTS, people))
 
 
 def _cluster_boxes(grid: Grid) -> Floats:
     """Ward clusters of the patches, each as the box with its centre and spread; the most uniform first."""
-    centres, separation = _cell_layout(grid.side)
+    points, separation = _cell_layout(grid.side)
     states = unit(grid.last - grid.last.mean(axis=0))
     squared = np.maximum(2 - 2 * states @ states.T, 0) + COMPACTNESS * separation
     cluster_of = ward()(np.sqrt(squared[np.triu_indices(len(states), 1)]))
     clusters = [cluster_of == cluster for cluster in np.unique(cluster_of)]
     clusters.sort(key=lambda members: -np.linalg.norm(states[members].mean(axis=0)))
-    middle = np.array([centres[members].mean(axis=0) for members in clusters])
+    middle = np.array([points[members].mean(axis=0) for members in clusters])
     # Cells spread evenly over a half-width h have the variance h^2 / 3, less that within one cell.
-    half = np.sqrt([3 * centres[members].var(axis=0) + (0.5 / grid.side) ** 2 for members in clusters])
+    half = np.sqrt([3 * points[members].var(axis=0) + (0.5 / grid.side) ** 2 for members in clusters])
     return clip(np.hstack([middle - half, middle + half]), (1, 1))
 
 
@@ -58,6 +57,5 @@ def ward() -> Callable[[Floats], np.ndarray]:
 @cache
 def _cell_layout(side: int) -> tuple[Floats, Floats]:
     """The cells' centres, and the squared distance between each two."""
-    cells = grid_boxes(side)
-    centres = (cells[:, :2] + cells[:, 2:]) / 2
-    return centres, ((centres[:, None] - centres[None]) ** 2).sum(axis=-1)
+    points = centres(grid_boxes(side))
+    return points, ((points[:, None] - points[None]) ** 2).sum(axis=-1)

@@ -12,7 +12,6 @@ from more_itertools import sliced
 from tokenizers import Encoding, Tokenizer
 
 from foveal.boxes import Floats
-from foveal.perception import runtime
 from foveal.perception.hub import fetch
 from foveal.perception.runtime import Graph, Network
 from foveal.scenes import unit
@@ -105,9 +104,3 @@ get_span_reader = cache(SpanReader)
 
 def graphs(device: str) -> list[Graph]:
     return [model.network.graph for model in (get_word_encoder(device), get_span_reader(device))]
-
-
-def prepare(device: str | None = None) -> None:
-    """Download both models and, for the CPU, convert them, so that later use needs no network and no wait."""
-    device = runtime.resolve_device(device)
-    runtime.prepare([model.network.graph for model in (get_word_encoder(device), get_span_reader(device))], device)

@@ -17,10 +17,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -128,10 +128,10 @@ def cpu_kind() -> CpuKind:
 def cpu_streams() -> int:
     """How many images the CPU works on at once. Each stream holds its own activations, hence the cap."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _core_limit() or cores, 8)
+    return min(cores, core_limit() or cores, 8)
 
 
-def _core_limit() -> int | None:
+def core_limit() -> int | None:
     limit = os.environ.get(CORES)
     if limit and not (limit.isdecimal() and int(limit)):
         raise InputError(f"{CORES} must be a whole number, at least 1; got {limit!r}")
@@ -217,37 +217,52 @@ class Network:
 
 def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | None = None) -> Any:
     """The compiled OpenVINO model, converted first if need be."""
+    graph = replace(graph, bf16=False) if settings else graph
     prepare([graph])
+    threads = {"INFERENCE_NUM_THREADS": cores} if (cores := core_limit()) else {}
+    with _loading(graph):
+        return core().import_model(_mapped(_compiled(graph)), "CPU", _settings(graph, streams) | threads)
+
+
+def make_ready(graphs: Sequence[Graph], device: str) -> None:
+    """Convert and compile, so that the networks' first use neither waits nor writes to the cache."""
+    prepare(graphs, device)
+    for graph in graphs if device == "cpu" else ():
+        with _loading(graph):
+            _compiled(graph)
+
+
+def _settings(graph: Graph, streams: int = 1) -> dict[str, Any]:
     dynamic = graph.precision == "dynamic-int8"
     bf16 = cpu_kind() == "bf16" and (not dynamic if graph.bf16 is None else graph.bf16)
-    defaults = {
-        # Left alone, OpenVINO would use f16 on Arm, which some activations overflow.
-        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
+    return {
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",  # Arm's default, f16, overflows on some activations
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": str(graph.group if dynamic else 0),
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
     }
-    if cores := _core_limit():
-        defaults["INFERENCE_NUM_THREADS"] = cores
-    settings = defaults | (settings or {})
-    # Compiling takes several times as long as loading its result, which holds for one CPU and these settings only.
-    target = core().get_property("CPU", "FULL_DEVICE_NAME"), settings
-    compiled = graph.folder / f"{_digest(target)}.blob"
+
+
+def _compiled(graph: Graph) -> Path:
+    """Compiling takes several times as long as loading its result, which serves one CPU with any number of streams."""
+    settings = _settings(graph)
+    target = graph.folder / f"{_digest((core().get_property('CPU', 'FULL_DEVICE_NAME'), settings))}.blob"
+    if not target.exists():
+        with FileLock(graph.folder.with_suffix(".lock")):  # of many workers that start together, one compiles
+            if not target.exists():
+                with replacing(target) as temporary:
+                    model = core().compile_model(str(graph.folder / "model.xml"), "CPU", settings)
+                    temporary.write_bytes(model.export_model().getbuffer())
+    return target
+
+
+@contextmanager
+def _loading(graph: Graph) -> Iterator[None]:
     try:
-        if not compiled.exists():
-            _compile(graph, settings, compiled)
-        return core().import_model(_mapped(compiled), "CPU", settings)
+        yield
     except (RuntimeError, ValueError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise ModelError(f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}") from error
-
-
-def _compile(graph: Graph, settings: dict[str, Any], target: Path) -> None:
-    with FileLock(graph.folder.with_suffix(".lock")):  # of many workers that start together, one compiles
-        if not target.exists():
-            with replacing(target) as temporary:
-                model = core().compile_model(str(graph.folder / "model.xml"), "CPU", settings)
-                temporary.write_bytes(model.export_model().getbuffer())
 
 
 @cache
@@ -294,6 +309,6 @@ class OpenVinoRunner:
             request = self._idle.pop()
         except IndexError:
             request = self.compiled.create_infer_request()
-        outputs = request.infer(inputs).to_tuple()
+        outputs = request.infer(inputs, share_inputs=True).to_tuple()
         self._idle.append(request)
         return outputs

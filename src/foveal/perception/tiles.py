@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.boxes import as_boxes, from_unit, suppress, to_unit
+from foveal.boxes import as_boxes, from_unit, placed, suppress, to_unit
 from foveal.perception.image import Picture
 from foveal.scenes import Scene
 
@@ -32,8 +32,7 @@ def join_tiles(whole: Scene, tiles: Sequence[Scene]) -> Scene:
         cut = ((np.abs(within - [0, 0, 1, 1]) < EDGE) & (frame != [0, 0, 1, 1])).any(axis=1)
         detected = np.array([label is not None for label in tile.labels], bool)
         kept = np.concatenate([np.flatnonzero(detected & ~cut), np.flatnonzero(~detected)[:CLASS_FREE_PER_TILE]])
-        placed = np.tile(frame[:2], 2) + within[kept] * np.tile(frame[2:] - frame[:2], 2)
-        boxes.append(from_unit(np.vstack([placed, frame]), whole.size_wh))
+        boxes.append(from_unit(np.vstack([placed(within[kept], frame), frame]), whole.size_wh))
         labels += [*(tile.labels[index] for index in kept), None]
         scores.append(np.pad(tile.scores[kept] * TILE_TRUST, (0, 1)))
         features.append(np.vstack([tile.features[kept], tile.vector]))

@@ -136,9 +136,3 @@ def is_vlm(name: str) -> bool:
 def get_vlm(name: str, device: str, streams: int) -> Vlm:
     """The process's one model for these settings."""
     return Vlm(name, device, streams)
-
-
-def prepare(device: str | None = None, name: str = DEFAULT_VLM) -> None:
-    """Download the model and, for the CPU, convert it, so that later use needs no network and no wait."""
-    vlm = Vlm(name, runtime.resolve_device(device))
-    runtime.prepare(vlm.graphs, vlm.device)

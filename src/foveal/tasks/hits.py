@@ -3,9 +3,11 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+from more_itertools import chunked, sliced
 
 from foveal.boxes import Box, to_box
 from foveal.chances import log_sigmoid
@@ -52,16 +54,13 @@ def ranked_hits(
         count, lambda gallery: score_query(gallery, query)[0], lambda index: rough_scores(index, query)
     )
 
-    def load(ids: list[int]) -> dict[int, Scene]:
-        return {scene_id: packed.unpack() for scene_id, packed in store.packed_scenes(ids).items()}
-
     scored, text_odds, closeness = [], [], []
     for gallery in galleries:
         log_scores, details = score_query(gallery, query)
         scored.append((gallery.scene_ids, log_scores, details))
         if text:
             text_odds.append((details if text is query.wanted[0] else score_term(gallery, text)).log_odds)
-            if k and (near := matcher.closeness(text, gallery.scene_ids.tolist(), load, encode)) is not None:
+            if k and (near := matcher.closeness(text, gallery.scene_ids.tolist(), store.scenes, encode)) is not None:
                 closeness.append(near)
     if not scored:
         return
@@ -79,7 +78,7 @@ def ranked_hits(
         order = order[np.exp(hope[order]) >= min_score]
 
         def rescored(places: np.ndarray) -> np.ndarray:
-            scenes = load(ids[places].tolist())
+            scenes = store.scenes(ids[places].tolist())
             there = np.isin(ids[places], list(scenes))  # another process may have pruned some
             pairs = np.stack([np.zeros(len(scenes), np.intp), np.arange(len(scenes))], 1)
             log_odds = np.full(len(places), -np.inf)
@@ -90,23 +89,27 @@ def ranked_hits(
 
         ranking = _in_rounds(order, max(DEPTH, 2 * k) if k else len(ids), rescored)
 
-    for place, log_score in ranking:
-        if (score := float(np.exp(log_score))) < min_score:
-            return
-        part = np.searchsorted(starts, place, side="right") - 1
-        details, index = scored[part][2], place - starts[part]
-        for scene_id, scene in load([int(ids[place])]).items():
+    good = takewhile(lambda found: np.exp(found[1]) >= min_score, ranking)
+    for page in chunked(good, min(k or SCENES_AT_ONCE, SCENES_AT_ONCE)):
+        page_ids = [int(ids[place]) for place, _ in page]
+        scenes, files = store.scenes(page_ids, vectors=explain), view.files_of(page_ids)
+        for scene_id, (place, log_score) in zip(page_ids, page, strict=True):
+            if (scene := scenes.get(scene_id)) is None:
+                continue
+            part = np.searchsorted(starts, place, side="right") - 1
+            details, index = scored[part][2], place - starts[part]
             explanation = details.explain(index) if explain else None
             if explanation and text:
                 explanation = replace(explanation, phrases=matcher.explain(text, scene, encode))
-            for file in filter(_unchanged, view.files[scene_id]):
-                yield Hit(Path(file.path), round(score, 4), *_shown(scene, details.region[index]), explanation)
+            score, shown = round(float(np.exp(log_score)), 4), _shown(scene, details.region[index])
+            yield from (
+                Hit(Path(file.path), score, *shown, explanation) for file in files[scene_id] if _unchanged(file)
+            )
 
 
 def _in_rounds(order: np.ndarray, depth: int, score: Callable[[np.ndarray], np.ndarray]) -> Iterator[tuple[int, float]]:
     """The first `depth` places with their new scores, best first. A further round is for when files have gone."""
-    for start in range(0, len(order), depth):
-        places = order[start : start + depth]
+    for places in sliced(order, depth):
         scores = np.concatenate([score(part) for part in np.array_split(places, 1 + len(places) // SCENES_AT_ONCE)])
         best = np.argsort(-scores, kind="stable")
         yield from zip(places[best], scores[best], strict=True)
