@@ -104,13 +104,14 @@ def test_answers_are_tidied_but_keep_their_spelling():
 @pytest.mark.parametrize(
     ("question", "options", "message"),
     [
-        (" ", {}, "not blank"),
+        (" ", {}, "the question is empty"),
         ("why " * 300, {}, "over the limit"),
-        ("what?", {"choices": "cat"}, "lists"),
-        ("what?", {"choices": ["cat", " cat"]}, "at least two"),
-        ("what?", {"choices": ["cat", ""]}, "not blank"),
+        ("what?", {"choices": "cat"}, "must be a list"),
+        ("what?", {"choices": ["cat", " cat"]}, "expected 2 to 1,000 different choices; got 1"),
+        ("what?", {"choices": ["cat", ""]}, "one of the choices is empty"),
+        ("what?", {"choices": ["cat", "x" * 201]}, "over the limit of 200"),
+        ("what?", {"choices": list(map(str, range(1001)))}, "got 1,001"),
         ("what?", {"entities": ["Ada"]}, "needs --facts"),
-        ("what?", {"draw": "a.png"}, "image itself"),
     ],
 )
 def test_bad_input_is_refused_before_any_model_loads(question, options, message):

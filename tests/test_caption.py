@@ -11,7 +11,8 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from foveal.api.caption import caption, caption_files, evaluate, export_edits, label_images, set_caption
+from foveal.api.caption import caption, caption_files, export_edits, label_images, set_caption
+from foveal.api.evaluate import evaluate
 from foveal.cli.caption import caption as caption_command
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow, ImageRow
@@ -221,6 +222,39 @@ def test_a_change_made_in_a_sidecar_becomes_an_edit(photos):
     assert export_edits(photos / "edits.jsonl") == 2
 
 
+def test_an_export_of_edits_replaces_no_file_and_makes_no_empty_one(photos):
+    out = photos / "mine.jsonl"
+    assert export_edits(out) == 0 and not out.exists()
+    out.write_text("precious")
+    set_caption(photos / "red.jpg", "Ada's kite")
+    with pytest.raises(InputError, match="exists, and is kept"):
+        export_edits(out)
+    assert out.read_text() == "precious"
+
+
+def test_a_sidecar_that_lags_behind_an_edit_is_named(photos, caplog):
+    for kind in ("xmp", "txt"):
+        caption(photos / "red.jpg", write=kind)
+    run(photos / "red.jpg", "--set", "Ada's kite", "--write", "txt")
+    assert caplog.messages == [f"{photos / 'red.jpg.xmp'}: still has an earlier caption; --write xmp replaces it"]
+
+
+@pytest.mark.parametrize("written", [False, True])
+def test_a_write_that_is_cut_short_leaves_the_words_foveals_own(photos, monkeypatch, written):
+    def killed(sidecar, fields):
+        if written:
+            write_sidecar(sidecar, fields)
+        raise KeyboardInterrupt
+
+    path = photos / "red.jpg"
+    caption(path, write="txt")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("foveal.tasks.caption_edits.write_sidecar", killed)
+        caption(picture(path, "navy"), write="txt")
+    assert caption(picture(path, "green"), write="txt") == task.Caption(GREEN, 0.5, path)
+    assert (photos / "red.txt").read_text() == f"{GREEN}\n"
+
+
 def test_a_copy_does_not_take_a_strangers_text_file_for_an_edit(photos):
     caption(photos / "red.jpg", write="txt")
     (photos / "copy.txt").write_text("0 0.5 0.5 0.2 0.2")
@@ -233,11 +267,13 @@ def test_a_copy_does_not_take_a_strangers_text_file_for_an_edit(photos):
         (["--write", "exif"], "xmp or txt"),
         (["--overwrite"], "needs --write"),
         (["--draw", "out.png"], "needs --model RUN"),
-        (["--set", " "], "1 to 10000 characters"),
+        (["--set", " "], "a caption is empty"),
+        (["--set", "x" * 10_001], "over the limit of 10,000"),
         (["--set", "a\x1b[2J"], "cannot hold"),
-        (["--beam", "0"], "beam must be"),
+        (["--beam", "0"], "beam must be from 1 to 16"),
+        (["--beam", "101", "--model", "unread"], "beam must be from 1 to 100"),
         (["--export-edits", "red.jpg"], "must end in .jsonl"),
-        (["absent.jpg"], "no such file"),
+        (["absent.jpg"], "No such file"),
     ],
 )
 def test_bad_options_are_refused_before_any_work(photos, model, options, cause):
@@ -257,10 +293,10 @@ def test_scoring_ignores_edits_and_agrees_with_saved_predictions(photos):
     records = [{"image": f"{name}.jpg", "objects": [{"label": labels[name], "box": [0, 0, 5, 5]}]} for name in labels]
     options = {"boxes": lines("boxes.jsonl", records), "java": False}
     set_caption(photos / "green.jpg", truths["green"])
-    report = evaluate(data, save=photos / "saved.json", **options)
+    report = evaluate("caption", data, save=photos / "saved.json", **options)
     assert report["BLEU-1"] == pytest.approx(700 / 9)
     assert report["absent object"] == pytest.approx(100 / 3)
-    assert evaluate(data, predictions=photos / "saved.json", **options) == report
+    assert evaluate("caption", data, predictions=photos / "saved.json", **options) == report
 
 
 def test_scoring_leaves_out_the_images_that_the_prompt_was_trained_on(photos):
@@ -268,7 +304,7 @@ def test_scoring_leaves_out_the_images_that_the_prompt_was_trained_on(photos):
     picture(photos / f"COCO_train2014_{name}", "red")
     for path in list(photos.iterdir()):
         path.with_suffix(".txt").write_text(RED)
-    report = evaluate(photos, java=False)
+    report = evaluate("caption", photos, java=False)
     assert (report["images"], report["training images left out"]) == (3, 1)
 
 

@@ -33,7 +33,7 @@ def test_a_run_describes_new_scenes_and_points_at_their_regions(run, monkeypatch
     monkeypatch.setattr(caption_trained, "CAPTIONS_AT_ONCE", 9)
     rows = caption_rows(range(100, 108))
     scenes = ToyLooker().scenes([row.image for row in rows])
-    for row, scene, caption in zip(rows, scenes, TrainedCaptioner(run, "cpu").caption(scenes), strict=True):
+    for row, scene, caption in zip(rows, scenes, TrainedCaptioner(run, "cpu").of_scenes(scenes), strict=True):
         assert caption.text == f"{row.captions[0].capitalize()}."
         assert 0.5 < caption.score <= 1
         assert [word.word for word in caption.words] == row.captions[0].split()
@@ -43,15 +43,16 @@ def test_a_run_describes_new_scenes_and_points_at_their_regions(run, monkeypatch
 
 def test_a_scene_without_regions_is_attended_to_as_a_whole(run):
     captioner = TrainedCaptioner(run, "cpu", beam=1)
-    [caption] = captioner.caption([ToyLooker().scene(Path("empty.png"))])
+    [caption] = captioner.of_scenes([ToyLooker().scene(Path("empty.png"))])
     assert {(word.box, word.weight) for word in caption.words} == {((0, 0, *SIZE), 1)}
-    assert captioner.caption([]) == []
+    assert captioner.of_scenes([]) == []
 
 
-@pytest.mark.parametrize("beam", [0, 101])
-def test_an_impossible_beam_is_refused(beam):
-    with pytest.raises(InputError, match="from 1 to 100"):
-        TrainedCaptioner("unread", "cpu", beam)
+def test_a_run_stays_loaded_until_its_weights_change(run):
+    first = TrainedCaptioner(run, "cpu").model
+    assert TrainedCaptioner(run, "cpu").model is first
+    read_run(run).write_weights(first.state_dict())
+    assert TrainedCaptioner(run, "cpu").model is not first
 
 
 @pytest.mark.parametrize("text", ["A man's dog doesn't sit.", "Two cups (50% off) for $5.", "Éclairs on main st."])

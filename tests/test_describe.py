@@ -13,7 +13,6 @@ from toy_detect import CASES
 import foveal
 from foveal.boxes import intersection, iou
 from foveal.data.write import write_jsonl
-from foveal.errors import InputError
 from foveal.metrics.dense import dense_map, merge_regions, stem_match
 from foveal.models.table import architecture
 from foveal.store.looker import get_looker
@@ -99,7 +98,7 @@ def test_tags_of_boxes_with_one_corner_do_not_hide_each_other():
     tags = []
     for _ in range(4):
         tags.append(_free_place((0, 0, 300, 200), (20, 20), (640, 480), tags))
-    assert intersection(tags, tags).sum() == 4 * 400
+    assert intersection(tags, tags).sum() == 4 * 400 and tags[1] == (20, 0, 40, 20)
     picture = np.asarray(draw_legend(Image.new("RGB", (640, 480)), [((0, 0, 300, 200), "a dog")] * 10))
     assert all((np.abs(picture[480:] - np.array(colour)).max(axis=2) < 30).any() for colour in PALETTE)
 
@@ -120,8 +119,6 @@ def test_phrases_are_specific_and_regions_distinct(samples, tmp_path):
     assert np.triu(iou(*[[one.box for one in found]] * 2), 1).max() < 0.6
     assert [one.score for one in found] == sorted((one.score for one in found), reverse=True)
     assert foveal.describe(samples["motorcycle_left"], k=1) == found[:1]
-    with pytest.raises(InputError, match="the image itself"):
-        foveal.describe(tmp_path / "out.png", draw=tmp_path / "out.png")
     assert [one.text for one in foveal.describe(np.zeros((1, 1, 3), np.uint8))] == ["a black background"]
 
 

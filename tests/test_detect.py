@@ -15,7 +15,7 @@ from foveal.data.write import write_jsonl
 from foveal.errors import InputError, ModelError
 from foveal.models.faster_rcnn import FasterRcnn
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import TorchRunner
+from foveal.perception.torch_runner import TorchRunner
 from foveal.perception.trained import (
     TrainedDetector,
     kept_detector,
@@ -133,6 +133,9 @@ def test_search_and_ground_know_its_classes_after_the_run_is_deleted(run, tmp_pa
     assert hit.label == "flange" and iou(hit.box, truth["red"]) > 0.7
     [match, *_] = foveal.ground(image, "the flange")
     assert match.label == "flange" and iou(match.box, truth["red"]) > 0.7
+
+    outside = shutil.copy(image, tmp_path)
+    assert foveal.ground(folder / ".." / "1.png", "the flange") == foveal.ground(outside, "the flange")
 
     default, scene = (get_looker(None, p).scene(image) for p in (None, Pipeline().changed(detector=str(run))))
     assert {"flange", "cup"} <= set(scene.labels) and "flange" not in default.labels

@@ -197,6 +197,14 @@ def test_a_drawing_replaces_only_an_earlier_drawing(tmp_path, name):
     assert Image.open(tmp_path / name).size == photo.size
 
 
+def test_a_long_note_is_cut_and_a_narrow_picture_is_centred():
+    drawing = draw_boxes(
+        Image.new("RGB", (320, 640), "white"), [Mark((0, 0, 160, 640), "", (255, 0, 0))], ["word " * 9999]
+    )
+    assert drawing.width == 640 and drawing.height < 800
+    assert [drawing.getpixel((x, 300)) for x in (159, 160, 479)] == [(24, 24, 24), (255, 0, 0), (255, 255, 255)]
+
+
 def test_the_shipped_run_is_small_and_has_its_card():
     assert sum(path.stat().st_size for path in DEFAULT_RUN.iterdir()) < 10e6
     assert "foveal train mattnet" in (DEFAULT_RUN / "README.md").read_text()

@@ -88,10 +88,10 @@ def test_symbol_boxes_are_scaled_from_their_square_and_put_in_order(tmp_path):
     [
         ("s.txt", b"\n \n", "got 0"),
         ("s.txt", b"caf\xe9", "not UTF-8"),
-        ("s.txt", "I should".encode("utf-16-le"), "plain UTF-8"),
+        ("s.txt", "I should".encode("utf-16-le"), "not UTF-8"),
         ("s.csv", b"id,text\n1,I should", "one statement on each line"),
         ("s.json", b'{"a": 1}', "list of texts"),
-        ("s.txt", "\n".join(map(str, range(1001))).encode(), "1 to 1000"),
+        ("s.txt", "\n".join(map(str, range(1001))).encode(), "1 to 1,000"),
     ],
     ids=range(6),
 )
@@ -108,7 +108,7 @@ def test_asking_for_ocr_without_the_extra_names_it(monkeypatch):
 
 
 def test_a_run_trains_serves_and_scores_as_its_saved_predictions_do(cli, tmp_path, monkeypatch):
-    for module in ("foveal.api.train", "foveal.api.interpret"):
+    for module in ("foveal.api.train", "foveal.tasks.runs"):
         monkeypatch.setattr(f"{module}.get_looker", lambda *_: AdLooker())
     monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
     records = []

@@ -1,31 +1,53 @@
 """Checks on the arguments that several tasks take, so that each task refuses the same things in the same words."""
 
+import math
 import os
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from foveal.data.folders import find_images
 from foveal.data.source import brief
-from foveal.errors import InputError
-from foveal.perception.image import ImageSource
+from foveal.disk import StrPath, user_path
+from foveal.errors import ImageError, InputError
+from foveal.perception.image import Encoded, ImageSource
+from foveal.store.database import file_key
 
 
 def check_image(image: ImageSource) -> ImageSource:
     """One image. A path comes back as a Path, with `~` expanded."""
     if isinstance(image, str | os.PathLike):
-        return Path(os.path.expanduser(image))
-    if not isinstance(image, Image.Image | np.ndarray):
+        if os.path.isdir(path := user_path(image)):
+            raise ImageError(path, "is a folder; expected one image")
+        return path
+    if not isinstance(image, Image.Image | np.ndarray | Encoded):
         raise InputError(f"expected one image, as a path, a PIL image or an array; got {type(image).__name__}")
     return image
 
 
-def check_k(k: int) -> int:
-    if not isinstance(k, Integral) or k < 1:
-        raise InputError(f"k must be at least 1, and a whole number; got {brief(k)}")
+def image_files(paths: StrPath | Sequence[StrPath]) -> list[Path]:
+    """The files named, and the images under the folders named, each once."""
+    named = [user_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    files: dict[str, Path] = {}
+    for path in named:
+        if not os.path.lexists(path):
+            raise InputError(f"{path}: No such file or directory")
+        for file in find_images(path) if os.path.isdir(path) else [path]:
+            files.setdefault(file_key(file), file)
+    if not files:
+        raise InputError(f"there are no images in {', '.join(map(str, named)) or 'an empty list of paths'}")
+    return list(files.values())
+
+
+def check_k(k: int, name: str = "k", most: float = math.inf) -> int:
+    """How many to keep, of results or of anything else with a `name`."""
+    if not isinstance(k, Integral) or not 1 <= k <= most:
+        allowed = "at least 1" if most == math.inf else f"from 1 to {most}"
+        raise InputError(f"{name} must be {allowed}, and a whole number; got {brief(k)}")
     return k
 
 
@@ -48,10 +70,16 @@ def check_stored_text(text: str, what: str, limit: int) -> str:
     return line
 
 
-def check_list(items: Iterable, what: str, limit: int) -> list:
-    """Up to `limit` items. One text is refused, since it would be taken as a list of its letters."""
+def check_list(items: Iterable, what: str) -> list:
+    """One text is refused, since it would be taken as a list of its letters."""
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise InputError(f"{what} must be a list, even of one; got {brief(items)}")
-    if len(listed := list(items)) > limit:
-        raise InputError(f"{len(listed):,} {what} are over the limit of {limit:,}")
-    return listed
+    return list(items)
+
+
+def check_texts(texts: Iterable[str], what: str, fewest: int, most: int, limit: int) -> list[str]:
+    """The different ones among some texts of up to `limit` characters, in their order."""
+    different = list(dict.fromkeys(check_text(text, f"one of the {what}", limit) for text in texts))
+    if not fewest <= len(different) <= most:
+        raise InputError(f"expected {fewest} to {most:,} different {what}; got {len(different):,}")
+    return different

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import numpy as np
 from cachetools import LRUCache
+from more_itertools import sliced
 from safetensors.numpy import load_file
 
 from foveal.boxes import Floats
+from foveal.chances import softmax
 from foveal.metrics.vqa import NUMBER_WORDS, normalise
 from foveal.models.grammar import singular, split_words
 from foveal.models.mentions import counted, detections
-from foveal.models.questions import RANKED, Answer, Candidate, Evidence, Question
+from foveal.models.questions import RANKED, Answer, Evidence, Question
 from foveal.perception.image import ImageSource, decode, read_file, read_image
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
 from foveal.perception.vlm_answer import answer_log_probs, find_answers
@@ -25,7 +27,7 @@ from foveal.store.looker import get_looker
 from foveal.store.records import content_key
 from foveal.tasks.ask_scene import COUNTING, MOST, RIVAL, Position, shown
 
-__all__ = ["Answer", "Candidate", "Evidence", "GeneralAnswerer", "Question"]
+__all__ = ["Answer", "Evidence", "GeneralAnswerer", "Question"]
 
 PROMPT = "\nAnswer briefly."  # follows the question
 # The default checkpoint reads vectors that were trained from that prompt's; the folder holds their card.
@@ -57,7 +59,7 @@ class GeneralAnswerer:
         """A bad image raises ImageError."""
         placed = [self._from_position(question) for question in questions]
         rest = [question for question, answer in zip(questions, placed, strict=True) if answer is None]
-        made = (answer for start in range(0, len(rest), BATCH) for answer in self._batch(rest[start : start + BATCH]))
+        made = (answer for part in sliced(rest, BATCH) for answer in self._batch(part))
         return [answer or next(made) for answer in placed]
 
     def read(self, images: Sequence[ImageSource]) -> Context:
@@ -67,6 +69,7 @@ class GeneralAnswerer:
         with self._lock:
             context = self._recent.get(subjects[0][0]) if len(distinct) == 1 else None
         if context is None:
+            self.vlm.preload()
             context = self.vlm.prefill(np.stack([self._encoding(*subject) for subject in distinct.items()]))
             if len(distinct) == 1:
                 with self._lock:
@@ -133,7 +136,7 @@ class GeneralAnswerer:
         spellings = [bare[:1].upper() + bare[1:] for bare in (_ARTICLE.sub("", text) for text in question.choices)]
         lengths = [len(self.vlm.tokens(f" {spelling}")) + 1 for spelling in spellings]
         log_probs = answer_log_probs(self.vlm, context, spellings)[0] / np.array(lengths)
-        chances = np.exp(log_probs - np.logaddexp.reduce(log_probs))
+        chances = softmax(log_probs)
         return Answer.best_of(zip(question.choices, chances.tolist(), strict=True), WHOLE_PICTURE, keep=None)
 
     def _counts(self, question: Question) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ from typing import Any
 from foveal.data.export import harmless
 from foveal.data.write import to_json
 from foveal.disk import StrPath, replacing
-from foveal.errors import InputError
 from foveal.models.questions import Answer, Evidence, Question
+from foveal.tasks.draw import PALETTE, Mark, draw_boxes, save_drawing
+from foveal.tasks.outputs import output_path
 
 COLUMNS = ("image", "question", "answer", "score", "evidence", "source")
 TABLES = (".csv", ".jsonl")
@@ -26,10 +26,8 @@ def cite(evidence: Evidence) -> str:
 
 def draw_answer(question: Question, answer: Answer, out: StrPath) -> None:
     """The picture with the evidence that has a place in it boxed, and the rest written beneath."""
-    from foveal.tasks.draw import PALETTE, Mark, draw_boxes, save_drawing
-
     marks = [
-        Mark(item.box, item.text + ("" if item.score is None else f" {item.score:.0%}"), PALETTE[place % len(PALETTE)])
+        Mark(item.box, item.text + ("" if item.score is None else f" {item.score:.2f}"), PALETTE[place % len(PALETTE)])
         for place, item in enumerate(answer.evidence)
         if item.box
     ]
@@ -55,15 +53,7 @@ def csv_lines(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
 
 
 def check_table(out: StrPath) -> Path:
-    """A table is never replaced, since a person may have corrected it."""
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in TABLES:
-        raise InputError(f"{path}: a table's name must end in {' or '.join(TABLES)}")
-    if os.path.lexists(path):
-        raise InputError(f"{path}: exists, and is kept; choose another name")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist")
-    return path
+    return output_path(out, "a table", TABLES, new=True)
 
 
 def write_table(out: StrPath, question: str, answers: Iterable[Answer]) -> int:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.boxes import Floats, to_box
+from foveal.boxes import Floats, centres, to_box, to_unit
+from foveal.chances import softmax
 from foveal.models.grammar import split_words
 from foveal.models.mentions import classes_of, count_chances, detections
 from foveal.models.questions import Evidence
@@ -57,10 +58,10 @@ class Position:
         if any(len(own) != 1 or scene.scores[own[0]] < SURE for own in found):
             return None
         regions, axis = [own[0] for own in found], int(self.ways[0] in ("above", "below"))
-        centres = [*(scene.boxes[regions][:, axis::2].mean(axis=1) / scene.size_wh[axis]), 0.5]
-        if abs(centres[0] - centres[1]) < CLEAR:
+        first, second, *_ = *centres(to_unit(scene.boxes[regions], scene.size_wh))[:, axis], 0.5
+        if abs(first - second) < CLEAR:
             return None
-        way = (("left", "right"), ("above", "below"))[axis][int(centres[0] > centres[1])]
+        way = (("left", "right"), ("above", "below"))[axis][int(first > second)]
         text = way if len(self.ways) == 2 else "yes" if way in self.ways else "no"
         return text, float(scene.scores[regions].prod()), shown(scene, regions)
 
@@ -79,8 +80,7 @@ class Counting:
         exactly = count_chances(confidences**self.sharpness, MOST)
         enough = exactly[::-1].cumsum()[::-1]
         detected = self.equal * np.log(exactly + self.floor) + self.at_least * np.log(enough + self.floor)
-        logits = self.language * log_probs + detected[np.minimum(counts, MOST)]
-        return np.exp(logits - np.logaddexp.reduce(logits))
+        return softmax(self.language * log_probs + detected[np.minimum(counts, MOST)])
 
 
 # For "how many chairs are there?", and for "how many chairs are red?"

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from more_itertools import sliced
 from safetensors.numpy import load_file
 
 from foveal.boxes import Box
@@ -35,8 +36,7 @@ UNSURE = 0.36  # a score below which the tuned prompt is often wrong
 BLANK = Sentence("A blank image.", 1.0)
 BLANK_RANGE = 6  # of 255
 VERSION = 1  # part of a stored caption's key: raise it when the prompt or the search changes
-CPU_BATCH, GPU_BATCH = 16, 64
-WIDEST_BEAM = 16
+CPU_BATCH, GPU_BATCH = 8, 64  # on the CPU, each image of each core's batch takes about 50 MB
 Written = tuple[bytes | None, Sentence] | ImageError  # a sentence, with the content key of its file
 
 
@@ -63,11 +63,11 @@ class Caption:
 class GeneralCaptioner:
     """Captions any image with SmolVLM. A file's caption is stored; nothing is kept of an image in memory."""
 
+    BEAM, WIDEST_BEAM = STYLE.beam, 16
+
     def __init__(
-        self, name: str = DEFAULT_VLM, device: str | None = None, beam: int = STYLE.beam, ray: str | None = None
+        self, name: str = DEFAULT_VLM, device: str | None = None, beam: int = BEAM, ray: str | None = None
     ) -> None:
-        if not 1 <= beam <= WIDEST_BEAM:
-            raise InputError(f"beam must be from 1 to {WIDEST_BEAM}; got {beam}")
         self.name, self.device, self.style = name, resolve_device("cpu" if ray else device), replace(STYLE, beam=beam)
         self._writer, self._ray, self._asked_device = _Writer(name, self.style), ray, device
         self.key = f"{name}@{get_vlm(name, self.device, 1).checkpoint.revision} version {VERSION} beam {beam}"
@@ -113,13 +113,12 @@ class GeneralCaptioner:
 
         pool = ThreadPoolExecutor(threads)
         running: deque[Future[list[Caption | ImageError]]] = deque()
-        starts = deque(range(0, len(images), size))
+        waiting = deque(sliced(images, size))
         try:
             with progress("Captioning", len(images)) as advance:
-                while starts or running:
-                    while starts and len(running) < 2 * threads:
-                        start = starts.popleft()
-                        running.append(pool.submit(work, images[start : start + size]))
+                while waiting or running:
+                    while waiting and len(running) < 2 * threads:
+                        running.append(pool.submit(work, waiting.popleft()))
                     results = running.popleft().result()
                     advance(len(results))
                     yield from results

@@ -3,9 +3,9 @@
 import contextlib
 import logging
 import os
-import unicodedata
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from foveal.data.sidecars import FIELDS, SidecarNames, embedded_fields, read_sidecar, write_sidecar
@@ -18,16 +18,7 @@ from foveal.tasks.fingerprint import fingerprint, turn_between
 log = logging.getLogger("foveal")
 
 MAX_CHARACTERS = 10_000
-
-
-def tidy_words(text: str, noun: str, limit: int) -> str:
-    """A person's text on one line. Refuses what could not be stored, shown or exported."""
-    text = " ".join(text.split())
-    if not text or len(text) > limit:
-        raise InputError(f"a {noun} has 1 to {limit} characters; got {len(text)}")
-    if unfit := [char for char in text if unicodedata.category(char) in ("Cc", "Cs")]:
-        raise InputError(f"a {noun} cannot hold the character {unfit[0]!a}")
-    return text
+PLANNED = " (planned)"  # follows a field's name, in the record of words that are about to be written
 
 
 class Editor:
@@ -48,13 +39,14 @@ class Editor:
         return edit
 
     def set(self, image: Path, text: str) -> Edit:
-        text = tidy_words(text, "caption", MAX_CHARACTERS)
         self.edit_of(image)  # so that an earlier change in a sidecar does not count as newer than this
         return self._save(*self._identity(image), text)
 
     def revert(self, image: Path) -> None:
         if edit := self.edit_of(image):
             self._tables.remove_edit(edit)
+        else:
+            log.warning("%s: has no edited caption to take back", image)
 
     def all_edits(self) -> list[tuple[Edit, bool]]:
         """Every edit, and whether its picture is still at its path."""
@@ -75,22 +67,31 @@ class Editor:
             for field, record in records.items()
             if record.text == words.get(field) and record.origin in ("model", origin)
         }
-        # Words that equal the caption are claimed, which also mends a run that was killed as it wrote.
+        # Words that equal the caption are claimed.
         ours |= {field for field in words if words[field] == caption.text and field not in records}
         fields = [field for field in FIELDS[kind] if overwrite or field in ours or field not in taken]
         if kept := [field for field in FIELDS[kind] if field not in fields and words.get(field) != caption.text]:
             log.warning("%s: kept the existing %s; --overwrite replaces it", sidecar, " and ".join(kept))
         new = [SidecarField(path, field, content, caption.text, origin) for field in fields]
-        if changes := {field: caption.text for field in fields if words.get(field) != caption.text}:
-            # With no record, a kill between the file and the store cannot make these words look like a person's.
-            old = [records[field] for field in changes if field in records]
-            self._tables.update_sidecar_fields(remove=old, add=[])
-            try:
-                write_sidecar(sidecar, changes)
-            except InputError:
-                self._tables.update_sidecar_fields(remove=[], add=old)
-                raise
-        self._tables.update_sidecar_fields(remove=[], add=[field for field in new if field not in records.values()])
+        planned = [replace(one, field=one.field + PLANNED) for one in new if words.get(one.field) != caption.text]
+        if planned:
+            # Wherever a kill comes, the old words or the new have a record, and cannot be taken for a person's.
+            self._tables.update_sidecar_fields(remove=[], add=planned)
+            write_sidecar(sidecar, {one.field.removesuffix(PLANNED): one.text for one in planned})
+        self._tables.update_sidecar_fields(remove=planned, add=[one for one in new if one not in records.values()])
+
+    def report_outdated(self, image: Path, caption: Caption) -> None:
+        """Name each sidecar in which Foveal's earlier words still stand in place of this caption."""
+        path, content = self._identity(image)
+        for kind in FIELDS:
+            with contextlib.suppress(InputError):
+                records = self._records(path, content, kind).values()
+                if earlier := {
+                    (one.field, one.text) for one in records if one.origin != "person" and one.text != caption.text
+                }:
+                    sidecar = self._names.of(path, kind)
+                    if earlier & read_sidecar(sidecar).items():
+                        log.warning("%s: still has an earlier caption; --write %s replaces it", sidecar, kind)
 
     def _identity(self, image: Path) -> tuple[Path, bytes]:
         return Path(file_key(image)), self._store.identify(image)
@@ -117,15 +118,21 @@ class Editor:
 
     def _records(self, path: Path, content: bytes, kind: str) -> dict[str, SidecarField]:
         """What this image's sidecar held when last seen. Records move with the image; a copy gets those that fit."""
-        found = [record for record in self._tables.sidecar_fields(path, content) if record.field in FIELDS[kind]]
+        stored = self._tables.sidecar_fields(path, content)
+        found = [record for record in stored if record.field.removesuffix(PLANNED) in FIELDS[kind]]
+        words = cache(lambda: read_sidecar(self._names.of(path, kind)))
         records = {record.field: record for record in found if record.path == path}
         for record in found:
             if record.field in records and record.content == content:
                 continue
             moved = record.path == path or not os.path.lexists(record.path)
-            if moved or read_sidecar(self._names.of(path, kind)).get(record.field) == record.text:
+            if moved or words().get(record.field) == record.text:
                 records[record.field] = replace(record, path=path, content=content)
                 self._tables.update_sidecar_fields(remove=[record] if moved else [], add=[records[record.field]])
+        for field in FIELDS[kind]:
+            if (planned := records.pop(field + PLANNED, None)) and words().get(field) == planned.text:
+                records[field] = replace(planned, field=field)
+                self._tables.update_sidecar_fields(remove=[planned], add=[records[field]])
         return records
 
     def _take_in(self, path: Path, content: bytes, kind: str) -> Edit | None:

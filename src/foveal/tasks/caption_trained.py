@@ -2,22 +2,24 @@
 
 import math
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from more_itertools import sliced
 from PIL import Image
 
 from foveal.boxes import from_unit, to_box, to_unit
 from foveal.disk import StrPath
-from foveal.errors import InputError
+from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource, read_image
-from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import resolve_device
 from foveal.progress import progress
 from foveal.scenes import Scene
+from foveal.store.database import file_key
 from foveal.tasks.caption import AttendedWord, Caption
 from foveal.tasks.draw import PALETTE, save_drawing
+from foveal.tasks.runs import loaded, looker_for
 from foveal.training.run import read_run
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from foveal.models.decoding import Decoded
 
 CAPTIONS_AT_ONCE = 192  # images times beams
-WIDEST_BEAM = 100
+SCENES_AT_ONCE = 1024
 TILE_SIDE = 300
 TILES_ACROSS = 5
 _BRACKETS = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
@@ -33,22 +35,38 @@ _NO_SPACE = re.compile(r" (?=(?:n't|'(?:s|m|d|re|ve|ll))\b|[)\]}%])|(?<=[(\[{$])
 
 
 class TrainedCaptioner:
-    """Captions scenes that were made with its `pipeline`."""
+    """Captions images by their scenes, which are stored. The captions are not, since they cost little."""
 
-    def __init__(self, run_path: StrPath, device: str | None = None, beam: int = 3) -> None:
-        if not 1 <= beam <= WIDEST_BEAM:
-            raise InputError(f"beam must be from 1 to {WIDEST_BEAM}; got {beam}")
-        self.run = read_run(run_path, "caption")
-        self.pipeline = Pipeline.from_json(self.run.pipeline)
-        self.beam = beam
-        self.model = cast("Captioner[Any]", self.run.load(resolve_device(device)))
+    BEAM, WIDEST_BEAM = 3, 100
 
-    def caption(self, scenes: Sequence[Scene]) -> list[Caption]:
+    def __init__(self, run: StrPath, device: str | None = None, beam: int = BEAM, ray: str | None = None) -> None:
+        self.run, self.beam = read_run(run, "caption"), beam
+        self.model: Captioner[Any] = loaded(self.run, device)
+        self._device, self._ray = device, ray
+
+    def captions(self, images: Sequence[ImageSource]) -> Iterator[Caption | ImageError]:
+        """Each image's caption or failure, in order."""
+        looker = looker_for(self.run, self._device)
+        if self._ray:  # the cluster makes the scenes, which is nearly all of the work
+            files = [file_key(image) for image in images if isinstance(image, Path) and image.is_file()]
+            looker.look_ahead(files, self._ray, self._device)
+
+        def one(image: ImageSource) -> Caption | ImageError:
+            try:
+                return self.of_scenes([looker.scene(image)])[0]
+            except ImageError as error:
+                return error
+
+        for part in sliced(images, SCENES_AT_ONCE):
+            try:
+                yield from self.of_scenes(looker.scenes(part))
+            except ImageError:  # the good files' scenes are stored by now
+                yield from map(one, part)
+
+    def of_scenes(self, scenes: Sequence[Scene]) -> list[Caption]:
         captions: list[Caption] = []
-        size = CAPTIONS_AT_ONCE // self.beam
-        with progress("captioning", len(scenes)) as advance:
-            for start in range(0, len(scenes), size):
-                batch = scenes[start : start + size]
+        with progress("Captioning", len(scenes)) as advance:
+            for batch in sliced(scenes, CAPTIONS_AT_ONCE // self.beam):
                 captions += map(self._present, batch, self.model.describe(batch, self.beam))
                 advance(len(batch))
         return captions

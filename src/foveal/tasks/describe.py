@@ -1,12 +1,27 @@
 """A phrase for each salient region: the nearest noun in the encoder's text space, with the modifiers that fit."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from foveal.boxes import Box, Floats, area, as_boxes, intersection, iou, suppress, to_box, to_unit
+from foveal.boxes import (
+    Box,
+    Floats,
+    area,
+    as_boxes,
+    centres,
+    from_unit,
+    hull,
+    intersection,
+    iou,
+    suppress,
+    to_box,
+    to_unit,
+)
+from foveal.chances import softmax
 from foveal.perception.image import ImageSource
 from foveal.scenes import Scene, unit
 from foveal.store.looker import Looker
@@ -44,13 +59,13 @@ class _Region:
     detection: int | None = None  # its place in the scene
 
 
-def describe_scene(looker: Looker, image: ImageSource, scene: Scene, count: int = COUNT) -> list[Description]:
+def describe_scene(looker: Looker, image: ImageSource, scene: Scene, count: int | None) -> list[Description]:
     """Up to `count` regions, most salient first. No two share a place."""
     detected = _detected(scene)
     regions = sorted([*detected, *_class_free(scene, detected)], key=lambda region: -region.score)
     regions = [region for region in regions if region.score >= MIN_SCORE] or regions[:1]
     regions = [regions[index] for index in suppress([region.box for region in regions], SAME_PLACE)[:count]]
-    boxes = as_boxes([region.box for region in regions]) * as_boxes(scene.size_wh * 2)
+    boxes = from_unit([region.box for region in regions], scene.size_wh)
     # Colours and actions show better in a cut-out, while the scene's own vector knows the surroundings.
     things = [at for at, region in enumerate(regions) if region.detection is not None]
     things = [at for at in things if intersection(boxes[at], boxes[things]).sum() < CLUTTER * area(boxes[at])[0]]
@@ -78,26 +93,25 @@ def describe_whole(scene: Scene) -> str:
 
 def told_apart(found: Sequence[Description]) -> list[Description]:
     """Of the regions that share a phrase, the best three separate ones are named by their order. The rest go."""
+    chosen: dict[str, list[int]] = defaultdict(list)
+    for at, item in enumerate(found):
+        others = as_boxes([found[other].box for other in chosen[item.text]])
+        nested = intersection(item.box, others) >= OWNED * np.minimum(area(item.box), area(others))
+        if len(others) < 3 and not nested.any():
+            chosen[item.text].append(at)
     texts = {}
-    for text in {item.text for item in found}:
-        places: list[int] = []
-        for at, item in enumerate(found):
-            others = as_boxes([found[other].box for other in places])
-            nested = intersection(item.box, others) >= OWNED * np.minimum(area(item.box), area(others))
-            places += [at] if item.text == text and len(places) < 3 and not nested.any() else []
-        boxes = as_boxes([found[at].box for at in places])
-        centres = boxes[:, :2] + boxes[:, 2:]
-        axis = int(np.ptp(centres, axis=0).argmax())
+    for text, places in chosen.items():
+        middles = centres([found[at].box for at in places])
+        axis = int(np.ptp(middles, axis=0).argmax())
         first, last = (("on the left", "on the right"), ("at the top", "at the bottom"))[axis]
         words = ([""], [first, last], [first, "in the middle", last])[len(places) - 1]
-        for order, where in zip(np.argsort(centres[:, axis], kind="stable"), words, strict=True):
+        for order, where in zip(np.argsort(middles[:, axis], kind="stable"), words, strict=True):
             texts[places[order]] = f"{text} {where}".strip()
     return [replace(found[at], text=texts[at]) for at in sorted(texts)]
 
 
 def _chances(cosines: Floats) -> Floats:
-    weights = np.exp((cosines - cosines.max()) / TEMPERATURE)
-    return weights / weights.sum()
+    return softmax(cosines / TEMPERATURE)
 
 
 @cache
@@ -161,11 +175,8 @@ def _class_free(scene: Scene, detected: Sequence[_Region]) -> list[_Region]:
         if at is None:
             joined.append(region)
         elif book.nouns[region.noun].role != "part":
-            corners = np.stack([region.box, joined[at].box])
-            box = np.concatenate([corners[:, :2].min(axis=0), corners[:, 2:].max(axis=0)])
-            joined[at] = replace(
-                joined[at], box=box, vector=unit(area(corners) @ np.stack([region.vector, joined[at].vector]))
-            )
+            boxes, vectors = np.stack([region.box, joined[at].box]), np.stack([region.vector, joined[at].vector])
+            joined[at] = replace(joined[at], box=hull(boxes), vector=unit(area(boxes) @ vectors))
     return [
         replace(region, score=WEIGHTS[book.nouns[region.noun].role] * region.score**0.5 * _salience(region.box))
         for region in joined

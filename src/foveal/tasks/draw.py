@@ -10,15 +10,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from foveal.boxes import Box, Floats, from_unit, intersection, to_unit
+from foveal.boxes import Box, Floats, intersection, placed, to_unit
 from foveal.disk import StrPath, replacing
 from foveal.errors import InputError
 from foveal.perception.image import ImageSource, read_image
+from foveal.tasks.outputs import output_path
 
 Colour = tuple[int, int, int]
 PALETTE: tuple[Colour, ...] = ((0, 230, 118), (255, 193, 7), (64, 196, 255), (255, 128, 171), (179, 136, 255))
 PALETTE += ((255, 110, 64), (238, 255, 65), (24, 255, 255), (255, 255, 255), (215, 170, 130))
 LONG_SIDE = (640, 1600)  # a drawing's least and most
+LONGEST_NOTE = 300  # characters
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 _SIGNATURE = "Drawn by Foveal"
 _SOFTWARE_TAG = 0x0131
@@ -31,29 +33,25 @@ class Mark:
     colour: Colour = PALETTE[0]
 
 
-def check_target(out: StrPath, image: ImageSource | None = None) -> Path:
+def check_drawing(out: StrPath, image: ImageSource | None = None) -> Path:
     """The path to draw `image` to. An existing file is replaced only if it is an earlier drawing."""
-    path = Path(out).expanduser()
-    if isinstance(image, str | os.PathLike) and path.resolve() == Path(image).resolve():
+    path = output_path(out, "a drawing", _FORMATS)
+    if isinstance(image, str | os.PathLike) and os.path.realpath(path) == os.path.realpath(image):
         raise InputError(f"{path}: is the image itself; draw to another name")
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"{path}: a drawing's name must end in {', '.join(_FORMATS)}")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist")
-    if path.exists() and not _is_drawing(path):
+    if os.path.lexists(path) and not (path.is_file() and _is_drawing(path)):
         raise InputError(f"{path}: exists and is not one of Foveal's drawings, so it is kept; choose another name")
     return path
 
 
 def save_drawing(picture: Image.Image, out: StrPath) -> None:
-    path = check_target(out)
+    path = check_drawing(out)
     exif = Image.Exif()
     exif[_SOFTWARE_TAG] = _SIGNATURE
     try:
         with replacing(path) as temporary:
             picture.save(temporary, _FORMATS[path.suffix.lower()], exif=exif, quality=92)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
+    except (OSError, ValueError) as error:  # the second is for a picture that is too tall for its format
+        raise InputError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}") from error
 
 
 def draw_boxes(
@@ -77,9 +75,11 @@ def draw_boxes(
     coloured = [(note, (255, 255, 255)) if isinstance(note, str) else (note.text, note.colour) for note in notes]
     lines = [(part, colour) for text, colour in coloured for part in _wrap(text, font, room - 4 * pad)]
     canvas = Image.new("RGB", (room, height + (len(lines) * line + 3 * pad if lines else 0)), (24, 24, 24))
-    canvas.paste(shown)
+    margin = (room - width) // 2
+    canvas.paste(shown, (margin, 0))
     pen = ImageDraw.Draw(canvas)
-    boxes = from_unit(to_unit([mark.box for mark in marks], picture.size_wh), (width - 1, height - 1)).tolist()
+    frame = (margin, 0, margin + width - 1, height - 1)
+    boxes = placed(to_unit([mark.box for mark in marks], picture.size_wh), frame).tolist()
     tags: list[Box] = []
     for mark, box in reversed([*zip(marks, boxes, strict=True)]):
         pen.rectangle(box, outline=mark.colour, width=max(2, size // 5))
@@ -102,19 +102,19 @@ def draw_legend(image: ImageSource, regions: Sequence[tuple[Box, str]], notes: S
 
 
 def _free_place(box: Sequence[float], tag_wh: tuple[float, float], room_wh: tuple[int, int], taken: list[Box]) -> Box:
-    """Where a box's tag hides least of the earlier tags: on its top left corner if that is free, else on another."""
+    """Where a box's tag hides least of the earlier tags: at its top left corner, or else further along or down."""
     (x1, y1, x2, y2), (width, height) = box, tag_wh
-    lefts = [max(0, min(left, room_wh[0] - width)) for left in (x1, x2 - width, x1 + width)]
+    lefts = [max(0, min(left, room_wh[0] - width)) for left in (x1, x1 + width, x2 - width)]
     tops = [top for top in (y1 - height, y1, y2 - height) if top >= 0]
-    places = [(left, top, left + width, top + height) for left in lefts for top in tops]
+    places = [(left, top, left + width, top + height) for top in tops for left in lefts]
     return places[intersection(places, taken).sum(axis=1).argmin()]
 
 
 def _is_drawing(path: Path) -> bool:
     try:
         with Image.open(path, formats=list(_FORMATS.values())) as existing:
-            return existing.getexif().get(_SOFTWARE_TAG) == _SIGNATURE
-    except (OSError, Image.DecompressionBombError):
+            return _SIGNATURE.encode() in existing.info.get("exif", b"")  # `getexif` would decode a whole PNG
+    except (OSError, ValueError, Image.DecompressionBombError):
         return False
 
 
@@ -128,9 +128,10 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 def _wrap(text: str, font: ImageFont.FreeTypeFont, width: float) -> list[str]:
     lines: list[str] = []
-    for word in text.encode(errors="replace").decode().split():
+    shown = text if len(text) <= LONGEST_NOTE else f"{text[:LONGEST_NOTE]}..."
+    for word in shown.encode(errors="replace").decode().split():
         if lines and font.getlength(f"{lines[-1]} {word}") <= width:
             lines[-1] += f" {word}"
         else:
-            lines.append(word[:200])
+            lines.append(word)
     return lines

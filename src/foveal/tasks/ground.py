@@ -4,9 +4,10 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+from more_itertools import sliced
 
 from foveal.boxes import Box, Floats, from_unit, suppress, to_box
 from foveal.data.rows import ExpressionRow
@@ -16,9 +17,11 @@ from foveal.models.grammar import split_words
 from foveal.models.mattnet_inputs import MODULES, Config, Inputs, Scores, likelihoods, make_inputs
 from foveal.perception.image import ImageSource
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import Graph, OpenVinoRunner, Runner, compile_graph
+from foveal.perception.runtime import Graph, Network, Runner
 from foveal.store.looker import get_looker
+from foveal.tasks.draw import PALETTE, Mark, draw_boxes, save_drawing
 from foveal.tasks.presence import presence
+from foveal.tasks.runs import loaded
 from foveal.training.run import CONFIG, SHIPPED, WEIGHTS, Run
 
 log = logging.getLogger("foveal")
@@ -75,8 +78,9 @@ class Grounding:
 
 class Grounder:
     def __init__(self, run: Run, device: str, trained: str | None = None) -> None:
-        """`trained` is the digest of a detector whose regions join the run's own."""
         self.run, self.device = run, device
+        # The shipped weights are converted, so that a process on the CPU starts without PyTorch.
+        self.converted = _converted() if run.folder == DEFAULT_RUN and device == "cpu" else None
         pipeline = Pipeline.from_json(run.pipeline)
         self.looker = get_looker(device, replace(pipeline, trained=trained or pipeline.trained))
 
@@ -86,13 +90,17 @@ class Grounder:
 
     @cached_property
     def network(self) -> Runner:
-        """The shipped weights are converted, so that a process on the CPU starts without PyTorch."""
-        if self.run.folder == DEFAULT_RUN and self.device == "cpu":
-            # Its scores are small differences of large sums, which bf16 would blur.
-            return OpenVinoRunner(compile_graph(default_graph(), settings={"INFERENCE_PRECISION_HINT": "f32"}))
-        from foveal.tasks.ground_network import eager
+        if self.converted:
+            return self.converted
+        from foveal.tasks.ground_network import runner
 
-        return eager(self.run, self.device)
+        return runner(loaded(self.run, self.device), self.device)
+
+    def preload(self) -> None:
+        """Start to load the networks that a phrase needs, while the image is looked at."""
+        self.looker.perceiver.text.tower.preload()
+        if self.converted:
+            self.converted.preload()
 
     def sight(self, image: ImageSource) -> Sight:
         return Sight(image, self.looker, crops=self.config.close_looks)
@@ -112,8 +120,7 @@ class Grounder:
 
     def ground(self, sight: Sight, queries: Sequence[Query]) -> list[Grounding]:
         found = []
-        for start in range(0, len(queries), TOGETHER):
-            some = queries[start : start + TOGETHER]
+        for some in sliced(queries, TOGETHER):
             inputs = make_inputs(sight, some, self.config, self.run.facts.vocabulary)
             scores = Scores(*(output[0] for output in self.network(*(array[None] for array in inputs))))
             found += [_grounding(sight, query, inputs, scores, index) for index, query in enumerate(some)]
@@ -122,7 +129,13 @@ class Grounder:
 
 def default_graph() -> Graph:
     digest = hashlib.sha256((DEFAULT_RUN / WEIGHTS).read_bytes() + (DEFAULT_RUN / CONFIG).read_bytes()).hexdigest()
-    return Graph("grounder", "foveal.tasks.ground_network:export", (digest,))
+    # Its scores are small differences of large sums, which half precision would blur.
+    return Graph("grounder", "foveal.tasks.ground_network:export", (digest,), bf16=False)
+
+
+@cache
+def _converted() -> Network:
+    return Network(default_graph(), "cpu")
 
 
 def _grounding(sight: Sight, query: Query, inputs: Inputs, scores: Scores, index: int) -> Grounding:
@@ -167,8 +180,6 @@ def rounded(value: float) -> float:
 
 def draw_grounding(image: ImageSource, text: str, found: Grounding, out: StrPath) -> None:
     """The best box, lit where the subject module looked, with its neighbour and each module's part."""
-    from foveal.tasks.draw import PALETTE, Mark, draw_boxes, save_drawing
-
     best = found.matches[0]
     marks = [Mark(best.box, f"{best.score:.2f} {text}")]
     if best.neighbour and best.modules[-1].weight * best.modules[-1].score >= RELATED:

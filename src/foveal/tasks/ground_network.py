@@ -1,13 +1,13 @@
 """A trained MAttNet with plain arrays in and out, run by PyTorch or shaped for conversion."""
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from foveal.models.mattnet_inputs import Inputs, blank_inputs
-from foveal.perception.runtime import Arrays, Export, Runner
+from foveal.perception.runtime import Export
+from foveal.perception.torch_runner import TorchRunner
 from foveal.tasks.ground import DEFAULT_RUN
-from foveal.training.run import Run, read_run
+from foveal.training.run import read_run
 
 
 class Flat(nn.Module):
@@ -19,15 +19,8 @@ class Flat(nn.Module):
         return tuple(self.model(Inputs(*inputs)))
 
 
-def eager(run: Run, device: str) -> Runner:
-    network = Flat(run.load(device))
-
-    def call(*inputs: np.ndarray) -> Arrays:
-        with torch.inference_mode():
-            outputs = network(*(torch.tensor(array, device=device) for array in inputs))
-            return tuple(output.cpu().numpy() for output in outputs)
-
-    return call
+def runner(model: nn.Module, device: str) -> TorchRunner:
+    return TorchRunner(Flat(model), device, half=None)
 
 
 def export(_weights_digest: str) -> Export:

@@ -1,11 +1,11 @@
 """Finds the box that a phrase refers to, with a fine-tuned ViLBERT."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+from more_itertools import map_reduce
 
 from foveal.boxes import suppress, to_box
 from foveal.data.rows import ExpressionRow
@@ -17,6 +17,7 @@ from foveal.progress import track
 from foveal.scenes import Scene
 from foveal.tasks.ground import RUNNER_UP, Grounder, Grounding, Match, Module, rounded
 from foveal.tasks.presence import presence
+from foveal.tasks.runs import loaded
 
 
 class VilbertGrounder(Grounder):
@@ -32,7 +33,7 @@ class VilbertGrounder(Grounder):
 
     @cached_property
     def model(self) -> Vilbert:
-        return cast(Vilbert, self.run.load(self.device))
+        return loaded(self.run, self.device)
 
     def sights(self, rows: Sequence[ExpressionRow], given: bool) -> Iterator[tuple[Any, list[int]]]:
         if self.looker.pipeline.features is None:
@@ -40,9 +41,7 @@ class VilbertGrounder(Grounder):
             return
         if given:
             raise InputError("candidates=given needs images, since precomputed features have boxes of their own")
-        groups = defaultdict(list)
-        for index, row in enumerate(rows):
-            groups[row.image].append(index)
+        groups = map_reduce(range(len(rows)), lambda index: rows[index].image)
         yield from ((self.looker.scene(image), indices) for image, indices in track(groups.items(), "Grounding"))
 
     def queries(self, texts: Sequence[str]) -> list[Query]:

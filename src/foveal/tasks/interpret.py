@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foveal.boxes import Box, Floats, to_box
+from foveal.chances import softmax
 from foveal.data.words import FUNCTION_WORDS, folded, stem, word_set, words
 from foveal.perception.ocr import Line
 from foveal.scenes import Scene
@@ -48,7 +49,7 @@ class Weighed:
     printed: Sequence[str | None] = ()
 
     def ranked(self, scene: Scene, statements: Sequence[str]) -> list[Ranked]:
-        chances = _shares(self.log_odds)
+        chances = softmax(self.log_odds)
         return [
             Ranked(
                 statements[at],
@@ -74,7 +75,7 @@ def weigh(looker: Looker, scene: Scene, statements: Sequence[str], vectors: Floa
     concepts = looker.phrases(names)
     concepts -= concepts.mean(axis=0)
     seen = (np.vstack([scene.vector, scene.features]) @ concepts.T).max(axis=0)
-    both = _shares(seen / 0.01) * _shares(vectors @ concepts.T / 0.02)
+    both = softmax(seen / 0.01) * softmax(vectors @ concepts.T / 0.02)
     log_odds += SYMBOL * both.sum(axis=1)
     symbols = [tuple(names[at] for at in np.argsort(-row)[:3] if row[at] >= SHOWN_SYMBOL) for row in both]
     if not lines:
@@ -92,11 +93,6 @@ def weigh(looker: Looker, scene: Scene, statements: Sequence[str], vectors: Floa
         trust = min(1.0, len(headline.split()) / ENOUGH_WORDS)
         log_odds += PRINT * MEANING * trust * (vectors @ looker.perceiver.text.encode([headline])[0])
     return Weighed(log_odds, regions, symbols, quoted)
-
-
-def _shares(log_odds: Floats) -> Floats:
-    weights = np.exp(log_odds - log_odds.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def _stems(text: str) -> set[str]:

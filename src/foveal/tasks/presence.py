@@ -6,6 +6,7 @@ The numbers were chosen on COCO training images, asked for classes that they do 
 import numpy as np
 
 from foveal.boxes import Floats
+from foveal.chances import sigmoid
 from foveal.models.candidates import Query, Sight
 
 # A logistic regression on the share of the best patches and the cosine of the best region.
@@ -20,12 +21,12 @@ def presence(sight: Sight, query: Query) -> float:
     """From 0 to 1: the stronger of the detector's and the encoder's evidence."""
     scene = sight.scene
     if not query.phrase.noun:  # "the one on the left" needs only some object
-        return _sigmoid(_logit(scene.scores.max(initial=0)))
+        return float(sigmoid(_logit(scene.scores.max(initial=0))))
     exact = query.classes.max(initial=0) == 1
     named = sight.people if sight.means_wearer(query.phrase) else sight.named(query.classes)
     detected = _logit((named * scene.scores).max(initial=0)) - _logit(EVEN_FOR_CLASS if exact else EVEN_FOR_KIN)
     seen = max(_seen(sight, vector) for vector in (query.thing, query.noun)) - DOUBT * exact
-    return _sigmoid(max(detected, seen))
+    return float(sigmoid(max(detected, seen)))
 
 
 def _seen(sight: Sight, vector: Floats) -> float:
@@ -36,7 +37,3 @@ def _seen(sight: Sight, vector: Floats) -> float:
 
 def _logit(chance: float) -> float:
     return float(np.log((chance + 1e-4) / (1 - chance + 1e-4)))
-
-
-def _sigmoid(logit: float) -> float:
-    return float(1 + np.tanh(logit / 2)) / 2

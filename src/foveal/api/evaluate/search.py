@@ -1,4 +1,4 @@
-"""`foveal eval search`: recall from captions, accuracy from pairs of captions, and mAP from boxes or region phrases."""
+"""Recall from captions, accuracy from pairs of captions, and mAP from boxes or region phrases."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from foveal.api.evaluate import read_options
+from foveal.api.evaluate.request import Report, Request
 from foveal.boxes import area
+from foveal.chances import sigmoid
 from foveal.data.predictions import write_predictions
 from foveal.data.rankings import predicted_pair_scores, predicted_scores
-from foveal.data.read import read_rows, row_kind
 from foveal.data.rows import BoxRow, CaptionRow, Object, PairRow, RegionRow
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath
@@ -25,6 +25,8 @@ from foveal.tasks.rerank_many import WHOLE_IMAGE_ONLY, Scorer
 from foveal.tasks.rerank_run import search_run
 from foveal.tasks.search import MIN_SCORE, without_labels
 
+PIPELINE_OPTIONS = ("encoder", "detector", "detail")
+MODEL_OPTIONS = (*PIPELINE_OPTIONS, "rerank")
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's, in square pixels
 FOLDER_SIZE = 50
 SHUFFLES = 4
@@ -46,51 +48,43 @@ class Options:
     fold: int = 1000  # recall is also averaged over consecutive folds of this many images, if they make several
 
 
-def evaluate(
-    data: StrPath,
-    *,
-    model: StrPath | None,
-    images: StrPath | None,
-    split: str | None,
-    predictions: StrPath | None,
-    save: StrPath | None,
-    device: str | None,
-    **given: Any,
-) -> dict[str, Any]:
-    options = read_options(Options(), given)
-    kind = row_kind(data, images=images, split=split)
-    if kind not in (CaptionRow, PairRow, BoxRow, RegionRow):
-        raise InputError(f"{data}: scoring search needs captions, pairs, objects or regions to take its queries from")
-    if predictions is not None and (model is not None or save is not None or kind not in (CaptionRow, PairRow)):
-        raise InputError("--predictions scores a saved ranking of captions or pairs, and takes no --model or --save")
-    if model is not None and given.keys() & {"encoder", "detector", "detail"}:
+def score(request: Request, options: Options) -> Report:
+    data, model, predictions, save = request.data, request.model, request.predictions, request.save
+    if model is not None and request.given.intersection(PIPELINE_OPTIONS):
         raise InputError("a run is scored with the encoder and detector that it was trained with")
-    rows: Sequence[Any] = read_rows(data, kind, images=images, split=split, need_images=predictions is None)
+    if (kind := request.kind()) not in (CaptionRow, PairRow, BoxRow, RegionRow):
+        raise InputError(f"{data}: scoring search needs captions, pairs, objects or regions to take its queries from")
+    if predictions is not None and kind not in (CaptionRow, PairRow):
+        raise InputError(f"{data}: --predictions scores a saved ranking of captions or pairs, and this has neither")
+    rows: Sequence[Any] = request.rows(kind, labelled=True)
     rows = rows[: options.limit or None]
     if kind is CaptionRow:
         rows = [replace(row, captions=row.captions[: options.captions or None]) for row in rows]
+    if predictions is not None and kind is PairRow:
+        return _pairs_report(rows, predicted_pair_scores(predictions, rows))
     if predictions is not None:
-        return (
-            _pairs_report(rows, predicted_pair_scores(predictions, rows))
-            if kind is PairRow
-            else _saved(rows, predictions, options)
-        )
+        return _saved(rows, predictions, options)
 
-    pipeline = search_run(model)[1] if model else Pipeline().changed(options.encoder, options.detector, options.detail)
-    scorer = Scorer(get_looker(device, pipeline), model, [row.image for row in rows])
+    sizes: dict[str, np.ndarray] = {}
+    if kind in (BoxRow, RegionRow):
+        sizes = _object_sizes(rows, options) if kind is BoxRow else _noun_sizes(rows, options)
+        if not sizes:
+            raise InputError(f"{data}: no word is in {options.min_images} images; lower that with --set min_images=N")
+    if model is None:
+        pipeline = Pipeline().changed(options.encoder, options.detector, options.detail)
+    else:
+        pipeline = search_run(model)[1]
+    scorer = Scorer(get_looker(request.device, pipeline), model, [row.image for row in rows])
     if kind is PairRow:
         report = _pairs(scorer, rows, save)
     elif kind is CaptionRow:
         report = _captions(scorer, rows, options, save)
     else:
-        sizes = _object_sizes(rows, options) if kind is BoxRow else _noun_sizes(rows, options)
-        if not sizes:
-            raise InputError(f"{data}: no word is in {options.min_images} images; lower that with --set min_images=N")
         report = _words(scorer, sizes, kind is BoxRow, save)
     return report | ({"reference_images_left_out": scorer.left_out} if scorer.left_out else {})
 
 
-def _captions(scorer: Scorer, rows: Sequence[CaptionRow], options: Options, save: StrPath | None) -> dict[str, Any]:
+def _captions(scorer: Scorer, rows: Sequence[CaptionRow], options: Options, save: StrPath | None) -> Report:
     queries, owners = [caption for row in rows for caption in row.captions], _owners(rows)
     terms = scorer.terms(queries)
     first, baselines = scorer.first_stage(terms)
@@ -107,7 +101,7 @@ def _captions(scorer: Scorer, rows: Sequence[CaptionRow], options: Options, save
     return report
 
 
-def _saved(rows: Sequence[CaptionRow], predictions: StrPath, options: Options) -> dict[str, Any]:
+def _saved(rows: Sequence[CaptionRow], predictions: StrPath, options: Options) -> Report:
     scores, both_ways = predicted_scores(predictions, rows)
     owners = _owners(rows)
     report = recall_at_k(scores, owners)
@@ -122,7 +116,7 @@ def _owners(rows: Sequence[CaptionRow]) -> np.ndarray:
     return np.repeat(np.arange(len(rows)), [len(row.captions) for row in rows])
 
 
-def _pairs(scorer: Scorer, rows: Sequence[PairRow], save: StrPath | None) -> dict[str, Any]:
+def _pairs(scorer: Scorer, rows: Sequence[PairRow], save: StrPath | None) -> Report:
     terms = scorer.terms([text for row in rows for text in (row.caption, row.negative)])
     pairs = np.stack([np.arange(len(terms)), np.arange(len(terms)) // 2], 1)
     scores = {variant: both.reshape(-1, 2) for variant, both in scorer.pair_scores(terms, pairs).items()}
@@ -131,18 +125,18 @@ def _pairs(scorer: Scorer, rows: Sequence[PairRow], save: StrPath | None) -> dic
         write_predictions(
             save, rows, [{"caption": row.caption, "negative": row.negative, "scores": two} for row, two in saved]
         )
-    report: dict[str, Any] = {}
+    report: Report = {}
     for variant, both in scores.items():
         report |= _pairs_report(rows, both, variant)
     return report
 
 
-def _pairs_report(rows: Sequence[PairRow], scores: np.ndarray, variant: str = "") -> dict[str, Any]:
+def _pairs_report(rows: Sequence[PairRow], scores: np.ndarray, variant: str = "") -> Report:
     accuracies = pair_accuracy(scores, [row.kind for row in rows])
     return {"pairs": len(rows)} | {name + variant: value for name, value in accuracies.items()}
 
 
-def _words(scorer: Scorer, sizes: dict[str, np.ndarray], objects: bool, save: StrPath | None) -> dict[str, Any]:
+def _words(scorer: Scorer, sizes: dict[str, np.ndarray], objects: bool, save: StrPath | None) -> Report:
     terms, largest = scorer.terms(list(sizes)), np.array(list(sizes.values()))
     first, baselines = scorer.first_stage(terms)
     scores = {"": scorer.rerank(terms, slice(None), first, 0)[0]}
@@ -150,7 +144,7 @@ def _words(scorer: Scorer, sizes: dict[str, np.ndarray], objects: bool, save: St
     if objects and scorer.is_default:
         scores["_labels_ignored"] = scorer.first_stage([without_labels(term) for term in terms])[0]
     _save_rankings(save, list(sizes), scorer.images, scores[""])
-    report: dict[str, Any] = {"images": len(scorer.images), "queries": len(sizes)}
+    report: Report = {"images": len(scorer.images), "queries": len(sizes)}
     report |= {f"map{variant}": _mean_ap(matrix, largest) for variant, matrix in scores.items()}
     if objects:
         report |= {f"map_{name}": _mean_ap(scores[""], largest, *limits) for name, limits in SIZES.items()}
@@ -208,7 +202,7 @@ def _refusals(log_odds: np.ndarray, present: np.ndarray) -> dict[str, float]:
     count, random = log_odds.shape[1], np.random.default_rng(0)
     size = min(FOLDER_SIZE, count)
     folders = np.vstack([random.permutation(count)[: count - count % size].reshape(-1, size) for _ in range(SHUFFLES)])
-    refused = log_odds[:, folders].max(axis=-1) < np.log(MIN_SCORE / (1 - MIN_SCORE))
+    refused = sigmoid(log_odds[:, folders].max(axis=-1)) < MIN_SCORE
     there = present[:, folders].any(axis=-1)
     cases = {"no_match_when_absent": ~there, "no_match_when_present": there}
     return {name: 100 * float(refused[case].mean()) for name, case in cases.items() if case.any()}

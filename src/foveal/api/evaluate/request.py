@@ -1,0 +1,61 @@
+"""What every task's scoring is given, and the steps that several share."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foveal.data.locate import COCO_PREFIX
+from foveal.data.read import read_rows, row_kind
+from foveal.data.rows import ImageRow, Row
+from foveal.disk import StrPath
+from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
+
+Report = dict[str, Any]
+LEFT_OUT = "rows left out as training images"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `evaluate`. With `predictions` there is no `model` and no `save`."""
+
+    data: StrPath
+    model: StrPath | None
+    images: StrPath | None
+    split: str | None
+    predictions: StrPath | None
+    save: StrPath | None
+    device: str | None
+    given: frozenset[str]  # the options that were not left to their defaults
+
+    def kind(self) -> type[ImageRow]:
+        return row_kind(self.data, images=self.images, split=self.split)
+
+    def rows(self, kind: type[Row], labelled: bool = False) -> list[Row]:
+        """Saving needs no labels, unless the task predicts from `labelled` rows. Saved predictions need no images."""
+        labelled, need_images = labelled or self.save is None, self.predictions is None
+        return read_rows(
+            self.data, kind, images=self.images, split=self.split, labelled=labelled, need_images=need_images
+        )
+
+    def unscored(self, why: str) -> Report:
+        """Where there is nothing to score: a note for the report if predictions are saved, and otherwise an error."""
+        if self.save is None:
+            raise InputError(f"{self.data}: {why}, so there is nothing to score")
+        return {"note": "no row could be scored; the predictions were saved"}
+
+    def seen_in_training(self, rows: Sequence[ImageRow], places: Sequence[int], listing: Path) -> set[int]:
+        """Those of the places whose images shipped weights were trained on, by the COCO file names in `listing`."""
+        numbers = {Path(name).stem for name in json.loads(listing.read_bytes())}
+        seen = {place for place in places if COCO_PREFIX.sub("", rows[place].image.stem) in numbers}
+        if seen:
+            if len(seen) == len(places):
+                self.unscored("the shipped weights were trained on all of these images")
+            log.warning(
+                "%d of %d rows are not scored: the shipped weights were trained on their images", len(seen), len(places)
+            )
+        return seen

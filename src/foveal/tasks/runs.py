@@ -1,0 +1,36 @@
+"""What `model=` names: a checkpoint of the SmolVLM family, or a trained run, which stays loaded between calls."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from foveal.disk import StrPath
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime import resolve_device
+from foveal.store.looker import Looker, get_looker
+from foveal.training.run import WEIGHTS, Run, read_run
+
+
+def vlm_named(model: StrPath | None) -> str | None:
+    """For captions and answers: the checkpoint that `model` names, or None if it should be a trained run."""
+    from foveal.perception.vlm import DEFAULT_VLM, is_vlm
+
+    name = DEFAULT_VLM if model is None else os.path.expanduser(model)
+    return name if is_vlm(name) else None
+
+
+def looker_for(run: Run, device: str | None) -> Looker:
+    """Gives scenes of the kind that the run was trained on."""
+    return get_looker(device, Pipeline.from_json(run.pipeline))
+
+
+def loaded(run: Run, device: str | None) -> Any:
+    """The run's model, which is read again only when its weights have changed."""
+    status = (run.folder / WEIGHTS).stat()
+    return _loaded(run.folder.absolute(), resolve_device(device), (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=4)
+def _loaded(folder: Path, device: str, _stamp: object) -> Any:
+    return read_run(folder).load(device)
