@@ -24,6 +24,11 @@ def to_box(row: Sequence[float] | Floats) -> Box:
     return x1, y1, x2, y2
 
 
+def to_boxes(boxes: ArrayLike) -> list[Box]:
+    """`to_box` for many at once."""
+    return [(x1, y1, x2, y2) for x1, y1, x2, y2 in as_boxes(boxes).astype(float).round(1).tolist()]
+
+
 def parse_box(text: str) -> Box:
     """Read `x1,y1,x2,y2`."""
     try:
@@ -66,6 +71,10 @@ def placed(unit_boxes: ArrayLike, frames: ArrayLike) -> np.ndarray:
 def cxcywh_to_xyxy(boxes: ArrayLike) -> Floats:
     centre, size = np.hsplit(as_boxes(boxes), 2)
     return as_boxes(np.hstack([centre - size / 2, centre + size / 2]))
+
+
+def xyxy_to_cxcywh(boxes: ArrayLike) -> Floats:
+    return np.hstack([centres(boxes), sizes_wh(boxes)])
 
 
 def xywh_to_xyxy(box_xywh: Sequence[float]) -> Box:

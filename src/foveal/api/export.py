@@ -4,8 +4,8 @@ import logging
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,16 +15,16 @@ from foveal.api.caption import caption_files
 from foveal.api.review import captioner_key
 from foveal.data import export as writers
 from foveal.data.export import Item
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError, check_min_score
 from foveal.perception.detector import CONFIDENT
 from foveal.perception.text import clean_text
 from foveal.progress import track
-from foveal.store.captions import CaptionTables
+from foveal.scenes import Scene
+from foveal.store.database import Listed
 from foveal.store.looker import Looker
-from foveal.tasks.caption_edits import Editor
-from foveal.tasks.export import detections, instances, upright_copy
-from foveal.tasks.search import text_term
+from foveal.tasks.export import Selection, StoredCaptions, detections, instances, upright_copy
+from foveal.tasks.search import Term, text_term
 
 if TYPE_CHECKING:
     from foveal.api.library import Library
@@ -47,7 +47,7 @@ class ExportReport:
 
 def check_out(out: StrPath, format: str | None) -> tuple[Path, str]:
     """Where to write, and in which format. Nothing that exists is ever replaced."""
-    path = Path(os.path.abspath(os.path.expanduser(out)))
+    path = Path(os.path.abspath(user_path(out)))
     by_name = next((name for name, suffix in _SUFFIXES.items() if suffix == path.suffix.lower()), None)
     chosen = by_name if format is None else format.lower()
     if chosen is None:
@@ -105,55 +105,51 @@ def export(
     vectors = format == "parquet" if vectors is None else vectors
     least = CONFIDENT if min_score is None else min_score
     looker = library._current_view()[0]
-    classes = {}  # each one's search term
-    matches: dict[Path, dict[str, float]] = defaultdict(dict)
+    terms, matches = _search(library, looker, queries, min_score)
+    selection = Selection(looker, library.folder, matches if queries else None)
+    if not selection.count:
+        return ExportReport(path, format, 0, 0)
+    if captions:
+        _make_captions([Path(file.path) for file in selection.files()], looker.device)
+    stored_captions = StoredCaptions(looker, library.folder, captioner_key(None))
+
+    def item(file: Listed, scene: Scene | None, caption: str | None) -> Item:
+        image = Path(file.path)
+        scene = scene or looker.scene(image)  # another process may have just replaced it
+        found = [] if queries else detections(scene, least)
+        for label, score in matches.get(file.path, {}).items():
+            found += instances(looker, image, scene, terms[label], label, score, least)
+        boxes, labels, scores, features = zip(*found, strict=True) if found else ((), (), (), ())
+        numbers = (scene.vector, np.array(features)) if vectors else ()
+        return Item(image, scene.size_wh, boxes, labels, scores, caption, *numbers)
+
+    def items() -> Iterator[Item]:
+        for files in selection.pages():
+            scenes = looker.store.scenes([file.scene_id or 0 for file in files], vectors or bool(queries))
+            texts = {} if format == "yolo" else stored_captions.of(files)
+            for file in files:
+                try:
+                    yield item(file, scenes.get(file.scene_id or 0), texts.get(file.path))
+                except ImageError as error:
+                    log.warning("not exported: %s", error)
+
+    classes = list(terms or looker.class_names)
+    return _write(track(items(), "Exporting", selection.count), path, format, library.folder, classes, vectors)
+
+
+def _search(
+    library: "Library", looker: Looker, queries: Sequence[str], min_score: float | None
+) -> tuple[dict[str, Term], dict[str, dict[str, float]]]:
+    """Each class's search term, and each matching file's score for each class that it matches."""
+    terms = {}
+    matches: dict[str, dict[str, float]] = defaultdict(dict)
     for text in queries:
         term = text_term(looker, text)
         label = " ".join(text.split()) if term.class_index is None else looker.class_names[term.class_index]
-        classes[label] = term
+        terms[label] = term
         for hit in library.search(text, None, min_score=min_score):
-            matches[hit.path][label] = hit.score
-    paths = sorted(matches) if queries else _present(looker, library.folder)
-    if not paths:
-        return ExportReport(path, format, 0, 0)
-    looker.look_ahead(list(map(os.fspath, paths)))  # an image from a quick index has no regions yet
-    if captions:
-        _make_captions(paths, looker.device)
-    caption_of = _caption_reader(looker)
-
-    def items() -> Iterator[Item]:
-        for image in track(paths, "Exporting"):
-            try:
-                scene, caption = looker.scene(image), None if format == "yolo" else caption_of(image)
-            except ImageError as error:
-                log.warning("not exported: %s", error)
-                continue
-            found = [] if queries else detections(scene, least)
-            for label, score in matches.get(image, {}).items():
-                found += instances(looker, image, classes[label], label, score, least)
-            boxes, labels, scores, features = zip(*found, strict=True) if found else ((), (), (), ())
-            item = Item(image, scene.size_wh, boxes, labels, scores, caption)
-            yield replace(item, vector=scene.vector, features=np.array(features)) if vectors else item
-
-    return _write(items(), path, format, library.folder, list(classes or looker.class_names), vectors)
-
-
-def _present(looker: Looker, folder: Path) -> list[Path]:
-    files = looker.store.listing(folder, looker.pipeline)
-    return [Path(file.path) for file in files if file.scene_id and not file.missing and os.path.isfile(file.path)]
-
-
-def _caption_reader(looker: Looker) -> Callable[[Path], str | None]:
-    """Gives a person's caption, or else the default captioner's if it is stored."""
-    editor, tables, key = Editor(), CaptionTables(looker.store), captioner_key(None)
-
-    def read(image: Path) -> str | None:
-        if edit := editor.edit_of(image):
-            return edit.text
-        stored = key and tables.caption(looker.store.identify(image), key)
-        return stored[0] if stored else None
-
-    return read
+            matches[os.fspath(hit.path)][label] = hit.score
+    return terms, matches
 
 
 def _make_captions(paths: Sequence[Path], device: str) -> None:
@@ -166,11 +162,12 @@ def _write(
     items: Iterable[Item], path: Path, format: str, root: Path, classes: Sequence[str], vectors: bool
 ) -> ExportReport:
     """All or nothing: the export is made in a hidden folder, and takes its name when it is whole."""
-    counts: list[int] = []
+    images = boxes = 0
 
     def counted() -> Iterator[Item]:
+        nonlocal images, boxes
         for item in items:
-            counts.append(len(item.boxes))
+            images, boxes = images + 1, boxes + len(item.boxes)
             yield item
 
     try:
@@ -182,7 +179,8 @@ def _write(
                 writers.write_coco(draft, counted(), root, classes)
             else:
                 (writers.write_csv if format == "csv" else writers.write_parquet)(draft, counted(), root, vectors)
-            draft.rename(check_out(path, format)[0])
+            if images:
+                draft.rename(check_out(path, format)[0])
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-    return ExportReport(path, format, len(counts), sum(counts))
+    return ExportReport(path, format, images, boxes)

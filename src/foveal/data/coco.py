@@ -27,7 +27,7 @@ def corners(annotation: Record) -> Box:
 def class_names(document: Record) -> dict[str, str]:
     """By category id."""
     categories = document.by_id("categories") if document.has("categories") else {}
-    return {key: category.name("name").strip() for key, category in categories.items()}
+    return {key: category.label("name") for key, category in categories.items()}
 
 
 def is_crowd(annotation: Record) -> bool:

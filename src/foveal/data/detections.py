@@ -43,7 +43,7 @@ def read_detections(path: StrPath, rows: Sequence[ImageRow], data: StrPath) -> l
     for record, image in zip(records, images, strict=True):
         for item in record.records("objects") if record.has("objects") else [_result(record, categories)]:
             if box := check.box(item):
-                found[image].append((item.name("label").strip(), box, item.number("score", 1)))
+                found[image].append((item.label(), box, item.number("score", 1)))
     check.check_pixels(source.path)
     check.report()
     return [found[row.image] for row in rows]

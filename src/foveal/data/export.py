@@ -4,13 +4,19 @@ import csv
 import logging
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from foveal.boxes import Box, Floats, to_unit
+import numpy as np
+from more_itertools import chunked
+
+from foveal.boxes import Box, Floats, to_unit, xyxy_to_cxcywh, xyxy_to_xywh
 from foveal.data.write import to_json
 
 log = logging.getLogger("foveal")
@@ -35,55 +41,74 @@ class Item:
     vector: Floats | None = None  # D
     features: Floats | None = None  # boxes x D
 
+    def each_box(self) -> Iterator[tuple[Box, str, float | None, Floats | None]]:
+        """With its label, and its score and vector where the item has those."""
+        nothing = [None] * len(self.boxes)
+        features = nothing if self.features is None else self.features
+        return zip(self.boxes, self.labels, self.scores or nothing, features, strict=True)
 
-def _rows(items: Iterable[Item], root: Path) -> Iterator[dict[str, Any]]:
-    """A row for each box, and one for an image that has none."""
+
+def _rows(items: Iterable[Item], root: Path) -> Iterator[tuple[Any, ...]]:
+    """A row for each box, and one for an image that has none: COLUMNS, then VECTOR_COLUMNS."""
     for item in items:
         name = item.path.relative_to(root).as_posix()
         if (text := _utf8(name)) != name:
             log.warning("%s: its name is not UTF-8, so it is written as %s", item.path, text)
-        image = {"image": text, "width": item.size_wh[0], "height": item.size_wh[1], "caption": item.caption}
-        image["image_vector"] = item.vector
         if not item.boxes:
-            yield image
-        for at, box in enumerate(item.boxes):
-            corners = dict(zip(("x1", "y1", "x2", "y2"), box, strict=True))
-            yield image | corners | {"label": _utf8(item.labels[at]), **_details(item, at, "box_vector")}
-
-
-def _details(item: Item, at: int, vector_key: str) -> dict[str, Any]:
-    score = {"score": item.scores[at]} if item.scores else {}
-    return score | ({} if item.features is None else {vector_key: item.features[at]})
+            yield text, *item.size_wh, *[None] * 6, item.caption, item.vector, None
+        for box, label, score, vector in item.each_box():
+            yield text, *item.size_wh, _utf8(label), score, *box, item.caption, item.vector, vector
 
 
 def _utf8(text: str) -> str:
-    return os.fsencode(text).decode(errors="backslashreplace")
+    return text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace")
 
 
-def _short(fields: dict[str, Any]) -> dict[str, Any]:
-    """Vectors as text hold the five decimals that their stored form has."""
-    return {key: value.astype(float).round(5) if hasattr(value, "astype") else value for key, value in fields.items()}
+def _short(vector: Floats | None) -> np.ndarray | None:
+    """A vector as text holds the five decimals that its stored form has."""
+    return None if vector is None else vector.astype(float).round(5)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[str]) -> None:
-    """An image's caption and vector are further keys of its entry, which COCO's readers pass over."""
-    ids = {name: number for number, name in enumerate(classes, 1)}
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for number, item in enumerate(items, 1):
-        extras = {key: value for key in ("caption", "vector") if (value := getattr(item, key)) is not None}
-        name, (width, height) = item.path.relative_to(root).as_posix(), item.size_wh
-        images.append({"id": number, "file_name": name, "width": width, "height": height, **_short(extras)})
-        for at, (x1, y1, x2, y2) in enumerate(item.boxes):
-            box_xywh = [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)]
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, "category_id": ids[item.labels[at]]}
-                | {"bbox": box_xywh, "area": round(box_xywh[2] * box_xywh[3], 2), "iscrowd": 0, "segmentation": []}
-                | _short(_details(item, at, "vector"))
-            )
+    """An image's caption and vector are further keys of its entry, which COCO's readers pass over.
+
+    The annotations follow the images, so they wait in a file of their own and not in memory.
+    """
+    ids, numbers = {name: number for number, name in enumerate(classes, 1)}, count(1)
     categories = [{"id": number, "name": name, "supercategory": ""} for name, number in ids.items()]
-    document = {"info": {"description": "Exported by Foveal"}, "licenses": [], "categories": categories}
-    out.write_text(to_json(document | {"images": images, "annotations": annotations}) + "\n", encoding="ascii")
+    head = to_json({"info": {"description": "Exported by Foveal"}, "licenses": [], "categories": categories})
+
+    def annotations(item: Item, image_id: int) -> Iterator[dict[str, Any]]:
+        for box, label, score, vector in item.each_box():
+            _, _, width, height = box_xywh = xyxy_to_xywh(box)
+            yield {
+                "id": next(numbers),
+                "image_id": image_id,
+                "category_id": ids[label],
+                "bbox": box_xywh,
+                "area": round(width * height, 2),
+                "iscrowd": 0,
+                "segmentation": [],
+                **_given(score=score, vector=_short(vector)),
+            }
+
+    with out.open("wb") as file, tempfile.TemporaryFile(dir=out.parent) as waiting:
+        file.write(f'{head[:-1]}, "images": ['.encode())
+        for number, item in enumerate(items, 1):
+            name, (width, height) = item.path.relative_to(root).as_posix(), item.size_wh
+            image = {"id": number, "file_name": name, "width": width, "height": height}
+            image |= _given(caption=item.caption, vector=_short(item.vector))
+            file.write(b", " * (number > 1) + to_json(image).encode())
+            if item.boxes:
+                waiting.write(b", " * (waiting.tell() > 0) + to_json([*annotations(item, number)])[1:-1].encode())
+        file.write(b'], "annotations": [')
+        waiting.seek(0)
+        shutil.copyfileobj(waiting, file)
+        file.write(b"]}\n")
 
 
 def harmless(text: str, guard: str = "'") -> str:
@@ -95,12 +120,13 @@ def write_csv(out: Path, items: Iterable[Item], root: Path, vectors: bool) -> No
     """Text that a spreadsheet would run is made harmless: a path by a leading ./, and words by an apostrophe."""
     # Without the byte order mark, Excel takes UTF-8 for the local code page.
     with out.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, COLUMNS + VECTOR_COLUMNS * vectors, extrasaction="ignore")
-        writer.writeheader()
-        for row in map(_short, _rows(items, root)):
-            for key, guard in (("image", "./"), ("label", "'"), ("caption", "'")):
-                row[key] = harmless(row.get(key) or "", guard)
-            writer.writerow(row | {key: to_json(row[key]) for key in VECTOR_COLUMNS if row.get(key) is not None})
+        writer = csv.writer(file)
+        writer.writerow(COLUMNS + VECTOR_COLUMNS * vectors)
+        for name, width, height, label, *numbers, caption, image_vector, box_vector in _rows(items, root):
+            row = [harmless(name, "./"), width, height, harmless(label or ""), *numbers, harmless(caption or "")]
+            if vectors:
+                row += ["" if vector is None else to_json(_short(vector)) for vector in (image_vector, box_vector)]
+            writer.writerow(row)
 
 
 def write_parquet(out: Path, items: Iterable[Item], root: Path, vectors: bool) -> None:
@@ -110,10 +136,18 @@ def write_parquet(out: Path, items: Iterable[Item], root: Path, vectors: bool) -
     types = dict.fromkeys(COLUMNS, pyarrow.float64()) | dict.fromkeys(("width", "height"), pyarrow.int32())
     types |= dict.fromkeys(("image", "label", "caption"), pyarrow.string())
     types |= dict.fromkeys(VECTOR_COLUMNS * vectors, pyarrow.list_(pyarrow.float32()))
-    schema, rows = pyarrow.schema(types), _rows(items, root)
-    with out.open("wb") as file, ParquetWriter(file, schema, compression="zstd") as writer:
-        while group := list(islice(rows, ROW_GROUP)):
-            writer.write_table(pyarrow.Table.from_pylist(group, schema))
+    schema = pyarrow.schema(types)
+    # A dictionary and statistics of the vectors' numbers would double the time, and make the file larger.
+    options = {"compression": "zstd", "use_dictionary": COLUMNS, "write_statistics": COLUMNS}
+    with out.open("wb") as file, ParquetWriter(file, schema, **options) as writer, ThreadPoolExecutor(1) as thread:
+        writing = None  # each group is compressed while the next is gathered
+        for rows in chunked(_rows(items, root), ROW_GROUP):
+            table = pyarrow.table(dict(zip(types, zip(*rows, strict=True), strict=False)), schema)
+            if writing:
+                writing.result()
+            writing = thread.submit(writer.write_table, table)
+        if writing:
+            writing.result()
 
 
 def write_yolo(
@@ -135,9 +169,10 @@ def write_yolo(
             stem = f"{plain}-{len(taken) + 1}" if stem == plain else f"{stem}_"
         taken.add(stem.lower())
         sources[copy(item.path, out / "images" / stem).name] = name.as_posix()
+        unit_boxes = to_unit(item.boxes, item.size_wh)
         lines = [
-            f"{ids[label]} {(x1 + x2) / 2:.6f} {(y1 + y2) / 2:.6f} {x2 - x1:.6f} {y2 - y1:.6f}\n"
-            for label, (x1, y1, x2, y2) in zip(item.labels, to_unit(item.boxes, item.size_wh).tolist(), strict=True)
+            "{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(ids[label], *box_cxcywh)
+            for label, box_cxcywh in zip(item.labels, xyxy_to_cxcywh(unit_boxes).tolist(), strict=True)
         ]
         (out / "labels" / f"{stem}.txt").write_text("".join(lines), encoding="ascii")
     names = list(sources)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from foveal.data.source import HEADER_WITHIN, Record, Source, brief
@@ -12,7 +12,7 @@ _TOKEN_START = re.compile(r'[^\t#,;|]+\.\w+ *#\d+"? *\t')
 _TOKEN_LINE = re.compile(r'"?([^\t#]+\.\w+) *#\d+"?(?: *\t| |$)([^\t]*)\s*')
 _BARS_HEADER = re.compile(r"\s*image_name\s*\| +comment_number\s*\|\s*comment[\s|]*", re.IGNORECASE)
 # One row of the published file lacks its second bar.
-_BARS_LINE = re.compile(r"([^|]+)\|\s*\d+(?:\s*\||\s)(.*)")
+_BARS_LINE = re.compile(r"([^|]+)\|\s*\d+(?:\s*\||\s)(.*?)\|?")
 _SPREADSHEET_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SPLIT_LISTS = {
     "train": "Flickr_8k.trainImages.txt",
@@ -25,8 +25,8 @@ _NOT_AN_IMAGE = "2258277193_586949ec62.jpg.1"
 log = logging.getLogger("foveal")
 
 
-def _first_match(source: Source, pattern: re.Pattern[str]) -> int | None:
-    return next((number for number, line in islice(source.lines(), HEADER_WITHIN) if pattern.match(line)), None)
+def _first_match(source: Source, matches: Callable[[str], object]) -> int | None:
+    return next((number for number, line in islice(source.lines(), HEADER_WITHIN) if matches(line)), None)
 
 
 def _captions(source: Source, pattern: re.Pattern[str], form: str, after: int) -> Iterator[Record]:
@@ -41,7 +41,7 @@ def _captions(source: Source, pattern: re.Pattern[str], form: str, after: int) -
 
 
 def is_tokens(source: Source) -> bool:
-    return _first_match(source, _TOKEN_START) is not None
+    return _first_match(source, _TOKEN_START.match) is not None
 
 
 def read_tokens(source: Source) -> Iterator[Record]:
@@ -60,9 +60,10 @@ def read_tokens(source: Source) -> Iterator[Record]:
 
 
 def is_bars(source: Source) -> bool:
-    return _first_match(source, _BARS_HEADER) is not None
+    return _first_match(source, _BARS_HEADER.fullmatch) is not None
 
 
 def read_bars(source: Source) -> Iterator[Record]:
     """Kaggle's `results.csv`. Its quote marks are part of the captions, so a CSV reader would misread it."""
-    return _captions(source, _BARS_LINE, "name.jpg| 0| caption", after=_first_match(source, _BARS_HEADER) or 0)
+    header = _first_match(source, _BARS_HEADER.fullmatch) or 0
+    return _captions(source, _BARS_LINE, "name.jpg| 0| caption", after=header)

@@ -20,7 +20,7 @@ from foveal.data.rows import (
     Region,
     RegionRow,
 )
-from foveal.data.source import Record, brief
+from foveal.data.source import Record, brief, tidy
 from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
@@ -62,7 +62,7 @@ class Check:
 
 
 def _objects(record: Record, key: str, check: Check) -> tuple[Object, ...]:
-    return tuple(Object(item.name("label").strip(), box) for item in record.records(key) if (box := check.box(item)))
+    return tuple(Object(item.label(), box) for item in record.records(key) if (box := check.box(item)))
 
 
 def _regions(record: Record, check: Check) -> tuple[Region, ...]:
@@ -83,7 +83,7 @@ def _caption_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
     texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise record.error(f"{key!r} must be text or a list of texts, got {brief(given)}")
-    captions = tuple(" ".join(text.split()) for text in texts if text.strip())
+    captions = tuple(filter(None, map(tidy, texts)))
     if check.labelled and len(captions) < max(len(texts), 1):
         check.skip("blank caption" if texts else "no caption", record)
     if captions or not check.labelled:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -35,9 +36,14 @@ def plain_id(name: str) -> int | str:
     return int(digits) if digits.isascii() and digits.isdecimal() and len(digits) <= 18 else name
 
 
+def _folded(name: str) -> str:
+    """Windows and macOS ignore case, and macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def same_tail(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
     """Whether one list of folders ends with the other."""
-    return all(a.casefold() == b.casefold() for a, b in zip(reversed(first), reversed(second), strict=False))
+    return all(_folded(a) == _folded(b) for a, b in zip(reversed(first), reversed(second), strict=False))
 
 
 class Locator:
@@ -77,12 +83,12 @@ class Locator:
     def _by_stem(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in find_images(self.root):
-            index[path.stem.casefold()].append(path)
+            index[_folded(path.stem)].append(path)
         return index
 
     def _elsewhere(self, name: str, record: Record) -> Path | None:
         wanted = as_posix(name)
-        alike = self._by_stem.get(wanted.stem.casefold(), [])
+        alike = self._by_stem.get(_folded(wanted.stem), [])
         if COCO_PREFIX.match(wanted.stem):
             alike = alike or self._by_stem.get(COCO_PREFIX.sub("", wanted.stem), [])
         else:

@@ -140,7 +140,7 @@ def _offsets(path: Path, version: tuple[int, int]) -> dict[str, int]:
                 offsets.setdefault(_key(cells[0].decode("utf-8-sig", "replace")), file.tell() - len(line))
             advance(1)
     if not offsets:
-        raise InputError(f"{path}: expected bottom-up features: id, width, height, count, boxes, features, by tabs")
+        raise InputError(f"{path}: expected UTF-8 lines of id, width, height, count, boxes and features, by tabs")
     with suppress(InputError):  # a cache that cannot be written only costs time
         write_jsonl(kept, [offsets])
     return offsets

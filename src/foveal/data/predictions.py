@@ -11,7 +11,7 @@ from foveal.boxes import Box
 from foveal.data.formats import read_records
 from foveal.data.locate import as_posix, plain_id, same_tail
 from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow, QuestionRow
-from foveal.data.source import Record, Source, brief
+from foveal.data.source import Record, Source, brief, tidy
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
@@ -140,7 +140,7 @@ def match_predictions(path: StrPath, rows: Sequence[ImageRow]) -> list[Record | 
             raise record.error(f"a second prediction for {brief(image.name)}; the first is at {given[key][0].where}")
     # Rows that ask the same thing take its predictions in turn, and share the last.
     matched = [(own.pop(0) if len(own) > 1 else own[0]) if (own := given.get(key)) else None for key in keys]
-    report_matches(source.path, list(map(bool, matched)), unused, "image id or name")
+    report_matches(source.path, list(map(bool, matched)), unused, f"image and {field}" if field else "image id or name")
     return matched
 
 
@@ -161,7 +161,7 @@ def _caption(record: Record) -> str:
         value = value[0] if value else None
     if not isinstance(value, str | None):
         raise record.error(f"{key!r} must be one caption, got {brief(value)}")
-    return value or ""
+    return tidy(value or "")
 
 
 def _box(record: Record) -> Box | None:

@@ -1,9 +1,7 @@
 """Saved search results, from Foveal or another tool, as scores for the data's rows."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 
@@ -14,8 +12,6 @@ from foveal.data.source import Record, Source, brief, reading
 from foveal.disk import StrPath
 from foveal.errors import InputError
 
-_key = partial(normalize, "NFC")  # a text is the same however its accents are written
-
 
 def predicted_scores(path: StrPath, rows: Sequence[CaptionRow]) -> tuple[np.ndarray, bool]:
     """Captions x images scores, and whether they can also be compared between captions.
@@ -23,7 +19,7 @@ def predicted_scores(path: StrPath, rows: Sequence[CaptionRow]) -> tuple[np.ndar
     A .npy file holds that matrix or its transpose. In any other, a record has a `query` and its `images`, best first.
     """
     source = Source(path)
-    queries = [_key(caption) for row in rows for caption in row.captions]
+    queries = [caption for row in rows for caption in row.captions]
     shape = len(queries), len(rows)
     if source.suffix == ".npy":
         return _matrix(source.path, shape), True
@@ -35,7 +31,7 @@ def predicted_scores(path: StrPath, rows: Sequence[CaptionRow]) -> tuple[np.ndar
     column_of = {name: columns[image] for name, image in zip(places, images, strict=True) if image}
     rankings: dict[str, dict[int, int]] = {}  # for each query, the first rank of each column
     for record, names in zip(records, listed, strict=True):
-        ranks = rankings.setdefault(_key(record.text("query")), {})
+        ranks = rankings.setdefault(record.text("query"), {})
         for rank, name in enumerate(names):
             if name in column_of:
                 ranks.setdefault(column_of[name], rank)
@@ -62,8 +58,8 @@ def predicted_pair_scores(path: StrPath, rows: Sequence[PairRow]) -> np.ndarray:
         scores = record.items("scores")
         if [type(score) in (int, float) for score in scores] != [True, True]:
             raise record.error(f"'scores' must be two numbers, got {brief(scores)}")
-        given[image, _key(record.text("caption")), _key(record.text("negative"))] = scores
-    keys = [(row.image, _key(row.caption), _key(row.negative)) for row in rows]
+        given[image, record.text("caption"), record.text("negative")] = scores
+    keys = [(row.image, row.caption, row.negative) for row in rows]
     report_matches(source.path, [key in given for key in keys], len(given.keys() - keys), "text and image", "pairs")
     return np.array([given.get(key, (0, 0)) for key in keys], float)
 

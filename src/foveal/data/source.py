@@ -4,9 +4,9 @@ import json
 import math
 import re
 import reprlib
-import sys
+import unicodedata
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,16 @@ _QUOTER.maxstring, _QUOTER.maxlist, _QUOTER.maxlevel = 120, 12, 2
 def brief(value: object) -> str:
     """A value as an error message quotes it: escaped, and cut if long."""
     return _QUOTER.repr(value)
+
+
+def tidy(text: str) -> str:
+    """With each run of white space made one space, and accents written in one way."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def _as_written(value: object) -> str:
+    """Data frames turn the whole number 2 into 2.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 @dataclass(slots=True, eq=False)  # there are millions, and a frozen one takes twice as long to make
@@ -61,29 +71,32 @@ class Record:
         return value
 
     def text(self, key: str) -> str:
-        """Words, with each run of white space made one space."""
         value = self.value(key)
         if not isinstance(value, str) or not value.strip():
             raise self.error(f"{key!r} must be text that is not blank, got {brief(value)}")
-        return " ".join(value.split())
+        return tidy(value)
 
     def name(self, key: str) -> str:
-        """An id, a label or a file name: text as it stands, or a whole number."""
+        """An id or a file name: text as it stands, or a whole number."""
         value = self.value(key)
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        if type(value) not in (str, int) or not str(value).strip():
+        if type(value) not in (str, int) or not (name := str(value)).strip():
             raise self.error(f"{key!r} must be a name or a whole number, got {brief(value)}")
-        return str(value)
+        return name
+
+    def label(self, key: str = "label") -> str:
+        return tidy(self.name(key))
 
     def optional_name(self, key: str) -> str | None:
         return None if self.fields.get(key) in (None, "") else self.name(key).strip()
 
     def number(self, key: str, default: float) -> float:
         value = self.fields[key] if self.has(key) else default
-        if type(value) not in (int, float) or not abs(value) <= sys.float_info.max:
-            raise self.error(f"{key!r} must be a finite number, got {brief(value)}")
-        return float(value)
+        with suppress(TypeError, ValueError, OverflowError):
+            if math.isfinite(number := float(value)) and not isinstance(value, bool):
+                return number
+        raise self.error(f"{key!r} must be a finite number, got {brief(value)}")
 
     def items(self, key: str) -> list[Any]:
         value = self.value(key)
@@ -98,7 +111,7 @@ class Record:
         items = value if isinstance(value, list | tuple) else [value]
         if not set(map(type, items)) <= {str, int, float}:
             raise self.error(f"{key!r} must be text or a list of texts, got {brief(value)}")
-        texts = [" ".join(str(item).split()) for item in items]
+        texts = [tidy(item if type(item) is str else _as_written(item)) for item in items]
         return tuple(texts if blanks else filter(None, texts))
 
     def records(self, key: str) -> Iterator["Record"]:

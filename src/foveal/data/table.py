@@ -105,8 +105,7 @@ def _fields(cells: dict[str, list[str]], decimal_comma: bool, where: str) -> dic
     if "negative" in cells and "captions" in cells:
         fields["caption"] = cells["captions"][0]
     if fields.get("score"):
-        with suppress(ValueError):  # only predictions need it, and their readers name what is wrong with it
-            fields["score"] = float(fields["score"].replace(",", "."))
+        fields["score"] = fields["score"].replace(",", ".")
     for name in ("objects", "regions"):
         if name in cells:
             fields[name] = _list(fields[name] or "[]", where)

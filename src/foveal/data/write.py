@@ -22,9 +22,12 @@ def _plain(value: object) -> Any:
     raise TypeError(f"{type(value).__name__} cannot be written as JSON")
 
 
+_ENCODER = json.JSONEncoder(default=_plain)  # its ASCII escapes keep a file name that is not valid UTF-8 intact
+
+
 def to_json(record: object) -> str:
     """A dictionary or dataclass on one line. Paths become text, and arrays lists."""
-    return json.dumps(record, default=_plain)  # its ASCII escapes keep a file name that is not valid UTF-8 intact
+    return _ENCODER.encode(record)
 
 
 def write_jsonl(path: StrPath, records: Iterable[object]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foveal.boxes import Box, Scored
+from foveal.boxes import Box, Scored, xyxy_to_xywh
 
 Labelled = tuple[str, Box]
 
@@ -44,9 +44,10 @@ def average_precision(
 def _annotations(images: Sequence[Sequence[Any]], names: Sequence[str], iscrowd: int) -> Iterator[dict[str, Any]]:
     ids = {name: index for index, name in enumerate(names)}
     for image_id, image in enumerate(images):
-        for label, (x1, y1, x2, y2), *score in image:
+        for label, box, *score in image:
             if label in ids:
-                shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": iscrowd}
+                _, _, width, height = box_xywh = xyxy_to_xywh(box)
+                shape = {"bbox": list(box_xywh), "area": width * height, "iscrowd": iscrowd}
                 yield {"image_id": image_id, "category_id": ids[label], "score": score[0] if score else 1, **shape}
 
 

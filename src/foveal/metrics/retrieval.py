@@ -8,11 +8,14 @@ from numpy.typing import ArrayLike, NDArray
 from foveal.errors import InputError
 
 
+def _floats(scores: ArrayLike) -> NDArray[np.floating]:
+    array = np.asarray(scores)
+    return array if array.dtype.kind == "f" else array.astype(np.float64)
+
+
 def _scores(scores: ArrayLike) -> NDArray[np.floating]:
     """Scores as floats, with NaN as the worst one."""
-    array = np.asarray(scores)
-    array = array if array.dtype.kind == "f" else array.astype(np.float64)
-    return np.where(np.isnan(array), -np.inf, array)
+    return np.fmax(_floats(scores), -np.inf)
 
 
 def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5, 10)) -> dict[str, float]:
@@ -21,7 +24,7 @@ def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5,
     `scores` is captions x images, and `owners[c]` is the index of caption c's image. An image may have any number
     of captions, and is a hit if one of them is in its top K. An image with none is only a distractor.
     """
-    matrix, owner = _scores(scores), np.asarray(owners, dtype=np.intp)
+    matrix, owner = _floats(scores), np.asarray(owners, dtype=np.intp)
     if matrix.ndim != 2 or not matrix.size or owner.shape != matrix.shape[:1]:
         raise InputError(
             f"expected captions x images scores and an owner per caption; got {matrix.shape}, {owner.shape}"
@@ -29,13 +32,17 @@ def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5,
     images = matrix.shape[1]
     if owner.min() < 0 or owner.max() >= images:
         raise InputError(f"owners must lie from 0 to {images - 1}; got {owner.min()} to {owner.max()}")
-    true = matrix[np.arange(len(owner)), owner]
+    # The matrix may take gigabytes, so it is not copied: its NaNs lose every comparison as they are.
+    true = _scores(matrix[np.arange(len(owner)), owner])
     best = np.full(images, -np.inf, dtype=matrix.dtype)
     np.maximum.at(best, owner, true)
+    by_text = (matrix >= true[:, None]).sum(axis=1)
     # An image's own captions do not push each other down.
-    rivals = (matrix >= best).sum(axis=0) - np.bincount(owner[true == best[owner]], minlength=images)
-    ranks = {"text_to_image": (matrix >= true[:, None]).sum(axis=1), "image_to_text": 1 + rivals[np.unique(owner)]}
-    ranks["text_to_image"] = np.where(true == -np.inf, np.inf, ranks["text_to_image"])  # it was not found at all
+    by_image = 1 + (matrix >= best).sum(axis=0) - np.bincount(owner[true == best[owner]], minlength=images)
+    ranks = {  # what has the worst score was not found at all
+        "text_to_image": np.where(true == -np.inf, np.inf, by_text),
+        "image_to_text": np.where(best == -np.inf, np.inf, by_image)[np.unique(owner)],
+    }
     report = {f"{way}_r@{k}": 100 * float(np.mean(rank <= k)) for way, rank in ranks.items() for k in ks}
     return report | {"rsum": sum(report.values())}
 

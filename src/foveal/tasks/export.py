@@ -1,24 +1,92 @@
 """What an export takes from a scene, and copies of images that any tool reads the way Foveal does."""
 
+import logging
+import os
 import shutil
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
-from foveal.boxes import Box, Floats, as_boxes, clip, from_unit, grid_boxes, to_box
+from foveal.boxes import Box, Floats, as_boxes, clip, from_unit, grid_boxes, to_boxes
+from foveal.data.headers import UNREADABLE, open_header
+from foveal.errors import ImageError
 from foveal.perception.detector import CONFIDENT
 from foveal.perception.image import read_image
 from foveal.scenes import Scene
+from foveal.store.captions import CaptionTables
+from foveal.store.catalogue import Catalogue
+from foveal.store.database import Listed
 from foveal.store.looker import Looker
+from foveal.store.records import Stamp
+from foveal.tasks.caption_edits import Editor
 from foveal.tasks.search import Term
 
+log = logging.getLogger("foveal")
+
+PAGE = 256  # files whose scenes are in memory at once
 ALIKE = 0.015  # how far a further instance's cosine with the query may lie below the best region's
 BLUR = 0.3  # in patches: how far each is widened before it is compared with a query
 WARM = 0.62  # of the way from the worst patch's fit to the best
 _SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
+
+
+class Selection:
+    """A folder's indexed files, or `only` some of them, in order of path. Making it gives them all current regions."""
+
+    def __init__(self, looker: Looker, folder: Path, only: Container[str] | None) -> None:
+        self._looker, self._folder, self._only = looker, folder, only
+        self._left_out: set[str] = set()
+        self.count, stale = 0, []
+        for file in self.files():
+            try:
+                if Stamp.of(os.stat(file.path)) != file.stamp or file.quick:
+                    stale.append(file.path)
+                self.count += 1
+            except OSError:
+                self._left_out.add(file.path)
+        for record in looker.look_ahead(stale):
+            if record.error:
+                log.warning("not exported: %s: %s", record.path, record.error)
+                self._left_out.add(record.path)
+                self.count -= 1
+
+    def pages(self) -> Iterator[list[Listed]]:
+        store, pipeline, after = self._looker.store, self._looker.pipeline, None
+        while page := store.listing(self._folder, pipeline, after=after, limit=PAGE):
+            after = page[-1].path
+            yield [
+                file
+                for file in page
+                if file.scene_id and not file.missing and file.path not in self._left_out
+                if self._only is None or file.path in self._only
+            ]
+
+    def files(self) -> Iterator[Listed]:
+        return (file for page in self.pages() for file in page)
+
+
+class StoredCaptions:
+    """People's captions for the files under a folder, or else the stored ones of a captioner."""
+
+    def __init__(self, looker: Looker, folder: Path, captioner: str | None) -> None:
+        self._tables, self._captioner, self._editor = CaptionTables(looker.store), captioner, Editor()
+        catalogue = Catalogue(looker.store, folder)
+        self._edited = set(map(os.fspath, catalogue.worked_on("caption_edits") + catalogue.worked_on("sidecar_fields")))
+
+    def of(self, files: list[Listed]) -> dict[str, str]:
+        """By path, for the files that have one."""
+        contents = {file.path: file.content for file in files if file.content}
+        stored = self._tables.captions(list(contents.values()), self._captioner) if self._captioner else {}
+        texts = {path: stored[content][0] for path, content in contents.items() if content in stored}
+        for path in filter(self._edited.__contains__, contents):
+            with suppress(ImageError):  # the file has just gone
+                if edit := self._editor.edit_of(Path(path)):
+                    texts[path] = edit.text
+        return texts
 
 
 class Instance(NamedTuple):
@@ -29,20 +97,22 @@ class Instance(NamedTuple):
 
 
 def detections(scene: Scene, min_score: float) -> list[Instance]:
+    boxes, scores = to_boxes(scene.boxes), scene.scores.tolist()
     return [
-        Instance(to_box(box), label, round(float(score), 4), vector)
-        for box, label, score, vector in zip(scene.boxes, scene.labels, scene.scores, scene.features, strict=True)
-        if label is not None and score >= min_score
+        Instance(boxes[at], label, round(scores[at], 4), scene.features[at])
+        for at in (scene.scores >= min_score).nonzero()[0].tolist()
+        if (label := scene.labels[at]) is not None
     ]
 
 
-def instances(looker: Looker, image: Path, term: Term, label: str, score: float, min_score: float) -> list[Instance]:
+def instances(
+    looker: Looker, image: Path, scene: Scene, term: Term, label: str, score: float, min_score: float
+) -> list[Instance]:
     """Every box of what a query names, in an image that matched it with `score`. There is at least one.
 
     A query that names a class gets its detections. Otherwise, if the best region is a detection, it is joined by
     those of its class that fit about as well, and if it is not, the boxes are drawn around the patches that fit.
     """
-    scene = looker.scene(image)
     if term.class_index is not None and (named := [one for one in detections(scene, 0) if one.label == label]):
         return [one for one in named if one.score >= min_score] or [max(named, key=lambda one: one.score)]
     fits = scene.features @ term.region_vector + 0.01 * scene.scores
@@ -56,7 +126,7 @@ def instances(looker: Looker, image: Path, term: Term, label: str, score: float,
         cells = clip(grid_boxes(grid.side) + as_boxes([-1, -1, 1, 1]) * BLUR / grid.side, (1, 1))
         unit_boxes = hot_spots((looker.pool(grid, cells) @ term.region_vector).reshape(grid.side, grid.side))
         boxes, vectors = from_unit(unit_boxes, scene.size_wh), looker.pool(grid, unit_boxes)
-    return [Instance(to_box(box), label, score, vector) for box, vector in zip(boxes, vectors, strict=True)]
+    return [Instance(box, label, score, vector) for box, vector in zip(to_boxes(boxes), vectors, strict=True)]
 
 
 def hot_spots(heat: Floats) -> Floats:
@@ -76,7 +146,7 @@ def upright_copy(source: Path, stem: Path) -> Path:
     It is never a link: some trainers mend a file in place.
     """
     kind, plain = None, False
-    with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError), Image.open(source) as image:
+    with suppress(*UNREADABLE), open_header(source) as image:
         kind = image.format
         upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         plain = upright and image.mode in ("RGB", "L") and not image.has_transparency_data
