@@ -134,7 +134,7 @@ def test_the_least_confident_captions_come_first_until_they_are_saved(browser, e
 
 def test_a_trained_runs_captions_are_kept_for_checking(browser, monkeypatch):
     named = SimpleNamespace(captions=lambda paths: (Caption(path.name, 0.2) for path in paths))
-    monkeypatch.setattr("foveal.api.caption._captioner", lambda *_, **__: named)
+    monkeypatch.setattr("foveal.api.caption.captioner_for", lambda *_, **__: named)
     set_caption(browser.folder / "trip/b.jpg", "Mine.")
     assert review.store_captions(browser.folder / "trip", RUN) == (2, 0)
     set_caption(browser.folder / "trip/b.jpg", None)

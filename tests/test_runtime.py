@@ -204,3 +204,13 @@ def test_after_a_download_no_task_opens_a_connection(offline, samples, home):
     for task, *arguments in [("ground", "the cat"), ("caption",)]:
         done, attempts = offline("-m", "foveal", task, samples["chelsea"], *arguments, "--device", "cpu")
         assert (done.returncode, attempts) == (0, "") and "cat" in done.stdout and "Converting" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["runs/mine", "mine", "./a/b", "~/a", "/a/b", "a/b/c", "runs/notes.txt"])
+def test_a_mistyped_path_is_never_sent_to_the_hub(name, tmp_path, monkeypatch):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs" / "notes.txt").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hub, "_download", lambda *_: pytest.fail("it was looked up"))
+    with pytest.raises(foveal.ModelError, match=r"no such folder|is a file"):
+        hub.fetch(name)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import BAD_INPUT, Device, Json, ModelOrVlm, Ray, emit, printable, say
+from foveal.cli.shared import BAD_INPUT, NO_MATCH, Device, Json, ModelOrVlm, Ray, emit, printable, say
 from foveal.errors import InputError
 
 
@@ -29,10 +29,15 @@ def caption(
     """Write one plain sentence about each image."""
     from foveal.api.caption import caption_files, export_edits, set_caption
 
+    if write is not None and write.lower().lstrip(".") not in ("xmp", "txt"):
+        raise InputError(f"--write is xmp or txt; got {write!r}")
     if export:
         if write or revert or draw or text is not None:
             raise InputError("--export-edits only saves edits; run it without --write, --set, --revert and --draw")
-        say(f"Edited captions saved in {export}: {export_edits(export, paths or ())}")
+        if not (count := export_edits(export, paths or ())):
+            say("No caption has been edited, so nothing is written.")
+            raise typer.Exit(NO_MATCH)
+        say(f"Edited captions saved in {export}: {count}")
         return
     if not paths:
         raise InputError("name at least one image or folder")
@@ -53,7 +58,11 @@ def caption(
         else:
             failed += 1
             say(f"skipped {result}")
-    if failed:
-        say(f"{done} captioned, {failed} skipped")
+    if failed or write:
+        say(
+            f"{done} captioned"
+            + f", with their {write} sidecars" * bool(write and done)
+            + f", {failed} skipped" * bool(failed)
+        )
     if not done:
         raise typer.Exit(BAD_INPUT)

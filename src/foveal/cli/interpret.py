@@ -20,9 +20,10 @@ def interpret(
     as_json: Json = False,
 ) -> None:
     """Rank statements about an advertisement. Each comes with the region, symbols and print behind it."""
-    from foveal.api.interpret import interpret, read_statements
+    from foveal.api.interpret import interpret
+    from foveal.data.sentences import read_sentences
 
-    texts = read_statements(statements[0]) if len(statements) == 1 else statements
+    texts = read_sentences(statements[0]) if len(statements) == 1 else statements
     for one in interpret(image, texts, ocr=ocr, draw=draw, model=model, device=device):
         box = corners(one.box or ())
         fields = [f"{one.score:.2f}", one.text, box or "-", ",".join(one.symbols) or "-", one.printed or "-"]

@@ -47,9 +47,13 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
     state = upkeep.status(folder)
     lines = [
         f"store: {state.home} ({state.scenes} scenes, {state.store_bytes / 1e6:.1f} MB)",
+        f"  your own work: {state.edits} edited captions, {state.reviews} reviewed boxes",
         f"cache: {state.cache} ({state.cache_bytes / 1e6:.1f} MB)",
     ]
     for known in state.folders:
+        if not known.present:
+            lines.append(f"{known.path}: {known.images} images (not there now; `foveal prune` forgets them)")
+            continue
         lines += [
             f"{known.path}: {known.images} images ({known.without_regions} without regions), "
             f"{known.missing} missing, {len(known.failed)} failed",

@@ -96,9 +96,9 @@ def rank(
 ) -> None:
     """Rank sentences by how well they describe an image."""
     from foveal.api.rank import rank
-    from foveal.data.source import Source
+    from foveal.data.sentences import read_sentences
 
-    listed = [] if file is None else [line.strip() for _, line in Source(user_path(file)).lines()]
+    listed = [] if file is None else read_sentences(file)
     for found in rank(image, [*(sentences or ()), *listed], k, explain=explain, model=model, device=device):
         fields = [f"{found.score:.2f}", found.text, *map(_phrase, found.phrases)]
         emit(found, as_json, "\t".join(map(printable, fields)))

@@ -17,7 +17,8 @@ BUILDERS = "foveal.perception.networks:"
 def siglip_config(checkpoint: Checkpoint) -> dict:
     config = checkpoint.read_json("config.json")
     if (kind := config.get("model_type")) != "siglip":
-        raise ModelError(f"the encoder must be a fixed-resolution SigLIP checkpoint; {checkpoint.name} is a {kind}")
+        what = f"a {kind}" if kind else "not a transformers model"
+        raise ModelError(f"the encoder must be a fixed-resolution SigLIP checkpoint; {checkpoint.name} is {what}")
     return config
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from foveal.disk import user_path
 from foveal.errors import ModelError
 
 log = logging.getLogger("foveal")
@@ -53,8 +55,8 @@ class Checkpoint:
 
 def fetch(name: str, revision: str | None = None) -> Checkpoint:
     """A checkpoint by hub name or folder. With no revision, the one already on disk, or else the newest."""
-    if os.path.isdir(name):
-        return _local(Path(name).resolve(), revision)
+    if os.path.isdir(path := user_path(name)):
+        return _local(path.resolve(), revision)
     from huggingface_hub.constants import HF_HUB_CACHE  # the client itself is slow to import
 
     repository = Path(HF_HUB_CACHE, "models--" + name.replace("/", "--"))
@@ -62,6 +64,8 @@ def fetch(name: str, revision: str | None = None) -> Checkpoint:
     known = revision or (main.read_text().strip() if main.is_file() else None)
     if known and _has_weights(folder := repository / "snapshots" / known):
         return Checkpoint(name, known, folder)
+    if revision is None:
+        _refuse_paths(name)
     if not _may_download.get():
         raise ModelError(f"the model {name} is not on this machine")
     return _download(name, revision)
@@ -112,6 +116,16 @@ def _local(folder: Path, revision: str | None) -> Checkpoint:
     return Checkpoint(str(folder), current, folder)
 
 
+def _refuse_paths(name: str) -> None:
+    """What was meant as a path is private, and is not looked up on the hub."""
+    if os.path.isfile(user_path(name)):
+        raise ModelError(f"{name} is a file; give the folder that holds the model")
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or os.path.exists(name.partition("/")[0]):
+        raise ModelError(
+            f"{name}: no such folder. A model to download is named OWNER/NAME, where OWNER is not a folder here"
+        )
+
+
 def _download(name: str, revision: str | None) -> Checkpoint:
     from huggingface_hub import hf_hub_download, model_info
     from huggingface_hub.utils import tqdm
@@ -134,7 +148,7 @@ def _download(name: str, revision: str | None) -> Checkpoint:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ModelError(
             f"the model {name} is not on this machine and cannot be downloaded: {cause}. Check its name and the "
-            "connection. Run while online, `foveal download` fetches all the default models."
+            "connection. For use offline, first run `foveal download` (or, for another model, this command) online."
         ) from error
     if folder is None or not _has_weights(folder):
         raise ModelError(f"the weights of {name} are not on this machine, and no model.safetensors could be downloaded")

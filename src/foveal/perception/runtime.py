@@ -20,7 +20,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -208,16 +208,15 @@ class Network:
 
     def _load(self, streams: int) -> Runner:
         if self.device == "cpu":
-            return OpenVinoRunner(compile_graph(self.graph, streams=streams))
+            return _OpenVinoRunner(_import_model(self.graph, streams))
         from foveal.perception.torch_runner import TorchRunner
 
         export = self.graph.build()
         return TorchRunner(export.module, self.device, **export.on_gpu)
 
 
-def compile_graph(graph: Graph, *, streams: int = 1, settings: dict[str, Any] | None = None) -> Any:
+def _import_model(graph: Graph, streams: int) -> Any:
     """The compiled OpenVINO model, converted first if need be."""
-    graph = replace(graph, bf16=False) if settings else graph
     prepare([graph])
     threads = {"INFERENCE_NUM_THREADS": cores} if (cores := core_limit()) else {}
     with _loading(graph):
@@ -299,7 +298,7 @@ def prepare(graphs: Iterable[Graph], device: str = "cpu") -> None:
             raise ModelError(cause if status == MODEL_ERROR_EXIT else f"converting a model failed: {cause}")
 
 
-class OpenVinoRunner:
+class _OpenVinoRunner:
     def __init__(self, compiled: Any) -> None:
         self.compiled = compiled
         self._idle: list[Any] = []  # an inference request serves one call at a time
