@@ -12,8 +12,7 @@ from PIL import Image
 import foveal
 from foveal.boxes import iou
 from foveal.errors import InputError
-from foveal.perception.perceiver import Perceiver
-from foveal.store.looker import Looker
+from foveal.perception.encoder import ImageEncoder
 from foveal.tasks.draw import Mark, draw_boxes, save_drawing
 from foveal.tasks.ground import DEFAULT_RUN
 
@@ -80,8 +79,7 @@ def test_a_second_phrase_runs_no_image_model(samples, cups, monkeypatch):
     images = (cups, Image.open(samples["chelsea"]))
     for image in images:
         foveal.ground(image, "left cup")
-    monkeypatch.setattr(Perceiver, "look", None)
-    monkeypatch.setattr(Looker, "crops", None)
+    monkeypatch.setattr(ImageEncoder, "encode", None)
     assert third(foveal.ground(images[0], "rightmost cup")[0]) == 2
     assert foveal.ground(images[1], "the cat")[0].label == "cat"
 

@@ -52,6 +52,8 @@ class Interpreter:
         """Start to load what `weigh` needs, while the image is looked at."""
         if self.model is None:
             self.looker.perceiver.text.tower.preload()
+        if self.reads:
+            reader.preload()
 
     def weigh(self, image: ImageSource, scene: Scene, statements: Sequence[str], cached: bool = False) -> Weighed:
         """The statements' vectors are written to disk only if they may be `cached`."""

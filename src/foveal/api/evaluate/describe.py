@@ -11,7 +11,7 @@ from foveal.api.evaluate.request import Report, Request
 from foveal.boxes import Box
 from foveal.data.predictions import match_predictions, write_predictions
 from foveal.data.rows import RegionRow
-from foveal.data.source import Record, brief
+from foveal.data.source import Record
 from foveal.errors import InputError
 from foveal.metrics import dense, java
 from foveal.progress import track
@@ -76,10 +76,7 @@ def _described(
 
 def _saved(record: Record) -> list[tuple[Box, str, float]]:
     """The regions of one image's prediction. Where there are no scores, the order ranks them."""
-    found = []
-    for place, item in enumerate(record.records("regions")):
-        score = item.fields.get("score", 1 / (1 + place))
-        if type(score) not in (int, float) or score != score:
-            raise item.error(f"'score' must be a number, got {brief(score)}")
-        found.append((item.box(), str(item.value("text" if item.has("text") else "phrase")), score))
-    return found
+    return [
+        (item.box(), str(item.value("text" if item.has("text") else "phrase")), item.number("score", 1 / (1 + place)))
+        for place, item in enumerate(record.records("regions"))
+    ]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,11 +37,18 @@ def score(request: Request, options: Options) -> Report:
         rows = request.rows(ExpressionRow)
         return {"expressions": len(rows), **_accuracies(rows, predicted_boxes(request.predictions, rows))}
     grounder = grounder_for(request.model, request.device)
-    return (_refusals if request.kind() is BoxRow else _expressions)(request, options, grounder)
+    rows = _read(request)
+    boxes = isinstance(rows[0], BoxRow)
+    return (_refusals if boxes else _expressions)(request, options, grounder, rows)
 
 
-def _expressions(request: Request, options: Options, grounder: Grounder) -> Report:
-    rows = request.rows(ExpressionRow)
+def _read(request: Request) -> list[Any]:
+    opened = request.open()
+    boxes = opened.kind(request.split) is BoxRow
+    return request.rows(BoxRow, opened, labelled=True) if boxes else request.rows(ExpressionRow, opened)
+
+
+def _expressions(request: Request, options: Options, grounder: Grounder, rows: list[ExpressionRow]) -> Report:
     unseen, left_out = _unseen(request, [row for row in rows if row.box], grounder)
     asked = unseen if request.save is None else rows
     answers = dict(zip(asked, _answers(grounder, asked, options.candidates == "given"), strict=True))
@@ -91,11 +98,11 @@ def _accuracies(rows: Sequence[ExpressionRow], boxes: Sequence[Box | None]) -> d
     return {name: 100 * fmean(found) for name, found in [("Acc@0.5", right), *sorted(by_source.items())]}
 
 
-def _refusals(request: Request, options: Options, grounder: Grounder) -> Report:
+def _refusals(request: Request, options: Options, grounder: Grounder, rows: list[BoxRow]) -> Report:
     """Ask every image for every label of the file."""
     if options.candidates == "given":
         raise InputError("a file of boxes tests refusals, and given candidates would give the answers away")
-    rows, report = _unseen(request, request.rows(BoxRow, labelled=True), grounder)
+    rows, report = _unseen(request, rows, grounder)
     if not (labels := sorted({found.label for row in rows for found in row.objects})):
         raise InputError(f"{request.data}: no image that can be scored has a box, so there is nothing to ask for")
     queries = grounder.queries(labels)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from foveal.data.locate import COCO_PREFIX
-from foveal.data.read import read_rows, row_kind
+from foveal.data.read import DataSet
 from foveal.data.rows import ImageRow, Row
 from foveal.disk import StrPath
 from foveal.errors import InputError
@@ -32,15 +32,13 @@ class Request:
     device: str | None
     given: frozenset[str]  # the options that were not left to their defaults
 
-    def kind(self) -> type[ImageRow]:
-        return row_kind(self.data, images=self.images, split=self.split)
+    def open(self) -> DataSet:
+        return DataSet(self.data, self.images)
 
-    def rows(self, kind: type[Row], labelled: bool = False) -> list[Row]:
+    def rows(self, kind: type[Row], opened: DataSet | None = None, *, labelled: bool = False) -> list[Row]:
         """Saving needs no labels, unless the task predicts from `labelled` rows. Saved predictions need no images."""
         labelled, need_images = labelled or self.save is None, self.predictions is None
-        return read_rows(
-            self.data, kind, images=self.images, split=self.split, labelled=labelled, need_images=need_images
-        )
+        return (opened or self.open()).rows(kind, self.split, labelled=labelled, need_images=need_images)
 
     def unscored(self, why: str) -> Report:
         """Where there is nothing to score: a note for the report if predictions are saved, and otherwise an error."""

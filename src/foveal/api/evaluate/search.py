@@ -52,14 +52,7 @@ def score(request: Request, options: Options) -> Report:
     data, model, predictions, save = request.data, request.model, request.predictions, request.save
     if model is not None and request.given.intersection(PIPELINE_OPTIONS):
         raise InputError("a run is scored with the encoder and detector that it was trained with")
-    if (kind := request.kind()) not in (CaptionRow, PairRow, BoxRow, RegionRow):
-        raise InputError(f"{data}: scoring search needs captions, pairs, objects or regions to take its queries from")
-    if predictions is not None and kind not in (CaptionRow, PairRow):
-        raise InputError(f"{data}: --predictions scores a saved ranking of captions or pairs, and this has neither")
-    rows: Sequence[Any] = request.rows(kind, labelled=True)
-    rows = rows[: options.limit or None]
-    if kind is CaptionRow:
-        rows = [replace(row, captions=row.captions[: options.captions or None]) for row in rows]
+    kind, rows = _read(request, options)
     if predictions is not None and kind is PairRow:
         return _pairs_report(rows, predicted_pair_scores(predictions, rows))
     if predictions is not None:
@@ -82,6 +75,18 @@ def score(request: Request, options: Options) -> Report:
     else:
         report = _words(scorer, sizes, kind is BoxRow, save)
     return report | ({"reference_images_left_out": scorer.left_out} if scorer.left_out else {})
+
+
+def _read(request: Request, options: Options) -> tuple[type, list[Any]]:
+    opened = request.open()
+    if (kind := opened.kind(request.split)) not in (CaptionRow, PairRow, BoxRow, RegionRow):
+        raise InputError(f"{opened.path}: scoring search takes its queries from captions, pairs, objects or regions")
+    if request.predictions is not None and kind not in (CaptionRow, PairRow):
+        raise InputError(f"{opened.path}: --predictions scores a ranking of captions or pairs, and this has neither")
+    rows: list[Any] = request.rows(kind, opened, labelled=True)[: options.limit or None]
+    if kind is CaptionRow:
+        rows = [replace(row, captions=row.captions[: options.captions or None]) for row in rows]
+    return kind, rows
 
 
 def _captions(scorer: Scorer, rows: Sequence[CaptionRow], options: Options, save: StrPath | None) -> Report:
