@@ -14,10 +14,13 @@ from foveal.boxes import iou
 from foveal.data.rows import Named
 from foveal.errors import InputError
 from foveal.models.questions import Answer
+from foveal.perception.reading import SpanReader
+from foveal.store.knowledge.facts import Step
 from foveal.store.knowledge.imports import imports_folder
 from foveal.tasks.entities import parse_entity
 from foveal.tasks.knowledge import Knowledge
-from foveal.tasks.knowledge.question import SLOT, mentions, parses, tokenize
+from foveal.tasks.knowledge.question import SLOT, Clause, mentions, parses, tokenize
+from foveal.tasks.knowledge.relations import ruled_out
 
 FACTS = """Marie Curie\tplace of birth\tWarsaw
 Marie Curie\tspouse\tPierre Curie
@@ -36,6 +39,11 @@ Lisbon\tis the capital of\tPortugal
 Eiffel Tower\tdesigned by\tGustave Eiffel
 Aero X2\tcolour\tblack
 Aero X2\tlength\t18 cm
+Dusk\tartist\tElin Vasko
+Dusk\tframe material\tpine
+Elin Vasko\tteacher\tAnders Holm
+Anders Holm\tborn\t1820
+Elin Vasko\tborn\t1851
 """
 ARTICLES = {
     "Eiffel Tower": "The tower stands in Paris. It was designed by Gustave Eiffel. It was completed in 1889.",
@@ -97,6 +105,41 @@ def test_every_clause_of_any_question_has_one_slot(words):
             assert all(clause.tokens.count(SLOT) == 1 for clause in parse)
 
 
+def step(relation, value, backwards=False):
+    return Step("a", "b", backwards, *((value, relation, "Vega") if backwards else ("Vega", relation, value)), "")
+
+
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=5), st.integers(0, 5), st.text("by of _*.'é", max_size=9))
+def test_any_clause_can_be_held_against_any_relation(words, at, relation):
+    clause = Clause((*words[:at], SLOT, *words[at:]), True)
+    assert ruled_out(clause, step(f"maker {relation}", "1")) in (True, False)
+    assert ruled_out(clause, step(relation, "Ada", True)) in (True, False)
+
+
+@pytest.mark.parametrize(
+    ("question", "fitting", "near"),
+    [
+        ("Who built _", step("builder", "Ada"), step("architect", "Ada")),
+        ("Who made _", step("painted by", "Ada"), step("restored by", "Ada")),
+        ("Where did _ die", step("place of death", "Oslo"), step("buried in", "Oslo")),
+        ("Where was _ born", step("born", "Oslo"), step("born", "3 May 1820")),
+        ("When was _ published", step("year", "1837"), step("publisher", "Studio 54")),
+        ("How old is _", step("age", "70"), step("date of birth", "1820")),
+        ("How did _ die", step("cause of death", "fever"), step("died", "1923")),
+        ("Who owns _", step("owner", "Ada"), step("former owner", "Ada")),
+        ("Who is _ 's son", step("child", "Ben"), step("daughter", "Ada")),
+        ("Who did _ teach", step("teacher", "Ada", True), step("teacher", "Ada")),
+        ("Who is _ 's vicar", step("vicar", "Ada"), step("vicar", "Ada", True)),
+        ("Of what was _ built", step("material", "iron"), step("built by", "Ada")),
+        ("Where was _ painted", step("place made", "Oslo"), step("artist birthplace", "Oslo")),
+        ("Where is _", step("current location", "Room 4"), step("location of discovery", "Ur")),
+    ],
+)
+def test_a_near_relation_is_ruled_out_by_its_wording(question, fitting, near):
+    clause = Clause(tuple(question.split()), True)
+    assert (ruled_out(clause, fitting), ruled_out(clause, near)) == (False, True)
+
+
 def test_an_entity_may_have_colons_and_a_box(facts):
     assert parse_entity("2001: A Space Odyssey") == Named("2001: A Space Odyssey")
     assert parse_entity("Alien: 3:1,2,30,40") == Named("Alien: 3", (1, 2, 30, 40))
@@ -129,6 +172,11 @@ def test_an_entity_may_have_colons_and_a_box(facts):
         (["Maserati"], "Who owns this?", "Fiat", [13]),
         (["Fiat"], "What is owned by this company?", "Maserati", [13]),
         (["Gustave Eiffel"], "What did he design?", "Eiffel Tower", [15]),
+        (["Dusk"], "Who is it by?", "Elin Vasko", [18]),
+        (["Dusk"], "What is the frame made of?", "pine", [19]),
+        (["Dusk"], "Who was the painter's teacher?", "Anders Holm", [18, 20]),
+        (["Elin Vasko"], "When was the teacher born?", "1820", [20, 21]),
+        (["Anders Holm"], "Who was his pupil?", "Elin Vasko", [20]),
     ],
 )
 def test_facts_answer_and_are_cited(facts, entities, question, answer, lines):
@@ -154,6 +202,8 @@ def test_facts_answer_and_are_cited(facts, entities, question, answer, lines):
         (["Aero X2"], "Was Nimbus Ltd made by it?", "nothing supports an answer"),
         (["Aero X2"], "Is it Nimbus Ltd?", "nothing supports an answer"),
         (["Aero X2"], "Who is the CEO of its manufacturer?", "nothing supports an answer"),
+        (["Dusk"], "What is it made of?", "nothing supports an answer"),
+        (["Eiffel Tower"], "Who built it?", "nothing supports an answer"),
         (PAIR, "Where was this person born?", "could be about"),
         (PAIR[:1], "Where was the one on the left born?", "no named entity is at that place"),
     ],
@@ -190,7 +240,8 @@ def test_articles_answer_over_hops_and_beside_facts(folder):
     articles, tower = Knowledge(articles=folder / "articles.jsonl"), ["Eiffel Tower"]
     found = ask(articles, "When was it finished?", tower)
     assert (found.text, found.evidence[-1].text) == ("1889", "It was completed in 1889.")
-    assert not ask(articles, "How much does it weigh?", tower).text
+    for question in ("How much does it weigh?", "Who built it?", "When was the fire?"):
+        assert not ask(articles, question, tower).text
     both = Knowledge(folder / "facts.tsv", folder / "articles.jsonl")
     for knowledge, first in ((articles, "sentence"), (both, "fact")):
         found = ask(knowledge, "Where was the man who designed this born?", tower)
@@ -204,6 +255,15 @@ def test_with_nothing_named_the_picture_chooses_the_article(folder, samples):
     guess = ask(articles, "How long does this sleep?", image=samples["rocket"])
     assert (guess.text, guess.evidence) == ("a guess", ())
     assert "no article supports" in guess.note
+
+
+@pytest.mark.weights
+def test_a_passage_is_read_only_if_it_could_answer(folder, samples, monkeypatch):
+    articles, read = Knowledge(articles=folder / "articles.jsonl"), []
+    monkeypatch.setattr(SpanReader, "read", lambda _, pairs: read.extend(pairs))
+    ask(articles, "How much does it weigh?", ["Eiffel Tower"])
+    ask(articles, "How long does this sleep?", image=samples["rocket"])
+    assert not read
 
 
 @pytest.mark.weights

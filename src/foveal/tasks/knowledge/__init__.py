@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from foveal.boxes import inside, to_box
 from foveal.data.rows import Named
 from foveal.data.source import brief
 from foveal.data.words import folded, holds
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 from foveal.models.grammar import singular
 from foveal.models.questions import Answer
@@ -38,7 +37,7 @@ class Knowledge:
         self.sources = sources = Sources.open(facts, articles)
         self.facts = FactReasoner(sources.facts, self.device) if sources.facts else None
         self.articles = ArticleReader(sources.articles, self.device) if sources.articles else None
-        self.examples = None if examples is None else Examples(Path(examples).expanduser(), get_looker(self.device))
+        self.examples = None if examples is None else Examples(user_path(examples), get_looker(self.device))
 
     def entities(self, image: ImageSource, named: Sequence[EntityLike] = ()) -> tuple[Named, ...]:
         """The user's entities, with their boxes checked, and then those that the examples match."""

@@ -4,18 +4,27 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from foveal.chances import sigmoid
 from foveal.data.words import content_words, folded, holds, stem
 from foveal.models.questions import Evidence
 from foveal.perception.reading import get_span_reader
 from foveal.store.knowledge.articles import ArticleIndex, Passage
+from foveal.tasks.knowledge.forms import NUMBER, asks_number, fits_form
 from foveal.tasks.knowledge.likeness import Likeness
+from foveal.tasks.knowledge.question import Clause
+from foveal.tasks.knowledge.senses import Meanings
 
 PASSAGES = 3  # read for one question
 MIN_SCORE = 0.5
 EVEN_ODDS, ODDS_SCALE = 2.0, 3.0  # the reader's odds that give a score of one half, and how fast it changes
 _COMPARING = "unlike|than|compared (to|with)|instead of"  # before a name that the sentence is not about
+
+
+class Need(NamedTuple):
+    """The reader finds some answer in most short texts, so a sentence must also speak of what was asked."""
+
+    words: Meanings
+    likeness: float  # the least, of each of those words to a word of the sentence
 
 
 class Finding(NamedTuple):
@@ -42,30 +51,37 @@ class ArticleReader:
         cut = (_around(passage, name) for passage in others if folded(passage.title) != folded(name))
         return [*own, *(passage for passage in cut if passage.text)][:PASSAGES]
 
-    def support(self, finding: Finding, terms: Sequence[str]) -> float:
-        """How well a finding's sentence accounts for the question's word that it accounts for least."""
-        return float(self.likeness.explained(terms, finding.sentence).min()) if terms else 0.0
+    def speaks_of(self, text: str, need: Need) -> bool:
+        return bool((self.likeness.explained(need.words, text) >= need.likeness).all())
 
-    def read(self, asked: Sequence[tuple[str, Passage]]) -> list[Finding]:
-        """The answers that passages give to their questions, best first. An answer must say something new."""
-        heads = [f"{passage.title}. " if passage.title else "" for _, passage in asked]
-        pairs = [
-            (question, head + " ".join(map(_closed, p.sentences)))
-            for (question, p), head in zip(asked, heads, strict=True)
-        ]
+    def read(self, clause: Clause, question: str, passages: Sequence[Passage], need: Need) -> list[Finding]:
+        """The answers that passages give to a clause, put as `question`, best first."""
+        # Reading costs far more than comparing words, so a passage with no such sentence is not read.
+        backing = {
+            p: {line for line in p.sentences if self.speaks_of(line, need)}
+            for p in passages
+            if self.speaks_of(p.text, need)
+        }
+        heads = {passage: f"{passage.title}. " if passage.title else "" for passage in backing if backing[passage]}
+        pairs = [(question, head + " ".join(map(_closed, passage.sentences))) for passage, head in heads.items()]
         readings = get_span_reader(self.device).read(pairs) if pairs else []
         found = []
-        for (question, passage), head, reading in zip(asked, heads, readings, strict=True):
+        for (passage, head), reading in zip(heads.items(), readings, strict=True):
             start = len(head)
             for sentence in passage.sentences:
                 text, odds = reading.best(start, start + len(sentence))
                 start += len(_closed(sentence)) + 1
-                score = float(1 + np.tanh((odds - EVEN_ODDS) / ODDS_SCALE / 2)) / 2
-                if score >= MIN_SCORE and (
-                    _overlap(question, said := content_words(text)) < len(said) or " or " in question
-                ):
+                score = float(sigmoid((odds - EVEN_ODDS) / ODDS_SCALE))
+                if score >= MIN_SCORE and sentence in backing[passage] and _answers(text, clause, question):
                     found.append(Finding(text.strip(" .,;:"), score, sentence, passage))
         return sorted(found, key=lambda finding: -finding.score)
+
+
+def _answers(text: str, clause: Clause, question: str) -> bool:
+    """Whether a phrase says something new, in the form asked for."""
+    said = content_words(text)
+    is_new = _overlap(question, said) < len(said) or " or " in question
+    return is_new and (bool(NUMBER.search(text)) if asks_number(clause) else fits_form(clause, text))
 
 
 def _closed(sentence: str) -> str:

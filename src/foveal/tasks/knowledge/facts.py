@@ -10,22 +10,34 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
+from foveal.chances import sigmoid
 from foveal.data.rows import Named
-from foveal.data.words import BEING, content_words, word_set, words
+from foveal.data.words import BEING, content_words, words
 from foveal.perception.reading import get_span_reader
 from foveal.store.knowledge.facts import FactIndex, Step
+from foveal.tasks.knowledge.forms import AREAS, FORM_WORDS, asked_forms, given_forms
 from foveal.tasks.knowledge.likeness import Likeness
-from foveal.tasks.knowledge.question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, find_name, parses
-from foveal.tasks.knowledge.relations import against, encloses, in_order, is_object, is_trait, ruled_out, statement
+from foveal.tasks.knowledge.question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, Tokens, find_name, parses
+from foveal.tasks.knowledge.relations import (
+    against,
+    encloses,
+    in_order,
+    is_object,
+    is_trait,
+    qualifiers,
+    ruled_out,
+    statement,
+)
+from foveal.tasks.knowledge.senses import VAGUE, Senses, meanings, senses
 
 STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
 MAX_VALUES = 50  # of one relation
 BRANCHES = 8  # of those, followed on to a further hop
 BEAM = 12
 CHECKED = 10  # chains that the reader sees
-MIN_SCORE = 0.3  # of every hop
+MIN_SCORE = 0.4  # of every hop
 SAME_WORD = 0.45  # the least likeness of two words that say the same
-_AREAS = word_set("country nation state continent region province county city town")
+SAME_PART = 0.6  # and of two that name one part of a thing, since all its parts are rather alike
 
 
 class Signs(NamedTuple):
@@ -39,10 +51,13 @@ class Signs(NamedTuple):
     rival: float  # by how much another of the file's relations is more like the clause
     backwards: float  # the fact is read from its object, and the wording does not plainly ask for that
     nested: float  # the clause seems to need two facts
+    agreed: float  # the two share a sense
+    one_sided: float  # just one of the two has a sense
+    unasked: float  # by how much the relation's words fall short of being asked for
 
 
-# The logit of a hop's score. Chosen on the `tuning` questions of tools/fact_questions.py.
-WEIGHTS = Signs(-2.6, 1.0, -2.8, -1.3, 5.5, -2.1, -2.9, -2.0)
+# The logit of a hop's score. Fitted on the two `tuning` sets of tools/fact_questions.py and on two small catalogues.
+WEIGHTS = Signs(-0.5, 1.1, -3.4, -2.7, 2.7, -6.9, -3.7, -1.7, 1.1, -0.6, -1.3)
 
 
 class Hop(NamedTuple):
@@ -53,7 +68,7 @@ class Hop(NamedTuple):
 
     @property
     def score(self) -> float:
-        return 1.0 if self.signs is None else 1 / (1 + float(np.exp(-np.dot(WEIGHTS, self.signs))))
+        return 1.0 if self.signs is None else float(sigmoid(np.dot(WEIGHTS, self.signs)))
 
 
 class Chain(NamedTuple):
@@ -81,7 +96,7 @@ class FactReasoner:
             chain
             for mention in found
             for parse in islice(parses(mention.clause), MAX_PARSES)
-            for chain in self._follow(parse, mention.entities)
+            for chain in self._follow(parse, [e for e in mention.entities if not self._has(e, mention.noun)])
         ]
         seen: dict[tuple[Step, ...], int] = {}
         shortlist = []
@@ -92,10 +107,16 @@ class FactReasoner:
                 shortlist.append(chain)
         return _ranked(self._checked(shortlist[:CHECKED]))
 
+    def _has(self, entity: Named, noun: Tokens) -> bool:
+        """Whether a noun names one of an entity's relations. Then "the teacher" is its teacher, and not itself."""
+        asked = senses(tuple(words(" ".join(noun))))
+        own = (group[0] for node in self.index.find(entity.name) for group in self.groups(node)) if asked else ()
+        return any(not step.backwards and asked & senses(tuple(words(step.relation))) for step in own)
+
     def _widened(self, chain: Chain) -> Chain:
         """Go on from a city to its country, where the question asks "which country" and the fact gives the city."""
         hop = chain.hops[-1]
-        kind = next((word for word in hop.clause.kind if word in _AREAS), None)
+        kind = next((word for word in hop.clause.kind if word in AREAS), None)
         if kind is None or kind in words(hop.step.relation):
             return chain
         paths: list[tuple[Step, ...]] = [()]
@@ -114,7 +135,7 @@ class FactReasoner:
             for step in group:
                 if span := find_name(clause.tokens, step.reached):
                     rest = Clause((*clause.tokens[: span[0]], *clause.tokens[span[1] :]), True)
-                    said = [word for word in rest.words if word not in rest.kind]
+                    said = {word: meant for word, meant in rest.words.items() if word not in rest.kind}
                     if said:
                         fits = self._likeness.explained(said, step.relation).min() >= SAME_WORD
                     else:
@@ -140,7 +161,7 @@ class FactReasoner:
             for chain, node in beam:
                 visited = {hop.step.start for hop in chain.hops}
                 groups = ([step for step in group if step.end not in visited] for group in self.groups(node))
-                options += [(chain, group) for group in groups if group and not ruled_out(clause, group[0])]
+                options += [(chain, group) for group in groups if group and self._may_answer(clause, group[0])]
             self._likeness.encode(text for _, group in options for text in _texts(clause, group[0]))
             chains = []
             for chain, group in options:
@@ -151,22 +172,40 @@ class FactReasoner:
             beam = [(chain, chain.hops[-1].step.end) for chain in chains if chain.score > 0.01]
         return chains
 
+    def _may_answer(self, clause: Clause, step: Step) -> bool:
+        if ruled_out(clause, step):
+            return False
+        narrowing = dict.fromkeys(qualifiers(step.relation), Senses())
+        return bool((self._likeness.of_words(narrowing, clause.words).max(1, initial=0) >= SAME_PART).all())
+
     def _signs(self, clause: Clause, step: Step) -> Signs:
-        explained = self._likeness.explained(clause.words, step.relation)
-        for at, word in enumerate(clause.words):
+        said, own = clause.words, meanings(tuple(words(step.relation)))
+        table = self._likeness.of_words(said, own)
+        explained = np.maximum(table.max(1, initial=0), self._likeness([*said], [step.relation])[:, 0])
+        is_formed = not step.backwards and bool(asked_forms(clause) & given_forms(step.reached, step.relation))
+        for at, word in enumerate(said):
             if word in clause.kind:
-                explained[at] = max(explained[at], self._likeness([word], [step.reached])[0, 0])
-        outlines = [_outline(step.relation, against(step)), *map(_outline, self.index.relations)]
+                fit = self._likeness([word], [step.reached])[0, 0]
+                explained[at] = max(explained[at], fit, is_formed and word in FORM_WORDS)
+        asked_for = table.max(0, initial=0)[[word not in FORM_WORDS | VAGUE for word in own]]
+        asked, given = senses(clause.said), senses(tuple(words(step.relation)))
+        rivals = self.index.relations
+        if asked & given:  # then only a relation that has another of the clause's senses could be meant instead
+            rivals = [other for other in rivals if asked & (meant := senses(tuple(words(other)))) and meant != given]
+        outlines = [_outline(step.relation, against(step)), *map(_outline, rivals)]
         wholes = self._likeness([clause.asked("it")], outlines)[0]
         return Signs(
-            1.0,
-            0.0,
-            clause.is_question and len(clause.inner) > 0 and len(clause.words) > 2,
-            np.maximum(0.5 - explained, 0).sum(),
-            wholes[0],
-            wholes.max() - wholes[0],
-            against(step) and not is_object(clause, step.relation),
-            clause.nesting,
+            bias=1.0,
+            read=0.0,
+            divisible=clause.is_question and len(clause.inner) > 0 and len(said) > 2,
+            unexplained=np.maximum(0.5 - explained, 0).sum(),
+            sentence=wholes[0],
+            rival=wholes.max() - wholes[0],
+            backwards=against(step) and not is_object(clause, step.relation),
+            nested=clause.nesting,
+            agreed=bool(asked & given),
+            one_sided=bool(asked) != bool(given),
+            unasked=np.maximum(0.5 - asked_for, 0).sum(),
         )
 
     def _checked(self, chains: Sequence[Chain]) -> list[Chain]:

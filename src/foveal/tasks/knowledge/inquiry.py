@@ -11,22 +11,18 @@ from foveal.boxes import to_box
 from foveal.data.rows import Named
 from foveal.data.source import brief
 from foveal.data.words import ASKING, BEING, FUNCTION_WORDS, HELPING, content_words, folded, holds
-from foveal.metrics.vqa import NUMBER_WORDS
 from foveal.models.grammar import PEOPLE, singular
 from foveal.models.places import SIDES
 from foveal.models.questions import Answer, Evidence
 from foveal.perception.image import ImageSource, read_image
 from foveal.store.knowledge.facts import Step
 from foveal.store.looker import get_looker
-from foveal.tasks.knowledge.articles import PASSAGES, ArticleReader, Finding
+from foveal.tasks.knowledge.articles import PASSAGES, ArticleReader, Need
 from foveal.tasks.knowledge.facts import MAX_VALUES, SAME_WORD, Chain, FactReasoner
+from foveal.tasks.knowledge.forms import NUMBER
 from foveal.tasks.knowledge.question import SLOT, Clause, Mention, Tokens, capitalised, mentions, parses
-from foveal.tasks.knowledge.relations import near_miss
 
 NOTHING = "nothing supports an answer"
-_LOTS = "dozen|hundred|thousand|million|billion|several|few|half|hour|day|week|month|year"
-_NUMBER = re.compile(rf"\d|\b({'|'.join(NUMBER_WORDS)}|eleven|twelve|\w+teen|\w+[nrfx]ty|{_LOTS})s?\b", re.IGNORECASE)
-_AMOUNT = re.compile(r"how (many|much|long|tall|high|wide|deep|far|fast|hot|cold|old|heavy)\b")
 MAX_NAME_WORDS = 8
 ARTICLE_PARSES = 4
 SURE_LABEL = 0.7  # the detector's confidence from which a label counts as an entity
@@ -149,14 +145,14 @@ class Inquiry:
         group = best.hops[-1].group
         values, evidence = [step.reached for step in group], [*_evidence(best), *map(_fact, group[1:])]
         full = len(values) == MAX_VALUES
-        if (counting or found[0].clause.lower[:2] == ("how", "many")) and not _NUMBER.match(values[0]):
+        if (counting or found[0].clause.counts) and not NUMBER.match(values[0]):
             values = [f"at least {len(values)}" if full else str(len(values))]
         note = f"only the first {MAX_VALUES} facts of this relation were read" if full else None
         return replace(Answer.best_of([(", ".join(values), best.score)], evidence), note=note)
 
     def _counted(self, found: Sequence[Mention]) -> Answer | None:
         """Where no fact gives the number, "how many children" is the length of the answer to "which children"."""
-        if found[0].clause.lower[:2] != ("how", "many"):
+        if not found[0].clause.counts:
             return None
         listing = [replace(mention, clause=Clause(("Which", *mention.clause.tokens[2:]), True)) for mention in found]
         return self._from_facts(listing, counting=True)
@@ -195,60 +191,57 @@ class Inquiry:
                 evidence += _evidence(chains[0])[1:]
                 continue
             name = re.sub(r"^(the|an?) ", "", name)
-            asked = [(clause.asked(name), passage) for passage in self.articles.about(name, clause.words)]
-            findings = [finding for finding in self.articles.read(asked) if self._backs(finding, clause, name)]
-            if not findings:
+            need = self._need(clause, name)
+            passages = self.articles.about(name, [*clause.words])
+            if not need or not (findings := self.articles.read(clause, clause.asked(name), passages, need)):
                 return None
             best = min(findings, key=lambda finding: folded(finding.passage.title) != folded(name))  # its own first
             name, score = best.text, score * best.score
             evidence.append(best.evidence)
         return Answer.best_of([(name, score)], evidence)
 
-    def _backs(self, finding: Finding, clause: Clause, name: str) -> bool:
-        """The reader finds some answer in most short texts, so the sentence must also speak of what was asked."""
+    def _need(self, clause: Clause, name: str) -> Need | None:
+        """What a sentence about `name` must speak of to answer a clause. None if no such sentence can."""
         assert self.articles
-        if _AMOUNT.match(" ".join(clause.lower)) and not _NUMBER.search(finding.text):
-            return False
-        if near_miss(clause, finding.sentence):
-            return False
-        said = [word for word in clause.words if word in clause.lower and not holds(name, singular(word))]
-        beyond_kind = [word for word in said if word not in clause.kind]
+        said = {
+            word: meant
+            for word, meant in clause.words.items()
+            if word in clause.lower and not holds(name, singular(word))
+        }
+        beyond_kind = {word: meant for word, meant in said.items() if word not in clause.kind}
         if self.named or capitalised(self.tokens):
             # The one word of "the motor of _" says more than what kind of thing the answer is.
-            if not beyond_kind and not clause.is_question:
-                return not said or self.articles.support(finding, said) >= SAME_WORD
-            return not beyond_kind or self.articles.support(finding, beyond_kind) >= BACKED
+            return Need(beyond_kind, BACKED) if beyond_kind or clause.is_question else Need(said, SAME_WORD)
         # The subject is only a guess from the picture. The question's own word for it must fit, too.
-        noun = [
-            word for word in content_words(" ".join(self.tokens)) if word not in clause.lower and word not in PICTURE
-        ]
+        noun = [word for word in content_words(" ".join(self.tokens)) if word not in (*clause.lower, *PICTURE)]
         lower = {token.lower() for token in self.tokens}
         # "What breed is this?" and "Is it X or Y?" are about the picture itself, and "she" is no kind of thing.
         if not beyond_kind or lower & {"he", "she", "his", "her", "or"} or not PEOPLE.isdisjoint(noun):
-            return False
-        fits = not noun or self.articles.likeness.explained(noun, name).max() >= BACKED_IF_GUESSED - 0.2
-        return (
-            fits
-            and self.articles.support(finding, beyond_kind if clause.kind == ("long",) else said) >= BACKED_IF_GUESSED
-        )
+            return None
+        if noun and self.articles.likeness(noun, [name, *content_words(name)]).max() < BACKED:
+            return None
+        return Need(beyond_kind if clause.kind == ("long",) else said, BACKED_IF_GUESSED)
 
     def _from_picture(self, found: Sequence[Mention]) -> Answer | None:
         """With nothing named, an article that fits the question counts if the image shows what its title says."""
-        terms = content_words(" ".join(self.tokens))
-        if not self.articles or self.named or not terms:
+        question = " ".join(self.tokens) + "?"
+        if not self.articles or self.named:
             return None
-        clause, question = found[0].clause, " ".join(self.tokens) + "?"
-        passages = [passage for passage in self.articles.index.search(terms, limit=PASSAGES) if passage.title]
-        asked = [(question if found[0].guessed else clause.asked(passage.title), passage) for passage in passages]
+        clause, findings = found[0].clause, []
+        for passage in self.articles.index.search(content_words(question), limit=PASSAGES):
+            title = passage.title
+            need = self._need(clause, title) if title else None
+            if need and self.articles.speaks_of(passage.text, need) and self._shows(title):
+                findings += self.articles.read(
+                    clause, question if found[0].guessed else clause.asked(title), [passage], need
+                )
+        best = max(findings, key=lambda finding: finding.score, default=None)
+        return best and Answer.best_of([(best.text, best.score)], [_entity(Named(best.passage.title)), best.evidence])
+
+    def _shows(self, title: str) -> bool:
         looker = get_looker(self.device)
-        for finding in self.articles.read(asked):
-            scene, title = looker.scene(self.image), finding.passage.title
-            if not self._backs(finding, clause, title):
-                continue
-            vector = looker.perceiver.text.encode([f"a photo of {title}"])[0]
-            if (scene.features @ vector).max(initial=scene.vector @ vector) >= SEEN:
-                return Answer.best_of([(finding.text, finding.score)], [_entity(Named(title)), finding.evidence])
-        return None
+        scene, vector = looker.scene(self.image), looker.perceiver.text.encode([f"a photo of {title}"])[0]
+        return bool((scene.features @ vector).max(initial=scene.vector @ vector) >= SEEN)
 
     def _why(self, entities: Sequence[Named]) -> str | None:
         if not entities:
@@ -261,7 +254,7 @@ class Inquiry:
 
 def is_name_or_number(text: str) -> bool:
     is_name = all(word[0].isupper() for word in text.split() if word not in FUNCTION_WORDS)
-    return is_name or any(map(str.isdigit, text)) or bool(_NUMBER.match(text))
+    return is_name or any(map(str.isdigit, text)) or bool(NUMBER.match(text))
 
 
 def _asks_name(clause: Clause) -> bool:

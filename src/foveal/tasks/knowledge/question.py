@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from foveal.data.rows import Named
 from foveal.data.words import (
@@ -24,6 +24,7 @@ from foveal.data.words import (
 )
 from foveal.models.grammar import singular
 from foveal.models.places import ORDINALS, SIDES, along, places
+from foveal.tasks.knowledge.senses import VAGUE, Meanings, meanings
 
 SLOT = "_"
 MAX_HOPS = 3
@@ -51,13 +52,20 @@ _PLACED = (
 _PRONOUNS = word_set("he she it they him her them")
 _POSSESSIVES = word_set("his her its their")
 _RELATIVES = word_set("that which who whom whose where")
-_VAGUE = word_set("thing things entity item object called exact particular specific current currently")
 _PARTICIPLES = word_set(
     "born made built written known shown sold found held set kept grown drawn sung spoken taken given bought run "
     "worn taught led won shot used died paid part worth"
 )
 _AFTER_NOUN = [(word,) for word in BEING | HELPING | _RELATIVES | {"of", "has", "have"}]
-_IMPLIED = {"where": "located", "when": "date", "much": "price"}
+# What a question with no word of its own asks for, by its first words and its last: "Who is _ by?", "Where is _?".
+_IMPLIED = {
+    r"who\b.* by": "made",
+    r"where .* from": "origin",
+    r"what .* for": "purpose",
+    r"where .*": "located",
+    r"when .*": "date",
+    r"how much .*": "price",
+}
 
 
 def tokenize(question: str) -> Tokens:
@@ -91,11 +99,27 @@ class Clause:
         return tuple(token.lower() for token in self.tokens)
 
     @cached_property
-    def words(self) -> list[str]:
+    def ordered(self) -> Tokens:
+        """With a leading preposition back after its verb: "of what is _ made" as "what is _ made of"."""
+        first, *rest = self.lower
+        return (*rest, first) if self.is_question and first in PREPOSITIONS else self.lower
+
+    @cached_property
+    def said(self) -> Tokens:
+        """Its plain words, without the slot, and with the word that it implies."""
+        text = re.sub(r"\bthe (full )?names? of\b", "", " ".join(self.ordered))
+        said = tuple(word for word in words(text) if word not in VAGUE)
+        implied = (word for pattern, word in _IMPLIED.items() if re.fullmatch(pattern, text))
+        return (*said, *islice(implied, 1)) if FUNCTION_WORDS.issuperset(said) else said
+
+    @cached_property
+    def words(self) -> Meanings:
         """What a fact has to account for."""
-        text = re.sub(r"\bthe (full )?names? of\b", "", " ".join(self.lower))
-        said = [word for word in words(text) if word not in FUNCTION_WORDS and word not in _VAGUE]
-        return said or [_IMPLIED[token] for token in self.lower[:2] if token in _IMPLIED]
+        return meanings(self.said)
+
+    @property
+    def counts(self) -> bool:
+        return self.lower[:2] == ("how", "many")
 
     @cached_property
     def kind(self) -> Tokens:
@@ -143,8 +167,9 @@ class Clause:
 
     @cached_property
     def nesting(self) -> int:
-        """How plainly the clause holds another: 2 with a relative clause, 1 with "of" or "'s", 0 not at all."""
-        level, at = 0, self.lower.index(SLOT)
+        """How plainly the clause holds another, from 0 to 2: "of" or "'s" gives 1, a relative clause or two "'s" 2."""
+        at = self.lower.index(SLOT)
+        level = 2 * (self.lower[at + 1 : at + 4 : 2] == ("'s", "'s"))
         for start, end in self.inner:
             before, relative = self.lower[:start], not _RELATIVES.isdisjoint(self.lower[start:at])
             says_before = any(word in before for word in self.words if not (self.is_question and word in self.kind))
@@ -175,6 +200,7 @@ class Mention:
     entities: tuple[Named, ...]
     side: str | None = None  # if it points by position
     guessed: bool = False  # no word plainly points at anything
+    noun: Tokens = ()  # the words that a guess takes for the entity
 
 
 def find_name(tokens: Tokens, name: str) -> tuple[int, int] | None:
@@ -205,12 +231,29 @@ def mentions(tokens: Tokens, entities: Sequence[Named]) -> list[Mention]:
         return [found]
     if slotted := _by_pointing(tokens):
         return [Mention(Clause(slotted, True), tuple(entities))]
-    starts = [at for at, token in enumerate(tokens) if token.lower() == "the"][:4]
-    ends = [_noun_end(tokens, at) for at in starts]
-    guesses = [_slot(tokens, start, end) for start, end in zip(starts, ends, strict=True)]
+    entities = tuple(entities)
+    spans = [(at, _noun_end(tokens, at)) for at, token in enumerate(tokens) if token.lower() == "the"][:4]
+    things = [span for span in spans if _may_be_entity(tokens, *span)]
+    guesses = [(_slot(tokens, start, end), tokens[start + 1 : end]) for start, end in things]
     # "Who is the architect?" asks for the architect of something, and so does the bare "Architect?".
-    guesses += [(*tokens[:end], "of", SLOT, *tokens[end:]) for end in ends] or [(*tokens, "of", SLOT)]
-    return [Mention(Clause(guess, True), tuple(entities), guessed=True) for guess in guesses]
+    guesses += [(_owned(tokens, *span), ()) for span in spans] or [((*tokens, "of", SLOT), ())]
+    return [Mention(Clause(guess, True), entities, guessed=True, noun=noun) for guess, noun in guesses]
+
+
+def _may_be_entity(tokens: Tokens, start: int, end: int) -> bool:
+    """Not "the cause" in "the cause of death", nor the event in "When was the fire?"."""
+    if end == len(tokens):
+        return tokens[0].lower() != "when" or start != 2
+    return tokens[end] != "of" or end + 1 == len(tokens)
+
+
+def _owned(tokens: Tokens, start: int, end: int) -> Tokens:
+    """With the noun phrase of a span as the slot's: "the maker of _", or before an "'s", "_'s maker"."""
+    if tokens[end : end + 1] == ("'s",):
+        return (*tokens[:start], SLOT, "'s", *tokens[start + 1 :])
+    if tokens[end : end + 1] == ("of",) and any(map(_says, tokens[end + 1 : end + 2])):  # "the cause of death"
+        end += 2
+    return (*tokens[:end], "of", SLOT, *tokens[end:])
 
 
 def _slot(tokens: Tokens, start: int, end: int) -> Tokens:
