@@ -1,18 +1,23 @@
 """Reading facts and articles, and importing them once."""
 
+import csv
 import gzip
+import io
 import json
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from foveal.data import articles, lines
 from foveal.data.articles import read_articles
 from foveal.data.facts import read_facts
 from foveal.data.words import sentences
 from foveal.errors import InputError
 from foveal.store.knowledge import Sources, drop_imports, imports
+from foveal.store.knowledge import articles as article_index
 from foveal.store.knowledge import facts as fact_index
 
 FACTS = [("Ada", "was born in", "London, England"), ('"Weird Al" Yankovic', "plays", "accordéon")]
@@ -40,6 +45,11 @@ def write(folder, name, text):
     return path
 
 
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("scratch")
+
+
 def told(index, name):
     return [step.text for node in index.find(name) for group in index.steps(node, 9) for step in group]
 
@@ -52,6 +62,7 @@ def told(index, name):
         'Ada\t"was\nborn\tin"\tLondon, England\n"""Weird Al"" Yankovic"\tplays\taccordéon\n',
         "\ufeffSubject,Predicate,Object\r\n" + CSV.replace("\n", "\r\n") + ",,\r\n",
         "My facts\n\nsubject\trelation\tobject\t\n# a note\n" + TSV,
+        "Object,Field,Value\n" + CSV,
         "id;object;relation;subject\n" + '1;London, England;was born in;Ada\n2;accordéon;plays;"""Weird Al"" Yankovic"',
     ],
 )
@@ -69,8 +80,12 @@ def test_a_table_gives_the_same_facts_however_it_was_saved(tmp_path, text):
         ("f.txt", "Just some prose.\n", "found no facts"),
         ("f.tsv", TSV.encode("cp1252"), "line 2: not UTF-8"),
         ("f.nt", TRIPLES + "<a> <b> .\n", "line 13: not valid N-Triples"),
+        ("f.xlsx", b"PK\3\4\xff", "expected TSV or CSV"),
+        ("f.tsv", "a\tb\t" + "c" * 2001, "line 1: a cell is over the limit of 2,000"),
+        ("f.nt", "<a:a> <a:b> " + "<<( <a:a> <a:b> " * 101, "line 1: is over the limit of 100 triples"),
         ("f.nt.gz", gzip.compress(TRIPLES.encode())[:-20], "f.nt.gz"),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_bad_facts_are_refused_and_leave_no_import(tmp_path, name, text, cause):
     drop_imports()
@@ -89,6 +104,73 @@ def test_n_triples_are_read_by_their_labels_and_namesakes_stay_apart(tmp_path, n
     assert told(index, "Q3") == ["London | located in | Southern Ontario"]
     assert len(index.find("London")) == 2
     assert index.steps(index.find("Q1")[0], 1)[0][0].source == f"{name}, line 2"
+
+
+def test_a_catalogue_has_a_row_for_each_thing(tmp_path, caplog):
+    rows = "Export of 2 May\nAccession number,Title,Artist,Date\n52.1,Dusk,Ada,1884\n52.2,Untitled,Ben\n"
+    index = Sources.open(write(tmp_path, "f.csv", rows + f"52.3,Untitled,Cy,{'9' * 2001}\n52.4,,Dee,\n,,Eve,\n")).facts
+    assert set(told(index, "dusk")) == {"Dusk | Accession number | 52.1", "Dusk | artist | Ada", "Dusk | date | 1884"}
+    assert len(index.find("Untitled")) == 2
+    assert told(index, "52.3") == ["Untitled | Accession number | 52.3", "Untitled | artist | Cy"]
+    assert told(index, "Dee") == ["52.4 | artist | Dee"]
+    assert "1 rows with no name, first at line 7" in caplog.text
+    assert "1 cells of over 2,000 characters, first at line 5" in caplog.text
+
+
+def test_a_fact_about_a_title_is_no_header(tmp_path):
+    facts = [("Ada", "title", "Countess"), ("Name", "is", "a word")]
+    assert [fact[:3] for fact in read_facts(write(tmp_path, "f.csv", "\n".join(map(",".join, facts))))] == facts
+
+
+CELLS = st.text(st.sampled_from("xyé7 ,;|\t\n\"'#<>="), min_size=1, max_size=8).map(lambda text: f"z{text}z")
+
+
+@given(
+    st.lists(st.tuples(CELLS, CELLS, CELLS), min_size=1, max_size=4),
+    st.permutations(range(3)),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["", "\ufeff", "Our facts\n\n"]),
+)
+def test_any_table_that_csv_writes_is_read_back(scratch, facts, order, delimiter, ending, start):
+    text = io.StringIO()
+    rows = ([row[at] for at in order] for row in [("Subject", "RELATION", "object"), *facts])
+    csv.writer(text, delimiter=delimiter, lineterminator=ending).writerows(rows)
+    expected = [tuple(" ".join(cell.split()) for cell in fact) for fact in facts]
+    assert [fact[:3] for fact in read_facts(write(scratch, "f.csv", start + text.getvalue()))] == expected
+
+
+@given(st.lists(st.text("ab.:- \n", max_size=30) | st.text("ab", min_size=590, max_size=610), min_size=1, max_size=5))
+def test_an_article_loses_no_letter_and_its_passages_are_bounded(scratch, parts):
+    text = "a" + "".join(parts)
+    path = write(scratch, "a.jsonl", json.dumps({"title": "t", "text": text}))
+    [article] = read_articles(path)
+    assert article.text.split() == text.split()
+    passages = list(article_index.passages(article.text))
+    assert "".join("".join(passages).split()) == "".join(text.split())
+    assert all(0 < len(passage) <= article_index.PASSAGE_CHARACTERS + 1 for passage in passages)
+
+
+PIECES = [*(b"\t", b",", b"\n", b'"', b"\xff", b"\0", b"a", b"title", b"# ", b"|", b"-", b"[", b"{", b"}", b" .")]
+PIECES += [b'{"text": ', b'"a"', b"null", b"<a:b> ", b"subject,relation,object\n"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map(b"".join))
+def test_any_bytes_are_read_or_refused(scratch, data):
+    for read, names in ((read_facts, "f.csv f.nt f.nt.gz"), (read_articles, "a.jsonl a.md a.txt")):
+        for name in names.split():
+            with suppress(InputError):
+                assert all(isinstance(item[0], str) for item in read(write(scratch, name, data)))
+
+
+def test_a_line_or_an_article_over_its_limit_is_refused_unread(tmp_path):
+    endless = b'{"text": "' + b"a" * lines.MAX_LINE_BYTES
+    for read, name in ((read_facts, "f.nt.gz"), (read_articles, "a.jsonl.gz")):
+        with pytest.raises(InputError, match="line 1: is over the limit of 10 MB for a line"):
+            list(read(write(tmp_path, name, gzip.compress(endless, 1))))
+    os.truncate(path := write(tmp_path, "a.md", ""), articles.MAX_DOCUMENT_BYTES + 1)
+    with pytest.raises(InputError, match="over the limit of 10 MB for an article"):
+        list(read_articles(path))
 
 
 def test_an_exact_name_wins_over_one_that_differs_in_case(tmp_path):
@@ -137,11 +219,19 @@ def test_a_long_article_is_found_by_its_late_passages(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [('{"text": "a"}\n{"title": "b"}', "line 2: 'text' is"), ("", "no articles")]
+    ("name", "text", "cause"),
+    [
+        ("a.jsonl", '{"text": "a"}\n{"title": "b"}', "line 2: 'text' is"),
+        ("a.jsonl", b'{"text": "a"}\n{"text": "\xe9"}', "line 2: not UTF-8"),
+        ("a.jsonl", '{"text": ' + "[" * 100_000, "line 1: not valid JSON"),
+        ("a.jsonl", "", "no articles"),
+        ("a.pdf", b"%PDF-1.7\n\xff", "expected JSON Lines, or .txt and .md"),
+    ],
+    ids=lambda value: str(value)[:20],
 )
-def test_bad_articles_are_refused(tmp_path, text, cause):
+def test_bad_articles_are_refused(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
-        Sources.open(articles=write(tmp_path, "a.jsonl", text))
+        Sources.open(articles=write(tmp_path, name, text))
 
 
 @pytest.fixture(scope="module")

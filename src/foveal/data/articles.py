@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveal.data.folders import walk_images
-from foveal.data.jsonl import read_json_rows
+from foveal.data.lines import MAX_LINE_BYTES, streamed_lines
 from foveal.data.source import Record, Source, reading
 from foveal.errors import InputError
 
@@ -17,7 +17,10 @@ log = logging.getLogger("foveal")
 
 MARKDOWN = (".md", ".markdown")
 SUFFIXES = frozenset({".txt", ".text", *MARKDOWN})
+EXPECTED = "holds no articles; expected JSON Lines, or .txt and .md files"
+MAX_DOCUMENT_BYTES = MAX_LINE_BYTES  # an article is as long in a file as in a line
 LABELLED_WORDS = 8  # a paragraph this short, such as a bare name, says little without its heading
+_JSON = (".json", ".jsonl", ".ndjson", ".gz")
 _TEXT_KEYS = ("text", "contents", "content", "body")
 _LIST_ITEM = re.compile(r"[-*\u2022] |\d+[.)] |[^:]{1,30}: ")
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
@@ -58,36 +61,28 @@ def read_articles(path: Path) -> Iterator[Article]:
 def _records(source: Source) -> Iterator[Record]:
     """JSON Lines are streamed, since a collection can be larger than memory."""
     with reading(source.path), source.path.open("rb") as file:
-        first = file.readline().removeprefix(b"\xef\xbb\xbf").strip()
-        if first.startswith(b"[") or first == b"{":
-            yield from read_json_rows(source)
-            return
-        file.seek(0)
-        for line, data in enumerate(file, 1):
-            try:
-                text = data.decode("utf-8-sig")
-            except UnicodeDecodeError:
-                raise InputError(f"{source.at(line)}: not UTF-8 text; save the file as UTF-8") from None
-            if text.strip():
-                yield Record.of(source.at(line), source.parse_json(text.rstrip(), line))
+        first = file.readline(4096).decode("utf-8-sig", "ignore").strip()
+    if first.startswith("[") or first == "{":
+        return source.records()
+    if source.suffix not in _JSON and not first.startswith("{"):
+        raise InputError(f"{source.path}: {EXPECTED}")
+    return (Record.of(source.at(line), source.parse_json(text, line)) for line, text in streamed_lines(source))
 
 
 def _paragraphs(text: str) -> str:
     """Join lines that were only wrapped: those that end in the middle of a sentence, unless a list item follows."""
-    lines = [" ".join(line.split()) for line in text.split("\n")]
-    joined = lines[:1]
-    for before, line in pairwise(lines):
-        if before and line and before[-1] not in ".!?:" and not _LIST_ITEM.match(line):
-            joined[-1] += " " + line
-        else:
-            joined.append(line)
-    return "\n".join(filter(None, joined))
+    lines, parts = [" ".join(line.split()) for line in text.split("\n")], []
+    for before, line in pairwise(["", *lines]):
+        if line:
+            parts += [" " if before and before[-1] not in ".!?:" and not _LIST_ITEM.match(line) else "\n", line]
+    return "".join(parts[1:])
 
 
 def _document(path: Path, where: str) -> Iterator[Article]:
+    with reading(path):
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{path}: is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB for an article")
     text, title = Source(path).text, path.stem.replace("_", " ")
-    if "\0" in text:
-        raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
     if path.suffix.lower() in MARKDOWN:
         yield from _markdown(text, title, where)
     else:

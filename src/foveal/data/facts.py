@@ -1,10 +1,9 @@
-"""Facts as triples, from a table (TSV or CSV) or from N-Triples with labels."""
+"""Facts as triples, from N-Triples with labels, or from a table (TSV or CSV) with a row for each fact or thing."""
 
-import gzip
 import logging
 import re
 import unicodedata
-import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -12,17 +11,27 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from foveal.data.source import HEADER_WITHIN, Source, brief, reading
+from foveal.data.lines import streamed_lines
+from foveal.data.source import HEADER_WITHIN, Source, brief
 from foveal.data.table import DELIMITERS, bare_heading, table_rows
 from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
 
 MAX_CELL = 2000  # characters
+MAX_NESTING = 100
+# Headings without case, spaces or punctuation. Of two that a table has, the earlier is used.
 HEADINGS = (
-    ("subject", "subjectlabel", "sublabel", "head", "entity", "itemlabel", "item", "s", "from", "source"),
-    ("relation", "relationlabel", "predicate", "predicatelabel", "propertylabel", "property", "relationship", "p"),
-    ("object", "objectlabel", "objlabel", "tail", "valuelabel", "value", "o", "to", "target"),
+    "subject subjectlabel sublabel head entity itemlabel item s from source name title object",
+    "relation relationlabel predicate predicatelabel propertylabel property relationship p attribute field",
+    "object objectlabel objlabel tail valuelabel value o to target",
+)
+NAME_HEADINGS = "title name objecttitle objectname productname fullname label item object entity product"
+ID_HEADINGS = "id identifier accessionnumber inventorynumber objectnumber reference referencecode shelfmark"
+_OTHER_FORMATS = (".json", ".jsonl", ".ttl", ".rdf", ".xml", ".xlsx", ".xls", ".ods", ".gz")
+_EXPECTED = (
+    "found no facts; expected TSV or CSV with the columns subject, relation and object, or with a column named title "
+    "or name and one for each relation; or N-Triples in a file named .nt"
 )
 LABEL, FOREIGN_LABEL, ALIAS, ADDRESS = range(4)  # a node is shown by its name of the lowest rank
 _NAMING = {
@@ -38,6 +47,8 @@ _DIRECT, _ENTITY = "http://www.wikidata.org/prop/direct/", "http://www.wikidata.
 _BOOKKEEPING = ("http://www.wikidata.org/prop/", "http://wikiba.se/", "http://www.w3.org/ns/prov#")
 _ENGLISH = re.compile(r"(en|mul)(-.*)?")
 _OPENS_QUOTE = re.compile(r'"(?<![^\t\n]")((?:[^"]|"")*+"(?![^\t\n]))?')  # the group is the rest of a quoted cell
+
+Row = tuple[int, list[str]]  # its line and its cells
 
 
 class Triple(NamedTuple):
@@ -56,7 +67,16 @@ class Name(NamedTuple):
 
 
 def read_facts(path: Path) -> Iterator[Triple | Name]:
-    return _n_triples(path) if path.name.lower().endswith((".nt", ".nt.gz", ".ntriples")) else _table(Source(path))
+    source = Source(path)
+    if path.name.lower().endswith((".nt", ".nt.gz", ".ntriples")):
+        return _n_triples(source)
+    if source.suffix in _OTHER_FORMATS:
+        raise InputError(f"{path}: {_EXPECTED}")
+    delimiter, header_line, header = _layout(source)
+    rows = _body(source, delimiter, header_line, header)
+    if header and not _columns(header):
+        return _things(source, header, rows)
+    return _triples(source, (header and _columns(header)) or [0, 1, 2], rows)
 
 
 def own_name(node: str) -> str:
@@ -70,7 +90,7 @@ def _clean(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def _rows(source: Source, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(source: Source, delimiter: str) -> Iterator[Row]:
     # Spreadsheets quote TSV as they do CSV. Most programs do not, which shows where a name starts with a quote mark.
     if delimiter == "\t" and any(not cell[1] for cell in _OPENS_QUOTE.finditer(source.text)):
         rows = ((line, [cell.strip() for cell in text.split("\t")]) for line, text in source.lines())
@@ -78,45 +98,72 @@ def _rows(source: Source, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     return table_rows(source, delimiter, strict=True)
 
 
-def _columns(cells: list[str]) -> list[int] | None:
-    headings = [bare_heading(cell) for cell in cells]
-    found = [[headings.index(name) for name in names if name in headings] for names in HEADINGS]
-    return [places[0] for places in found] if all(found) else None
+def _place(cells: list[str], names: str, taken: list[int]) -> int | None:
+    headings = [None if at in taken else bare_heading(cell) for at, cell in enumerate(cells)]
+    return next((headings.index(name) for name in names.split() if name in headings), None)
 
 
-def _layout(source: Source) -> tuple[str, int, list[str] | None]:
+def _columns(cells: list[str]) -> list[int]:
+    """Where a header has the subject, the relation and the object. Empty if it lacks one."""
+    places: list[int] = []
+    for names in HEADINGS:
+        if (place := _place(cells, names, places)) is None:
+            return []
+        places.append(place)
+    return places
+
+
+def _width(cells: list[str]) -> int:
+    return max(at for at, cell in enumerate(cells, 1) if cell)
+
+
+def _layout(source: Source) -> tuple[str, int, list[str]]:
     """The delimiter, and the header's line and cells. A table of just three columns needs no header."""
-    threes = {}
     next(source.lines(), None)  # an unreadable file must not pass for one with other delimiters
-    for delimiter in sorted(DELIMITERS, key="\t".__ne__):
-        rows: list[tuple[int, list[str]]] = []
+    early: dict[str, list[Row]] = {delimiter: [] for delimiter in sorted(DELIMITERS, key="\t".__ne__)}
+    for delimiter, rows in early.items():
         with suppress(InputError):  # a wrong delimiter makes quote marks look misplaced
             rows.extend(islice(_rows(source, delimiter), HEADER_WITHIN))
+        if header := next((row for row in rows if _columns(row[1])), None):
+            return delimiter, *header
+    for delimiter, rows in early.items():
+        widest = 1
         for line, cells in rows:
-            if _columns(cells):
+            name = _place(cells, NAME_HEADINGS, [])
+            # "Ada, title, Countess" is a fact, and so is any row under another as wide.
+            if name is not None and _width(cells) > widest and (name, _width(cells)) != (1, 3):
                 return delimiter, line, cells
-        threes[delimiter] = sum(len(cells) >= 3 and not any(cells[3:]) for _, cells in rows)
-    best = max(threes, key=threes.__getitem__)
-    if not threes[best] or source.suffix in (".json", ".jsonl", ".ttl"):
-        raise InputError(
-            f"{source.path}: found no facts; expected TSV or CSV with the columns subject, relation and object, "
-            "or N-Triples in a file named .nt"
-        )
-    return best, 0, None
+            widest = max(widest, sum(map(bool, cells)))
+    threes = {
+        delimiter: sum(_width(cells) <= 3 <= len(cells) for _, cells in rows) for delimiter, rows in early.items()
+    }
+    if not threes[best := max(threes, key=threes.__getitem__)]:
+        raise InputError(f"{source.path}: {_EXPECTED}")
+    return best, 0, []
 
 
-def _table(source: Source) -> Iterator[Triple]:
-    delimiter, header_line, header = _layout(source)
-    columns = (header and _columns(header)) or [0, 1, 2]
-    width = max(index for index, cell in enumerate(header, 1) if cell) if header else 3
-    blank = []
+def _body(source: Source, delimiter: str, header_line: int, header: list[str]) -> Iterator[Row]:
+    """The rows under the header, without comments, and each as wide as the table."""
+    width = _width(header) if header else 3
+    least = max(_columns(header), default=0) + 1 if header else 3
     for line, cells in _rows(source, delimiter):
         if line <= header_line or cells == header or (cells[0].startswith("#") and not any(cells[1:])):
             continue
-        if any(cells[width:]) or len(cells) <= max(columns):
+        if any(cells[width:]) or len(cells) < least:
             cure = f"; put text that holds {delimiter!r} in double quotes" if len(cells) > width else ""
             raise InputError(f"{source.at(line)}: has {len(cells)} cells, not {width}: {brief(cells)}{cure}")
-        subject, relation, value = parts = [_clean(cells[column]) for column in columns]
+        yield line, [*map(_clean, cells[:width]), *[""] * (width - len(cells))]
+
+
+def _left_out(source: Source, lines: list[int], what: str) -> None:
+    if lines:
+        log.warning("%s: left out %d %s, first at line %d", source.path, len(lines), what, lines[0])
+
+
+def _triples(source: Source, columns: list[int], rows: Iterator[Row]) -> Iterator[Triple]:
+    blank = []
+    for line, cells in rows:
+        subject, relation, value = parts = [cells[column] for column in columns]
         if not subject or not relation:
             raise InputError(f"{source.at(line)}: a fact needs a subject and a relation; got {brief(parts)}")
         if max(map(len, parts)) > MAX_CELL:
@@ -125,34 +172,54 @@ def _table(source: Source) -> Iterator[Triple]:
             yield Triple(subject, relation, value, line)
         else:
             blank.append(line)
-    if blank:
-        log.warning("%s: left out %d rows with no object, first at line %d", source.path, len(blank), blank[0])
+    _left_out(source, blank, "rows with no object")
 
 
-def _n_triples(path: Path) -> Iterator[Triple | Name]:
+def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[Triple | Name]:
+    """A row for each thing, as in a catalogue: every heading but the name's is a relation."""
+    named, identified = (_place(header, names, []) for names in (NAME_HEADINGS, ID_HEADINGS))
+    things = [
+        (line, cells, [cells[at] for at in (named, identified) if at is not None and cells[at]]) for line, cells in rows
+    ]
+    uses = Counter(names[0] for _, _, names in things if names)
+    nameless, too_long = [], []
+    for line, cells, names in things:
+        if not names:
+            nameless.append(line)
+            continue
+        node = names[0] if uses[names[0]] == 1 else f"<line:{line}>"  # two things named "Untitled" stay two
+        yield from (Name(node, name[:MAX_CELL], rank) for name, rank in zip(names, (LABEL, ALIAS), strict=False))
+        for at, (heading, value) in enumerate(zip(header, cells, strict=False)):
+            if len(value) > MAX_CELL:
+                too_long.append(line)
+            elif heading and value and at != named:
+                yield Triple(node, _clean(heading), value, line)
+    _left_out(source, nameless, "rows with no name")
+    _left_out(source, too_long, f"cells of over {MAX_CELL:,} characters")
+
+
+def _n_triples(source: Source) -> Iterator[Triple | Name]:
     from pyoxigraph import Literal, RdfFormat, parse
 
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path), opener(path, "rb") as file:
+    for line, data in streamed_lines(source):  # so that a fact can be cited by its line
+        if data.count("<<(") > MAX_NESTING:  # the parser recurses, and would run out of stack
+            raise InputError(f"{source.at(line)}: is over the limit of {MAX_NESTING} triples inside a triple")
         try:
-            for line, data in enumerate(file, 1):
-                # Line by line, so that a fact can be cited by its line.
-                for triple in parse(data.removeprefix(b"\xef\xbb\xbf"), RdfFormat.N_TRIPLES, lenient=True):
-                    subject, relation, value = str(triple.subject), triple.predicate.value, triple.object
-                    text, english = str(value), True
-                    if isinstance(value, Literal):
-                        text, english = _literal(value), bool(_ENGLISH.fullmatch(value.language or "en"))
-                        if relation in _NAMING and text:
-                            yield Name(subject, text, max(_NAMING[relation], LABEL if english else FOREIGN_LABEL))
-                            continue
-                    relation = relation.replace(_DIRECT, _ENTITY)
-                    if english and text and not relation.startswith(_BOOKKEEPING):
-                        yield Triple(subject, f"<{relation}>", text, line)
+            triples = list(parse(data, RdfFormat.N_TRIPLES, lenient=True))
         except SyntaxError as error:
             cause = error.msg.partition(": ")[2] or error.msg
-            raise InputError(f"{Source(path).at(line)}: not valid N-Triples: {cause}") from None
-        except (EOFError, zlib.error) as error:
-            raise InputError(f"{path}: {error}") from None
+            raise InputError(f"{source.at(line)}: not valid N-Triples: {cause}") from None
+        for triple in triples:
+            subject, relation, value = str(triple.subject), triple.predicate.value, triple.object
+            text, english = str(value), True
+            if isinstance(value, Literal):
+                text, english = _literal(value), bool(_ENGLISH.fullmatch(value.language or "en"))
+                if relation in _NAMING and text:
+                    yield Name(subject, text, max(_NAMING[relation], LABEL if english else FOREIGN_LABEL))
+                    continue
+            relation = relation.replace(_DIRECT, _ENTITY)
+            if english and text and not relation.startswith(_BOOKKEEPING):
+                yield Triple(subject, f"<{relation}>", text, line)
 
 
 def _literal(literal: Any) -> str:

@@ -1,10 +1,12 @@
 """The facts and articles that a question may be answered from."""
 
+import os
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Literal
 
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
+from foveal.errors import InputError
 from foveal.store.knowledge.articles import ArticleIndex
 from foveal.store.knowledge.facts import FactIndex
 from foveal.store.knowledge.imports import imports_folder
@@ -19,9 +21,16 @@ class Sources:
     def open(cls, facts: StrPath | None = None, articles: StrPath | None = None) -> "Sources":
         """Import what is new or has changed."""
         return cls(
-            None if facts is None else FactIndex(Path(facts).expanduser()),
-            None if articles is None else ArticleIndex(Path(articles).expanduser()),
+            None if facts is None else FactIndex(user_path(facts)),
+            None if articles is None else ArticleIndex(user_path(articles)),
         )
+
+    @classmethod
+    def of_setting(cls, key: Literal["facts", "articles"], path: str) -> "Sources":
+        """What a model's setting names, if anything. A run that training starts from has kept only the name."""
+        if path and not os.path.exists(user_path(path)):
+            raise InputError(f"{path}: no such file or folder; say where the {key} are with --set {key}=PATH")
+        return cls.open(**{key: path or None})
 
 
 def drop_imports() -> None:

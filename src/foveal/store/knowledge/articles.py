@@ -1,12 +1,12 @@
 """Imported articles: passages in SQLite's full-text index, ranked by BM25."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from textwrap import wrap
 from typing import NamedTuple
 
-from foveal.data.articles import article_files, read_articles
+from foveal.data.articles import EXPECTED, article_files, read_articles
 from foveal.data.words import folded, sentences, words
 from foveal.errors import InputError
 from foveal.progress import track
@@ -14,6 +14,8 @@ from foveal.store.knowledge.imports import imported, storable
 
 PASSAGE_CHARACTERS = 1200
 SENTENCE_CHARACTERS = 600
+# A sentence, or as much of it as fits. textwrap would take quadratic time on one long word.
+_PIECE = re.compile(rf"\S.{{0,{SENTENCE_CHARACTERS - 1}}}(?!\S)|\S{{{SENTENCE_CHARACTERS}}}")
 _SCHEMA = """
 CREATE VIRTUAL TABLE passages USING fts5(
     title, text, source UNINDEXED, tokenize = 'porter unicode61 remove_diacritics 2');
@@ -66,13 +68,13 @@ class ArticleIndex:
         count = 0
         for article in track(read_articles(self.path), "Importing articles"):
             title, text, source = map(storable, article)
-            rows = [(number, title, passage, source) for number, passage in enumerate(_passages(text), count + 1)]
+            rows = [(number, title, passage, source) for number, passage in enumerate(passages(text), count + 1)]
             if rows:
                 connection.executemany("INSERT INTO passages (rowid, title, text, source) VALUES (?, ?, ?, ?)", rows)
                 connection.execute("INSERT INTO titles VALUES (?, ?, ?)", [folded(title), count + 1, count + len(rows)])
                 count += len(rows)
         if not count:
-            raise InputError(f"{self.path}: holds no articles; expected JSON Lines, or .txt and .md files")
+            raise InputError(f"{self.path}: {EXPECTED}")
         connection.execute("INSERT INTO passages (passages) VALUES ('optimize')")
 
 
@@ -81,10 +83,11 @@ def _any_of(terms: Sequence[str]) -> str:
     return f"({' OR '.join(phrases)})" if phrases else ""
 
 
-def _passages(text: str) -> Iterator[str]:
+def passages(text: str) -> Iterator[str]:
+    """A text in parts that the span reader can take, one sentence a line."""
     passage = ""
     for whole in sentences(text):
-        for sentence in wrap(whole, SENTENCE_CHARACTERS) if len(whole) > SENTENCE_CHARACTERS else [whole]:
+        for sentence in _PIECE.findall(whole):
             if len(passage) + len(sentence) > PASSAGE_CHARACTERS:
                 yield passage
                 passage = ""
