@@ -16,6 +16,7 @@ from foveal.models.article_examples import Line, best_sentences, line_arrays, qu
 from foveal.models.articlenet import Read, word_scores
 from foveal.models.contract import collate
 from foveal.models.questions import Question
+from foveal.models.settings import recorded
 from foveal.models.table import architecture
 from foveal.store.knowledge import Sources
 
@@ -32,7 +33,7 @@ def trained(name, case, rows, steps, **changes):
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, LOOKER))
     examples = model.examples(rows, LOOKER, True)
-    model.begin(examples, True)
+    model.begin(rows, examples, LOOKER, True)
     batch, optimizer = collate(examples), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
         optimizer.zero_grad()
@@ -88,6 +89,16 @@ def test_padding_has_no_attention_and_an_empty_memory_is_finite(linked):
     assert not (attention * ~batch.mask[:, None]).any()
     [found] = model.answer([Question.of(rows[0])], LOOKER, Sources.open(FOLDER / "facts.tsv"))
     assert found.evidence or found.note
+
+
+@pytest.mark.parametrize(("name", "key"), [("memory-network", "facts"), ("articlenet", "articles")])
+def test_a_run_keeps_the_name_of_its_source_and_asks_for_its_place(name, key):
+    kind, case = architecture(name), CASES[name]
+    config = kind.presets["small"].changed({key: case.settings[key]}).config
+    kept = recorded(config)[key]
+    assert kept == Path(case.settings[key]).name
+    with pytest.raises(InputError, match=f"--set {key}=PATH"):
+        kind.survey(replace(config, **{key: kept}), case.rows(range(2)), LOOKER)
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])

@@ -3,10 +3,10 @@
 B questions, S lines (titles and sentences), T words in a line, C articles, A labels, R regions, D features.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -18,14 +18,15 @@ from foveal.data.words import stem, words
 from foveal.errors import InputError
 from foveal.models.answering import choose, score
 from foveal.models.article_examples import WORD_HINTS, Line, Retriever, line_arrays, query_words
+from foveal.models.attention import attend, pool
 from foveal.models.contract import collate
 from foveal.models.layers import MaskedBatchNorm, Recurrent
-from foveal.models.memory_network import remember
+from foveal.models.masking import Packing, mean_where
 from foveal.models.mutan import Fusion, Glimpses, Mutan, MutanConfig, answer_loss
-from foveal.models.picture_answerer import Classifier, PictureAnswerer, pool
+from foveal.models.picture_answerer import Classifier, PictureAnswerer
 from foveal.models.question_examples import QuestionBatch, Reader
 from foveal.models.questions import Answer, Evidence, Question
-from foveal.models.settings import Preset, Schedule, require_positive
+from foveal.models.settings import Preset, Schedule, Size, at_least
 from foveal.models.vocabulary import Facts
 from foveal.scenes import OnDemand, Scene
 from foveal.store.knowledge import Sources
@@ -38,21 +39,15 @@ KEPT_EXAMPLES = 4000
 
 @dataclass(frozen=True)
 class ArticleConfig(MutanConfig):
-    articles: str = ""  # the collection to train with
+    articles: str = field(default="", metadata={"path": True})  # the collection to train with
     mutan: bool = False  # answer from MUTAN's labels, with the best sentences as its memory
-    article_width: int = 48
-    buckets: int = 16_384  # rows of the table of the articles' words
-    max_articles: int = 16
-    sentences: int = 5  # of each article
+    article_width: Size = 48
+    buckets: Annotated[int, at_least(2)] = 16_384  # rows of the table of the articles' words
+    max_articles: Size = 16
+    sentences: Size = 5  # of each article
     query_labels: int = 3
-    memories: int = 20
-    hops: int = 2
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "article_width", "max_articles", "sentences", "memories", "hops")
-        if self.buckets < 2:
-            raise InputError(f"buckets must be at least 2; got {self.buckets}")
+    memories: Size = 20
+    hops: Size = 2
 
 
 class ArticleBatch(NamedTuple):
@@ -88,16 +83,17 @@ class ArticleScorer(nn.Module):
         self.article = nn.Linear(2 * width, 1)
 
     def forward(self, batch: ArticleBatch, asked: Tensor) -> Read:
+        """`asked`, B x D, is the question and its image."""
         real = batch.words != 0
         present = real.any(-1)
         context = self.context_norm(self.context(asked).float(), torch.ones_like(present[:, 0])).relu()
         # Only real lines are read. The first always is, so that there is at least one.
-        rows, lines = (present | (torch.arange(present.shape[1], device=real.device) == 0)).nonzero(as_tuple=True)
-        steps = F.embedding(rows, context)[:, None].expand(-1, real.shape[2], -1)
-        inputs = torch.cat([self.dropout(self.embed(batch.words[rows, lines])), batch.hints[rows, lines], steps], -1)
-        each, last = self.gru(inputs, real[rows, lines])
-        word = each.new_zeros(real.shape).index_put((rows, lines), self.word(each)[..., 0].float())
-        states = last.new_zeros(*present.shape, last.shape[-1]).index_put((rows, lines), last) * present[..., None]
+        packing = Packing(present | (torch.arange(present.shape[1], device=real.device) == 0))
+        ids = packing.pack(batch.words)
+        steps = packing.pack(context[:, None].expand(-1, real.shape[1], -1))[:, None].expand(-1, real.shape[2], -1)
+        hints = packing.pack(batch.hints.flatten(2)).unflatten(1, (-1, WORD_HINTS))
+        each, last = self.gru(torch.cat([self.dropout(self.embed(ids)), hints, steps], -1), ids != 0)
+        word, states = packing.pad(self.word(each)[..., 0].float()), packing.pad(last) * present[..., None]
         line = torch.where(batch.is_title, self.title(states)[..., 0], self.sentence(states)[..., 0])
         members = F.one_hot(batch.article).mT.bool() & present[:, None]
         parts = [(members & (batch.is_title == kind)[:, None]).float() for kind in (True, False)]
@@ -113,15 +109,14 @@ def word_scores(read: Read, real: Tensor) -> Tensor:
 def _balanced(logits: Tensor, right: Tensor, mask: Tensor) -> Tensor:
     """Binary cross-entropy in which those that hold the answer weigh as much as the many that do not."""
     losses = F.binary_cross_entropy_with_logits(logits, right.float(), reduction="none")
-    means = [(losses * part).sum() / part.sum().clamp(min=1) for part in (mask & right, mask & ~right)]
-    return (means[0] + means[1]) / 2
+    return (mean_where(losses, mask & right) + mean_where(losses, mask & ~right)) / 2
 
 
 class ArticleNet(PictureAnswerer[ArticleConfig]):
     """Answers with a word from retrieved articles, or gives their best sentences to MUTAN."""
 
     uses_knowledge = True
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(
             ArticleConfig(min_votes=4),
             {"answers": Schedule(8, 16, 3e-3, weight_decay=0.1, warmup_steps=20, clip_norm=5, min_steps=150)},
@@ -152,13 +147,12 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
     def survey(cls, config: ArticleConfig, rows: Sequence[QuestionRow], looker: "Looker") -> Facts:
         if not config.articles:
             raise InputError("articlenet needs articles to train with; add --set articles=PATH")
-        Sources.open(articles=config.articles)  # so that a bad path is refused before any image is read
+        Sources.of_setting("articles", config.articles)  # so that a bad path is refused before any image is read
         return super().survey(config, rows, looker)
 
     def examples(self, rows: Sequence[QuestionRow], looker: "Looker", training: bool) -> Sequence[Any]:
-        self._phrases = looker.phrases  # for `begin`
         reader, scenes = Reader(self.config, self.facts, looker), looker.scenes([row.image for row in rows])
-        retriever = self._retriever(Sources.open(articles=self.config.articles))
+        retriever = self._retriever(Sources.of_setting("articles", self.config.articles))
 
         @lru_cache(KEPT_EXAMPLES)
         def make(at: int) -> ArticleBatch:
@@ -186,8 +180,8 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         arrays = line_arrays(lines, terms, answers, self.config.buckets)
         return ArticleBatch(reader.example(scene, question, answers), *arrays, article, is_title > 0, lines)
 
-    def begin(self, examples: Sequence[Any], fresh: bool) -> None:
-        super().begin(OnDemand(examples, lambda example: example.picture), fresh)
+    def begin(self, rows: Sequence[QuestionRow], examples: Sequence[Any], looker: "Looker", fresh: bool) -> None:
+        super().begin(rows, OnDemand(examples, lambda example: example.picture), looker, fresh)
 
     def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
         """Alone, each word's score, B x S x T; with MUTAN, the labels' logits, B x A. Then lines' weights, B x S."""
@@ -207,7 +201,8 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         kept = sentences & (rank < self.config.memories)
         query, keys, values = self.query(asked), self.key(read.states), self.value(read.states)
         for _ in range(self.config.hops):
-            query, recalled = remember(query, keys, values, kept)
+            found, recalled = attend(query, keys, values, kept)
+            query = query + found
         image, weights = self.glimpses(question, seen)
         hidden = self.dropout(self.fusion(question, torch.cat([image, query], -1)))
         logits = self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors())

@@ -7,7 +7,7 @@ B questions, T words, M facts, U distinct wordings of facts, N nodes, A labels, 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -20,11 +20,14 @@ from foveal.data.rows import Named, QuestionRow
 from foveal.errors import InputError
 from foveal.metrics.vqa import normalise
 from foveal.models.answering import METRIC, choose, score
-from foveal.models.contract import Model, collate
-from foveal.models.layers import BiLSTM, masked_softmax
+from foveal.models.attention import attend, pool
+from foveal.models.contract import Model, collate, spaced
+from foveal.models.layers import Recurrent
+from foveal.models.masking import mean_where
 from foveal.models.memory_facts import NOWHERE, PICTURE, Memory, Recall, Slot
+from foveal.models.padding import id_lines
 from foveal.models.questions import Answer, Evidence, Question
-from foveal.models.settings import Preset, Schedule, require_positive, require_share
+from foveal.models.settings import Preset, Schedule, Settings, Share, Size
 from foveal.models.vocabulary import PAD, UNKNOWN, Facts, Vocabulary, commonest
 from foveal.scenes import OnDemand
 from foveal.store.knowledge import Sources
@@ -40,20 +43,16 @@ LOGIT_LIMIT = 15.0
 
 
 @dataclass(frozen=True)
-class MemoryConfig:
-    facts: str = ""  # the file to train with
-    width: int = 64
-    hops: int = 3
+class MemoryConfig(Settings):
+    facts: str = field(default="", metadata={"path": True})  # the file to train with
+    width: Size = 64
+    hops: Size = 3
     linked: bool = True
-    max_facts: int = 600
-    max_answers: int = 5000
-    min_count: int = 2  # for a word to be known
-    word_dropout: float = 0.05
-    withheld: float = 0.1  # the share of training questions that lose their answer's facts, to teach saying so
-
-    def __post_init__(self) -> None:
-        require_positive(self, "width", "hops", "max_facts", "max_answers", "min_count")
-        require_share(self, "word_dropout", "withheld")
+    max_facts: Size = 600
+    max_answers: Size = 5000
+    min_count: Size = 2  # for a word to be known
+    word_dropout: Share = 0.05
+    withheld: Share = 0.1  # of training questions, which lose their answer's facts to teach saying so
 
 
 class MemoryBatch(NamedTuple):
@@ -68,12 +67,6 @@ class MemoryBatch(NamedTuple):
     truth: Any  # B tuples of answers
 
 
-def remember(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """One hop: B x D, and keys and values B x M x D, give the next query and the attention, B x M."""
-    weights = masked_softmax((keys @ query[..., None].to(keys.dtype))[..., 0], mask)
-    return query + (weights[:, None].to(values.dtype) @ values)[:, 0], weights
-
-
 class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     """Answers about named entities from their positions and a file of facts, over several hops."""
 
@@ -81,7 +74,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     reads = QuestionRow
     metric = METRIC
     uses_knowledge = True
-    presets: ClassVar[Mapping[str, Preset[Any]]] = {
+    presets: ClassVar = {
         "small": Preset(MemoryConfig(), {"answers": Schedule(3, 32, 5e-3, clip_norm=1, min_steps=600)}),
         "paper": Preset(
             MemoryConfig(width=300, linked=False, max_answers=50_000, min_count=1, word_dropout=0, withheld=0),
@@ -93,7 +86,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         super().__init__(config, facts)
         width, half = config.width, (config.width + 1) // 2
         self.embed = nn.Embedding(len(facts.vocabulary), width, PAD)
-        self.question, self.fact = BiLSTM(width, half), BiLSTM(width, half)
+        self.question, self.fact = (Recurrent(width, half, "lstm", both_ways=True) for _ in range(2))
         self.query, self.key, self.value = (nn.Linear(2 * half, width) for _ in range(3))
         self.classify = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, len(facts.labels)))
         if config.linked:  # one more hop than `hops`: the first leads from the picture to an entity
@@ -107,9 +100,9 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             raise InputError(
                 "memory-network needs rows with 'entities': the names, and perhaps boxes, of what is shown"
             )
-        recall = _recall(config, Sources.open(config.facts or None))
+        recall = _recall(config, Sources.of_setting("facts", config.facts))
         asked = (Recall(None, 0, 0)(row.question, row.entities).question for row in rows)
-        sample = [recall(row.question, row.entities) for row in rows[:: len(rows) // SURVEYED_ROWS + 1]]
+        sample = [recall(row.question, row.entities) for row in spaced(rows, SURVEYED_ROWS)]
         told = (wording for memory in sample for wording in set(_wordings(config, memory)))
         answers = [answer for row in rows for answer in row.answers]
         if config.linked:  # what the facts can name needs no label
@@ -122,7 +115,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         return Facts(0, Vocabulary.build([*asked, *told], config.min_count), labels)
 
     def examples(self, rows: Sequence[QuestionRow], looker: "Looker", training: bool) -> Sequence[MemoryBatch]:
-        recall = _recall(self.config, Sources.open(self.config.facts or None))
+        recall = _recall(self.config, Sources.of_setting("facts", self.config.facts))
         labels = {label: place for place, label in enumerate(self.facts.labels)}
 
         @lru_cache(KEPT_EXAMPLES)
@@ -134,9 +127,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     def _example(self, memory: Memory, answers: tuple[str, ...], labels: Mapping[str, int]) -> MemoryBatch:
         encode, distinct = self.facts.vocabulary.encode, dict[tuple[str, ...], int]()
         wording = [distinct.setdefault(text, len(distinct)) for text in _wordings(self.config, memory)]
-        wordings = np.zeros((len(distinct) or 1, min(MAX_WORDS, max([1, *map(len, distinct)]))), np.int64)
-        for row, text in zip(wordings, distinct, strict=False):
-            row[: len(text)] = encode(text[:MAX_WORDS])
+        wordings = id_lines(encode(text[:MAX_WORDS]) for text in [*distinct] or [()])
         right = set(map(normalise, answers))
         wanted = np.zeros(len(self.facts.labels) + len(memory.names) * self.config.linked, np.float32)
         wanted[[labels[answer] for answer in right if answer in labels]] = 1
@@ -166,7 +157,8 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             spread = batch.wording[..., None].expand(-1, -1, keys.shape[-1])
             keys, values = keys.gather(1, spread), values.gather(1, spread)
             for _ in range(self.config.hops):
-                query, weights = remember(query, keys, values, batch.mask)
+                found, weights = attend(query, keys, values, batch.mask)
+                query = query + found
                 attention.append(weights)
             return (
                 self.classify(query).softmax(-1),
@@ -183,8 +175,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         nowhere = F.one_hot(torch.tensor(NOWHERE, device=at.device), count)
         flows, stays = [], []
         for hop, focus in enumerate(self.focus):
-            look = focus(query)
-            read = remember(look, states, states, batch.words != PAD)[0] - look
+            read = attend(focus(query), states, states, batch.words != PAD)[0]
             aim, options = self.aim(torch.cat([read, query], -1)).split([keys.shape[-1], 2], -1)
             logits = torch.cat([options, (keys @ aim[..., None])[..., 0]], -1)
             odds = (LOGIT_LIMIT * torch.tanh(logits / LOGIT_LIMIT)).exp()
@@ -198,7 +189,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             stays.append(share * stay)
             at = stays[-1].scatter_add(1, batch.ends, flows[-1]) + nowhere * (share * leave).sum(1, keepdim=True)
             used = torch.zeros_like(keys[..., 0]).scatter_add(1, batch.wording, flows[-1])
-            query = query + (used[:, None] @ values)[:, 0]
+            query = query + pool(used, values)
         listed = torch.sigmoid(self.gate(query))
         chances = torch.cat([listed * self.classify(query).softmax(-1), (1 - listed) * at], -1)
         return chances, torch.stack(flows, 1), torch.stack(stays, 1)
@@ -206,8 +197,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     def loss(self, batch: MemoryBatch, stage: str) -> Tensor:
         if self.config.linked:
             batch = self._withhold(batch)
-        known = batch.wanted.any(1)
-        return -((self(batch)[0] * batch.wanted).sum(1).add(1e-8).log() * known).sum() / known.sum().clamp(min=1)
+        return -mean_where((self(batch)[0] * batch.wanted).sum(1).add(1e-8).log(), batch.wanted.any(1))
 
     def _withhold(self, batch: MemoryBatch) -> MemoryBatch:
         """Take away the facts that lead to some answers. Those questions, and any without one, should end nowhere."""
