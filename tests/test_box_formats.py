@@ -55,6 +55,19 @@ YOLO_LAYOUTS = {
         "images/c.jpg": None,
         "labels/a.txt": "1 0.2 0.3 0.2 0.4 0.9 0.9",
     },
+    "another machine's paths": {
+        "data.yaml": "train: C:\\Users\\me\\set\\train\nnames: [cat, dog]\n",
+        "train/a.jpg": None,
+        "train/b.jpg": None,
+        "train/a.txt": DOG_LINE,
+    },
+    "CVAT": {
+        "data.yaml": "path: .\ntrain: train.txt\nnames: [cat, dog]\n",
+        "train.txt": "data/images/train/a.jpg\ndata/images/train/b.jpg\n",
+        "images/train/a.jpg": None,
+        "images/train/b.jpg": None,
+        "labels/train/a.txt": DOG_LINE,
+    },
     "labelImg": {"classes.txt": "\ufeffcat\r\ndog\r\n", "a.jpg": None, "b.jpg": None, "a.txt": f"\r\n{DOG_LINE}"},
 }
 
@@ -77,7 +90,7 @@ def test_yolo_fractions_are_of_the_upright_image(tmp_path, suffix):
 
 def test_yolo_splits_are_never_mixed(tmp_path):
     files = {"images/train/a.jpg": None, "images/val/b.jpg": None, "labels/val/b.txt": DOG_LINE}
-    write(tmp_path, {"data.yaml": "train: images/train\nval: images/val\nnames: [cat, dog]", **files})
+    write(tmp_path, {"data.yaml": "train: images/train\nvalidation: images/val\nnames: [cat, dog]", **files})
     assert objects(tmp_path, split="val") == {"b.jpg": (DOG,)}
     with pytest.raises(InputError, match="choose one with --split"):
         objects(tmp_path)
@@ -94,6 +107,8 @@ def test_yolo_splits_are_never_mixed(tmp_path):
         ({"a.txt": DOG_LINE, "a.jpg": "text"}, "its size"),
         ({"classes.txt": "\ncat\ndog"}, "line 1: is blank"),
         ({}, "no image has a .txt"),
+        ({"data.yaml": "train: list.txt\nnames: [a]", "list.txt": "/old/b.jpg"}, "lists /old/b.jpg, which is not"),
+        ({"data.yaml": "train: /old/x/images\nnames: [a]", "images/a.jpg": None}, "train images are not at"),
         ({"data.yaml": "names: [a"}, "not valid YAML"),
         ({"data.yaml": "train: gone\nnames: [a]"}, "train images are not at"),
     ],
@@ -122,6 +137,46 @@ def test_voc_in_the_challenges_folders_and_beside_its_images(tmp_path):
     beside = write(tmp_path / "mine", {"x/a.png": None, "y/a.png": None})
     write(beside, {"x/a.xml": voc(), "y/a.xml": "<annotation/>", "y/._a.xml": "\0"})
     assert [(row.image.parent.name, row.objects) for row in read_rows(beside, BoxRow)] == [("x", (DOG,)), ("y", ())]
+
+
+def test_each_year_of_vocdevkit_has_its_own_lists(tmp_path):
+    for year, lists in (
+        ("VOC2007", {"trainval": "a\n", "test": "b.jpg\n"}),
+        ("VOC2012", {"trainval": "a\nb", "val": "a"}),
+    ):
+        files = {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()}
+        for stem in "ab":
+            files |= {f"Annotations/{stem}.xml": voc(), f"JPEGImages/{stem}.jpg": None}
+        write(tmp_path / year, files)
+
+    def images(split):
+        return [(row.image.parts[-3], row.image.stem) for row in read_rows(tmp_path, BoxRow, split=split)]
+
+    assert (images("test"), images("val")) == ([("VOC2007", "b")], [("VOC2012", "a")])
+    assert images("trainval") == [("VOC2007", "a"), ("VOC2012", "b")]
+
+
+def test_boxes_drawn_before_the_exif_turn_are_refused(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (100, 200)).save(tmp_path / "a.jpg", exif=exif)
+    assert objects(write(tmp_path, {"a.xml": voc()})) == {"a.jpg": (DOG,)}
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg", exif=exif)
+    with pytest.raises(InputError, match="100x200 after its EXIF turn"):
+        objects(tmp_path)
+
+
+def test_a_few_wrong_sizes_are_skipped_and_more_are_refused(tmp_path, caplog):
+    def sized(wrong):
+        sizes = [{"image_id": number, "width": 200 + (number < wrong), "height": 100} for number in range(100)]
+        return read_rows(write(tmp_path, {"image_data.json": sizes}) / "regions.json", RegionRow)
+
+    write(tmp_path, {f"{number}.jpg": None for number in range(100)})
+    write(tmp_path, {"regions.json": [{"id": number, "regions": []} for number in range(100)]})
+    assert [row.image_id for row in sized(1)] == [str(number) for number in range(1, 100)]
+    assert "item 1: skipped: an image of another size" in caplog.text
+    with pytest.raises(InputError, match="201x100"):
+        sized(2)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,40 @@ def test_cell_weights_sum_to_one_over_the_cells_under_the_box(given_boxes, cells
     assert centres == pytest.approx(expected, abs=0.5 / cells + 1e-4)
 
 
+@given(unit_boxes)
+def test_the_forms_of_a_box_agree_with_torchvision_and_lead_back(given_boxes):
+    import torch
+    from torchvision.ops import box_convert
+
+    as_tensor, as_array = torch.tensor(given_boxes), np.array(given_boxes)
+    centred, cornered = boxes.xyxy_to_cxcywh(given_boxes), [boxes.xyxy_to_xywh(box) for box in given_boxes]
+    assert centred == pytest.approx(box_convert(as_tensor, "xyxy", "cxcywh").numpy(), abs=1e-5)
+    assert np.array(cornered) == pytest.approx(box_convert(as_tensor, "xyxy", "xywh").numpy(), abs=1e-5)
+    assert boxes.cxcywh_to_xyxy(centred) == pytest.approx(as_array, abs=1e-5)
+    assert np.array([boxes.xywh_to_xyxy(box) for box in cornered]) == pytest.approx(as_array, abs=1e-5)
+
+
+@given(unit_boxes, unit_box)
+def test_overlaps_do_not_depend_on_the_frame(given_boxes, frame):
+    moved = boxes.placed(given_boxes, frame)
+    assert boxes.iou(moved, moved) == pytest.approx(boxes.iou(given_boxes, given_boxes), abs=2e-3)
+    assert boxes.intersection(moved, frame)[:, 0] == pytest.approx(boxes.area(moved), abs=1e-6)
+
+
+@given(unit_boxes)
+def test_the_hull_holds_every_box_and_touches_one_on_each_side(given_boxes):
+    hull = boxes.hull(given_boxes)
+    assert boxes.intersection(given_boxes, hull)[:, 0] == pytest.approx(boxes.area(given_boxes))
+    assert (boxes.as_boxes(given_boxes) == hull).any(axis=0).all()
+
+
+@given(st.lists(st.tuples(*[st.floats(-9000, 9000, width=32)] * 4), max_size=5), st.integers(1, 5000))
+def test_clipping_keeps_the_part_in_the_image_and_rounding_is_the_same_for_many(given_boxes, width):
+    inside = boxes.intersection(given_boxes, (0, 0, width, 300))[:, 0]
+    assert boxes.area(boxes.clip(given_boxes, (width, 300))) == pytest.approx(inside)
+    assert boxes.to_boxes(given_boxes) == [boxes.to_box(box) for box in given_boxes]
+
+
 def test_a_users_box_is_clipped_or_named_as_empty():
     assert boxes.inside((-10, 5, 20, 500), (100, 50)) == (0, 5, 20, 50)
     for box in [(5, 5, 5, 5), (200, 0, 300, 10), (9, 9, 1, 1)]:

@@ -1,5 +1,6 @@
 """Each format gives the same rows, and each fault in a file gives its place and cause."""
 
+import gc
 import json
 import os
 import pickle
@@ -7,7 +8,7 @@ import pickle
 import pytest
 from PIL import Image
 
-from foveal.data.read import read_rows, row_kind
+from foveal.data.read import DataSet, read_rows, row_kind
 from foveal.data.rows import BoxRow, CaptionRow, ExpressionRow, ImageRow, Object, Region, RegionRow
 from foveal.errors import InputError
 
@@ -82,6 +83,8 @@ CAPTION_FILES = {
     "captions.txt": CSV,
     "results.csv": 'image_name| comment_number| comment\na.jpg| 0| A dog, wet.\na.jpg| 1   The "big" dog\n'
     "b.jpg| 0| Un café",
+    "resaved results.csv": 'image_name| comment_number| comment|\na.jpg| 0| A dog, wet.|\na.jpg| 1| The "big" dog|\n'
+    "b.jpg| 0| Un café|",
     "semicolons.csv": 'sep=;\nImage;Caption\na.jpg;A dog, wet.\n;\na.jpg;"The ""big"" dog"\nb.jpg;Un café;\n',
     "titled.csv": f"Captions by image,\n,\nImage,\n{CSV}",
     "joined.csv": CSV.replace("b.jpg", "image,caption\nb.jpg"),
@@ -207,6 +210,19 @@ def test_splits_are_never_mixed_unless_named(save):
     assert read_rows(path, CaptionRow, split="train")[0].image_id == "7"
 
 
+def test_a_data_set_is_parsed_once_for_all_its_splits(save):
+    data = DataSet(path := save("dataset_coco.json", karpathy("train", "test")))
+    assert data.kind() is CaptionRow
+    path.unlink()
+    assert [data.rows(CaptionRow, split)[0].image.name for split in ("train", "test")] == ["a.jpg", "b.jpg"]
+    assert gc.isenabled()
+
+
+def test_a_box_that_is_listed_twice_is_one_box(save):
+    path = save("x.csv", "image,label,box\n" + "".join(f"a.jpg,dog,0 0 {2 + n % 5000} 9\n" for n in range(6000)))
+    assert [one.box[2] for one in read_rows(path, BoxRow)[0].objects] == list(range(2, 5002))
+
+
 def test_flickr8k_has_split_lists_and_one_caption_without_an_image(save, caplog):
     path = save("Flickr8k.token.txt", TOKENS + "2258277193_586949ec62.jpg.1#0\tpeople waiting\n")
     assert captions(path) == CAPTIONS
@@ -224,6 +240,7 @@ def test_flickr8k_has_split_lists_and_one_caption_without_an_image(save, caplog)
         ("x.jpg", "val2017/x.jpg"),
         ("C:\\Users\\me\\cats\\X.JPG", "cats/x.jpg"),
         ("x.jpg", "x.webp"),
+        ("caf\u00e9/\u00e9.jpg", "cafe\u0301/e\u0301.jpg"),
         ("val2014/COCO_val2014_000000000139.jpg", "train2017/000000000139.jpg"),
     ],
 )

@@ -5,17 +5,16 @@ import csv
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from foveal.data.kinds import KINDS
 from foveal.data.predictions import predicted_captions
-from foveal.data.read import read_rows
+from foveal.data.read import DataSet, read_rows
 from foveal.data.rows import CaptionRow, ExpressionRow
 from foveal.data.write import write_jsonl
 from foveal.errors import InputError
 
-quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from(',;|"\t\r\n '), min_size=1)
 sides = st.tuples(st.floats(0, 5000), st.floats(2, 5000)).map(lambda side: (side[0], side[0] + side[1]))
 boxes = st.tuples(sides, sides).map(lambda xy: (xy[0][0], xy[1][0], xy[0][1], xy[1][1]))
@@ -29,7 +28,6 @@ def folder(tmp_path_factory):
     return folder
 
 
-@quick
 @given(labelled, st.sampled_from(",;\t|"), st.sampled_from(["utf-8", "utf-8-sig"]), st.sampled_from([0, 1]))
 def test_csv_and_json_lines_give_back_what_was_written(folder, items, delimiter, encoding, quoting):
     with (folder / "rows.csv").open("w", newline="", encoding=encoding) as file:
@@ -61,6 +59,17 @@ VALID = [
         "annotations": [{"image_id": 1, "category_id": 1, "caption": "a", "bbox": [1, 2, 3, 4], "iscrowd": 0}],
     },
     {"images": [{"filename": "a.jpg", "filepath": ".", "split": "val", "imgid": 0, "sentences": [{"raw": "a"}]}]},
+    {"image": "a.jpg", "question": "a", "answers": ["a"], "choices": ["a"], "correct": 0, "entities": [{"name": "a"}]},
+    [{"image_id": 1, "question_id": 1, "question": "a", "choices": ["a"], "direct_answers": ["a"]}],
+    {"1": {"imgPath": "a.jpg", "Questions": ["a"], "Answers": [1], "Type of Question": [["a"]], "split": [1]}},
+    {
+        "questions": [{"question_id": 1, "image_id": 1, "question": "a"}],
+        "annotations": [{"question_id": 1, "question_type": "a", "answers": [{"answer": "a", "raw_answer": "a"}]}],
+        "question_types": {"a": "b"},
+    },
+    [{"id": "a", "regions": [{"phrase": "a", "x": 1, "y": 2, "width": 3, "height": 4}]}],
+    {"a.jpg": [["a"], ["a", "b"]]},
+    {"a.jpg": [[1, 2, 3, 4, "a"]]},
 ]
 WRONG = [None, True, -1, 10**400, float("nan"), "", " ", "\0", "/", "\ud800", "x" * 5000, [], [[]], {}, {"a": None}]
 
@@ -75,9 +84,10 @@ def damaged(value):
 
 
 def read_in_every_way(path):
+    data = DataSet(path, images=path.parent)
     for kind in KINDS:
         with contextlib.suppress(InputError):
-            assert all(row.image.is_file() for row in read_rows(path, kind, images=path.parent))
+            assert all(row.image.is_file() for row in data.rows(kind))
     with contextlib.suppress(InputError):
         assert isinstance(predicted_captions(path, [CaptionRow(path.parent / "a.jpg")])[0], str)
 
@@ -94,7 +104,6 @@ pieces = st.sampled_from(
 )
 
 
-@quick
 @given(
     st.sampled_from(
         ["", "image,captions\n", "image,label,box\n", "a.jpg#0\t", "image_name| comment_number| comment\n"]

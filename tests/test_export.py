@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
+from serving import index_without_models
 
 import foveal
 from foveal.api.export import FORMATS, export, export_items
@@ -21,7 +22,12 @@ from foveal.data.export import Item
 from foveal.data.read import read_rows
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
-from foveal.tasks.export import hot_spots
+from foveal.scenes import Scene
+from foveal.store.captions import CaptionTables
+from foveal.store.database import open_store
+from foveal.tasks.caption import Caption, GeneralCaptioner
+from foveal.tasks.caption_edits import Editor
+from foveal.tasks.export import detections, hot_spots
 
 BOX = (40.0, 10.0, 60.0, 30.0)
 NAMES = {"coco": "out.json", "yolo": "out", "csv": "out.csv", "parquet": "out.parquet"}
@@ -117,6 +123,24 @@ def test_any_text_survives_csv_and_is_never_a_formula(text):
             assert not any(cell.startswith(tuple("=+-@\t\r")) for cell in row.values())
 
 
+sides = st.lists(st.integers(0, 400), min_size=2, max_size=2, unique=True).map(sorted)
+tenths = st.builds(lambda x, y: (x[0] / 10 + 2, y[0] / 10, x[1] / 10 + 2, y[1] / 10), sides, sides)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.sampled_from(["no", "7", "a, b", "猫: 1"]), tenths), min_size=1, max_size=4, unique=True))
+def test_foveal_reads_back_the_boxes_that_it_exports(labelled):
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        labels, boxes = zip(*labelled, strict=True)
+        items = [Item(save(root / "photos" / "a.jpg"), (80, 40), boxes, labels)]
+        for format in ("coco", "csv", "yolo"):
+            options = {"split": "train"} if format == "yolo" else {"images": root / "photos"}
+            [row] = read_rows(written(items, root, format), BoxRow, **options)
+            assert tuple(one.label for one in row.objects) == labels
+            np.testing.assert_allclose([one.box for one in row.objects], boxes, atol=2e-3)
+
+
 def test_a_name_that_is_not_utf8_is_intact_in_coco_and_escaped_in_tables(tmp_path, caplog):
     items = [Item(tmp_path / "photos" / os.fsdecode(b"caf\xe9.jpg"), (80, 40))]
     assert json.loads(written(items, tmp_path, "coco").read_text())["images"][0]["file_name"] == items[0].path.name
@@ -159,6 +183,44 @@ def test_a_bad_export_is_refused_before_any_indexing(cli, home, items, tmp_path,
     assert result.returncode == 2 and cause in result.stderr and not foveal.status().folders
 
 
+def test_each_class_gives_its_share_of_the_validation_images(tmp_path):
+    path = save(tmp_path / "photos" / "Café & co.jpg")
+    labels = [["dog", "umbrella"] if number % 2 == 0 else ["dog"] for number in range(20)]
+    out = written([Item(path, (80, 40), [BOX] * len(own), own) for own in labels], tmp_path, "yolo")
+    val = read_rows(out, BoxRow, split="val")
+    assert sorted(len(row.objects) for row in val) == [1, 2]
+    assert (out / "images" / "Cafe_co.jpg").exists()
+
+
+def test_one_thing_gets_one_box():
+    boxes = np.float32([[0, 0, 10, 10], [0, 0, 10, 16], [0, 0, 10, 10], [6, 0, 16, 10], [0, 0, 10, 10]])
+    labels, scores = ("dog", "dog", "cat", "dog", None), np.float32([0.9, 0.8, 0.7, 0.6, 0])
+    scene = Scene((20, 20), np.ones(2, np.float32), boxes, labels, scores, np.ones((5, 2), np.float32))
+    assert [(one.label, one.score) for one in detections(scene, 0)] == [("dog", 0.9), ("cat", 0.7), ("dog", 0.6)]
+
+
+@pytest.mark.weights
+def test_an_export_shows_the_folder_as_it_is_now(home, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("foveal.tasks.export.PAGE", 2)
+    folder = tmp_path / "photos"
+    paths = [save(folder / f"{number}.png", Image.new("RGB", (80, 40), number)) for number in range(7)]
+    library = foveal.Library(index_without_models(folder))
+    store = open_store()
+    texts = {store.identify(path): ("A model's", 0.5) for path in paths[:2]}
+    CaptionTables(store).add_captions(GeneralCaptioner(device="cpu").key, texts)
+    foveal.set_caption(paths[1], "Mine")
+    Editor().write(paths[6], Caption("A model's", 0.5), "txt")
+    paths[6].with_suffix(".txt").write_text("Typed")
+    paths[2].unlink(), paths[3].unlink()
+    paths[4].write_bytes(b"damaged")
+    shutil.copy(paths[1], paths[5])
+    report = library.export(tmp_path / "out.json")
+    images = json.loads(report.path.read_text())["images"]
+    captions = {"0.png": "A model's", "1.png": "Mine", "5.png": "Mine", "6.png": "Typed"}
+    assert {image["file_name"]: image["caption"] for image in images} == captions
+    assert (report.images, report.boxes) == (4, 4) and "not exported" in caplog.text and "4.png" in caplog.text
+
+
 def test_hot_spots_are_separate_and_a_speck_is_left_out():
     heat = np.zeros((10, 10), np.float32)
     heat[1:4, 1:4] = heat[6:9, 5:9] = heat[0, 9] = 1
@@ -183,9 +245,8 @@ def test_real_photos_from_a_quick_index(cli, home, samples, tmp_path):
     np.testing.assert_allclose(cats.image_vector.iloc[0], foveal.scene(folder / "a" / "1.jpg").vector)
     assert np.linalg.norm(cats.box_vector.iloc[0]) == pytest.approx(1, abs=0.01)
 
-    assert (
-        cli("export", folder, tmp_path / "q.json", "--query", "cats", "--query", "a flag", "--vectors").returncode == 0
-    )
+    done = cli("export", folder, tmp_path / "q.json", "--query", "cats", "--query", "a flag", "--vectors")
+    assert done.returncode == 0 and "'cats' is exported under the detector's name for it, 'cat'" in done.stderr
     coco = COCO(tmp_path / "q.json")
     assert [category["name"] for category in coco.cats.values()] == ["cat", "a flag"]
     left, right = sorted(one["bbox"] for one in coco.loadAnns(coco.getAnnIds(catIds=1)))

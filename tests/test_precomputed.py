@@ -81,6 +81,21 @@ def test_tsv_names_its_faults(tmp_path):
         read_rows(tmp_path / "data.csv", CaptionRow, images=tmp_path / "a.tsv")
 
 
+def test_two_images_never_share_one_line_of_features(tmp_path):
+    (tmp_path / "a.tsv").write_text(tsv_line(1, LOOKS[0]))
+    (tmp_path / "data.csv").write_text("image,caption\ncats/1.jpg,a cat\ndogs/1.jpg,a dog\n")
+    with pytest.raises(InputError, match=r"line 3: .* have the same id"):
+        read_rows(tmp_path / "data.csv", CaptionRow, images=tmp_path / "a.tsv")
+
+
+def test_a_line_over_the_limit_is_refused(tmp_path):
+    (tmp_path / "data.csv").write_text("image,caption\n1.jpg,a cat\n")
+    with (tmp_path / "a.tsv").open("wb") as file:
+        file.truncate(2**33)
+    with pytest.raises(InputError, match="a line longer than 64 MB"):
+        read_rows(tmp_path / "data.csv", CaptionRow, images=tmp_path / "a.tsv")
+
+
 def test_a_captioner_trains_and_scores_on_them_and_refuses_others(tmp_path, samples):
     folder, run = scan_folder(tmp_path / "scan"), tmp_path / "run"
     settings = {"width": 32, "epochs": 0, "cross-entropy.epochs": 60, "min_steps": 0, "warmup_steps": 0}

@@ -2,8 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from foveal.data.predictions import predicted_boxes, predicted_captions, write_predictions
+from foveal.data.rankings import predicted_scores
 from foveal.data.rows import CaptionRow, ExpressionRow
 from foveal.data.write import write_jsonl
 from foveal.errors import InputError
@@ -24,6 +27,30 @@ def test_saved_captions_come_back_for_the_right_images(tmp_path, name):
     texts = [f"caption {number}" for number in range(len(rows))]
     write_predictions(tmp_path / name, rows, [{"caption": text} for text in texts])
     assert predicted_captions(tmp_path / name, rows[::-1]) == texts[::-1]
+
+
+names = st.builds(
+    "{}{}{}".format, *map(st.sampled_from, (["", "a/", "b/", "b/a/"], ["1", "01", "x", "X", "v1.2"], [".jpg", ".png"]))
+)
+
+
+@given(
+    st.lists(names, min_size=1, max_size=6, unique=True).flatmap(st.permutations), st.sampled_from(["jsonl", "json"])
+)
+def test_look_alike_names_get_their_own_predictions_in_any_order(tmp_path_factory, given_names, suffix):
+    folder = tmp_path_factory.mktemp("saved").resolve()
+    rows = rows_of(folder, *given_names)
+    write_predictions(folder / f"out.{suffix}", rows, [{"caption": name} for name in given_names])
+    assert predicted_captions(folder / f"out.{suffix}", rows[::-1]) == given_names[::-1]
+
+
+@given(st.permutations(range(5)), st.integers(1, 5))
+def test_a_saved_ranking_gives_scores_in_its_order(tmp_path_factory, order, depth):
+    folder = tmp_path_factory.mktemp("ranking").resolve()
+    rows = [CaptionRow(folder / f"{number}.jpg", (f"text {number}",)) for number in range(5)]
+    path = saved(folder, {"query": "text 3", "images": [f"{number}.jpg" for number in order[:depth]]})
+    scores, _ = predicted_scores(path, rows)
+    assert np.argsort(-scores[3])[:depth].tolist() == order[:depth] and np.isfinite(scores).sum() == depth
 
 
 def test_a_json_name_gives_coco_results(tmp_path):

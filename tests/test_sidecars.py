@@ -118,7 +118,8 @@ def test_words_inside_the_image_are_noticed(tmp_path):
     image = Image.new("RGB", (8, 8))
     image.save(tmp_path / "with.jpg", xmp=packet(body=description(x_default="Gran")).encode())
     image.save(tmp_path / "without.jpg", xmp=packet().encode())
-    assert embedded_fields(tmp_path / "with.jpg") == {"description"}
+    image.save(tmp_path / "padded.jpg", xmp=packet(body=description(x_default="Gran")).encode() + b"\0\0")
+    assert embedded_fields(tmp_path / "with.jpg") == embedded_fields(tmp_path / "padded.jpg") == {"description"}
     assert embedded_fields(tmp_path / "without.jpg") == set()
 
 

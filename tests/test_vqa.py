@@ -10,7 +10,7 @@ import foveal
 from foveal.data.read import read_rows
 from foveal.data.rows import Named, QuestionRow
 from foveal.errors import InputError
-from foveal.metrics.vqa import accuracy, normalise
+from foveal.metrics.vqa import PROTOCOLS, accuracy, normalise
 
 
 def save(path, content):
@@ -31,6 +31,19 @@ def test_one_annotator_is_left_out_in_turn(matches, score):
 def test_the_closed_form_equals_the_definition(answers):
     each = [min(1, (answers[:out] + answers[out + 1 :]).count("x") / 3) for out in range(len(answers))]
     assert accuracy("x", answers) == pytest.approx(sum(each) / len(each))
+
+
+replies = st.lists(st.sampled_from(["the", "Two", "2", "dog", "dogs", "t-shirt", "dont"]), min_size=1, max_size=3).map(
+    " ".join
+)
+
+
+@given(replies, st.lists(replies, min_size=1, max_size=10), st.sampled_from(list(PROTOCOLS)))
+def test_a_vote_for_an_answer_never_lowers_its_score_and_order_does_not_count(prediction, answers, protocol):
+    score = accuracy(prediction, answers, protocol)
+    assert 0 <= score == accuracy(prediction, answers[::-1], protocol) <= 1
+    assert accuracy(prediction, [prediction, *answers[1:]], protocol) >= score
+    assert accuracy(f" The {prediction.upper()}.", answers) == accuracy(prediction, answers)
 
 
 @pytest.mark.parametrize(

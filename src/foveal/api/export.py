@@ -147,6 +147,8 @@ def _search(
         term = text_term(looker, text)
         label = " ".join(text.split()) if term.class_index is None else looker.class_names[term.class_index]
         terms[label] = term
+        if label.casefold() != " ".join(text.split()).casefold():
+            log.warning("%r is exported under the detector's name for it, %r", text, label)
         for hit in library.search(text, None, min_score=min_score):
             matches[os.fspath(hit.path)][label] = hit.score
     return terms, matches

@@ -6,10 +6,12 @@ import os
 import re
 import shutil
 import tempfile
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,9 @@ class Item:
     vector: Floats | None = None  # D
     features: Floats | None = None  # boxes x D
 
+    def name(self, root: Path) -> str:
+        return self.path.as_posix().removeprefix(root.as_posix()).lstrip("/")  # `relative_to` takes ten times as long
+
     def each_box(self) -> Iterator[tuple[Box, str, float | None, Floats | None]]:
         """With its label, and its score and vector where the item has those."""
         nothing = [None] * len(self.boxes)
@@ -51,7 +56,7 @@ class Item:
 def _rows(items: Iterable[Item], root: Path) -> Iterator[tuple[Any, ...]]:
     """A row for each box, and one for an image that has none: COLUMNS, then VECTOR_COLUMNS."""
     for item in items:
-        name = item.path.relative_to(root).as_posix()
+        name = item.name(root)
         if (text := _utf8(name)) != name:
             log.warning("%s: its name is not UTF-8, so it is written as %s", item.path, text)
         if not item.boxes:
@@ -99,7 +104,7 @@ def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[s
     with out.open("wb") as file, tempfile.TemporaryFile(dir=out.parent) as waiting:
         file.write(f'{head[:-1]}, "images": ['.encode())
         for number, item in enumerate(items, 1):
-            name, (width, height) = item.path.relative_to(root).as_posix(), item.size_wh
+            name, (width, height) = item.name(root), item.size_wh
             image = {"id": number, "file_name": name, "width": width, "height": height}
             image |= _given(caption=item.caption, vector=_short(item.vector))
             file.write(b", " * (number > 1) + to_json(image).encode())
@@ -150,6 +155,23 @@ def write_parquet(out: Path, items: Iterable[Item], root: Path, vectors: bool) -
             writing.result()
 
 
+def _free_stem(name: str, taken: set[str]) -> str:
+    """Labels are paired with images by stem, in one flat folder. Some systems ignore case, or fail beyond ASCII."""
+    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", os.path.splitext(name)[0]))
+    stem = plain = re.sub(r"[^A-Za-z0-9_-]+", "_", letters)[-120:]
+    while stem.lower() in taken:
+        stem = f"{plain}-{len(taken) + 1}" if stem == plain else f"{stem}_"
+    taken.add(stem.lower())
+    return stem
+
+
+def _held_out(labels: dict[str, tuple[str, ...]]) -> set[str]:
+    """Every tenth image, once they are in order of their rarest class, so that each class gives its share."""
+    counts = Counter(chain.from_iterable(labels.values()))
+    rarest = {name: min(((counts[label], label) for label in own), default=(0, "")) for name, own in labels.items()}
+    return set(sorted(labels, key=rarest.__getitem__)[::-VALIDATE_EVERY])
+
+
 def write_yolo(
     out: Path, items: Iterable[Item], root: Path, classes: Sequence[str], copy: Callable[[Path, Path], Path]
 ) -> None:
@@ -160,24 +182,19 @@ def write_yolo(
     for part in ("images", "labels"):
         (out / part).mkdir(parents=True)
     taken: set[str] = set()
-    sources = {}
+    sources, labels = {}, {}  # by the copy's name
     for item in items:
-        name = item.path.relative_to(root)
-        # Labels are paired with images by stem, in one flat folder, and some file systems ignore case.
-        stem = plain = re.sub(r"[^A-Za-z0-9_-]", "_", name.with_suffix("").as_posix())[-120:]
-        while stem.lower() in taken:
-            stem = f"{plain}-{len(taken) + 1}" if stem == plain else f"{stem}_"
-        taken.add(stem.lower())
-        sources[copy(item.path, out / "images" / stem).name] = name.as_posix()
+        stem = _free_stem(item.name(root), taken)
+        name = copy(item.path, out / "images" / stem).name
+        sources[name], labels[name] = item.name(root), tuple(set(item.labels))
         unit_boxes = to_unit(item.boxes, item.size_wh)
         lines = [
             "{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(ids[label], *box_cxcywh)
             for label, box_cxcywh in zip(item.labels, xyxy_to_cxcywh(unit_boxes).tolist(), strict=True)
         ]
         (out / "labels" / f"{stem}.txt").write_text("".join(lines), encoding="ascii")
-    names = list(sources)
-    held_out = set(names[::-VALIDATE_EVERY])
-    for split, chosen in (("train", set(names) - held_out or held_out), ("val", held_out)):
+    held_out = _held_out(labels)
+    for split, chosen in (("train", sources.keys() - held_out or held_out), ("val", held_out)):
         (out / f"{split}.txt").write_text("".join(f"./images/{name}\n" for name in sorted(chosen)), encoding="ascii")
     description = {"train": "train.txt", "val": "val.txt", "nc": len(classes), "names": [*map(_utf8, classes)]}
     (out / "data.yaml").write_text(yaml.safe_dump(description, sort_keys=False), encoding="ascii")

@@ -15,13 +15,13 @@ from foveal.data.source import Record, brief
 COCO_PREFIX = re.compile(r"^COCO_[a-z]+\d{4}_(?=\d{12}$)")
 
 
-def _with_slashes(name: str) -> str:
+def with_slashes(name: str) -> str:
     return name.strip().replace("\\", "/")
 
 
 def as_posix(name: str) -> PurePosixPath:
     """A path that may have been written on Windows."""
-    return PurePosixPath(_with_slashes(name))
+    return PurePosixPath(with_slashes(name))
 
 
 def image_stem(name: str) -> str:
@@ -59,7 +59,7 @@ class Locator:
         self._claims: dict[Path, tuple[str, bool]] = {}  # the first name to find a file, and if it was exact
 
     def literal(self, name: str) -> Path:
-        return Path(os.path.normpath(os.path.join(self.root, _with_slashes(name))))
+        return Path(os.path.normpath(os.path.join(self.root, with_slashes(name))))
 
     def find(self, record: Record) -> Path | None:
         name = record.name("image")
@@ -72,7 +72,7 @@ class Locator:
         return found
 
     def _as_written(self, name: str) -> Path | None:
-        for written in dict.fromkeys([name, _with_slashes(name)]):
+        for written in dict.fromkeys([name, with_slashes(name)]):
             path = self.root / written
             if os.path.isfile(path) or (".npy" in name and os.path.isfile(path.parent)):  # or a row of features
                 # Dropping ".." from a path changes its meaning if the folder before it is a link.

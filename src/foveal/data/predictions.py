@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from foveal.boxes import Box
 from foveal.data.formats import read_records
-from foveal.data.locate import as_posix, plain_id, same_tail
+from foveal.data.locate import as_posix, plain_id, same_tail, with_slashes
 from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow, QuestionRow
 from foveal.data.source import Record, Source, brief, tidy
 from foveal.data.write import write_jsonl
@@ -65,6 +65,11 @@ class _Mention(NamedTuple):
     path: str | None
     image_id: str | None
 
+    @property
+    def name(self) -> str:
+        """A results list has a path for its id where two images would share one."""
+        return self.path or self.image_id or ""
+
     @classmethod
     def of(cls, record: Record) -> "_Mention":
         if key := next(filter(record.has, _PATH_FIELDS), None):
@@ -87,7 +92,7 @@ class _ImageFinder:
                 self.ids[plain_id(image_id)].add(image)
 
     def by_path(self, mention: _Mention) -> set[Path]:
-        names = (mention.path, as_posix(mention.path)) if mention.path else ()
+        names = {mention.name, with_slashes(mention.name)}
         paths = (os.path.normpath(os.path.join(self.folder, name)) for name in names)
         return {self.paths[path] for path in paths if path in self.paths}
 
@@ -95,7 +100,7 @@ class _ImageFinder:
         return self.ids.get(plain_id(mention.image_id or ""), set())
 
     def by_name(self, mention: _Mention) -> set[Path]:
-        written = as_posix(mention.path or mention.image_id or "")
+        written = as_posix(mention.name)
         alike = self.stems.get(plain_id(written.name)) or self.stems.get(plain_id(written.stem)) or set()
         for depth in range(len(written.parts), 0, -1) if len(alike) > 1 else ():
             if closest := {path for path in alike if same_tail(written.parts[-depth:], path.parts)}:
@@ -110,9 +115,9 @@ def images_of(records: Sequence[Record], rows: Sequence[ImageRow], file: Path) -
     """
     finder, mentions = _ImageFinder(rows, file.parent.resolve()), list(map(_Mention.of, records))
     places = dict(zip(mentions, records, strict=True))
-    matches = {mention: finder.by_path(mention) for mention in places}
-    if not any(matches.values()):
-        ways = ({mention: way(mention) for mention in places} for way in (finder.by_id, finder.by_name))
+    matches = exact = {mention: finder.by_path(mention) for mention in places}
+    if not any(paths for mention, paths in exact.items() if mention.path):
+        ways = ({each: paths or way(each) for each, paths in exact.items()} for way in (finder.by_id, finder.by_name))
         matches = max(ways, key=lambda found: len(set().union(*found.values())))
     for mention, paths in matches.items():
         if len(paths) > 1:

@@ -1,17 +1,17 @@
 """What an export takes from a scene, and copies of images that any tool reads the way Foveal does."""
 
+import contextlib
 import logging
 import os
 import shutil
 from collections.abc import Container, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags
 
-from foveal.boxes import Box, Floats, as_boxes, clip, from_unit, grid_boxes, to_boxes
+from foveal.boxes import Box, Floats, as_boxes, clip, from_unit, grid_boxes, suppress, to_boxes
 from foveal.data.headers import UNREADABLE, open_header
 from foveal.errors import ImageError
 from foveal.perception.detector import CONFIDENT
@@ -28,6 +28,7 @@ from foveal.tasks.search import Term
 log = logging.getLogger("foveal")
 
 PAGE = 256  # files whose scenes are in memory at once
+SAME_THING = 0.5  # the IoU above which two boxes of a class are one label; a scene keeps closer ones, for grounding
 ALIKE = 0.015  # how far a further instance's cosine with the query may lie below the best region's
 BLUR = 0.3  # in patches: how far each is widened before it is compared with a query
 WARM = 0.62  # of the way from the worst patch's fit to the best
@@ -83,7 +84,7 @@ class StoredCaptions:
         stored = self._tables.captions(list(contents.values()), self._captioner) if self._captioner else {}
         texts = {path: stored[content][0] for path, content in contents.items() if content in stored}
         for path in filter(self._edited.__contains__, contents):
-            with suppress(ImageError):  # the file has just gone
+            with contextlib.suppress(ImageError):  # the file has just gone
                 if edit := self._editor.edit_of(Path(path)):
                     texts[path] = edit.text
         return texts
@@ -97,12 +98,20 @@ class Instance(NamedTuple):
 
 
 def detections(scene: Scene, min_score: float) -> list[Instance]:
-    boxes, scores = to_boxes(scene.boxes), scene.scores.tolist()
+    labels, scores = scene.labels, scene.scores.tolist()
+    places = _distinct(scene, [at for at in (scene.scores >= min_score).nonzero()[0].tolist() if labels[at]])
     return [
-        Instance(boxes[at], label, round(scores[at], 4), scene.features[at])
-        for at in (scene.scores >= min_score).nonzero()[0].tolist()
-        if (label := scene.labels[at]) is not None
+        Instance(box, labels[at] or "", round(scores[at], 4), scene.features[at])
+        for at, box in zip(places, to_boxes(scene.boxes[places]), strict=True)
     ]
+
+
+def _distinct(scene: Scene, places: list[int]) -> list[int]:
+    """Of detections given best first, those that are not a further box on the same thing."""
+    labels = [scene.labels[at] for at in places]
+    if len(set(labels)) == len(labels):
+        return places
+    return [places[at] for at in suppress(scene.boxes[places], SAME_THING, list(map(labels.index, labels)))]
 
 
 def instances(
@@ -119,7 +128,7 @@ def instances(
     order = np.argsort(-fits, kind="stable").tolist()
     if order and scene.scores[best := order[0]] >= CONFIDENT:
         alike = [at for at in order if fits[at] >= fits[best] - ALIKE and scene.scores[at] >= CONFIDENT]
-        alike = [at for at in alike if scene.labels[at] == scene.labels[best]]
+        alike = _distinct(scene, [at for at in alike if scene.labels[at] == scene.labels[best]])
         boxes, vectors = scene.boxes[alike], scene.features[alike]
     else:
         grid = looker.grid(image)
@@ -146,7 +155,7 @@ def upright_copy(source: Path, stem: Path) -> Path:
     It is never a link: some trainers mend a file in place.
     """
     kind, plain = None, False
-    with suppress(*UNREADABLE), open_header(source) as image:
+    with contextlib.suppress(*UNREADABLE), open_header(source) as image:
         kind = image.format
         upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         plain = upright and image.mode in ("RGB", "L") and not image.has_transparency_data
