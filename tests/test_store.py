@@ -30,6 +30,7 @@ from foveal.store.cache import ArrayCache
 from foveal.store.database import Store, open_store
 from foveal.store.looker import Looker, get_looker
 from foveal.store.records import PackedScene
+from foveal.training.run import read_run
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -183,11 +184,13 @@ def test_a_drive_that_is_unplugged_during_an_update_leaves_no_file_marked_as_bad
     assert counts(library.refresh()) == (1, 3, 0, 0)
 
 
-def test_a_moved_folder_keeps_its_models_and_another_in_its_place_does_not(folder, tmp_path, seen):
+@pytest.mark.parametrize("where", ["moved", "above/moved"])
+def test_a_moved_folder_keeps_its_models_and_another_in_its_place_does_not(folder, tmp_path, seen, where):
     fill(folder, 3)
     foveal.Library(folder, detail=True).update(quick=True)
-    moved = folder.rename(tmp_path / "moved")
-    assert counts(foveal.Library(moved).refresh()) == (3, 0, 0, 0) and len(seen) == 3
+    foveal.Library(fill(tmp_path / "above", 1)[0].parent).update()
+    moved = folder.rename(tmp_path / where)
+    assert counts(foveal.Library(moved).refresh()) == (3, 0, 0, 0) and len(seen) == 4
     other = put(tmp_path / "other" / "0.png", 9).parent
     foveal.Library(other).refresh()
     assert [foveal.status(each).folders[0].pipeline.detail for each in (moved, other)] == [True, False]
@@ -416,7 +419,7 @@ def test_pruning_leaves_the_models_of_another_cache_alone(models, tmp_path):
 @pytest.mark.weights
 def test_pruning_keeps_all_that_a_download_converted(models, monkeypatch):
     monkeypatch.setattr(
-        "foveal.perception.runtime.prepare", lambda graphs, _: [converted(g.folder, model=99) for g in graphs]
+        "foveal.perception.runtime.make_ready", lambda graphs, _: [converted(g.folder, model=99) for g in graphs]
     )
     foveal.download("cpu")
     assert len(list(models.iterdir())) >= 9 and foveal.prune(cache=True).model_bytes == 0
@@ -430,6 +433,7 @@ def test_pruning_deletes_a_detectors_copy_once_no_folder_and_no_run_needs_it(fol
         (run / "model.safetensors").write_text(name)
         foveal.Library(folder, detector=str(run)).update()
         copies.append(trained.kept_folder(trained.run_digest(run)))
+    assert foveal.status(folder).folders[0].trained_classes == read_run(run).facts.labels != ()
     trained.hold(copies[0].name)
     assert foveal.prune().model_bytes > 0 and [copy.exists() for copy in copies] == [True, False, True]
 

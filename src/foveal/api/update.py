@@ -47,11 +47,12 @@ class _Differences:
 
 
 def last_setting(store: Store, folder: Path) -> FolderSetting | None:
-    """How a folder was last indexed, here or before it was moved."""
-    if setting := store.setting_of(folder):
+    """How a folder was last indexed: here, or before it was moved, or else as part of a folder above it."""
+    setting = store.setting_of(folder)
+    if setting and setting.path == folder:
         return setting
     unusual = (old for old in store.folders() if old.quick or old.pipeline != Pipeline())
-    return next((old._replace(path=folder) for old in unusual if _has_moved(store, old.path, folder)), None)
+    return next((old._replace(path=folder) for old in unusual if _has_moved(store, old.path, folder)), setting)
 
 
 def update_folder(

@@ -16,6 +16,7 @@ from foveal.perception import runtime
 from foveal.perception.hub import without_downloads
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
+from foveal.perception.trained import kept_detector
 from foveal.store.cache import ArrayCache
 from foveal.store.database import FolderSetting, Store, open_store
 from foveal.store.index import drop_indexes, index_folder
@@ -34,6 +35,7 @@ class FolderStatus:
     failed: tuple[Failure, ...]
     pipeline: Pipeline
     present: bool  # whether the folder itself is there now
+    trained_classes: tuple[str, ...]  # those of its trained detector
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ def download(device: str | None = None) -> None:
     """Fetch and convert every default model, so that nothing later needs the network."""
     device = runtime.resolve_device(device)
     for graphs in _default_models(device):
-        runtime.prepare(graphs(), device)
+        runtime.make_ready(graphs(), device)
 
 
 def demo_folder() -> Path:
@@ -154,7 +156,10 @@ def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
     quick = store.count_quick(pipeline_id, indexed)
     failed = tuple(Failure(Path(file.path), file.error) for file in troubled if file.error and not file.missing)
     missing, present = len(troubled) - len(failed), not _is_gone(setting.path)
-    return FolderStatus(setting.path, len(indexed), quick, missing, failed, setting.pipeline, present)
+    classes: tuple[str, ...] = ()
+    with suppress(ModelError):  # a search reports a copy that is gone
+        classes = kept_detector(setting.pipeline.trained, "cpu").names if setting.pipeline.trained else ()
+    return FolderStatus(setting.path, len(indexed), quick, missing, failed, setting.pipeline, present, classes)
 
 
 def _is_gone(path: StrPath) -> bool:

@@ -105,7 +105,10 @@ class CaptionTables:
         return [SidecarField(Path(os.fsdecode(where)), *rest) for where, *rest in rows]
 
     def paths_with_sidecars(self) -> set[Path]:
-        return {Path(os.fsdecode(path)) for (path,) in self._database.query("SELECT DISTINCT path FROM sidecar_fields")}
+        """Where those images were last seen, and where their contents are now."""
+        now = "SELECT files.path FROM sidecar_fields JOIN files USING (content) WHERE NOT missing"
+        rows = self._database.query(f"SELECT path FROM sidecar_fields UNION {now}")
+        return {Path(os.fsdecode(path)) for (path,) in rows}
 
     def update_sidecar_fields(self, *, remove: list[SidecarField], add: list[SidecarField]) -> None:
         if not remove and not add:

@@ -153,16 +153,19 @@ class Store(Database):
         """The content of a file that has been seen as it is now, here or before its folder was renamed."""
         return self._content("path", os.fsencode(path), status) or self._content("inode", inode(status) or None, status)
 
-    def content_of(self, path: str, status: os.stat_result) -> bytes:
-        """A file's content key, for which it is read only if it has not been seen as it is now."""
-        return self.known_content(path, status) or content_key(read_file(path))
+    def content_of(self, key: str, status: os.stat_result, named: StrPath | None = None) -> bytes:
+        """A file's content key, for which it is read only if it has not been seen as it is now.
+
+        `named` is the path as the user gave it, for an error.
+        """
+        return self.known_content(key, status) or content_key(read_file(named or key))
 
     def identify(self, path: StrPath) -> bytes:
         """The same, and the file becomes a known one, unless no update would take it for an image."""
         key, status = file_key(path), file_status(path)
         if content := self._content("path", os.fsencode(key), status):
             return content
-        content = self.content_of(key, status)
+        content = self.content_of(key, status, path)
         if os.path.splitext(key)[1].lower() in IMAGE_SUFFIXES:
             self.save(0, [FileRecord(key, status, content)], [])
         return content

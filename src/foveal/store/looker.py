@@ -167,7 +167,7 @@ class Looker:
         _refuse_features(image)
         if isinstance(image, str | os.PathLike):
             path, status = file_key(image), file_status(image)
-            content = self.store.content_of(path, status)
+            content = self.store.content_of(path, status, image)
             return _Subject(content, partial(_read_unchanged, image, content), FileRecord(path, status, content))
         if isinstance(image, Encoded):
             return _Subject(content_key(image.data), partial(read_image, image))

@@ -1,7 +1,6 @@
 """The searchable images of one folder, as the store has them at one moment."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,7 +10,7 @@ from more_itertools import sliced
 
 from foveal.disk import StrPath
 from foveal.errors import InputError
-from foveal.store.database import Listed, Store
+from foveal.store.database import Listed
 from foveal.store.gallery import Gallery, exact_gallery
 from foveal.store.index import IndexedScenes, VectorIndex
 from foveal.store.looker import Looker
@@ -28,23 +27,12 @@ Estimate = Callable[[Gallery], np.ndarray]
 Rough = Callable[[IndexedScenes], np.ndarray | None]  # a score for every indexed scene, if whole images can give one
 
 
-@dataclass(frozen=True)
-class FilesByScene:
-    store: Store
-    folder: Path
-
-    def __getitem__(self, scene_id: int) -> list[Listed]:
-        """The folder's files that have a scene: copies share one."""
-        return self.store.files_of([scene_id], self.folder)[scene_id]
-
-
 class FolderView:
     def __init__(self, looker: Looker, folder: Path, since: date | None = None, until: date | None = None) -> None:
         self._looker = looker
         self._dates = since, until
         self.folder = folder
         self.revision = looker.store.revision()
-        self.files = FilesByScene(looker.store, folder)
         self._parts = lru_cache(4)(lambda *place: FolderView(looker, *place))
 
     def narrowed(
