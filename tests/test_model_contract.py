@@ -1,5 +1,6 @@
 """What every model of the table must do. A new model is tested here without new test code."""
 
+from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
 
@@ -46,6 +47,14 @@ def prepared(name, which="small", extra=()):
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
     return model.eval(), examples
+
+
+def loaded(name, folder):
+    """A run keeps only the names of the files that it learned from, and `examples` reads them."""
+    model = read_run(folder).load()
+    paths = [field.name for field in fields(model.config) if field.metadata.get("path")]
+    model.config = replace(model.config, **{key: CASES[name].settings[key] for key in paths})
+    return model
 
 
 def output(model, batch):
@@ -115,7 +124,7 @@ def test_it_overfits_a_tiny_set_and_loads_as_it_was_saved(name, tmp_path):
     changes = {"epochs": 0, f"{first}.epochs": 40, "validate_every": 40, "learning_rate": 0.01, "precision": "fp32"}
     data = rows(name, range(4))
     report = fit(name, preset(name, **changes | CASES[name].overfit), data, data, CASES[name].looker, tmp_path)
-    model = read_run(tmp_path).load()
+    model = loaded(name, tmp_path)
     untrained, _ = prepared(name)
     with torch.no_grad():
         scores = [
@@ -156,6 +165,6 @@ def test_a_killed_run_resumes_to_the_same_weights(name, tmp_path, monkeypatch):
 def test_it_trains_on_a_gpu_and_agrees_with_the_cpu(name, tmp_path):
     fit(name, preset(name, epochs=2), rows(name), rows(name, [9]), CASES[name].looker, tmp_path, device="cuda")
     run = read_run(tmp_path)
-    examples = run.load().examples(rows(name), CASES[name].looker, False)
+    examples = loaded(name, tmp_path).examples(rows(name), CASES[name].looker, False)
     on_gpu = output(run.load("cuda"), collate(examples, "cuda")).cpu()
     torch.testing.assert_close(on_gpu, output(run.load(), collate(examples)), atol=0.02, rtol=0.02)

@@ -47,7 +47,7 @@ def no_curve(monkeypatch):
 
 
 def test_the_run_folder(run):
-    names = {path.name for path in run.glob("[!.]*")}
+    names = {path.name for path in run.iterdir()}
     assert names == {"config.json", "images.json", "loss.png", "metrics.json", "model.safetensors"}
     assert Image.open(run / "loss.png").width > 300
     saved = read_run(run, "ground")
@@ -88,6 +88,12 @@ def test_training_that_only_harms_keeps_the_weights_it_started_from(run, tmp_pat
     monkeypatch.setattr(MAttNet, "validate", lambda *_: {"accuracy": next(scores)})
     assert train(tmp_path, start=read_run(run)).best["step"] == 0
     assert read_run(tmp_path).load().members[0].residual.equal(read_run(run).load().members[0].residual)
+
+
+def test_a_tiny_validation_set_is_pointed_out(tmp_path, no_curve, caplog):
+    caplog.set_level("INFO", "foveal")
+    train(tmp_path, max_steps=1)
+    assert "train on: 9; to validate on: 1." in caplog.text and "holdout=0" in caplog.text
 
 
 def test_nothing_is_overwritten(run, tmp_path):
@@ -147,6 +153,7 @@ def test_a_loss_that_diverges_is_named(tmp_path):
         ("config.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "newer Foveal"),
         ("config.json", lambda data: data.replace(b'"margin"', b'"novelty"'), "no setting 'novelty'"),
         ("config.json", lambda data: data.replace(b'"ground"', b'"caption"'), "a model for `foveal caption`"),
+        ("config.json", lambda data: data.replace(b'"ground"', b'"detect"'), "for `foveal index --detector`, not"),
         ("config.json", lambda data: b"[]", "not the config"),
         ("config.json", lambda data: data[:50], "cannot be read"),
     ],
@@ -247,4 +254,4 @@ def test_models_lists_every_architecture(cli):
     assert all(info["summary"] and info["settings"].keys() == {"small", "paper"} for info in listed)
     shown = cli("models", "mattnet").stdout
     assert "ground" in shown and "expression" in shown and "width=512" in shown
-    assert "the models are mattnet" in cli("models", "matnet").stderr
+    assert "(did you mean mattnet?); the models are mattnet" in cli("models", "matnet").stderr

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from foveal.api.architectures import models as models
-from foveal.data.read import read_rows, row_kind
+from foveal.data.read import DataSet, read_rows
 from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, RegionRow
 from foveal.data.source import reading
 from foveal.disk import StrPath, user_path
@@ -68,13 +67,9 @@ def train(
         _check_fit(origin, chosen)
     _check_stages(chosen)
     device = resolve_device(Team.launched().own_device(resolve_device(device)))
-    reads = _reads(kind, row_kind(data, images=images, split=split)) if kind.also_reads else kind.reads
-    rows = _read(data, reads, images, split)
+    rows, val_rows = _read(kind, data, val, images, split, val_split)
     chosen = kind.suit(chosen, rows, settings or {}, origin is None)
     _check_stages(chosen)
-    val_rows = None
-    if val is not None or val_split is not None:
-        val_rows = _read(data if val is None else val, reads, images, val_split)
     spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
 
     about = {"data": Path(data).absolute().name, "preset": preset, "labels": "given"}
@@ -95,20 +90,27 @@ def train(
     )
 
 
-def _reads(kind: "type[Model[Any, Any]]", held: type[ImageRow]) -> type[ImageRow]:
-    """Which of a model's kinds of row to read data as. Regions can be read as expressions."""
-    wanted = held if held is not RegionRow or held in kind.also_reads else ExpressionRow
-    return wanted if wanted in kind.also_reads else kind.reads
+def _read(
+    kind: "type[Model[Any, Any]]",
+    data: StrPath,
+    val: StrPath | None,
+    images: StrPath | None,
+    split: str | None,
+    val_split: str | None,
+) -> tuple[Sequence[ImageRow], Sequence[ImageRow] | None]:
+    """The training rows and any validation rows. In place of captions, bare images will do."""
+    data_set, reads = DataSet(data, images), kind.reads
+    if kind.also_reads:
+        held = data_set.kind(split)
+        held = ExpressionRow if held is RegionRow and held not in kind.also_reads else held
+        reads = held if held in kind.also_reads else reads
 
+    def rows(source: DataSet, split: str | None) -> Sequence[ImageRow]:
+        return source.rows(ImageRow if reads is CaptionRow and source.kind(split) is ImageRow else reads, split)
 
-def _read(path: StrPath, kind: type[ImageRow], images: StrPath | None, split: str | None) -> Sequence[ImageRow]:
-    """Where captions are wanted, images with no labels will do, since Foveal can caption them."""
-    try:
-        return read_rows(path, kind, images=images, split=split)
-    except InputError:
-        if kind is not CaptionRow or row_kind(path, images=images, split=split) is not ImageRow:
-            raise
-    return read_rows(path, ImageRow, images=images, split=split)
+    if val is None and val_split is None:
+        return rows(data_set, split), None
+    return rows(data_set, split), rows(data_set if val is None else DataSet(val, images), val_split)
 
 
 def _origin(model: str, start: StrPath) -> Run:

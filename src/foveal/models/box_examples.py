@@ -59,7 +59,7 @@ def box_examples(
 
     def example(index: int) -> BoxBatch:
         item, kept = items[index], np.flatnonzero(area(squared[index]))
-        names = [item.names[place] for place in kept]
+        names = [item.names[place] for place in kept.tolist()]
         proposals = from_unit(item.unit_proposals, (side, side))
         fields: tuple[Any, ...] = (
             square_pixels(read_image(item.image, side).image, side),

@@ -105,7 +105,7 @@ def collate(examples: Sequence[Batch], device: torch.device | str = "cpu") -> Ba
             return [*column]
         return torch.from_numpy(stack_padded([*map(np.asarray, column)])).to(device)
 
-    return type(examples[0])(*map(join, zip(*examples, strict=True)))  # type: ignore[call-overload]
+    return type(examples[0])(*map(join, zip(*examples, strict=True)))
 
 
 def spaced(items: Sequence[Batch], most: int) -> list[Batch]:

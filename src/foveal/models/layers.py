@@ -8,9 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.masking import masked_mean as masked_mean
-from foveal.models.masking import masked_softmax as masked_softmax
-
 Cell = Literal["gru", "lstm"]
 
 
@@ -112,8 +109,3 @@ class Recurrent(nn.Module):
                 return ahead, mirror(ahead)[:, 0]
             back = mirror(self.backwards(mirror(inputs))[0])
         return torch.cat([ahead, back], -1), torch.cat([mirror(ahead)[:, 0], back[:, 0]], -1)
-
-
-class BiLSTM(Recurrent):
-    def __init__(self, input_width: int, hidden_width: int) -> None:
-        super().__init__(input_width, hidden_width, "lstm", both_ways=True)

@@ -19,7 +19,7 @@ from foveal.models.attention import additive_logits
 from foveal.models.contract import Model
 from foveal.models.layers import MaskedBatchNorm, NormedLinear, Recurrent
 from foveal.models.masking import masked_max, masked_softmax, mean_where
-from foveal.models.mattnet_data import distinct_queries, labelled_examples, object_attributes, survey, synthesise_rows
+from foveal.models.mattnet_data import labelled_examples, mean_word, object_attributes, survey, synthesise_rows
 from foveal.models.mattnet_inputs import (
     NEIGHBOURS,
     PAIR_CUES,
@@ -298,7 +298,7 @@ class MAttNet(Model[Config, Inputs]):
         rarity = torch.from_numpy(counts).clamp(min=1).rsqrt()
         self.attribute_weights.copy_(1 + 9 * (rarity - rarity.min()) / (rarity.max() - rarity.min()).clamp(min=1e-6))
         if fresh and self.config.zero_shot:
-            mean = np.mean([query.words.mean(axis=0) for query in distinct_queries(rows, looker, self.config)], axis=0)
+            mean = mean_word(rows, looker, self.config)
             for member in self.members:
                 member.language.mean_word.copy_(torch.from_numpy(mean))
 

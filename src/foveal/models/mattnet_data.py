@@ -2,18 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from more_itertools import sliced
+from more_itertools import chunked
 
-from foveal.boxes import Box, Floats, as_boxes, from_unit, iou, to_box, to_unit
+from foveal.boxes import Box, Floats, from_unit, iou, to_box, to_unit
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
-from foveal.models.candidates import Query, Sight, given_scene, read_queries
-from foveal.models.grammar import attributes, split_words
+from foveal.models.candidates import Sight, given_scene, read_queries
+from foveal.models.grammar import attributes, parse, split_words
 from foveal.models.mattnet_inputs import Config, Inputs, make_inputs
 from foveal.models.padding import stack_padded
 from foveal.models.synthesis import synthesise
@@ -27,8 +26,7 @@ if TYPE_CHECKING:
 
 SYNTHETIC = "synthetic"
 MAX_EXPRESSIONS = 10  # in one example
-READ_AT_ONCE = 10_000  # expressions, whose vectors take 20 KB each
-KEPT_GRIDS = 800  # in memory; the others are read from the cache at each use
+IMAGES_AT_ONCE = 64  # whose expressions are encoded together
 
 
 def survey(config: Config, rows: Sequence[ExpressionRow], looker: "Looker") -> Facts:
@@ -77,9 +75,12 @@ def by_image(
         yield Sight(image, looker, scene, crops * spoken), indices
 
 
-def distinct_queries(rows: Sequence[ExpressionRow], looker: "Looker", config: Config) -> Iterator[Query]:
-    for texts in sliced([*dict.fromkeys(row.expression for row in rows)], READ_AT_ONCE):
-        yield from read_queries(texts, looker, config.max_words)
+def mean_word(rows: Sequence[ExpressionRow], looker: "Looker", config: Config) -> Floats:
+    """The mean over the distinct expressions of their words' mean vector."""
+    lines = [parse(text, max_words=config.max_words).words for text in dict.fromkeys(row.expression for row in rows)]
+    words = [*dict.fromkeys(word for line in lines for word in line)]
+    vectors = dict(zip(words, looker.phrases(words), strict=True))
+    return np.mean([np.mean([vectors[word] for word in line], axis=0) for line in lines], axis=0)
 
 
 def object_attributes(
@@ -97,35 +98,39 @@ def labelled_examples(
     rows: Sequence[ExpressionRow], looker: "Looker", config: Config, facts: Facts, training: bool
 ) -> Sequence[Inputs]:
     """Images with their expressions and labels. The patches and the words' vectors are put in at each use."""
-    # This pass encodes every new text, in large batches. Each image's then come from the cache.
-    vectors: dict[str, Floats] = {}
-    for query in distinct_queries(rows, looker, config):
-        vectors |= zip(query.phrase.words, query.words, strict=True)
     described, random = object_attributes(rows, config, facts), np.random.default_rng(0)
-    kept: list[tuple[Path, list[tuple[str, ...]], Inputs]] = []
-    for sight, indices in by_image(
-        rows, looker, config.candidates == "given", config.close_looks, "Preparing examples"
-    ):
+
+    def parts(indices: list[int]) -> Iterator[list[ExpressionRow]]:
+        """An image's rows, as those of one example or more."""
         for part in np.array_split(random.permutation(indices), -(-len(indices) // MAX_EXPRESSIONS)):
-            own = [rows[index] for index in part]
-            image = own[0].image
-            truths = to_unit([row.box for row in own if row.box], sight.scene.size_wh).clip(0, 1)
-            labels = np.stack([described[image, row.box] for row in own])
-            stranger = rows[int(random.integers(len(rows)))]
-            if training and len({row.box for row in own}) == 1 and stranger.image != image:
-                # With one object spoken of, the wrong expression has to come from another image.
-                own.append(stranger)
-                truths, labels = np.pad(truths, ((0, 1), (0, 0))), np.pad(labels, ((0, 1), (0, 0)))
-            asked = read_queries([row.expression for row in own], looker, config.max_words)
-            inputs = make_inputs(sight, asked, config, facts.vocabulary, as_boxes(truths) if training else None)
+            own, stranger = [rows[index] for index in part], rows[int(random.integers(len(rows)))]
+            # With one object spoken of, the wrong expression has to come from another image.
+            lent = training and len({row.box for row in own}) == 1 and stranger.image != own[0].image
+            yield [*own, stranger] if lent else own
+
+    vectors: dict[str, Floats] = {}
+    kept: list[tuple[Path, list[tuple[str, ...]], Inputs]] = []
+    sights = by_image(rows, looker, config.candidates == "given", config.close_looks, "Preparing examples")
+    for some in chunked(sights, IMAGES_AT_ONCE):
+        planned = [(sight, part) for sight, indices in some for part in parts(indices)]
+        texts = [*dict.fromkeys(row.expression for _, part in planned for row in part)]
+        queries = dict(zip(texts, read_queries(texts, looker, config.max_words), strict=True))
+        for query in queries.values():
+            vectors |= zip(query.phrase.words, query.words, strict=True)
+        for sight, part in planned:
+            image, asked = part[0].image, [queries[row.expression] for row in part]
+            own = [row for row in part if row.image == image]
+            unlabelled = (0, len(part) - len(own)), (0, 0)
+            truths = np.pad(to_unit([row.box for row in own if row.box], sight.scene.size_wh).clip(0, 1), unlabelled)
+            labels = np.pad(np.stack([described[image, row.box] for row in own]), unlabelled)
+            inputs = make_inputs(sight, asked, config, facts.vocabulary, truths if training else None)
             inputs = inputs._replace(overlaps=iou(truths, inputs.boxes), attributes=labels)
             said = [query.phrase.words for query in asked]
             kept.append((image, said, inputs._replace(early=None, last=None, word_vectors=None)))
-    read_grid = lru_cache(KEPT_GRIDS)(looker.grid)
 
     def example(item: tuple[Path, list[tuple[str, ...]], Inputs]) -> Inputs:
         image, said, inputs = item
-        grid, words = read_grid(image), stack_padded([np.stack([vectors[word] for word in line]) for line in said])
+        grid, words = looker.grid(image), stack_padded([np.stack([vectors[word] for word in line]) for line in said])
         return inputs._replace(early=grid.early, last=grid.last, word_vectors=words)
 
     return OnDemand(kept, example)

@@ -10,7 +10,7 @@ def stack_padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
     sizes = map(max, zip(*(array.shape for array in arrays), strict=True))
     stacked = np.zeros((len(arrays), *sizes), arrays[0].dtype)
     for index, array in enumerate(arrays):
-        stacked[(index, *map(slice, array.shape))] = array
+        stacked[index, ...][tuple(slice(length) for length in array.shape)] = array
     return stacked
 
 

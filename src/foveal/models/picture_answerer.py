@@ -16,7 +16,6 @@ from foveal.boxes import Floats
 from foveal.data.rows import QuestionRow
 from foveal.metrics.vqa import votes
 from foveal.models.answering import METRIC, answer_labels, attended, choose, score
-from foveal.models.attention import pool as pool
 from foveal.models.contract import Model, collate, spaced
 from foveal.models.grammar import split_words
 from foveal.models.layers import FeatureScaler

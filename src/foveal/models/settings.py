@@ -5,7 +5,6 @@ import difflib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 from foveal.disk import user_path
@@ -45,7 +44,7 @@ class Settings:
     """The base of a config. It checks the bounds in its fields' annotations."""
 
     def __post_init__(self) -> None:
-        for name, annotation in _annotations(type(self)).items():
+        for name, annotation in get_type_hints(type(self), include_extras=True).items():
             for bound in getattr(annotation, "__metadata__", ()):
                 if not bound.holds(value := getattr(self, name)):
                     raise InputError(f"{name} must be {bound.wording}; got {value}")
@@ -53,23 +52,6 @@ class Settings:
     def require_multiple(self, whole: str, part: str) -> None:
         if (first := getattr(self, whole)) % (second := getattr(self, part)):
             raise InputError(f"{whole} must be a multiple of {part}; got {first} and {second}")
-
-
-@cache
-def _annotations(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind, include_extras=True)
-
-
-def require_positive(settings: object, *names: str) -> None:
-    for name in names:
-        if (value := getattr(settings, name)) <= 0:
-            raise InputError(f"{name} must be above 0; got {value}")
-
-
-def require_share(settings: object, *names: str) -> None:
-    for name in names:
-        if not 0 <= (value := getattr(settings, name)) < 1:
-            raise InputError(f"{name} must be at least 0 and below 1; got {value}")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Every trainable architecture. A new model is one file and one line here."""
 
+from difflib import get_close_matches
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +32,8 @@ MODELS = {
 def check_name(name: str) -> None:
     """This is quick, where `architecture` imports torch."""
     if name not in MODELS:
-        raise InputError(f"there is no model named {name!r}; the models are {', '.join(MODELS)}")
+        hint = "".join(f" (did you mean {close}?)" for close in get_close_matches(str(name).lower(), MODELS, n=1))
+        raise InputError(f"there is no model named {name!r}{hint}; the models are {', '.join(MODELS)}")
 
 
 def architecture(name: str) -> "type[Model[Any, Any]]":

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("foveal")
 LOCK = ".lock"
+FEW_IMAGES = 10  # to validate on
 # How PyTorch reports a lack of memory, for which only CUDA has an exception of its own.
 _NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "size calculation overflowed")
 
@@ -86,6 +87,7 @@ def fit(
     check_out(out, resume)
     kind, device, team = architecture(name), device or looker.device, Team.launched()
     team.join(device)  # by now every process has seen `out` as it was
+    holds_out = val_rows is None
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
     held = {row.image for row in val_rows}
@@ -129,12 +131,22 @@ def fit(
             raise InputError("no row of the data can be trained on")
         model.begin(rows, train, looker, start is None)
         if team.leads:
-            if not val:
-                log.warning("There is nothing to validate on, so the run keeps its last weights.")
+            _announce(len({row.image for row in rows}), len(held) if val else 0, holds_out)
             run.write_config()
             earlier = start.image_names() if start else []
             write_json(out / IMAGES, sorted({*earlier, *(row.image.name for row in [*rows, *val_rows])}))
         return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
+
+
+def _announce(trained: int, held: int, holds_out: bool) -> None:
+    log.info("Images to train on: %d; to validate on: %d.", trained, held)
+    if not held:
+        log.warning("There is nothing to validate on, so the run keeps its last weights.")
+    elif holds_out and held < FEW_IMAGES:
+        log.warning(
+            "Scores on so few images say little, yet they choose the weights. "
+            "Give more with --val, or keep the last weights with --set holdout=0."
+        )
 
 
 @contextmanager
@@ -150,7 +162,11 @@ def _claim(out: Path) -> Iterator[None]:
     with lock:
         for temporary in out.glob(".foveal-*"):  # as `disk.replacing` names them
             temporary.unlink()
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows refuses while it is held, and filelock deletes it there
+                (out / LOCK).unlink()
 
 
 @contextmanager

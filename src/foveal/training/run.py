@@ -93,11 +93,15 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
         run = Run(folder, record["model"], record["task"], dict(record["config"]), facts, pipeline, record["training"])
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{folder / CONFIG}: not the config of a Foveal run ({error!r})") from error
-    if task not in (None, run.task):
-        raise ModelError(f"{folder}: {run.model} is a model for `foveal {run.task}`, not `foveal {task}`")
+    if task is not None and task != run.task:
+        raise ModelError(f"{folder}: {run.model} is a model for {_use(run.task)}, not {_use(task)}")
     if trained and not (folder / WEIGHTS).is_file():
         raise ModelError(f"{folder}: has no {WEIGHTS}; if its training was cut short, repeat it with --resume")
     return run
+
+
+def _use(task: str) -> str:
+    return "`foveal index --detector`" if task == "detect" else f"`foveal {task}`"
 
 
 def read_json(path: Path) -> Any:
