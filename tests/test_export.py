@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 from serving import index_without_models
+from test_limits import flat_jpeg
 
 import foveal
 from foveal.api.export import FORMATS, export, export_items
@@ -190,6 +191,14 @@ def test_each_class_gives_its_share_of_the_validation_images(tmp_path):
     val = read_rows(out, BoxRow, split="val")
     assert sorted(len(row.objects) for row in val) == [1, 2]
     assert (out / "images" / "Cafe_co.jpg").exists()
+
+
+def test_a_jpeg_too_large_to_decode_whole_is_copied_reduced(tmp_path):
+    path = save(tmp_path / "photos" / "a.jpg")
+    path.write_bytes(flat_jpeg(20000, 10000))
+    out = written([Item(path, (20000, 10000), [(0, 0, 10000, 10000)], ["sky"])], tmp_path, "yolo")
+    [row] = read_rows(out, BoxRow, split="train")
+    assert row.objects[0].box == (0, 0, 2500, 2500)
 
 
 def test_one_thing_gets_one_box():

@@ -7,7 +7,7 @@ from typing import Any
 
 from foveal.boxes import Scored, xyxy_to_xywh
 from foveal.data.coco import class_names, corners, is_coco
-from foveal.data.formats import read_records
+from foveal.data.formats import building, read_records
 from foveal.data.kinds import Check
 from foveal.data.predictions import images_of, report_matches, write_predictions
 from foveal.data.rows import ImageRow
@@ -57,4 +57,5 @@ def _result(record: Record, categories: dict[str, str]) -> Record:
 
 def _categories(data: StrPath) -> dict[str, str]:
     source = Source(data)
-    return class_names(source.document) if source.suffix == ".json" and is_coco(source) else {}
+    with building(source.path):
+        return class_names(source.document) if source.suffix == ".json" and is_coco(source) else {}

@@ -11,7 +11,8 @@ UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
 
 @cache
-def _know_heic() -> None:
+def know_heic() -> None:
+    """Let Pillow open HEIC files."""
     import pi_heif
 
     pi_heif.register_heif_opener(thumbnails=False)
@@ -19,7 +20,7 @@ def _know_heic() -> None:
 
 def open_header(path: Path) -> Image.Image:
     """It raises one of UNREADABLE."""
-    _know_heic()
+    know_heic()
     return Image.open(path)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from foveal.boxes import Box
-from foveal.data.formats import read_records
+from foveal.data.formats import building, read_records
 from foveal.data.locate import as_posix, plain_id, same_tail, with_slashes
 from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow, QuestionRow
 from foveal.data.source import Record, Source, brief, tidy
@@ -113,12 +113,13 @@ def images_of(records: Sequence[Record], rows: Sequence[ImageRow], file: Path) -
 
     One way serves the whole file: paths if they lead to the data, else ids or names, whichever finds more.
     """
-    finder, mentions = _ImageFinder(rows, file.parent.resolve()), list(map(_Mention.of, records))
-    places = dict(zip(mentions, records, strict=True))
-    matches = exact = {mention: finder.by_path(mention) for mention in places}
-    if not any(paths for mention, paths in exact.items() if mention.path):
-        ways = ({each: paths or way(each) for each, paths in exact.items()} for way in (finder.by_id, finder.by_name))
-        matches = max(ways, key=lambda found: len(set().union(*found.values())))
+    with building(file):
+        finder, mentions = _ImageFinder(rows, file.parent.resolve()), list(map(_Mention.of, records))
+        places = dict(zip(mentions, records, strict=True))
+        matches = exact = {mention: finder.by_path(mention) for mention in places}
+        if not any(paths for mention, paths in exact.items() if mention.path):
+            ways = ({one: paths or way(one) for one, paths in exact.items()} for way in (finder.by_id, finder.by_name))
+            matches = max(ways, key=lambda found: len(set().union(*found.values())))
     for mention, paths in matches.items():
         if len(paths) > 1:
             first, second = sorted(paths)[:2]

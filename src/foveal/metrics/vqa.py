@@ -68,10 +68,7 @@ def accuracy(prediction: str, answers: Sequence[str], protocol: Protocol = "norm
     if protocol != "official" or few or len(set(texts[1:])) > 1:
         texts = [normalise(text) for text in texts]
     if protocol == "stemmed":
-        import snowballstemmer  # slow to import, and answering a question does not need it
-
-        stemmer = snowballstemmer.stemmer("porter")
-        texts = [" ".join(stemmer.stemWords(text.split())) for text in texts]
+        texts = [_stemmed(text) for text in texts]
     return credit(texts[1:].count(texts[0]), len(answers))
 
 
@@ -79,6 +76,13 @@ def answer_type(answers: Sequence[str]) -> str:
     """VQA's three types, judged by the commonest answer."""
     [(commonest, _)] = votes(answers).most_common(1)
     return "yes/no" if commonest in ("yes", "no") else "number" if commonest.isdecimal() else "other"
+
+
+@lru_cache(maxsize=2**16)
+def _stemmed(answer: str) -> str:
+    import snowballstemmer  # slow to import, and answering a question does not need it
+
+    return " ".join(snowballstemmer.stemmer("porter").stemWords(answer.split()))
 
 
 def _trimmed(answer: str) -> str:

@@ -32,6 +32,7 @@ SAME_THING = 0.5  # the IoU above which two boxes of a class are one label; a sc
 ALIKE = 0.015  # how far a further instance's cosine with the query may lie below the best region's
 BLUR = 0.3  # in patches: how far each is widened before it is compared with a query
 WARM = 0.62  # of the way from the worst patch's fit to the best
+REDUCED_SIDE = 2048
 _SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
 
 
@@ -162,6 +163,10 @@ def upright_copy(source: Path, stem: Path) -> Path:
     target = stem.with_name(stem.name + _SUFFIXES.get(kind or "", ".jpg"))
     if plain and kind in _SUFFIXES:
         shutil.copyfile(source, target)
-    else:
-        read_image(source).image.save(target, quality=95)
+        return target
+    try:
+        picture = read_image(source)
+    except ImageError:  # a JPEG may be too large to decode whole; YOLO's fractions hold for a reduced copy too
+        picture = read_image(source, REDUCED_SIDE)
+    picture.image.save(target, quality=95)
     return target
