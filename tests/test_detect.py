@@ -58,7 +58,11 @@ def test_the_runtime_scores_a_run_and_its_saved_predictions_score_the_same(run, 
     result = cli("eval", "detect", data, "--model", run, "--save", tmp_path / "found.json", "--json")
     report = json.loads(result.stdout)
     assert report["AP50"] == report["AP50 flange"] == pytest.approx(100) and report["AP"] > 60
+    assert "4 of the 4 images have names that the run was trained" in result.stderr
     assert foveal.evaluate("detect", data, predictions=tmp_path / "found.json")["AP"] == pytest.approx(report["AP"])
+    (tmp_path / "other.jsonl").write_text(data.read_text().replace("Cup", "pipe"))
+    report = foveal.evaluate("detect", tmp_path / "other.jsonl", model=run)
+    assert (report["classes that the detector lacks"], report["classes with no true box"]) == ("pipe", "Cup")
 
 
 def test_full_rank_svd_changes_nothing_and_a_low_rank_does(run):

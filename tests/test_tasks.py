@@ -1,6 +1,5 @@
 """What all the tasks do alike: the arguments that they refuse, before any model loads."""
 
-import json
 import subprocess
 import sys
 from functools import partial
@@ -90,19 +89,13 @@ def test_saved_predictions_take_nothing_that_concerns_a_model(task, option):
 
 
 @every_task
-def test_saving_replaces_no_image_and_no_data(task):
-    Path("data.jsonl").write_text(json.dumps({"image": "~$photo.png", "caption": "A square."}))
-    for save, cause in (("~$photo.png", "an image's name"), ("~/data.jsonl", "being scored"), ("~", "is a folder")):
+def test_saving_replaces_no_file(task):
+    Path("labels.jsonl").touch()
+    for save, cause in (("new.png", "an image's name"), ("~/labels.jsonl", "exists, and is kept"), ("~", "a folder")):
         with pytest.raises(InputError, match=cause):
             foveal.evaluate(task, "data.jsonl", save=save)
     with pytest.raises(InputError, match="no option 'beams'"):
         foveal.evaluate(task, "data.jsonl", beams=2)
-
-
-def test_saving_replaces_no_file_that_an_option_names():
-    Path("boxes.jsonl").touch()
-    with pytest.raises(InputError, match="being scored"):
-        foveal.evaluate("caption", "data.jsonl", boxes="boxes.jsonl", save="boxes.jsonl")
 
 
 def test_serving_imports_no_scoring_and_no_torch():

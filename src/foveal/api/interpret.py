@@ -9,8 +9,7 @@ from foveal.api.arguments import check_image, check_list, check_texts
 from foveal.api.describe import describe
 from foveal.data.precomputed import is_precomputed
 from foveal.data.rows import AdRow
-from foveal.data.source import Record, Source
-from foveal.disk import StrPath, user_path
+from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.perception import ocr as reader
 from foveal.perception.image import ImageSource
@@ -62,16 +61,6 @@ class Interpreter:
             return Weighed(SHARPNESS * cosines, regions, symbols)
         encode = self.looker.phrases if cached else self.looker.perceiver.text.encode_many
         return weigh(self.looker, scene, statements, encode(statements), reader.read_text(image) if self.reads else ())
-
-
-def read_statements(path: StrPath) -> list[str]:
-    """A text file with a statement on each line, or a JSON list of them."""
-    source = Source(user_path(path))
-    if source.suffix == ".json":
-        return list(Record(str(source.path), {"statements": source.parse_json(source.text)}).texts("statements"))
-    if source.suffix in (".csv", ".tsv", ".jsonl"):
-        raise InputError(f"{source.path}: expected plain UTF-8 text with one statement on each line, or a .json list")
-    return [line for _, line in source.lines()]
 
 
 def interpret(

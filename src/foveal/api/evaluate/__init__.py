@@ -5,13 +5,11 @@ that only concern a model; and `score(request, options)`, which gives the report
 """
 
 import importlib
-import os
-from collections.abc import Iterable
 from typing import Any
 
 from foveal.api.evaluate.request import Report, Request
 from foveal.data.rows import IMAGE_SUFFIXES
-from foveal.disk import StrPath, user_path
+from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.models.settings import change
 from foveal.tasks.outputs import output_path
@@ -33,7 +31,7 @@ def evaluate(
 ) -> Report:
     """A flat report of the task's metrics. `options` are the task's own, as on its page of the docs.
 
-    `predictions` scores a saved file in place of a model, and `save` writes the model's predictions.
+    `predictions` scores a saved file in place of a model, and `save` writes the model's predictions to a new file.
     """
     if task not in TASKS:
         raise InputError(f"the task is one of {', '.join(TASKS)}; got {task!r}")
@@ -46,16 +44,7 @@ def evaluate(
         for_model = {"--model": model, "--save": save} | {key: given.get(key) for key in scorer.MODEL_OPTIONS}
         if needless := [name for name, value in for_model.items() if value is not None]:
             raise InputError(f"--predictions scores a file in place of a model, so it takes no {needless[0]}")
-    if save is not None:
-        _check_save(save, [data, *given.values()])
+    if save is not None and output_path(save, "predictions", new=True).suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"{save}: predictions are saved as .jsonl or .json, never under an image's name")
     request = Request(data, model, images, split, predictions, save, device, frozenset(given))
     return scorer.score(request, change(scorer.Options(), given))
-
-
-def _check_save(save: StrPath, inputs: Iterable[object]) -> None:
-    target = output_path(save, "predictions")
-    if target.suffix.lower() in IMAGE_SUFFIXES:
-        raise InputError(f"{target}: predictions are saved as .jsonl or .json, never under an image's name")
-    paths = [user_path(path) for path in inputs if isinstance(path, str | os.PathLike)]
-    if target.exists() and any(os.path.exists(path) and path.samefile(target) for path in paths):
-        raise InputError(f"saving to {target} would overwrite what is being scored; choose another name")

@@ -45,6 +45,8 @@ def score(request: Request, options: Options) -> Report:
         folder = read_run(request.model, "detect").folder
         detector = TrainedDetector(folder, run_digest(folder), resolve_device(request.device), svd_rank)
         report |= _lacking(labels, detector.names)
+        if labels and (unscored := sorted(set(detector.names) - labels)):
+            report["classes with no true box"] = ", ".join(unscored)
         found = _detect(detector, images, request.device)
     if request.save is not None:
         write_detections(request.save, rows, found, request.data)

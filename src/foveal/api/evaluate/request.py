@@ -12,6 +12,8 @@ from foveal.data.read import DataSet
 from foveal.data.rows import ImageRow, Row
 from foveal.disk import StrPath
 from foveal.errors import InputError
+from foveal.perception.trained import is_run
+from foveal.training.run import IMAGES, Run, read_run
 
 log = logging.getLogger("foveal")
 
@@ -38,7 +40,10 @@ class Request:
     def rows(self, kind: type[Row], opened: DataSet | None = None, *, labelled: bool = False) -> list[Row]:
         """Saving needs no labels, unless the task predicts from `labelled` rows. Saved predictions need no images."""
         labelled, need_images = labelled or self.save is None, self.predictions is None
-        return (opened or self.open()).rows(kind, self.split, labelled=labelled, need_images=need_images)
+        rows = (opened or self.open()).rows(kind, self.split, labelled=labelled, need_images=need_images)
+        if self.model is not None and is_run(self.model):
+            _report_familiar(read_run(self.model), {row.image for row in rows})
+        return rows
 
     def unscored(self, why: str) -> Report:
         """Where there is nothing to score: a note for the report if predictions are saved, and otherwise an error."""
@@ -57,3 +62,14 @@ class Request:
                 "%d of %d rows are not scored: the shipped weights were trained on their images", len(seen), len(places)
             )
         return seen
+
+
+def _report_familiar(run: Run, images: set[Path]) -> None:
+    """They are still scored, since a run lists only names, and those of its validation images too."""
+    names = set(run.image_names() if (run.folder / IMAGES).is_file() else ())
+    if count := sum(image.name in names for image in images):
+        log.warning(
+            "%d of the %d images have names that the run was trained or validated on; it may do worse on new ones",
+            count,
+            len(images),
+        )
