@@ -1,6 +1,6 @@
 """What every model of the table must do. A new model is tested here without new test code."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from foveal.models.contract import collate
+from foveal.models.settings import paths
 from foveal.models.table import MODELS, architecture
 from foveal.training import loop
 from foveal.training.fit import fit
@@ -52,8 +53,7 @@ def prepared(name, which="small", extra=()):
 def loaded(name, folder):
     """A run keeps only the names of the files that it learned from, and `examples` reads them."""
     model = read_run(folder).load()
-    paths = [field.name for field in fields(model.config) if field.metadata.get("path")]
-    model.config = replace(model.config, **{key: CASES[name].settings[key] for key in paths})
+    model.config = replace(model.config, **{key: CASES[name].settings[key] for key in paths(model.config)})
     return model
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,9 @@ from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from toy import ToyLooker, expression_rows
+from toy import ToyLooker, caption_rows, expression_rows
 
+import foveal
 from foveal.api import architectures
 from foveal.data.rows import ImageRow
 from foveal.errors import InputError, ModelError
@@ -20,6 +22,7 @@ from foveal.models.table import MODELS
 from foveal.models.vilbert_settings import Config as VilbertConfig
 from foveal.models.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from foveal.training.fit import fit, hold_out
+from foveal.training.loop import Trainer
 from foveal.training.optimizer import learning_rate
 from foveal.training.run import read_run
 
@@ -109,6 +112,41 @@ def test_nothing_is_overwritten(run, tmp_path):
         train(run, ROWS[1:], resume=True)
     assert train(run, resume=True).best in history(run)
     assert (run / "model.safetensors").stat().st_mtime_ns == before
+
+
+def test_ctrl_c_loses_no_step(run, tmp_path, monkeypatch, no_curve, request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    step, steps = Trainer._step, []
+
+    def interrupted_once(trainer, *arguments):
+        steps.append(trainer.position.step)
+        if steps == [0, 1, 2]:
+            signal.raise_signal(signal.SIGINT)
+        return step(trainer, *arguments)
+
+    monkeypatch.setattr(Trainer, "_step", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    train(tmp_path, resume=True)
+    assert steps == [0, 1, 2, 3]
+    assert (tmp_path / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
+
+
+def test_resuming_takes_the_settings_that_are_not_given_from_the_run(tmp_path, monkeypatch, no_curve):
+    monkeypatch.setattr("foveal.api.train.get_looker", lambda *_: ToyLooker())
+    rows = caption_rows(range(3))
+    for row in rows:
+        Image.new("RGB", (9, 9)).save(tmp_path / row.image)
+    (data := tmp_path / "rows.jsonl").write_text(
+        "".join(json.dumps({"image": row.image.name, "captions": row.captions}) + "\n" for row in rows)
+    )
+    given = "updown-caption", data, tmp_path / "run"
+    first = foveal.train(*given, preset="paper", settings={"width": 8, "epochs": 1, "self-critical.epochs": 0})
+    assert foveal.train(*given, resume=True) == foveal.train(*given, settings={"width": 8}, resume=True) == first
+    with pytest.raises(InputError, match=r"cross-entropy\.epochs was 1\.0 and is now 2\.0"):
+        foveal.train(*given, settings={"epochs": 2}, resume=True)
 
 
 def test_two_trainings_cannot_share_a_folder(tmp_path):
@@ -206,7 +244,7 @@ def test_vocabulary():
         (["--set", "offset_scale=world"], "one of box, image"),
         (["--set", "width"], "KEY=VALUE"),
         (["--preset", "huge"], "small or paper"),
-        (["--from", "nowhere"], "not a run folder"),
+        (["--from", "nowhere"], "not a run folder, since there is no such folder"),
         (["--from", "default", "--set", "width=8"], "--from"),
         ([], "rows.jsonl, line 2"),
     ],

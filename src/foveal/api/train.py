@@ -10,14 +10,14 @@ from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, RegionRow
 from foveal.data.source import reading
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
-from foveal.models.settings import Preset
+from foveal.models.settings import Preset, paths
 from foveal.models.table import architecture, check_name
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
 from foveal.perception.trained import hold
 from foveal.store.looker import get_looker, pipeline_of
 from foveal.training.fit import TrainReport, check_out, fit
-from foveal.training.run import SHIPPED, Run, read_run
+from foveal.training.run import CONFIG, SHIPPED, Run, read_run
 from foveal.training.team import Team
 
 if TYPE_CHECKING:
@@ -62,13 +62,14 @@ def train(
     kind = architecture(model)
     if unlabelled is not None and "synthesise" not in vars(kind):
         raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
-    chosen = _preset(model, preset, origin).changed(settings or {})
+    preset, earlier = _begun_with(folder, model, preset) if resume else (preset, {})
+    chosen = _preset(model, preset, origin).changed(earlier).changed(settings or {})
     if origin:
         _check_fit(origin, chosen)
     _check_stages(chosen)
     device = resolve_device(Team.launched().own_device(resolve_device(device)))
     rows, val_rows = _read(kind, data, val, images, split, val_split)
-    chosen = kind.suit(chosen, rows, settings or {}, origin is None)
+    chosen = kind.suit(chosen, rows, {*earlier, *(settings or {})}, origin is None)
     _check_stages(chosen)
     spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
 
@@ -111,6 +112,20 @@ def _read(
     if val is None and val_split is None:
         return rows(data_set, split), None
     return rows(data_set, split), rows(data_set if val is None else DataSet(val, images), val_split)
+
+
+def _begun_with(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:
+    """The preset and settings of a run that is resumed, so that they need not be given again. Paths are not kept."""
+    if not (folder / CONFIG).exists():
+        return preset, {}
+    run = read_run(folder, trained=False)
+    begun = run.training.get("preset", preset)
+    if run.model != model or preset not in ("small", begun):
+        return preset, {}  # `fit` names the difference
+    config = run.config_as(type(architecture(model).presets["small"].config))
+    return begun, {key: value for key, value in vars(config).items() if key not in paths(config)} | run.training[
+        "settings"
+    ]
 
 
 def _origin(model: str, start: StrPath) -> Run:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models import resnet18, resnet50
 
+from foveal.models.table import RESNET18
 from foveal.perception.hub import fetch
 from foveal.perception.pipeline import Pipeline
 
@@ -19,7 +20,7 @@ STRIDE = 16
 STAGES = 5
 # The checkpoint, its revision, and what precedes the ResNet's own names in it.
 PRETRAINED = {
-    "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", ""),
+    "resnet18": (*RESNET18, ""),
     "detr-resnet50": (Pipeline.detector, Pipeline.detector_revision, "model.backbone.conv_encoder.model."),
 }
 _CHANNELS = {"detr-resnet50": (1024, 2048), "resnet18": (256, 512), "tiny": (32, 32)}  # of the last two stages

@@ -125,12 +125,17 @@ def change(settings: Config, changes: Mapping[str, object]) -> Config:
     return dataclasses.replace(settings, **values)  # type: ignore[type-var]
 
 
+def paths(config: Any) -> list[str]:
+    """The settings that may name a file or folder."""
+    return [item.name for item in dataclasses.fields(config) if item.metadata.get("path")]
+
+
 def recorded(config: Any) -> dict[str, Any]:
-    """A config as its run keeps it. A field marked as a path keeps only its last part, which is safe to share."""
+    """A config as its run keeps it: of a path only the last part, which is safe to share."""
     values = dict(vars(config))
-    for item in dataclasses.fields(config):
-        if item.metadata.get("path") and values[item.name] and os.path.exists(path := user_path(values[item.name])):
-            values[item.name] = os.path.basename(os.path.abspath(path))
+    for key in paths(config):
+        if values[key] and os.path.exists(path := user_path(values[key])):
+            values[key] = os.path.basename(os.path.abspath(path))
     return values
 
 

@@ -27,6 +27,10 @@ MODELS = {
     "vilbert": "foveal.models.vilbert:Vilbert",
     "advise": "foveal.models.advise:Advise",
 }
+# The checkpoints that the `small` presets start from, with their revisions, which `foveal download` fetches too.
+RESNET18 = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"
+SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2"
+STARTING_WEIGHTS: tuple[tuple[str, str | None], ...] = (RESNET18, (SMALL_BERT, None))
 
 
 def check_name(name: str) -> None:

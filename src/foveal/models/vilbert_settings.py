@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from foveal.errors import InputError
 from foveal.models.settings import Positive, Preset, Schedule, Settings, Share, Size, at_least
+from foveal.models.table import SMALL_BERT
 
 NO_BERT = "none"
 Objective = Literal["pretrain", "questions", "choices", "grounding", "retrieval"]
@@ -53,7 +54,7 @@ class Config(Settings):
 
 
 _SMALL = Config(
-    bert="sentence-transformers/all-MiniLM-L6-v2",
+    bert=SMALL_BERT,
     text_width=384,
     text_feed_forward=1536,
     text_layers=3,

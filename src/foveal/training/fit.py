@@ -91,6 +91,8 @@ def fit(
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
     held = {row.image for row in val_rows}
+    if team.leads:
+        _announce(len({row.image for row in rows}), len(held), holds_out)
     spare = [image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in held]
     with team.leader_first():
         made = kind.synthesise(preset.config, spare, looker)
@@ -131,7 +133,8 @@ def fit(
             raise InputError("no row of the data can be trained on")
         model.begin(rows, train, looker, start is None)
         if team.leads:
-            _announce(len({row.image for row in rows}), len(held) if val else 0, holds_out)
+            if not val:
+                log.warning("There is nothing to validate on, so the run keeps its last weights.")
             run.write_config()
             earlier = start.image_names() if start else []
             write_json(out / IMAGES, sorted({*earlier, *(row.image.name for row in [*rows, *val_rows])}))
@@ -140,9 +143,7 @@ def fit(
 
 def _announce(trained: int, held: int, holds_out: bool) -> None:
     log.info("Images to train on: %d; to validate on: %d.", trained, held)
-    if not held:
-        log.warning("There is nothing to validate on, so the run keeps its last weights.")
-    elif holds_out and held < FEW_IMAGES:
+    if holds_out and 0 < held < FEW_IMAGES:
         log.warning(
             "Scores on so few images say little, yet they choose the weights. "
             "Give more with --val, or keep the last weights with --set holdout=0."
@@ -200,5 +201,5 @@ def _check_same(saved: Run, asked: Run, config_type: type) -> None:
         if now.get(key) != value:
             raise InputError(
                 f"{saved.folder}: cannot resume, since {key} was {value} and is now {now.get(key)}; "
-                "repeat the first command, or start a new run from this one with --from"
+                "repeat the first command, or choose another --out"
             )

@@ -8,8 +8,11 @@ processes share out each batch, so their steps are those of one process with the
 import logging
 import math
 import pickle
+import signal
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -33,6 +36,7 @@ from foveal.training.team import Team
 
 log = logging.getLogger("foveal")
 CHECKPOINT_SECONDS = 30.0
+WRITING_SECONDS = 3.0  # a checkpoint that takes longer is written less often, in proportion
 LOSS_POINTS = 40  # on the curve, for each stage
 
 
@@ -121,7 +125,7 @@ class Trainer:
             return max(at.step / total, at.seconds / (60 * schedule.max_minutes or math.inf))
 
         save_at = time.monotonic() + CHECKPOINT_SECONDS
-        with progress(name, total - at.step, shown=self.team.leads) as advance:
+        with progress(name, total - at.step, shown=self.team.leads) as advance, _held_interrupt() as interrupted:
             while done() < 1:
                 started = time.monotonic()
                 for group in optimizer.param_groups:
@@ -137,10 +141,16 @@ class Trainer:
                         self._validate(point, schedule)
                     else:
                         self.history.append(point)
-                if self.team.leads and (started := time.monotonic()) >= save_at:
-                    self._checkpoint(optimizer)  # a large one is written less often
-                    save_at = time.monotonic() + CHECKPOINT_SECONDS * max(1, time.monotonic() - started)
                 advance(1)
+                stopping, started = interrupted.is_set(), time.monotonic()
+                if self.team.leads and (stopping or started >= save_at):
+                    self._checkpoint(optimizer)
+                    now = time.monotonic()
+                    save_at = now + CHECKPOINT_SECONDS * max(1, (now - started) / WRITING_SECONDS)
+                if stopping:
+                    if self.team.leads:
+                        log.warning("Stopped after step %d of %s; add --resume to go on.", at.step, name)
+                    break
 
     def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:
         at, seed = self.position, self.preset.options.seed
@@ -224,6 +234,28 @@ class Trainer:
 def batches(examples: Sequence[Any], size: int, device: torch.device | str = "cpu") -> Iterator[Any]:
     """The examples in order, in batches."""
     return (collate(list(some), device) for some in sliced(examples, size))
+
+
+@contextmanager
+def _held_interrupt() -> Iterator[threading.Event]:
+    """Hold back a first Ctrl+C until the block ends, since only a whole step can be saved. The event tells of it."""
+    interrupted = threading.Event()
+    ours = threading.current_thread() is threading.main_thread()
+    if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield interrupted
+        return
+
+    def note(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if interrupted.is_set():
+        raise KeyboardInterrupt
 
 
 @lru_cache(maxsize=1)

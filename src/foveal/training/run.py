@@ -82,7 +82,8 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
     """Open a run folder. With `task`, refuse a model made for another one."""
     folder = user_path(path)
     if not (folder / CONFIG).is_file():
-        raise ModelError(f"{folder}: not a run folder, since it has no {CONFIG}; `foveal train` makes one")
+        cause = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
+        raise ModelError(f"{folder}: not a run folder, since {cause}; `foveal train` makes one")
     record = read_json(folder / CONFIG)
     try:
         if record["format"] > FORMAT:
