@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from foveal.errors import InputError
 
@@ -18,7 +18,7 @@ def know_heic() -> None:
     pi_heif.register_heif_opener(thumbnails=False)
 
 
-def open_header(path: Path) -> Image.Image:
+def open_header(path: Path) -> ImageFile.ImageFile:
     """It raises one of UNREADABLE."""
     know_heic()
     return Image.open(path)

@@ -82,7 +82,7 @@ def _names(document: Record) -> dict[int, str]:
 
 def _split_images(document: Record, split: str, folder: Path) -> list[Path]:
     """The images of a split's folders and list files."""
-    given = next(filter(None, map(document.fields.get, SPLITS[split])), [])
+    given: object = next(filter(None, map(document.fields.get, SPLITS[split])), [])
     roots = [folder / as_posix(document.optional_name("path") or "."), folder]
     images = []
     for entry in given if isinstance(given, list) else [given]:
