@@ -208,5 +208,5 @@ def test_eval_search(library, photo_folder, tmp_path, cli):
     }
     report = score(rows, "--set", "min_images=1")
     assert (report["map"], report["map_large"], report["no_match_when_present"]) == (100, 100, 0)
-    assert "overwrite" in cli("eval", "search", data, "--save", data).stderr
+    assert "exists, and is kept" in cli("eval", "search", data, "--save", data).stderr
     assert "no option 'colour'" in cli("eval", "search", data, "--set", "colour=red").stderr

@@ -245,3 +245,10 @@ def test_schemathesis_finds_no_server_error(real, monkeypatch):
 
             check()
     assert {200, 404, 422} <= reached
+
+
+def test_a_form_is_refused_with_the_way_to_send_it(browser):
+    client = client_of(browser)
+    assert "--data-binary" in client.post("/api/uploads", files={"file": b"x"}).json()["detail"]
+    refusal = client.post(f"/api/images/{'0' * 40}/ask", data={"question": "what?"})
+    assert refusal.status_code == 422 and "application/json" in refusal.json()["detail"]

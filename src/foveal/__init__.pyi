@@ -35,3 +35,5 @@ from .tasks.ground import Match as Match
 from .tasks.hits import Hit as Hit
 from .tasks.interpret import Ranked as Ranked
 from .tasks.search import PhraseMatch as PhraseMatch
+
+__version__: str

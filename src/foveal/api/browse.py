@@ -139,7 +139,9 @@ class Browser:
         if name is None:
             return None
         if name not in self._runs or self._runs[name].task != task:
-            raise NotFound(f"no run for {task} is called {name!r}; offer one with: foveal serve --model RUN")
+            offered = ", ".join(repr(known) for known, run in self._runs.items() if run.task == task)
+            cure = f"on offer: {offered}" if offered else "offer one with: foveal serve --model RUN"
+            raise NotFound(f"no run for {task} is called {name!r}; {cure}")
         return self._runs[name].folder
 
     def knowledge(self, wanted: bool) -> dict[str, Any]:

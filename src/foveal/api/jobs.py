@@ -108,8 +108,8 @@ def _work(kind: Kind, folder: str, model: str | None, device: str | None) -> str
         from foveal.api.library import Library
 
         report = Library(folder, device=device).refresh()
-        counts = report.added, report.unchanged, report.missing, len(report.failed)
-        return "{} added, {} unchanged, {} missing, {} failed".format(*counts)
+        counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
+        return f"{counts}, {len(report.failed)} failed" if report.failed else counts  # earlier failures are not retried
     from foveal.api.review import store_captions
 
     done, failed = store_captions(Path(folder), model, device)

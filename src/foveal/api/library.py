@@ -51,6 +51,9 @@ class Library:
         self._view: tuple[Looker, FolderView] | None = None
         self._lock = threading.Lock()
 
+    def __repr__(self) -> str:
+        return f"Library({os.fspath(self.folder)!r})"
+
     def update(self, *, quick: bool = False, ray: str | None = None) -> UpdateReport:
         """Index whatever is new, changed or unfinished. With `quick`, new images get no regions yet.
 

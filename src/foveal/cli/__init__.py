@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from foveal import __version__
 from foveal.cli import ask, caption, describe, evaluate, export, ground, interpret, library, search, serve, train
 from foveal.cli.shared import BAD_INPUT, INTERRUPTED, say
 from foveal.errors import FovealError
@@ -45,9 +46,7 @@ for _command in (
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(version("foveal"))
+        print(__version__)
         raise typer.Exit
 
 

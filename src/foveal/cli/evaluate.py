@@ -16,7 +16,7 @@ def evaluate(
     images: Images = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the data's splits.")] = None,
     predictions: Annotated[Path | None, typer.Option(metavar="FILE", help="Score these, in place of a model.")] = None,
-    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the predictions here.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the predictions to this new file.")] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An option from the task's page.")
     ] = None,

@@ -38,3 +38,5 @@ def export(
         say(f"{'no match' if query else 'no images'}, so nothing is written")
         raise typer.Exit(NO_MATCH)
     emit(report, as_json, printable(f"{report.images} images, {report.boxes} boxes: {report.path}"))
+    if report.path.suffix.lower() in (".json", ".csv"):
+        say(f"Its image names are relative. To train or score on it, give --images {library.folder}")

@@ -58,7 +58,11 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
             f"{known.path}: {known.images} images ({known.without_regions} without regions), "
             f"{known.missing} missing, {len(known.failed)} failed",
             f"  {known.pipeline.encoder}, {known.pipeline.detector}{', detail' * known.pipeline.detail}"
-            + (f", trained detector {known.pipeline.trained}" if known.pipeline.trained else ""),
+            + (
+                f", trained detector {known.pipeline.trained} ({', '.join(known.trained_classes)})"
+                if known.pipeline.trained
+                else ""
+            ),
             *(f"  failed: {failure.path}: {failure.cause}" for failure in known.failed),
         ]
     emit(state, as_json, "\n".join(map(printable, lines if state.folders else [*lines, "nothing is indexed"])))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Detector, Device, Images, Json, emit, printable, read_settings
+from foveal.cli.shared import Detector, Device, Images, Json, emit, printable, read_settings, say
 
 
 def train(
@@ -53,6 +53,7 @@ def train(
     )
     if Team.launched().leads:
         emit(report, as_json, printable(f"{report.run}: kept {kept}"))
+        say(f"To use it, give {'--detector' if model == 'faster-rcnn' else '--model'} {report.run}")
 
 
 def models(

@@ -14,6 +14,7 @@ from functools import cache, lru_cache
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
+from foveal.data.headers import know_heic
 from foveal.disk import StrPath
 from foveal.errors import ImageError
 
@@ -106,9 +107,7 @@ def decode(data: bytes, name: object, min_side: int | None = None) -> Picture:
 
 @cache
 def _prepare_pillow() -> None:
-    import pi_heif
-
-    pi_heif.register_heif_opener(thumbnails=False)
+    know_heic()
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
 
 

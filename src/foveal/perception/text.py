@@ -27,6 +27,8 @@ _TABLE = "text_model.embeddings.token_embedding.weight"
 
 def clean_text(text: str) -> str:
     """Text as the encoder was trained on it: lower case, with single spaces. Refuses what cannot be a query."""
+    if not isinstance(text, str):
+        raise InputError(f"expected a text; got {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a text of {len(text):,} characters is over the limit of {MAX_CHARACTERS:,}")
     if not (words := text.lower().encode(errors="replace").decode().split()):

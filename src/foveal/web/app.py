@@ -8,7 +8,6 @@ import threading
 import webbrowser
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
@@ -18,6 +17,7 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
+from foveal import __version__
 from foveal.api.browse import Browser
 from foveal.errors import FovealError, InputError
 from foveal.web import images, library
@@ -45,7 +45,7 @@ def create_app(browser: Browser, access: Access | None = None, *, update: bool =
 
     app = FastAPI(
         title="Foveal",
-        version=version("foveal"),
+        version=__version__,
         lifespan=lifespan,
         docs_url=None,  # both of FastAPI's viewers load their scripts from another host
         redoc_url=None,

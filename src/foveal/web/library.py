@@ -13,6 +13,7 @@ from foveal.api import uploads
 from foveal.api.browse import Browser, Overview, Page, Photo, Subfolder
 from foveal.api.jobs import Job, Kind
 from foveal.boxes import parse_box
+from foveal.errors import InputError
 from foveal.web import requests
 from foveal.web.replies import as_json, reply
 
@@ -65,6 +66,8 @@ async def search(request: Request, asked: Annotated[requests.Search, Query()]) -
 async def upload(request: Request) -> Response:
     """Send an image file as the body. Its id serves every task for an hour. It is never written to disk."""
     lane, browser = request.app.state.lanes["upload"], request.app.state.browser
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise InputError("send the file itself as the body, not a form; with curl, use --data-binary @FILE")
     with lane.place():  # before the body is read, so that the queue also bounds the memory
         data = await request.body()
         return as_json(await lane.run(request, lambda: browser.upload(data)))

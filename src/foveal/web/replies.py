@@ -53,6 +53,8 @@ async def reply(request: Request, lane_name: str, work: Callable[[Browser], obje
 
 async def on_error(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):  # FastAPI did not take it for JSON
+            return as_json({"detail": "send the body as JSON, with the header Content-Type: application/json"}, 422)
         causes = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
         return as_json({"detail": "; ".join(causes)}, 422)
     return as_json({"detail": str(error)}, next((s for kind, s in STATUSES.items() if isinstance(error, kind)), 500))

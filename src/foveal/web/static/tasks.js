@@ -27,12 +27,13 @@ async function run(task, output, doing, body, present) {
 }
 
 const note = (...parts) => make("p", { class: "note" }, parts);
+const labelFor = (text) => text.replace(/^\s*(an?|the)\s+(?=\S)/i, "").slice(0, 500);
 const results = (items) => make("ul", { class: "results" }, items);
 
 /** One line of a result. If it has a box, choosing it shows the box. */
 function choice({ text, box, score: value, detail }, onclick) {
   const parts = [make("bdi", {}, text, detail && make("small", {}, detail)), Number.isFinite(value) && score(value)];
-  onclick ??= box && (() => select({ proposed: box, label: text.slice(0, 500), score: null }));
+  onclick ??= box && (() => select({ proposed: box, label: labelFor(text), score: null }));
   return make("li", {}, make(onclick ? "button" : "div", { class: "choice", ...(onclick && { onclick }) }, parts));
 }
 
@@ -57,7 +58,7 @@ function ground(text, least) {
       const relation = match.modules.at(-1);
       const related = match.neighbour && relation.weight * relation.score >= RELATED;
       const other = related ? { box: match.neighbour.box, text: `neighbour: ${match.neighbour.label ?? "region"}` } : null;
-      select({ proposed: match.box, label: text.slice(0, 500), score: match.score }, other);
+      select({ proposed: match.box, label: labelFor(text), score: match.score }, other);
       fill(why, explanation(match));
     };
     choose(matches[0]);
@@ -77,7 +78,7 @@ function ask() {
   const entities = name && (knowledge || modelFor("ask")) ? [{ name, box: stage.current?.box }] : [];
   const body = { question: $("question").value, choices: lines($("choices")), knowledge, entities };
   run("ask", "answered", "Thinking…", body, (answer) => {
-    const others = answer.ranking.slice(1).map(({ text, score: value }) => `${text} ${value.toFixed(2)}`);
+    const others = answer.ranking.slice(1).map(({ text, score: value }) => `${text} (${value.toFixed(2)})`);
     return [
       answer.text && make("p", {}, make("bdi", { class: "answer" }, answer.text), " ", score(answer.score)),
       answer.note && note(answer.note),
