@@ -297,6 +297,7 @@ def test_scoring_ignores_edits_and_agrees_with_saved_predictions(photos):
     assert report["BLEU-1"] == pytest.approx(700 / 9)
     assert report["absent object"] == pytest.approx(100 / 3)
     assert evaluate("caption", data, predictions=photos / "saved.json", **options) == report
+    assert evaluate("caption", data, limit="2", **options)["images"] == 2
 
 
 def test_scoring_leaves_out_the_images_that_the_prompt_was_trained_on(photos):

@@ -71,7 +71,8 @@ def caption_files(
 ) -> Iterator[Caption | InputError]:
     """As `caption`, for files and whole folders: yields each image's caption, or the error that names its fault.
 
-    `ray` is the address of a Ray cluster to do the work, or "local" to start one.
+    The work, sidecars included, is done as the results are taken. `ray` is the address of a Ray cluster to do it,
+    or "local" to start one.
     """
     return _captions(image_files(paths), model, write, overwrite, draw, beam, device, ray)
 

@@ -5,6 +5,7 @@ that only concern a model; and `score(request, options)`, which gives the report
 """
 
 import importlib
+from dataclasses import dataclass
 from typing import Any
 
 from foveal.api.evaluate.request import Report, Request
@@ -15,6 +16,13 @@ from foveal.models.settings import change
 from foveal.tasks.outputs import output_path
 
 TASKS = ("search", "ground", "caption", "describe", "detect", "ask", "interpret")
+
+
+@dataclass(frozen=True)
+class _Limit:
+    """The option that every task has."""
+
+    limit: int = 0  # how many rows are scored, from the first; 0 is all
 
 
 def evaluate(
@@ -36,7 +44,7 @@ def evaluate(
     if task not in TASKS:
         raise InputError(f"the task is one of {', '.join(TASKS)}; got {task!r}")
     scorer = importlib.import_module(f"{__name__}.{task}")
-    known = vars(scorer.Options())
+    known = [*vars(scorer.Options()), "limit"]
     if unknown := options.keys() - known:
         raise InputError(f"there is no option {min(unknown)!r}; this task has {', '.join(known)}")
     given = {key: value for key, value in options.items() if value is not None}
@@ -46,5 +54,6 @@ def evaluate(
             raise InputError(f"--predictions scores a file in place of a model, so it takes no {needless[0]}")
     if save is not None and output_path(save, "predictions", new=True).suffix.lower() in IMAGE_SUFFIXES:
         raise InputError(f"{save}: predictions are saved as .jsonl or .json, never under an image's name")
-    request = Request(data, model, images, split, predictions, save, device, frozenset(given))
+    limit = change(_Limit(), given).limit or None
+    request = Request(data, model, images, split, predictions, save, device, limit, frozenset(given))
     return scorer.score(request, change(scorer.Options(), given))

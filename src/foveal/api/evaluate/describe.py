@@ -25,14 +25,13 @@ Found = list[list[tuple[Box, str, float]]]  # each image's regions, with their p
 @dataclass(frozen=True)
 class Options:
     k: int = 0  # regions for each image; 0 is ten of the default's, or all of a trained run's
-    limit: int = 0  # score only the first images
     meteor: bool = False
 
 
 def score(request: Request, options: Options) -> Report:
     if options.meteor and (reason := java.unavailable().get("METEOR")):
         raise InputError(f"METEOR {reason}")
-    rows = request.rows(RegionRow)[: options.limit or None]
+    rows = request.rows(RegionRow)
     truths = [[(region.box, region.phrase) for region in row.regions] for row in rows]
     note = None if any(truths) else request.unscored("no image has a region")
     baselines: dict[str, Found] = {}

@@ -32,6 +32,7 @@ class Request:
     predictions: StrPath | None
     save: StrPath | None
     device: str | None
+    limit: int | None  # on the number of rows
     given: frozenset[str]  # the options that were not left to their defaults
 
     def open(self) -> DataSet:
@@ -40,7 +41,7 @@ class Request:
     def rows(self, kind: type[Row], opened: DataSet | None = None, *, labelled: bool = False) -> list[Row]:
         """Saving needs no labels, unless the task predicts from `labelled` rows. Saved predictions need no images."""
         labelled, need_images = labelled or self.save is None, self.predictions is None
-        rows = (opened or self.open()).rows(kind, self.split, labelled=labelled, need_images=need_images)
+        rows = (opened or self.open()).rows(kind, self.split, labelled=labelled, need_images=need_images)[: self.limit]
         if self.model is not None and is_run(self.model):
             _report_familiar(read_run(self.model), {row.image for row in rows})
         return rows

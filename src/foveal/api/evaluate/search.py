@@ -44,7 +44,6 @@ class Options:
     words: int = 20  # at most this many nouns of each type, the commonest first
     rerank: int = DEPTH  # how many of each query's best are re-ranked; 0 is all
     captions: int = 0  # how many of each image's captions are queries; 0 is all
-    limit: int = 0  # how many rows are scored; 0 is all
     fold: int = 1000  # recall is also averaged over consecutive folds of this many images, if they make several
 
 
@@ -83,7 +82,7 @@ def _read(request: Request, options: Options) -> tuple[type, list[Any]]:
         raise InputError(f"{opened.path}: scoring search takes its queries from captions, pairs, objects or regions")
     if request.predictions is not None and kind not in (CaptionRow, PairRow):
         raise InputError(f"{opened.path}: --predictions scores a ranking of captions or pairs, and this has neither")
-    rows: list[Any] = request.rows(kind, opened, labelled=True)[: options.limit or None]
+    rows: list[Any] = request.rows(kind, opened, labelled=True)
     if kind is CaptionRow:
         rows = [replace(row, captions=row.captions[: options.captions or None]) for row in rows]
     return kind, rows
