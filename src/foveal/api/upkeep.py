@@ -12,8 +12,9 @@ from pathlib import Path
 from foveal.api.update import Failure
 from foveal.disk import StrPath, cache_dir, home_dir, replacing, user_path
 from foveal.errors import ModelError
+from foveal.models.table import STARTING_WEIGHTS
 from foveal.perception import runtime
-from foveal.perception.hub import without_downloads
+from foveal.perception.hub import fetch, without_downloads
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.trained import kept_detector
@@ -106,10 +107,12 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
 
 
 def download(device: str | None = None) -> None:
-    """Fetch and convert every default model, so that nothing later needs the network."""
+    """Fetch and convert every default model, and fetch what `small` presets start from, for use without a network."""
     device = runtime.resolve_device(device)
     for graphs in _default_models(device):
         runtime.make_ready(graphs(), device)
+    for name, revision in STARTING_WEIGHTS:
+        fetch(name, revision)
 
 
 def demo_folder() -> Path:
