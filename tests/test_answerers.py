@@ -44,6 +44,12 @@ def updown():
     return built("updown-vqa", 50)
 
 
+@pytest.mark.parametrize("name", ["updown-vqa", "answer-embedding"])
+def test_a_question_with_no_known_word_gets_no_answer(name):
+    strange, partly = built(name)[0].answer([Question(IMAGE, text) for text in ("qwerty zxcv", "qwerty ball")], LOOKER)
+    assert not strange.text and "none of the question's words" in strange.note and partly.text
+
+
 def test_soft_targets_follow_the_votes():
     answers = ["Red"] * 4 + ["blue"] * 3 + ["green"] * 2 + ["rare"]
     places, shares, credits = targets(answers, {"green": 0, "red": 1, "blue": 2})

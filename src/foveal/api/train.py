@@ -123,9 +123,8 @@ def _begun_with(folder: Path, model: str, preset: str) -> tuple[str, dict[str, A
     if run.model != model or preset not in ("small", begun):
         return preset, {}  # `fit` names the difference
     config = run.config_as(type(architecture(model).presets["small"].config))
-    return begun, {key: value for key, value in vars(config).items() if key not in paths(config)} | run.training[
-        "settings"
-    ]
+    kept = {key: value for key, value in vars(config).items() if key not in paths(config)}
+    return begun, kept | run.training["settings"]
 
 
 def _origin(model: str, start: StrPath) -> Run:

@@ -6,7 +6,7 @@ B questions, R regions, A answers, L words of an answer, E the text encoder's wi
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,7 @@ from foveal.models.question_examples import PUBLISHED, AnswerConfig, QuestionBat
 from foveal.models.questions import RANKED, Answer, Question
 from foveal.models.settings import Positive, Preset, Schedule, Size
 from foveal.models.vocabulary import PAD, UNKNOWN, Facts
+from foveal.scenes import Scene
 
 if TYPE_CHECKING:
     from foveal.store.looker import Looker
@@ -159,8 +160,9 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         logits = products(self.encode_questions(batch)[0], self.encode_labels(chosen))
         return F.cross_entropy(logits, shares[:, chosen])
 
-    def answer(self, questions: Sequence[Question], looker: "Looker", sources: Any = None) -> list[Answer]:
-        batch, scenes = self.gather(questions, looker)
+    def reply(
+        self, questions: Sequence[Question], scenes: Sequence[Scene], batch: QuestionBatch, looker: "Looker"
+    ) -> list[Answer]:
         vectors, attention = self.encode_questions(batch)
         offers = {asked.choices for asked in questions}
         encoded = {offer: self.encode_texts(offer, looker) if offer else self.encode_labels() for offer in offers}

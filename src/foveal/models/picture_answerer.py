@@ -159,15 +159,21 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         return score(predictions, truth)
 
     def answer(self, questions: Sequence[Question], looker: "Looker", sources: Any = None) -> list[Answer]:
-        batch, scenes = self.gather(questions, looker)
+        reader, scenes = Reader(self.config, self.facts, looker), looker.scenes([asked.image for asked in questions])
+        examples = [reader.example(scene, asked.text) for scene, asked in zip(scenes, questions, strict=True)]
+        answers = self.reply(questions, scenes, collate(examples, self.word_table.device), looker)
+        return [
+            answer if (example.words != UNKNOWN).any() else Answer.none("this run knows none of the question's words")
+            for answer, example in zip(answers, examples, strict=True)
+        ]
+
+    def reply(
+        self, questions: Sequence[Question], scenes: Sequence[Scene], batch: QuestionBatch, looker: "Looker"
+    ) -> list[Answer]:
+        """The best of the labels, or of a question's choices."""
         logits, attention = self(batch)
         scored = zip(questions, self.chances(logits).tolist(), self.evidence(scenes, attention), strict=True)
         return [choose(self.facts.labels, scores, asked.choices, shown) for asked, scores, shown in scored]
-
-    def gather(self, questions: Sequence[Question], looker: "Looker") -> tuple[QuestionBatch, Sequence[Scene]]:
-        scenes, reader = looker.scenes([asked.image for asked in questions]), Reader(self.config, self.facts, looker)
-        examples = [reader.example(scene, asked.text) for scene, asked in zip(scenes, questions, strict=True)]
-        return collate(examples, self.word_table.device), scenes
 
     def evidence(self, scenes: Sequence[Scene], attention: Tensor) -> list[list[Evidence]]:
         looks = zip(scenes, attention.tolist(), strict=True)

@@ -7,8 +7,8 @@ from typing import Any
 from foveal.disk import replacing
 
 
-def draw_curve(history: Sequence[Mapping[str, Any]], metric: str, path: Path) -> None:
-    """One column for each stage, since their losses have different scales."""
+def draw_curve(history: Sequence[Mapping[str, Any]], metric: str, kept: Mapping[str, Any], path: Path) -> None:
+    """One column for each stage, since their losses have different scales. A ring marks the `kept` point."""
     from matplotlib.figure import Figure
 
     stages = list(dict.fromkeys(point["stage"] for point in history))
@@ -20,6 +20,11 @@ def draw_curve(history: Sequence[Mapping[str, Any]], metric: str, path: Path) ->
             points = [point for point in history if point["stage"] == stage and key in point]
             panel = panels[row, column]
             panel.plot([point["epoch"] for point in points], [point[key] for point in points], f"C{row}.-")
+            if key == metric:
+                if column:
+                    panel.sharey(panels[row, 0])
+                if kept.get("stage") == stage and metric in kept:
+                    panel.plot(kept["epoch"], kept[metric], "ko", markersize=10, fillstyle="none")
             panel.set_ylabel("training loss" if key == "loss" else f"validation {key}")
             panel.grid(alpha=0.3)
         panels[0, column].set_title(stage)

@@ -203,7 +203,7 @@ class Trainer:
         if self.best or finished:
             self.run.write_weights(self.best_weights)
         if self.history:
-            draw_curve(self.history, self.model.metric, self.run.folder / CURVE)
+            draw_curve(self.history, self.model.metric, self.best, self.run.folder / CURVE)
         record = {"finished": finished, "metric": self.model.metric, "best": self.best, "history": self.history}
         write_json(self.run.folder / METRICS, record)
 
