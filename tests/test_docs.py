@@ -16,7 +16,7 @@ import sys
 import threading
 import tomllib
 from contextlib import ExitStack
-from importlib import invalidate_caches
+from importlib import import_module, invalidate_caches
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote
@@ -29,6 +29,7 @@ from manual_files import furnish, write
 
 import foveal
 import foveal.models
+from foveal.api.evaluate import TASKS
 from foveal.cli import app
 from foveal.data.read import read_rows, row_kind
 from foveal.data.rows import ImageRow
@@ -245,6 +246,13 @@ def test_every_command_option_and_exported_name_is_in_the_manual():
     assert [name for name in COMMANDS if not any(span.startswith(f"foveal {name}") for span in SPANS)] == []
     assert sorted({*options, *foveal.__all__} - words) == []
     assert [span for span in SPANS if span.startswith("--") and span.split()[0] not in options] == []
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_option_of_scoring_is_on_its_page(task):
+    [page] = [page for page in MANUAL if page.name == "docs/scoring.md"]
+    words = {word for span in page.spans for word in re.findall(r"\w+", span)}
+    assert {task, *vars(import_module(f"foveal.api.evaluate.{task}").Options())} <= words
 
 
 def test_every_model_is_in_the_table_and_every_setting_on_a_page():
