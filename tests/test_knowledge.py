@@ -202,7 +202,7 @@ def test_facts_answer_and_are_cited(facts, entities, question, answer, lines):
         (["Aero X2"], "Was Nimbus Ltd made by it?", "nothing supports an answer"),
         (["Aero X2"], "Is it Nimbus Ltd?", "nothing supports an answer"),
         (["Aero X2"], "Who is the CEO of its manufacturer?", "nothing supports an answer"),
-        (["Dusk"], "What is it made of?", "nothing supports an answer"),
+        (["Dusk"], "What is it made of?", "'Dusk' has the relations ['artist', 'frame material']"),
         (["Eiffel Tower"], "Who built it?", "nothing supports an answer"),
         (PAIR, "Where was this person born?", "could be about"),
         (PAIR[:1], "Where was the one on the left born?", "no named entity is at that place"),

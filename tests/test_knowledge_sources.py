@@ -195,7 +195,7 @@ def test_a_source_is_imported_once_and_again_when_it_or_the_format_changes(tmp_p
 
 
 def test_a_folder_gives_plain_text_and_follows_its_files(tmp_path, caplog):
-    markdown = "---\ntags: x\n---\n# Kiwi\nIt is a **[bird](x.md)**\nthat walks.\n\n```\ncode\n```\n"
+    markdown = "---\ntags: x\n---\n#\xa0Kiwi\nIt is a **[bird](x.md)**\nthat walks.\n\n```\ncode\n```\n"
     write(tmp_path, "sub/1.md", markdown + "|a|b|\n|-|-|\n|Mass|2 kg|")
     write(tmp_path, "Red_fox.txt", "It hunts\r\nmice.\r\n\r\nIt digs.")
     write(tmp_path, "old.txt", "café".encode("cp1252"))

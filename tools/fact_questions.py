@@ -2,7 +2,8 @@
 
 Made-up facts are added until every entity is the subject of five, so OUT/facts.tsv is no source of truth. Each
 question names one to three entities, with made-up boxes on PHOTO. No entity on the way from a question to its answer
-is in both `train` and `templates` or `held-out`. The held-out questions go with OUT/held-out.tsv.
+is in both `train` and `templates` or `held-out`. The held-out questions go with OUT/held-out.tsv, and the
+catalogue's, which are written out in catalogue_questions.toml, with OUT/catalogue.tsv.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from foveal.data.facts import Triple, read_facts
 WORDINGS = tomllib.loads(Path(__file__).with_name("fact_wordings.toml").read_text(encoding="utf-8"))
 UNSEEN = [name for name, entry in WORDINGS.items() if entry.keys() == {"noun", "values", "held-out"}]
 LEAST_FACTS = 5
+NO_ANSWER = "(nothing)"
 ALONE = ["this", "this one", "this {}", "the {} in the picture"]
 PLACES = {
     "left": ["the one on the left", "the {} on the left", "the leftmost one"],
@@ -108,8 +110,33 @@ def question(known, entities, size, sets, hops, answerable, draw):
     ]
     draw.shuffle(named)
     kind = f"{hops}-hop" + (", by position" if place else "")
-    answer = path[-1] if answerable else "(nothing)"
+    answer = path[-1] if answerable else NO_ANSWER
     return {"question": text[0].upper() + text[1:], "answers": [answer], "entities": named, "type": kind}
+
+
+def write_facts(path, known):
+    lines = [f"{s}\t{r}\t{o}\n" for s, own in known.items() for r, objects in own.items() for o in objects]
+    path.write_text("subject\trelation\tobject\n" + "".join(lines), encoding="utf-8")
+
+
+def write_questions(path, rows, photo, source):
+    lines = (json.dumps({"image": str(photo.resolve()), **row, "source": source}) + "\n" for row in rows)
+    path.write_text("".join(lines), encoding="utf-8")
+    print(f"{path.name}: {len(rows)} questions")
+
+
+def write_catalogue(out, photo):
+    things = tomllib.loads(Path(__file__).with_name("catalogue_questions.toml").read_text(encoding="utf-8"))
+    known = {name: {key: [value] for key, value in thing["facts"].items()} for name, thing in things.items()}
+    write_facts(out / "catalogue.tsv", known)
+    for file, answerable in (("catalogue.jsonl", True), ("catalogue-unanswerable.jsonl", False)):
+        rows = [
+            {"question": text, "answers": [answer or NO_ANSWER], "entities": [{"name": name}]}
+            for name, thing in things.items()
+            for text, answer in thing["questions"].items()
+            if bool(answer) == answerable
+        ]
+        write_questions(out / file, rows, photo, "model-written")
 
 
 def main():
@@ -120,9 +147,9 @@ def main():
     known = padded_facts(arguments.facts, random.Random(0))
     arguments.out.mkdir(parents=True, exist_ok=True)
     more = with_unseen(known, random.Random(1))
-    for name, facts in (("facts.tsv", known), ("held-out.tsv", more)):
-        lines = [f"{s}\t{r}\t{o}\n" for s, own in facts.items() for r, objects in own.items() for o in objects]
-        (arguments.out / name).write_text("subject\trelation\tobject\n" + "".join(lines), encoding="utf-8")
+    write_facts(arguments.out / "facts.tsv", known)
+    write_facts(arguments.out / "held-out.tsv", more)
+    write_catalogue(arguments.out, arguments.photo)
     with Image.open(arguments.photo) as photo:
         size = photo.size
     for name, (training, sets, counts, answerable) in FILES.items():
@@ -133,9 +160,8 @@ def main():
             wanted = len(rows) + count
             while len(rows) < wanted:
                 if row := question(facts, entities, size, sets, hops, answerable, draw):
-                    rows.append({"image": str(arguments.photo.resolve()), **row, "source": "generated"})
-        (arguments.out / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-        print(f"{name}.jsonl: {len(rows)} questions")
+                    rows.append(row)
+        write_questions(arguments.out / f"{name}.jsonl", rows, arguments.photo, "generated")
 
 
 if __name__ == "__main__":

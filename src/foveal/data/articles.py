@@ -65,7 +65,8 @@ def _records(source: Source) -> Iterator[Record]:
     if first.startswith("[") or first == "{":
         return source.records()
     if source.suffix not in _JSON and not first.startswith("{"):
-        raise InputError(f"{source.path}: {EXPECTED}")
+        cure = "; a table goes with --facts" if source.suffix in (".csv", ".tsv") else ""
+        raise InputError(f"{source.path}: {EXPECTED}{cure}")
     return (Record.of(source.at(line), source.parse_json(text, line)) for line, text in streamed_lines(source))
 
 
@@ -96,7 +97,7 @@ def _markdown(text: str, title: str, where: str) -> Iterator[Article]:
     if front := _FRONT_MATTER.match(text):
         named = re.search(r"^title:\s*(.+)", front[1], re.MULTILINE)
         text, title = text[front.end() :], named[1].strip("\"' ") if named else title
-    tokens = MarkdownIt("commonmark").enable("table").parse(text)
+    tokens = MarkdownIt("commonmark").enable("table").parse(text.replace("\xa0", " "))
     lines: list[str] = []
     labelled = False  # the last line is a lesser heading
     for before, token in pairwise(tokens):

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from foveal.data.lines import streamed_lines
-from foveal.data.source import HEADER_WITHIN, Source, brief
+from foveal.data.source import HEADER_WITHIN, Source, brief, tidy
 from foveal.data.table import DELIMITERS, bare_heading, table_rows
 from foveal.errors import InputError
 
@@ -86,10 +85,6 @@ def own_name(node: str) -> str:
     return node
 
 
-def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
 def _rows(source: Source, delimiter: str) -> Iterator[Row]:
     # Spreadsheets quote TSV as they do CSV. Most programs do not, which shows where a name starts with a quote mark.
     if delimiter == "\t" and any(not cell[1] for cell in _OPENS_QUOTE.finditer(source.text)):
@@ -152,7 +147,7 @@ def _body(source: Source, delimiter: str, header_line: int, header: list[str]) -
         if any(cells[width:]) or len(cells) < least:
             cure = f"; put text that holds {delimiter!r} in double quotes" if len(cells) > width else ""
             raise InputError(f"{source.at(line)}: has {len(cells)} cells, not {width}: {brief(cells)}{cure}")
-        yield line, [*map(_clean, cells[:width]), *[""] * (width - len(cells))]
+        yield line, [*map(tidy, cells[:width]), *[""] * (width - len(cells))]
 
 
 def _left_out(source: Source, lines: list[int], what: str) -> None:
@@ -193,7 +188,7 @@ def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[
             if len(value) > MAX_CELL:
                 too_long.append(line)
             elif heading and value and at != named:
-                yield Triple(node, _clean(heading), value, line)
+                yield Triple(node, tidy(heading), value, line)
     _left_out(source, nameless, "rows with no name")
     _left_out(source, too_long, f"cells of over {MAX_CELL:,} characters")
 
@@ -223,5 +218,5 @@ def _n_triples(source: Source) -> Iterator[Triple | Name]:
 
 
 def _literal(literal: Any) -> str:
-    text, kind = _clean(literal.value)[:MAX_CELL], literal.datatype.value
+    text, kind = tidy(literal.value)[:MAX_CELL], literal.datatype.value
     return text.removesuffix("T00:00:00Z").removeprefix("+") if kind.endswith(("#dateTime", "#decimal")) else text

@@ -28,7 +28,7 @@ from foveal.tasks.knowledge.relations import (
     ruled_out,
     statement,
 )
-from foveal.tasks.knowledge.senses import VAGUE, Senses, meanings, senses
+from foveal.tasks.knowledge.senses import Senses, senses
 
 STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
 MAX_VALUES = 50  # of one relation
@@ -53,11 +53,11 @@ class Signs(NamedTuple):
     nested: float  # the clause seems to need two facts
     agreed: float  # the two share a sense
     one_sided: float  # just one of the two has a sense
-    unasked: float  # by how much the relation's words fall short of being asked for
 
 
-# The logit of a hop's score. Fitted on the two `tuning` sets of tools/fact_questions.py and on two small catalogues.
-WEIGHTS = Signs(-0.5, 1.1, -3.4, -2.7, 2.7, -6.9, -3.7, -1.7, 1.1, -0.6, -1.3)
+# The logit of a hop's score. Fitted on the `tuning` sets of tools/fact_questions.py and on further model-written
+# questions; never on its held-out ones or its catalogue.
+WEIGHTS = Signs(-0.1, 1.0, -2.5, -2.8, 1.8, -6.8, -3.5, -0.8, 0.9, -0.3)
 
 
 class Hop(NamedTuple):
@@ -110,8 +110,12 @@ class FactReasoner:
     def _has(self, entity: Named, noun: Tokens) -> bool:
         """Whether a noun names one of an entity's relations. Then "the teacher" is its teacher, and not itself."""
         asked = senses(tuple(words(" ".join(noun))))
-        own = (group[0] for node in self.index.find(entity.name) for group in self.groups(node)) if asked else ()
-        return any(not step.backwards and asked & senses(tuple(words(step.relation))) for step in own)
+        return bool(asked) and any(asked & senses(tuple(words(relation))) for relation in self.relations(entity))
+
+    def relations(self, entity: Named) -> list[str]:
+        """Those of which an entity is the subject."""
+        firsts = (group[0] for node in self.index.find(entity.name) for group in self.groups(node))
+        return list(dict.fromkeys(step.relation for step in firsts if not step.backwards))
 
     def _widened(self, chain: Chain) -> Chain:
         """Go on from a city to its country, where the question asks "which country" and the fact gives the city."""
@@ -179,15 +183,14 @@ class FactReasoner:
         return bool((self._likeness.of_words(narrowing, clause.words).max(1, initial=0) >= SAME_PART).all())
 
     def _signs(self, clause: Clause, step: Step) -> Signs:
-        said, own = clause.words, meanings(tuple(words(step.relation)))
-        table = self._likeness.of_words(said, own)
-        explained = np.maximum(table.max(1, initial=0), self._likeness([*said], [step.relation])[:, 0])
+        said = clause.words
+        as_whole = self._likeness([*said], [step.relation])[:, 0]
+        explained = np.maximum(self._likeness.explained(said, step.relation), as_whole)
         is_formed = not step.backwards and bool(asked_forms(clause) & given_forms(step.reached, step.relation))
         for at, word in enumerate(said):
             if word in clause.kind:
                 fit = self._likeness([word], [step.reached])[0, 0]
                 explained[at] = max(explained[at], fit, is_formed and word in FORM_WORDS)
-        asked_for = table.max(0, initial=0)[[word not in FORM_WORDS | VAGUE for word in own]]
         asked, given = senses(clause.said), senses(tuple(words(step.relation)))
         rivals = self.index.relations
         if asked & given:  # then only a relation that has another of the clause's senses could be meant instead
@@ -205,7 +208,6 @@ class FactReasoner:
             nested=clause.nesting,
             agreed=bool(asked & given),
             one_sided=bool(asked) != bool(given),
-            unasked=np.maximum(0.5 - asked_for, 0).sum(),
         )
 
     def _checked(self, chains: Sequence[Chain]) -> list[Chain]:

@@ -246,10 +246,15 @@ class Inquiry:
     def _why(self, entities: Sequence[Named]) -> str | None:
         if not entities:
             return "name what the question is about with --entity"
-        if self.facts and not self.articles and not any(self.facts.index.find(entity.name) for entity in entities):
-            close = difflib.get_close_matches(name := entities[0].name, self.facts.index.near(name), n=1)
-            return f"no fact names {brief(name)}" + (f"; did you mean {brief(close[0])}?" if close else "")
-        return None
+        if not self.facts or self.articles:
+            return None
+        name = entities[0].name
+        if not any(self.facts.index.find(entity.name) for entity in entities):
+            close = difflib.get_close_matches(name, self.facts.index.near(name), n=1)
+            cure = f"; did you mean {brief(close[0])}?" if close else "" if self.named else "; name it with --entity"
+            return f"no fact names {brief(name)}{cure}"
+        known = self.facts.relations(entities[0]) if len(entities) == 1 else []
+        return f"{brief(name)} has the relations {brief(known)}" if known else None
 
 
 def is_name_or_number(text: str) -> bool:

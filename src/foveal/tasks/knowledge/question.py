@@ -60,6 +60,7 @@ _AFTER_NOUN = [(word,) for word in BEING | HELPING | _RELATIVES | {"of", "has", 
 # What a question with no word of its own asks for, by its first words and its last: "Who is _ by?", "Where is _?".
 _IMPLIED = {
     r"who\b.* by": "made",
+    r"whose .*": "owner",
     r"where .* from": "origin",
     r"what .* for": "purpose",
     r"where .*": "located",

@@ -65,6 +65,7 @@ def ruled_out(clause: Clause, step: Step) -> bool:
     forms = given_forms(step.reached, "" if step.backwards else step.relation)
     return (
         bool(asked and given and (asked.isdisjoint(given) or _holds_more(clause, given)))
+        or bool(clause.counts and given and not asked)  # a wheel's diameter does not say how many wheels
         or is_object(clause, step.relation) not in (None, step.backwards)
         or not fits_form(clause, step.reached, "" if step.backwards else step.relation)
         or (bool(forms) and SOMEONE not in forms and _other_person(clause, said))

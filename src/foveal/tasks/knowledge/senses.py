@@ -46,6 +46,7 @@ def _inflected() -> dict[tuple[str, ...], Term]:
     return {tuple(map(stem, key)): term for key, term in reversed(_listed().items())}
 
 
+@lru_cache(2**16)
 def _look_up(said: tuple[str, ...]) -> Term | None:
     singular = (*said[:-1], said[-1].removesuffix("s"))
     inflected = any(word.endswith(("s", "ed", "ing")) for word in said)
