@@ -92,7 +92,7 @@ def test_yolo_splits_are_never_mixed(tmp_path):
     files = {"images/train/a.jpg": None, "images/val/b.jpg": None, "labels/val/b.txt": DOG_LINE}
     write(tmp_path, {"data.yaml": "train: images/train\nvalidation: images/val\nnames: [cat, dog]", **files})
     assert objects(tmp_path, split="val") == {"b.jpg": (DOG,)}
-    with pytest.raises(InputError, match="choose one with --split"):
+    with pytest.raises(InputError, match="choose one with --split, or to train give --split train --val-split val"):
         objects(tmp_path)
 
 

@@ -114,7 +114,7 @@ def test_the_zero_cider_of_one_image_is_explained():
 def test_without_java_the_other_scores_still_run(monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert java.runnable() == ()
-    assert "METEOR is unavailable: it needs Java" in caplog.text
+    assert "METEOR and SPICE are unavailable: each needs Java" in caplog.text
     report = score_captions([group[0] for group in TRUE], TRUE, extra=java.NAMES)
     assert report["BLEU-4"] == pytest.approx(100)
     assert "needs Java" in report["SPICE"]
@@ -122,7 +122,7 @@ def test_without_java_the_other_scores_still_run(monkeypatch, tmp_path, caplog):
 
 def test_without_the_extra_it_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocoevalcap", None)
-    assert "`meteor` extra" in java.unavailable()["METEOR"]
+    assert "pip install pycocoevalcap" in java.unavailable()["METEOR"]
 
 
 @pytest.fixture

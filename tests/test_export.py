@@ -20,7 +20,7 @@ import foveal
 from foveal.api.export import FORMATS, export, export_items
 from foveal.boxes import iou
 from foveal.data.export import Item
-from foveal.data.read import read_rows
+from foveal.data.read import DataSet, read_rows
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
 from foveal.scenes import Scene
@@ -199,6 +199,14 @@ def test_a_jpeg_too_large_to_decode_whole_is_copied_reduced(tmp_path):
     out = written([Item(path, (20000, 10000), [(0, 0, 10000, 10000)], ["sky"])], tmp_path, "yolo")
     [row] = read_rows(out, BoxRow, split="train")
     assert row.objects[0].box == (0, 0, 2500, 2500)
+
+
+@pytest.mark.parametrize("format", ["coco", "csv", "yolo"])
+@pytest.mark.parametrize("scores", [[0.75], []])
+def test_a_detectors_boxes_are_read_back_as_model_labelled(tmp_path, format, scores):
+    out = written([Item(save(tmp_path / "photos" / "a.jpg"), (80, 40), [BOX], ["dog"], scores)], tmp_path, format)
+    data = DataSet(out, images=tmp_path / "photos")
+    assert data.rows(BoxRow, "train" if format == "yolo" else None) and data.model_labelled == bool(scores)
 
 
 def test_one_thing_gets_one_box():

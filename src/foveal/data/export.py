@@ -183,7 +183,9 @@ def write_yolo(
         (out / part).mkdir(parents=True)
     taken: set[str] = set()
     sources, labels = {}, {}  # by the copy's name
+    model_labelled = False
     for item in items:
+        model_labelled |= bool(item.scores)
         stem = _free_stem(item.name(root), taken)
         name = copy(item.path, out / "images" / stem).name
         sources[name], labels[name] = item.name(root), tuple(set(item.labels))
@@ -197,5 +199,6 @@ def write_yolo(
     for split, chosen in (("train", sources.keys() - held_out or held_out), ("val", held_out)):
         (out / f"{split}.txt").write_text("".join(f"./images/{name}\n" for name in sorted(chosen)), encoding="ascii")
     description = {"train": "train.txt", "val": "val.txt", "nc": len(classes), "names": [*map(_utf8, classes)]}
+    description |= {"model_labelled": True} if model_labelled else {}
     (out / "data.yaml").write_text(yaml.safe_dump(description, sort_keys=False), encoding="ascii")
     (out / "sources.json").write_text(to_json(sources) + "\n", encoding="ascii")

@@ -25,6 +25,8 @@ from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
 
+NO_LABELS = "; to predict for a test set without labels, give `foveal eval` --save FILE"
+
 
 @dataclass
 class Check:
@@ -33,6 +35,7 @@ class Check:
     labelled: bool
     skipped: dict[str, list[str]] = field(default_factory=dict)
     largest_coordinate: float | None = None
+    model_labelled: bool = False  # a box came with a detector's score, or the data says so
 
     def wants(self, record: Record, key: str) -> bool:
         return self.labelled or record.has(key)
@@ -43,6 +46,7 @@ class Check:
     def box(self, record: Record) -> Box | None:
         """The record's box, or None for an empty one."""
         x1, y1, x2, y2 = box = record.box()
+        self.model_labelled |= record.has("score") or record.has("model_labelled")
         if x2 < x1 or y2 < y1:
             raise record.error(f"the box {list(box)} ends before it starts; boxes are x1, y1, x2, y2, not x, y, w, h")
         if x2 == x1 or y2 == y1:
@@ -143,7 +147,7 @@ def _question_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
     if correct is not None:
         answers = answers or (choices[correct],)
     if check.labelled and not answers:
-        raise record.error(f"'answers' is missing or empty; found {brief(list(record.fields))}")
+        raise record.error(f"'answers' is missing or empty; found {brief(list(record.fields))}{NO_LABELS}")
     yield {
         "question": record.text("question"),
         "answers": answers,

@@ -7,7 +7,7 @@ from typing import Any
 
 from foveal.data.formats import building, read_records
 from foveal.data.headers import UNREADABLE, lies_sideways, open_header
-from foveal.data.kinds import KINDS, Check
+from foveal.data.kinds import KINDS, NO_LABELS, Check
 from foveal.data.locate import Locator
 from foveal.data.precomputed import FeatureLocator
 from foveal.data.rows import BoxRow, ExpressionRow, ImageRow, RegionRow, Row
@@ -28,6 +28,7 @@ class DataSet:
 
     def __init__(self, path: StrPath, images: StrPath | None = None) -> None:
         self.path = user_path(path)
+        self.model_labelled = False  # whether the rows read so far have boxes that a detector made
         self._images = images
         self._parsed: dict[bool, list[Record]] = {}
 
@@ -59,6 +60,7 @@ class DataSet:
             if need_images and entry.in_pixels:
                 images = _at_stated_sizes(images, named, check)
             check.report()
+            self.model_labelled |= check.model_labelled
             rows = [
                 {"image": image, "image_id": record.optional_name("image_id"), **fields}
                 for record, fields in built
@@ -102,6 +104,7 @@ def _check_kind(records: list[Record], kind: type[ImageRow]) -> None:
         raise records[0].error(
             f"expected {KINDS[kind].name}, in a field named {KINDS[kind].marks[0]!r}; "
             f"found {KINDS[held[0]].name}, with the fields {brief(list(records[0].fields))}"
+            + (NO_LABELS if held[0] is ImageRow else "")
         )
 
 
@@ -112,7 +115,9 @@ def _in_split(records: list[Record], split: str | None, path: Path) -> list[Reco
     if split is None:
         if len({name and name.casefold() for name in names}) > 1:
             rest = " and rows with no split" if None in names else ""
-            raise InputError(f"{path}: holds the splits {listing}{rest}; choose one with --split")
+            val = next((name for name in ("val", "valid", "dev") if name in present and "train" in present), None)
+            cure = f", or to train give --split train --val-split {val}" if val else ""
+            raise InputError(f"{path}: holds the splits {listing}{rest}; choose one with --split{cure}")
         return records
     if not present:
         raise InputError(f"{path}: has no splits, so --split {brief(split)} cannot be applied; leave it out")

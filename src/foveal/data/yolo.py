@@ -38,9 +38,11 @@ def read_yolo(source: Source) -> Iterator[Record]:
     described = Source((_description(source) or source.path).absolute())
     folder = described.path.parent
     splits: dict[str | None, list[Path]] = {}
+    origin = {}
     if described.suffix in (".yaml", ".yml"):
         document = _yaml(described)
         names, keypoints = _names(document), document.has("kpt_shape")
+        origin = {"model_labelled": True} if document.fields.get("model_labelled") == "true" else {}
         splits = {split: images for split in SPLITS if (images := _split_images(document, split, folder))}
     else:
         names, keypoints = {number - 1: line.strip() for number, line in described.lines()}, False
@@ -54,7 +56,7 @@ def read_yolo(source: Source) -> Iterator[Record]:
             if labels := _label_file(image):
                 if owners.setdefault(labels, image) != image:
                     raise InputError(f"{labels}: could label {owners[labels].name} or {image.name}; rename one")
-                objects = _objects(Source(labels), image, names, keypoints)
+                objects = _objects(Source(labels), image, names, keypoints, origin)
             yield Record(str(labels or image), {"image": str(image), "objects": objects, "split": split})
     if not owners:
         if lost := next((image for images in splits.values() for image in images if not os.path.exists(image)), None):
@@ -120,7 +122,9 @@ def _label_file(image: Path) -> Path | None:
     return next((path for path in (*mirrored, beside) if path.name not in NAME_FILES and os.path.isfile(path)), None)
 
 
-def _objects(source: Source, image: Path, names: dict[int, str], keypoints: bool) -> list[Record]:
+def _objects(
+    source: Source, image: Path, names: dict[int, str], keypoints: bool, origin: dict[str, bool]
+) -> list[Record]:
     """A line is a box, perhaps with a score or keypoints after it, or else an outline, whose bounds are taken."""
     lines = list(source.lines())
     width, height = upright_size(image) if lines else (0, 0)
@@ -142,5 +146,5 @@ def _objects(source: Source, image: Path, names: dict[int, str], keypoints: bool
         if len(values) == 4:
             xs, ys = ([centre - side / 2, centre + side / 2] for centre, side in (xs, ys))
         box = [round(value, 3) for value in (min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height)]
-        objects.append(Record(where, {"label": names[int(kind)], "box": box}))
+        objects.append(Record(where, {"label": names[int(kind)], "box": box, **origin}))
     return objects

@@ -8,6 +8,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from more_itertools import map_reduce
+
 from foveal.errors import FovealError
 
 NAMES = ("METEOR", "SPICE")
@@ -38,7 +40,7 @@ def unavailable() -> dict[str, str]:
     """Those of METEOR and SPICE that cannot run on this machine, each with the reason."""
     toolkit = _toolkit()
     if toolkit is None:
-        return dict.fromkeys(NAMES, "needs Java and pycocoevalcap, which Foveal's `meteor` extra installs")
+        return dict.fromkeys(NAMES, "needs Java, and pycocoevalcap: run `pip install pycocoevalcap`")
     version = _java_version()
     if version is None:
         return dict.fromkeys(NAMES, "needs Java, and there is no working `java` on the PATH")
@@ -55,8 +57,10 @@ def unavailable() -> dict[str, str]:
 def runnable() -> tuple[str, ...]:
     """Those that can run, after a notice for each that cannot. Call it before the captions are made."""
     reasons = unavailable()
-    for name, reason in reasons.items():
-        log.warning("%s is unavailable: it %s", name, reason)
+    for reason, names in map_reduce(reasons, reasons.get).items():
+        log.warning(
+            "%s %s %s", " and ".join(names), "are unavailable: each" if names[1:] else "is unavailable: it", reason
+        )
     return tuple(name for name in NAMES if name not in reasons)
 
 
