@@ -173,6 +173,7 @@ def test_an_entity_may_have_colons_and_a_box(facts):
         (["Fiat"], "What is owned by this company?", "Maserati", [13]),
         (["Gustave Eiffel"], "What did he design?", "Eiffel Tower", [15]),
         (["Dusk"], "Who is it by?", "Elin Vasko", [18]),
+        (["Dusk"], "Is it by Elin Vasko?", "yes", [18]),
         (["Dusk"], "What is the frame made of?", "pine", [19]),
         (["Dusk"], "Who was the painter's teacher?", "Anders Holm", [18, 20]),
         (["Elin Vasko"], "When was the teacher born?", "1820", [20, 21]),

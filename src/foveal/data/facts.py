@@ -171,7 +171,7 @@ def _triples(source: Source, columns: list[int], rows: Iterator[Row]) -> Iterato
 
 
 def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[Triple | Name]:
-    """A row for each thing, as in a catalogue: every heading but the name's is a relation."""
+    """A row for each thing, as in a catalogue: each heading is a relation."""
     named, identified = (_place(header, names, []) for names in (NAME_HEADINGS, ID_HEADINGS))
     things = [
         (line, cells, [cells[at] for at in (named, identified) if at is not None and cells[at]]) for line, cells in rows
@@ -187,7 +187,7 @@ def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[
         for at, (heading, value) in enumerate(zip(header, cells, strict=False)):
             if len(value) > MAX_CELL:
                 too_long.append(line)
-            elif heading and value and at != named:
+            elif heading and value and (at != named or names[1:]):  # one who knows the id may ask for the name
                 yield Triple(node, tidy(heading), value, line)
     _left_out(source, nameless, "rows with no name")
     _left_out(source, too_long, f"cells of over {MAX_CELL:,} characters")

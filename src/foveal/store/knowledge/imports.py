@@ -18,7 +18,7 @@ from foveal.store.sqlite import Database
 
 log = logging.getLogger("foveal")
 
-FORMAT = 3  # raise it when a schema or a reader's result changes; every source is then imported again
+FORMAT = 4  # raise it when a schema or a reader's result changes; every source is then imported again
 KEEP_SECONDS = 30 * 24 * 3600
 LARGE_BYTES = 5e6
 

@@ -59,7 +59,7 @@ _PARTICIPLES = word_set(
 _AFTER_NOUN = [(word,) for word in BEING | HELPING | _RELATIVES | {"of", "has", "have"}]
 # What a question with no word of its own asks for, by its first words and its last: "Who is _ by?", "Where is _?".
 _IMPLIED = {
-    r"who\b.* by": "made",
+    r"(who|is|was) .* by": "made",
     r"whose .*": "owner",
     r"where .* from": "origin",
     r"what .* for": "purpose",
