@@ -56,13 +56,8 @@ class ArticleReader:
 
     def read(self, clause: Clause, question: str, passages: Sequence[Passage], need: Need) -> list[Finding]:
         """The answers that passages give to a clause, put as `question`, best first."""
-        # Reading costs far more than comparing words, so a passage with no such sentence is not read.
-        backing = {
-            p: {line for line in p.sentences if self.speaks_of(line, need)}
-            for p in passages
-            if self.speaks_of(p.text, need)
-        }
-        heads = {passage: f"{passage.title}. " if passage.title else "" for passage in backing if backing[passage]}
+        # Reading costs far more than comparing words, so a passage that lacks them is not read.
+        heads = {p: f"{p.title}. " if p.title else "" for p in passages if self.speaks_of(p.text, need)}
         pairs = [(question, head + " ".join(map(_closed, passage.sentences))) for passage, head in heads.items()]
         readings = get_span_reader(self.device).read(pairs) if pairs else []
         found = []
@@ -72,7 +67,7 @@ class ArticleReader:
                 text, odds = reading.best(start, start + len(sentence))
                 start += len(_closed(sentence)) + 1
                 score = float(sigmoid((odds - EVEN_ODDS) / ODDS_SCALE))
-                if score >= MIN_SCORE and sentence in backing[passage] and _answers(text, clause, question):
+                if score >= MIN_SCORE and self.speaks_of(sentence, need) and _answers(text, clause, question):
                     found.append(Finding(text.strip(" .,;:"), score, sentence, passage))
         return sorted(found, key=lambda finding: -finding.score)
 
