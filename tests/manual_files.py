@@ -55,12 +55,15 @@ def furnish(folder, photo_folder):
     (folder / "tools").symlink_to(ROOT / "tools")
     labelled = {f"{kind}.jsonl": kind for kind in ("captions", "regions", "expressions", "questions", "ads")}
     labelled["held-out.jsonl"] = "expressions"
-    labelled |= {f"generated/{name}.jsonl": "questions" for name in ("train", "tuning", "templates", "held-out")}
+    for name in ("train", "tuning", "templates", "held-out", "catalogue"):
+        labelled[f"generated/{name}.jsonl"] = "questions"
     for kind in ("captions", "pairs", "boxes", "regions", "expressions", "questions", "knowledge-questions"):
         for source in ("coco", "flickr8k"):
             labelled |= {f"DATA/{source}/{kind}.{split}.jsonl": kind for split in ("train", "val")}
     files = {name: rows(kind, folder / "photos") for name, kind in labelled.items()}
-    files |= dict.fromkeys(("facts.tsv", "generated/facts.tsv", "generated/held-out.tsv"), FACTS)
+    files |= dict.fromkeys(
+        ("facts.tsv", *(f"generated/{name}.tsv" for name in ("facts", "held-out", "catalogue"))), FACTS
+    )
     files |= dict.fromkeys(("articles.jsonl", "wordnet.jsonl"), ARTICLES)
     files["statements.txt"] = "I should buy a cup\nI should like a cat\n"
     for name, content in (files | public_formats()).items():
