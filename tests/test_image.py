@@ -175,3 +175,10 @@ def test_a_damaged_file_gives_a_picture_or_an_image_error(photo, format, where, 
         assert decode(data[:at] + noise + data[at + 4 :] * bool(noise), "x").image.mode == "RGB"
     except ImageError as error:
         assert str(error).startswith("x: ")
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+def test_fewer_bits_in_a_16_bit_file_are_not_read_as_black(bits, tmp_path):
+    ramp = np.tile(np.arange(256), (4, 1))
+    Image.fromarray((ramp * (2**bits - 1) // 255).astype(np.uint16)).save(tmp_path / "scan.tif")
+    assert np.abs(np.asarray(read_image(tmp_path / "scan.tif").image)[..., 0] - ramp).max() <= 1

@@ -185,8 +185,9 @@ def test_a_job_runs_once_at_a_time_and_can_be_stopped_or_fail(browser, monkeypat
     assert job["state"] == "failed" and "is not a folder" in job["message"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_the_command_serves_on_loopback_and_logs_no_query(browser, cli):
+@pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_the_command_serves_on_loopback_and_logs_no_query(ending, browser, cli):
     command = [sys.executable, "-m", "foveal", "serve", browser.folder, "--port=0", "--no-update", "--device=cpu"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -196,7 +197,7 @@ def test_the_command_serves_on_loopback_and_logs_no_query(browser, cli):
             taken = cli("serve", browser.folder, "--device=cpu", "--port", httpx2.URL(url).port)
             assert taken.returncode == 2 and "--port 0" in taken.stderr
         finally:
-            server.send_signal(signal.SIGINT)
+            server.send_signal(signal.Signals[ending])
         assert "private" not in "".join(server.communicate())
     assert server.returncode == 0
 

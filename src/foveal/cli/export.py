@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, NoUpdate, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, NoUpdate, check_order, emit, printable, say
 
 
 def export(
@@ -29,6 +29,7 @@ def export(
     from foveal.api.export import check_export, export
     from foveal.api.library import Library
 
+    check_order(folder, str(out), "export FOLDER OUT")
     library = Library(folder, device=device)
     check_export(library.folder, out, format, query or (), min_score, captions or bool(vectors))
     if not no_update:

@@ -1,6 +1,7 @@
 """`foveal serve`."""
 
 import contextlib
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -51,5 +52,9 @@ def serve(
             say("Other machines can connect with the token. The connection is not encrypted.")
         if not no_browser:
             open_page(url)
+        # These end it as Ctrl+C does, so that the store is closed. One that `nohup` has switched off stays off.
+        for ending in signal.Signals:
+            if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) == signal.SIG_DFL:
+                signal.signal(ending, lambda *_: setattr(server, "should_exit", True))
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])

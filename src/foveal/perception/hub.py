@@ -132,7 +132,7 @@ def _download(name: str, revision: str | None) -> Checkpoint:
 
     class PassingBar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"leave": False})
+            super().__init__(*arguments, **options | {"leave": False, "desc": "Downloading"})
 
     log.info("Downloading %s (once)", name)
     folder = None

@@ -127,13 +127,13 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _to_bytes(samples: np.ndarray) -> np.ndarray:
-    """Samples of any depth as 8 bits. Wide integers and floats do not state their range, so it is inferred."""
+    """Samples of any depth as 8 bits. Their range is inferred: scanners, for one, put 10 or 12 bits into 16."""
     if samples.dtype == np.uint8:
         return samples
-    if samples.dtype.kind == "u" and samples.dtype.itemsize == 2:
+    if samples.dtype.kind == "u" and samples.dtype.itemsize == 2 and samples.max() >= 4096:
         return (samples >> 8).astype(np.uint8)
     values = np.nan_to_num(samples.astype(np.float32), posinf=0, neginf=0)
-    ranges = (255, 65535) if samples.dtype.kind in "iu" else (1, 255, 65535)
+    ranges = (255, 1023, 4095, 65535) if samples.dtype.kind in "iu" else (1, 255, 65535)
     peak = float(values.max())
     white = next((limit for limit in ranges if peak <= limit * 1.01), peak)
     return np.clip(values * (255 / white), 0, 255).round().astype(np.uint8)

@@ -279,7 +279,9 @@ def prepare(graphs: Iterable[Graph], device: str = "cpu") -> None:
     missing = [graph for graph in graphs if device == "cpu" and not graph.folder.is_dir()]
     if not missing:
         return
-    log.info("Converting for this CPU (once): %s", ", ".join(graph.title for graph in missing))
+    log.info(
+        "Converting for this CPU (once; it may take a few minutes): %s", ", ".join(graph.title for graph in missing)
+    )
     # -P keeps the current folder, which is the user's, off the child's import path.
     command = [sys.executable, "-P", "-m", "foveal.perception.convert"]
     with (
