@@ -25,6 +25,7 @@ from test_page import CHROMIUM, chromium, visit  # noqa: F401
 
 import foveal
 from foveal.perception.perceiver import Perceiver
+from foveal.perception.pipeline import Pipeline
 from foveal.scenes import Grid
 from foveal.store.looker import Looker
 from foveal.web.app import create_app
@@ -244,6 +245,18 @@ def test_a_run_of_another_encoder_is_never_given_the_stored_scenes(folder, tmp_p
     (other / "config.json").write_text(json.dumps(config | {"pipeline": config["pipeline"] | {"encoder": "an/other"}}))
     assert all(foveal.caption(image, model=model).text for model in (run, other))
     assert encoders == [config["pipeline"]["encoder"], "an/other"]
+
+
+@pytest.mark.weights
+def test_half_a_converted_model_is_refused_with_the_cure(tmp_path, monkeypatch):
+    head, states = Perceiver(Pipeline(), "cpu").encoder.head, np.ones((1, 768), np.float32)
+    head(states)
+    whole = head.graph.folder
+    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path))
+    for file in shutil.copytree(whole, head.graph.folder).iterdir():
+        os.truncate(file, file.stat().st_size // 2)
+    with pytest.raises(foveal.ModelError, match=f"cannot be loaded .* delete {head.graph.folder}"):
+        Perceiver(Pipeline(), "cpu").encoder.head(states)
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ REFUSALS = [
     (["ask", "dot.png", "Who?", "--facts", "facts.tsv", *(f"--entity=e{n}" for n in range(21))], "limit of 20"),
     (["ask", "dot.png", "Who?", "--facts", "long.tsv"], "limit of 2,000"),
     (["ask", "dot.png", "Who?", "--facts", "heavy.tsv"], DATA),
-    (["ask", "dot.png", "Who?", "--articles", "heavy.jsonl"], "heavy.jsonl"),
+    (["ask", "dot.png", "Who?", "--articles", "heavy.jsonl"], "limit of 10 MB"),
     (["interpret", "dot.png", "many.txt"], "to 1,000"),
     (["interpret", "dot.png", "heavy.txt"], DATA),
     (["caption", "dot.png", "--set", "a" * 10_001], "limit of 10,000"),

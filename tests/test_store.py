@@ -226,7 +226,9 @@ def test_a_folder_that_has_gone_is_shown_so_and_one_that_was_emptied_is_pruned(f
     path.unlink()
     shutil.rmtree(folder)
     assert [known.present for known in foveal.status().folders] == [True, False]
-    assert foveal.prune().files == 2 and foveal.status().folders == ()
+    (inbox := tmp_path / "inbox").mkdir()
+    foveal.Library(inbox, detail=True).update()
+    assert foveal.prune().files == 2 and [known.path for known in foveal.status().folders] == [inbox]
 
 
 def test_a_file_that_is_no_image_is_never_missing(folder, seen):
@@ -463,6 +465,19 @@ def test_index_and_status_commands(folder, seen, cli):
     assert cli("prune").stdout.startswith("forgot 0 files and 0 scenes")
     refused = cli("index", folder / "nowhere")
     assert refused.returncode == 2 and "nowhere is not a folder" in refused.stderr
+
+
+@pytest.mark.skipif(not shutil.which("cp"), reason="a copy made by this process would drop its locks")
+def test_a_copy_of_the_one_file_has_peoples_work_even_if_the_store_was_never_closed(folder, home, tmp_path):
+    [path] = fill(folder, 1)
+    for table, work in [
+        ("caption_edits", lambda: foveal.set_caption(path, "Noise")),
+        ("reviews", lambda: foveal.review_box(path, "noise", (0, 0, 9, 9))),
+    ]:
+        work()
+        (tmp_path / table).mkdir()
+        subprocess.run(["cp", home / "store.sqlite", tmp_path / table], check=True)
+        assert Store(tmp_path / table).count(table) == 1
 
 
 def test_pruning_keeps_peoples_edits(folder, tmp_path, seen):

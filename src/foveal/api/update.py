@@ -51,7 +51,7 @@ def last_setting(store: Store, folder: Path) -> FolderSetting | None:
     setting = store.setting_of(folder)
     if setting and setting.path == folder:
         return setting
-    unusual = (old for old in store.folders() if old.quick or old.pipeline != Pipeline())
+    unusual = (old for old in store.folders() if old.has_options)
     return next((old._replace(path=folder) for old in unusual if _has_moved(store, old.path, folder)), setting)
 
 

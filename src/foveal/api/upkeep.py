@@ -88,11 +88,15 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
     root, settings = None if folder is None else user_path(folder).resolve(), store.folders()
     files = set(filter(_is_gone, store.stamps(root)))
 
-    def has_gone(path: Path) -> bool:
-        """The folder itself, or every file of it."""
-        return _is_gone(path) or bool(files and (known := store.stamps(path)) and known.keys() <= files)
+    def is_over(setting: FolderSetting) -> bool:
+        """Whether a folder is gone, or has neither files nor options to remember."""
+        if _is_gone(setting.path):
+            return True
+        if any(other.has_options and setting.path.is_relative_to(other.path) for other in settings):
+            return False
+        return all(file.path in files for file in store.listing(setting.path, setting.pipeline, limit=len(files) + 1))
 
-    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and has_gone(s.path)]
+    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and is_over(s)]
     if scenes := store.forget(files, folders):
         drop_indexes(store)
     if cache:
@@ -145,9 +149,10 @@ def _default_models(device: str) -> list[Callable[[], Sequence[runtime.Graph]]]:
 def _needed_conversions(pipelines: set[Pipeline]) -> set[Path]:
     """Those of the default models and of these pipelines. One whose checkpoint is not on disk cannot be used."""
     perceivers = [Perceiver(pipeline, "cpu") for pipeline in {Pipeline(), *pipelines}]
-    indexing = [partial(perceiver.graphs, regions) for perceiver in perceivers for regions in (False, True)]
+    groups = _default_models("cpu")
+    groups += [partial(perceiver.graphs, regions) for perceiver in perceivers for regions in (False, True)]
     needed: set[Path] = set()
-    for graphs in (*indexing, *_default_models("cpu")):
+    for graphs in groups:
         with without_downloads(), suppress(ModelError):
             needed.update(graph.folder for graph in graphs())
     return needed

@@ -83,7 +83,7 @@ class CaptionTables:
 
     def put_edit(self, edit: Edit, *, instead_of: Edit | None = None) -> None:
         row = (os.fsencode(edit.path), edit.content, edit.text, edit.edited_at, edit.thumbnail)
-        with self._database.transaction() as connection:
+        with self._database.transaction(precious=True) as connection:
             if instead_of:
                 old = (os.fsencode(instead_of.path), instead_of.content)
                 connection.execute("DELETE FROM caption_edits WHERE path = ? AND content = ?", old)
@@ -92,7 +92,7 @@ class CaptionTables:
     def remove_edit(self, edit: Edit) -> None:
         """Forget an edit, for every copy of the image that has it. A model may then replace it in sidecars."""
         same = (edit.content, edit.text)
-        with self._database.transaction() as connection:
+        with self._database.transaction(precious=True) as connection:
             connection.execute("DELETE FROM caption_edits WHERE content = ? AND text = ?", same)
             connection.execute(
                 "UPDATE sidecar_fields SET origin = 'model' WHERE content = ? AND text = ? AND origin = 'edit'", same

@@ -67,6 +67,10 @@ class FolderSetting(NamedTuple):
     pipeline: Pipeline
     quick: bool
 
+    @property
+    def has_options(self) -> bool:
+        return self.quick or self.pipeline != Pipeline()
+
 
 class Store(Database):
     def __init__(self, folder: Path) -> None:
@@ -209,12 +213,11 @@ class Store(Database):
                     " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     (*key, scene.taken, *scene.packed),
                 )
-            rows = [(os.fsencode(f.path), *Stamp.of(f.status), inode(f.status), f.content, f.error) for f in files]
-            # A row that would stay the same is not written, since every reader would take that for a change.
-            connection.executemany(
-                "INSERT OR REPLACE INTO files SELECT ?, ?, ?, ?, ?, ?, ?, 0 EXCEPT SELECT * FROM files WHERE path = ?",
-                [(*row, row[0]) for row in rows],
-            )
+            for file in files:
+                row = os.fsencode(file.path), *Stamp.of(file.status), inode(file.status), file.content, file.error, 0
+                # Every reader would take a row that is written again for a change.
+                if connection.execute("SELECT * FROM files WHERE path = ?", row[:1]).fetchall() != [row]:
+                    connection.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def set_missing(self, paths: Sequence[str], missing: bool) -> None:
         if paths:

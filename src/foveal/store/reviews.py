@@ -70,7 +70,7 @@ class ReviewTable:
 
     def change(self, *, remove: StoredReview | None = None, add: StoredReview | None = None) -> None:
         """Both in one step. What is added replaces any review of the same content, label and proposed box."""
-        with self._database.transaction() as connection:
+        with self._database.transaction(precious=True) as connection:
             if remove:
                 connection.execute("DELETE FROM reviews WHERE content = ? AND label = ? AND proposed = ?", _key(remove))
             if add:

@@ -43,11 +43,16 @@ class Database:
         return np.array(json.loads(self.query(f"SELECT json_group_array(id) FROM ({sql})", parameters)[0][0]), np.int64)
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Everything written in the block is stored, or none of it."""
+    def transaction(self, precious: bool = False) -> Iterator[sqlite3.Connection]:
+        """Everything written in the block is stored, or none of it.
+
+        What is `precious` then goes from the log into the file itself, where a backup of that file alone has it.
+        """
         with self._guard(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
+        if precious:
+            self.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def used_bytes(self) -> int:
         pages, free, size = (
