@@ -38,8 +38,9 @@ def score(request: Request, options: Options) -> Report:
         return {"expressions": len(rows), **_accuracies(rows, predicted_boxes(request.predictions, rows))}
     grounder = grounder_for(request.model, request.device)
     rows = _read(request)
-    boxes = isinstance(rows[0], BoxRow)
-    return (_refusals if boxes else _expressions)(request, options, grounder, rows)
+    if isinstance(rows[0], BoxRow):
+        return _refusals(request, options, grounder, rows)
+    return _expressions(request, options, grounder, rows)
 
 
 def _read(request: Request) -> list[Any]:
