@@ -149,6 +149,16 @@ def test_resuming_takes_the_settings_that_are_not_given_from_the_run(tmp_path, m
         foveal.train(*given, settings={"epochs": 2}, resume=True)
 
 
+@pytest.mark.parametrize(("scored", "labels"), [({}, "given"), ({"score": 0.9}, "model-labelled")])
+def test_boxes_that_a_model_found_are_recorded_as_such(tmp_path, monkeypatch, scored, labels):
+    monkeypatch.setattr("foveal.api.train.get_looker", lambda *_: None)
+    monkeypatch.setattr("foveal.api.train.fit", lambda *_, about, **__: about)
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
+    row = {"image": "a.png", "objects": [{"label": "dog", "box": [0, 0, 5, 5], **scored}]}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    assert foveal.train("faster-rcnn", tmp_path / "rows.jsonl", tmp_path / "run")["labels"] == labels
+
+
 def test_two_trainings_cannot_share_a_folder(tmp_path):
     with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="another process"):
         train(tmp_path)

@@ -68,12 +68,18 @@ def train(
         _check_fit(origin, chosen)
     _check_stages(chosen)
     device = resolve_device(Team.launched().own_device(resolve_device(device)))
-    rows, val_rows = _read(kind, data, val, images, split, val_split)
+    data_set = DataSet(data, images)
+    val_set = DataSet(val, images) if val is not None else None if val_split is None else data_set
+    reads = _reads(kind, data_set.kind(split)) if kind.also_reads else kind.reads
+    rows = _read(data_set, reads, split)
+    labels = "model-labelled" if data_set.model_labelled else "given"
     chosen = kind.suit(chosen, rows, {*earlier, *(settings or {})}, origin is None)
     _check_stages(chosen)
+    val_rows = None if val_set is None else _read(val_set, reads, val_split)
+    del data_set, val_set  # they hold the parsed files
     spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
 
-    about = {"data": Path(data).absolute().name, "preset": preset, "labels": "given"}
+    about = {"data": Path(data).absolute().name, "preset": preset, "labels": labels}
     if type(rows[0]) is ImageRow:
         rows, about["labels"] = _captioned(rows, device), "model-labelled"
     if val_rows and type(val_rows[0]) is ImageRow:
@@ -91,27 +97,15 @@ def train(
     )
 
 
-def _read(
-    kind: "type[Model[Any, Any]]",
-    data: StrPath,
-    val: StrPath | None,
-    images: StrPath | None,
-    split: str | None,
-    val_split: str | None,
-) -> tuple[Sequence[ImageRow], Sequence[ImageRow] | None]:
-    """The training rows and any validation rows. In place of captions, bare images will do."""
-    data_set, reads = DataSet(data, images), kind.reads
-    if kind.also_reads:
-        held = data_set.kind(split)
-        held = ExpressionRow if held is RegionRow and held not in kind.also_reads else held
-        reads = held if held in kind.also_reads else reads
+def _reads(kind: "type[Model[Any, Any]]", held: type[ImageRow]) -> type[ImageRow]:
+    """Which of a model's kinds of row to read data as. Regions can be read as expressions."""
+    wanted = held if held is not RegionRow or held in kind.also_reads else ExpressionRow
+    return wanted if wanted in kind.also_reads else kind.reads
 
-    def rows(source: DataSet, split: str | None) -> Sequence[ImageRow]:
-        return source.rows(ImageRow if reads is CaptionRow and source.kind(split) is ImageRow else reads, split)
 
-    if val is None and val_split is None:
-        return rows(data_set, split), None
-    return rows(data_set, split), rows(data_set if val is None else DataSet(val, images), val_split)
+def _read(data_set: DataSet, reads: type[ImageRow], split: str | None) -> Sequence[ImageRow]:
+    """In place of captions, bare images will do."""
+    return data_set.rows(ImageRow if reads is CaptionRow and data_set.kind(split) is ImageRow else reads, split)
 
 
 def _begun_with(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:

@@ -1,7 +1,8 @@
 """MAttNet: Yu et al., "Modular Attention Network for Referring Expression Comprehension", CVPR 2018.
 
 One example is an image with several expressions, so its patches are projected once. B images, E expressions,
-T words, R candidates, N neighbours, G patches, A attributes, H the model's width. docs/ground.md lists the departures.
+T words, R candidates, N neighbours, G patches, A attributes, H the model's width.
+docs/models/mattnet.md lists the departures.
 """
 
 from collections.abc import Iterable, Sequence
