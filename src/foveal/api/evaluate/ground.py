@@ -34,8 +34,8 @@ class Options:
 
 def score(request: Request, options: Options) -> Report:
     if request.predictions is not None:
-        rows = request.rows(ExpressionRow)
-        return {"expressions": len(rows), **_accuracies(rows, predicted_boxes(request.predictions, rows))}
+        asked = request.rows(ExpressionRow)
+        return {"expressions": len(asked), **_accuracies(asked, predicted_boxes(request.predictions, asked))}
     grounder = grounder_for(request.model, request.device)
     rows = _read(request)
     if isinstance(rows[0], BoxRow):
