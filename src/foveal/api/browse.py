@@ -140,7 +140,7 @@ class Browser:
             return None
         if name not in self._runs or self._runs[name].task != task:
             offered = ", ".join(repr(known) for known, run in self._runs.items() if run.task == task)
-            cure = f"on offer: {offered}" if offered else "offer one with: foveal serve --model RUN"
+            cure = f"`foveal serve --model` offers {offered}" if offered else "offer one with: foveal serve --model RUN"
             raise NotFound(f"no run for {task} is called {name!r}; {cure}")
         return self._runs[name].folder
 
