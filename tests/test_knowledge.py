@@ -44,6 +44,7 @@ Dusk\tframe material\tpine
 Elin Vasko\tteacher\tAnders Holm
 Anders Holm\tborn\t1820
 Elin Vasko\tborn\t1851
+Bello\tbreed\tPug
 """
 ARTICLES = {
     "Eiffel Tower": "The tower stands in Paris. It was designed by Gustave Eiffel. It was completed in 1889.",
@@ -203,7 +204,8 @@ def test_facts_answer_and_are_cited(facts, entities, question, answer, lines):
         (["Aero X2"], "Was Nimbus Ltd made by it?", "nothing supports an answer"),
         (["Aero X2"], "Is it Nimbus Ltd?", "nothing supports an answer"),
         (["Aero X2"], "Who is the CEO of its manufacturer?", "nothing supports an answer"),
-        (["Dusk"], "What is it made of?", "'Dusk' has the relations ['artist', 'frame material']"),
+        (["Dusk"], "What is it made of?", "'Dusk' has the relations 'artist', 'frame material'"),
+        (["Bello"], "Who is the vet of Bello?", "nothing supports an answer"),
         (["Eiffel Tower"], "Who built it?", "nothing supports an answer"),
         (PAIR, "Where was this person born?", "could be about"),
         (PAIR[:1], "Where was the one on the left born?", "no named entity is at that place"),

@@ -22,6 +22,7 @@ from foveal.tasks.knowledge.relations import (
     against,
     encloses,
     in_order,
+    is_noun,
     is_object,
     is_trait,
     qualifiers,
@@ -37,7 +38,7 @@ BEAM = 12
 CHECKED = 10  # chains that the reader sees
 MIN_SCORE = 0.4  # of every hop
 SAME_WORD = 0.45  # the least likeness of two words that say the same
-SAME_PART = 0.6  # and of two that name one part of a thing, since all its parts are rather alike
+CLOSE = 0.6  # and where words of one topic must not pass, such as two parts of a thing
 
 
 class Signs(NamedTuple):
@@ -179,8 +180,12 @@ class FactReasoner:
     def _may_answer(self, clause: Clause, step: Step) -> bool:
         if ruled_out(clause, step):
             return False
+        # Nothing says that a "breed" is someone, so "Who is the vet?" needs more than that both go with dogs.
+        unsure = is_noun(step.relation) and not step.backwards and not given_forms(step.reached, step.relation)
+        if unsure and clause.lower[0] == "who" and self._likeness.explained(clause.words, step.relation).max() < CLOSE:
+            return False
         narrowing = dict.fromkeys(qualifiers(step.relation), Senses())
-        return bool((self._likeness.of_words(narrowing, clause.words).max(1, initial=0) >= SAME_PART).all())
+        return bool((self._likeness.of_words(narrowing, clause.words).max(1, initial=0) >= CLOSE).all())
 
     def _signs(self, clause: Clause, step: Step) -> Signs:
         said = clause.words

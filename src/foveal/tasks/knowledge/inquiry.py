@@ -25,6 +25,7 @@ from foveal.tasks.knowledge.question import SLOT, Clause, Mention, Tokens, capit
 NOTHING = "nothing supports an answer"
 MAX_NAME_WORDS = 8
 ARTICLE_PARSES = 4
+SHOWN_RELATIONS = 12
 SURE_LABEL = 0.7  # the detector's confidence from which a label counts as an entity
 SEEN = 0.1  # the cosine of an article's title and the image, from which the image shows the article's subject
 PICTURE = ("picture", "photo", "photograph", "image", "scene", "shown", "pictured", "object", "item", "thing")
@@ -254,7 +255,8 @@ class Inquiry:
             cure = f"; did you mean {brief(close[0])}?" if close else "" if self.named else "; name it with --entity"
             return f"no fact names {brief(name)}{cure}"
         known = self.facts.relations(entities[0]) if len(entities) == 1 else []
-        return f"{brief(name)} has the relations {brief(known)}" if known else None
+        listed = ", ".join(map(brief, known[:SHOWN_RELATIONS])) + " and more" * (len(known) > SHOWN_RELATIONS)
+        return f"{brief(name)} has the relations {listed}" if known else None
 
 
 def is_name_or_number(text: str) -> bool:

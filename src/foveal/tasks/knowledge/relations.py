@@ -25,16 +25,17 @@ _OPPOSITE = {DOER: DONE, DONE: DOER, _IS: _HAS, _HAS: _IS}
 def _is_verb(relation: str) -> bool:
     first = (words(relation) or [""])[0]
     third_person = first.endswith("s") and not first.endswith(("ss", "us", "ics", "ies"))
-    return first in BEING | HELPING | _HAVING or first.endswith("ed") or third_person
+    past = first.endswith("ed") and not first.endswith("eed")  # "speed" and "breed" are nouns
+    return first in BEING | HELPING | _HAVING or past or third_person
 
 
-def _is_noun(relation: str) -> bool:
+def is_noun(relation: str) -> bool:
     return not _is_verb(relation) and PREPOSITIONS.isdisjoint(words(relation)[-1:])
 
 
 def statement(subject: str, relation: str, value: str) -> tuple[str, tuple[int, int], tuple[int, int]]:
     """A fact as a sentence, and the spans of its subject and its object. A relation may be a verb or a noun."""
-    if _is_noun(relation):
+    if is_noun(relation):
         before, between = f"The {relation} of ", " is "
     else:
         before, between = "", f" {relation} " if _is_verb(relation) else f" is {relation} "
@@ -93,7 +94,7 @@ def _other_person(clause: Clause, said: Tokens) -> bool:
 def qualifiers(relation: str) -> list[str]:
     """The words that narrow a listed noun to a part of its subject: "tower" in "tower height"."""
     said = tuple(words(relation))
-    if not _is_noun(relation) or not (listed := terms(said)):
+    if not is_noun(relation) or not (listed := terms(said)):
         return []
     return [word for word in said[: listed[0].span.start] if word not in FUNCTION_WORDS | FORM_WORDS | VAGUE | _WHOLE]
 
@@ -163,11 +164,11 @@ def _noun_role(text: Tokens, place: int, at: int) -> str | None:
 
 def in_order(clause: Clause, slot_first: bool, step: Step) -> bool:
     """Whether a clause that names both ends of a fact gives each its own part, as "Was _ made by Fiat?" may."""
-    said, is_noun = tuple(words(step.relation)), _is_noun(step.relation)
-    if is_noun and "'s" in clause.lower[clause.lower.index(SLOT) :][:2]:
+    said, noun = tuple(words(step.relation)), is_noun(step.relation)
+    if noun and "'s" in clause.lower[clause.lower.index(SLOT) :][:2]:
         return not against(step)
     # A noun for a doer reads as a passive: "manufacturer" says "made by".
     listed = any(term.part == DOER for term in terms(said))
-    doer = is_noun and (listed or step.relation.endswith(("er", "or"))) and not is_trait(step)
+    doer = noun and (listed or step.relation.endswith(("er", "or"))) and not is_trait(step)
     turned = ("by" in clause.lower) != (doer or "by" in said)
     return slot_first != (against(step) != turned)
