@@ -71,7 +71,7 @@ def main():
         rows, facts, taught, asked = examples(*(getattr(preset.config, key) for key in INPUT_SETTINGS))
         seed_torch(preset.options.seed)
         model = MAttNet(preset.config, facts)
-        model.begin(rows, taught, looker, fresh=True)
+        model.prime(rows, looker, fresh=True)
         with tempfile.TemporaryDirectory() as folder:
             # Without validation data the last weights are kept, so val chooses nothing.
             Trainer(model, preset, Run(Path(folder), "mattnet", "ground", {}, facts, {}, {}), taught, [], "cpu").fit()

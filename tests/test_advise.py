@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from toy import begin
 from toy_advise import PROPS, REASONS, AdLooker, ad_rows, contents, statements
 
 from foveal.errors import InputError
@@ -24,8 +25,7 @@ def prepared(rows=None, **changes):
     rows, config = rows or ad_rows(range(12)), preset(**changes).config
     torch.manual_seed(0)
     model = Advise(config, Advise.survey(config, ad_rows(range(12)), LOOKER))
-    examples = model.examples(rows, LOOKER, True)
-    model.begin(rows, examples, LOOKER, True)
+    examples = begin(model, rows, LOOKER)
     return model.eval(), collate(examples)
 
 

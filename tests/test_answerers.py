@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from toy import begin
 from toy_answerers import TINY, AskingLooker, question_rows
 
 from foveal.data.rows import QuestionRow
@@ -29,8 +30,7 @@ def built(name, steps=0, rows=ROWS, looker=LOOKER, **changes):
     config = preset.changed({key: value for key, value in TINY.items() if key in preset.flat()} | changes).config
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, looker))
-    examples = model.examples(rows, looker, True)
-    model.begin(rows, examples, looker, True)
+    examples = begin(model, rows, looker)
     batch, optimiser = collate(list(examples)), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
         optimiser.zero_grad()

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
+from toy import begin
 
 from foveal.data.rows import CaptionRow
 from foveal.errors import InputError
@@ -51,8 +52,7 @@ def build(kind, rows=ROWS, config=None, **changes):
     config = dataclasses.replace(config or small[kind], **changes)
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, LOOKER)).eval()
-    examples = model.examples(rows, LOOKER, True)
-    model.begin(rows, examples, LOOKER, True)
+    examples = begin(model, rows, LOOKER)
     return model, collate(examples)
 
 
@@ -313,7 +313,7 @@ def test_dangling_words_are_learned_from_the_data():
     assert model.dangling[vocabulary.encode(["a", "with", "the"])].all()
     assert not model.dangling[vocabulary.encode(["ball", "runs", "girls"])].any()
     rows = [CaptionRow(Path("0"), ("A brown dog.",))]
-    model.begin(rows, model.examples(rows, LOOKER, True), LOOKER, fresh=False)
+    begin(model, rows, LOOKER, fresh=False)
     assert model.dangling[vocabulary.encode(["a", "with", "dog", "ball"])].tolist() == [True, True, False, False]
 
 

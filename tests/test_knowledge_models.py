@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from toy import ToyLooker
+from toy import ToyLooker, begin
 from toy_knowledge import BORN, CASES, FOLDER, JOINED, LEFT, RIGHT, article_rows
 
 from foveal.data.rows import Named, QuestionRow
@@ -32,8 +32,7 @@ def trained(name, case, rows, steps, **changes):
     ).config
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, LOOKER))
-    examples = model.examples(rows, LOOKER, True)
-    model.begin(rows, examples, LOOKER, True)
+    examples = begin(model, rows, LOOKER)
     batch, optimizer = collate(examples), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
         optimizer.zero_grad()

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torchvision.ops import box_iou
+from toy import begin
 from toy_detect import TINY, ProposingLooker, blocks, box_rows, picture, region_rows
 
 from foveal.boxes import iou
@@ -43,8 +44,7 @@ def built(kind, rows, **changes):
     config = preset.changed({key: value for key, value in TINY.items() if key in preset.flat()} | changes).config
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, None))
-    examples = model.examples(rows, ProposingLooker(), True)
-    model.begin(rows, examples, ProposingLooker(), True)
+    examples = begin(model, rows, ProposingLooker())
     return model, collate(list(examples))
 
 

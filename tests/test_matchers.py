@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
+from toy import begin
 from toy_matchers import CASES, TINY, DistinctLooker, matching_rows
 
 from foveal.data.rows import CaptionRow
@@ -42,7 +43,7 @@ def built(name, which="small", jitter=0.1, **changes):
     kind, config, rows = architecture(name), preset(name, which, **changes).config, matching_rows(range(6))
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, LOOKER))
-    model.begin(rows, model.examples(rows, LOOKER, True), LOOKER, True)
+    begin(model, rows, LOOKER)
     for parameter in model.parameters():
         parameter.data += jitter * torch.randn_like(parameter)
     return model.eval()
@@ -217,7 +218,7 @@ def test_a_word_starts_out_attending_to_what_it_names(name):
     rows = [CaptionRow(Path(f"{number}.png"), ("red blue green dog ball chair",)) for number in range(1, 4)]
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, rows, LOOKER))
-    model.begin(rows, model.examples(rows, LOOKER, True), LOOKER, True)
+    begin(model, rows, LOOKER)
     [scene] = scenes(1)
     found = model.eval().attended("a ball by the unheard chair", scene, LOOKER.phrases)
     assert [(word, scene.labels[region]) for word, region, _ in found] == [("ball", "ball"), ("chair", "chair")]

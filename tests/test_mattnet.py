@@ -203,7 +203,7 @@ def test_validation_images_are_never_synthesised_from(tmp_path, monkeypatch):
 
     monkeypatch.setattr(MAttNet, "synthesise", made_up)
     taught = set()
-    monkeypatch.setattr(MAttNet, "begin", lambda _, rows, *__: taught.update(row.image for row in rows))
+    monkeypatch.setattr(MAttNet, "prime", lambda _, rows, *__: taught.update(row.image for row in rows))
     monkeypatch.setattr("foveal.training.loop.Trainer.fit", lambda _: {})
     rows, spare = expression_rows([1]), [Path("2.png"), Path("3.png")]
     fit("mattnet", MAttNet.presets["small"], rows, expression_rows([2]), LOOKER, tmp_path, unlabelled=spare)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from toy import begin
 
 from foveal.models.contract import collate
 from foveal.models.settings import paths
@@ -43,8 +44,7 @@ def prepared(name, which="small", extra=()):
     kind, config, data = architecture(name), preset(name, which).config, [*rows(name), *extra]
     torch.manual_seed(0)
     model = kind(config, kind.survey(config, data, CASES[name].looker))
-    examples = model.examples(data, CASES[name].looker, True)
-    model.begin(data, examples, CASES[name].looker, True)
+    examples = begin(model, data, CASES[name].looker)
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
     return model.eval(), examples

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from test_precomputed import BOXES, LOOKS, WORDS, tsv_line
-from toy import ToyLooker, expression_rows
+from toy import ToyLooker, begin, expression_rows
 from toy_vilbert import PAINTS, TINY, PaintLooker, paint_captions, paint_questions, shown
 
 import foveal
@@ -37,8 +37,7 @@ def prepared(rows=CAPTIONS, which="small", **changes):
     config = preset(rows, which=which, **changes).config
     torch.manual_seed(0)
     model = Vilbert(config, Vilbert.survey(config, rows, LOOKER))
-    examples = model.examples(rows, LOOKER, True)
-    model.begin(rows, examples, LOOKER, True)
+    examples = begin(model, rows, LOOKER)
     return model.eval(), collate(list(examples))
 
 

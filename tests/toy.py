@@ -104,6 +104,14 @@ def caption_rows(numbers):
     return rows
 
 
+def begin(model, rows, looker, fresh=True):
+    """Show a model its training set, as `fit` does. Returns the examples."""
+    examples = model.examples(rows, looker, True)
+    model.begin(examples, fresh)
+    model.prime(rows, looker, fresh)
+    return examples
+
+
 @dataclass(frozen=True)
 class Case:
     """What the contract tests need of a model. Each `toy*.py` file has `CASES`, by the model's name."""

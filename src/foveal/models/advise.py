@@ -142,19 +142,19 @@ class Advise(Model[AdviseConfig, Ads]):
         said = [self._said(row) for row in rows]
         return OnDemand(range(len(rows)), lambda at: self._example(scenes[at], said[at]))
 
-    def begin(self, rows: Sequence[AdRow], examples: Sequence[Ads], looker: "Looker", fresh: bool) -> None:
-        if not fresh:
-            return
-        if self.config.word_start == "encoder":
-            words = [word.removeprefix(OBJECT) for word in self.facts.vocabulary.words]
-            vectors = torch.from_numpy(looker.phrases([*words, *self.facts.labels]))
-            for member in self.members:
-                member.start_from(vectors[: len(words)], vectors[len(words) :], self.facts.aligned)
-        if self.related.numel():
+    def begin(self, examples: Sequence[Ads], fresh: bool) -> None:
+        if fresh and self.related.numel():
             symbols, objects = (
                 np.stack(column) for column in zip(*((e.symbols, e.objects) for e in examples), strict=True)
             )
             self.related.copy_(torch.from_numpy(related_words(symbols, objects, self.config.related_words)))
+
+    def prime(self, rows: Sequence[AdRow], looker: "Looker", fresh: bool) -> None:
+        if fresh and self.config.word_start == "encoder":
+            words = [word.removeprefix(OBJECT) for word in self.facts.vocabulary.words]
+            vectors = torch.from_numpy(looker.phrases([*words, *self.facts.labels]))
+            for member in self.members:
+                member.start_from(vectors[: len(words)], vectors[len(words) :], self.facts.aligned)
 
     def symbol_chances(self, batch: Ads) -> Tensor:
         """B x K independent probabilities, through which no gradient flows."""

@@ -180,8 +180,8 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         arrays = line_arrays(lines, terms, answers, self.config.buckets)
         return ArticleBatch(reader.example(scene, question, answers), *arrays, article, is_title > 0, lines)
 
-    def begin(self, rows: Sequence[QuestionRow], examples: Sequence[Any], looker: "Looker", fresh: bool) -> None:
-        super().begin(rows, OnDemand(examples, lambda example: example.picture), looker, fresh)
+    def begin(self, examples: Sequence[Any], fresh: bool) -> None:
+        super().begin(OnDemand(examples, lambda example: example.picture), fresh)
 
     def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
         """Alone, each word's score, B x S x T; with MUTAN, the labels' logits, B x A. Then lines' weights, B x S."""

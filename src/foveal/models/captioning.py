@@ -185,9 +185,7 @@ class Captioner(Model[Config, CaptionBatch]):
         tokens = decoding.token_lines(self.facts.vocabulary, references, self.config.max_words)
         return CaptionBatch(features.astype(np.float16), boxes, mask, tokens, references, row)
 
-    def begin(
-        self, rows: Sequence[CaptionRow], examples: Sequence[CaptionBatch], looker: "Looker", fresh: bool
-    ) -> None:
+    def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
         references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
         self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
         uses, dangling = decoding.word_statistics(tokens, len(self.dangling))

@@ -73,8 +73,11 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     def examples(self, rows: Sequence[Any], looker: "Looker", training: bool) -> Sequence[Batch]:
         """Turn rows into examples, extracting what is not stored yet. The sequence may build them on demand."""
 
-    def begin(self, rows: Sequence[Any], examples: Sequence[Batch], looker: "Looker", fresh: bool) -> None:
+    def begin(self, examples: Sequence[Batch], fresh: bool) -> None:
         """See the training set before the first step. `fresh` is false if the weights come from another run."""
+
+    def prime(self, rows: Sequence[Any], looker: "Looker", fresh: bool) -> None:
+        """After `begin`, take from the rows or the looker what examples do not hold, such as the words' vectors."""
 
     @abstractmethod
     def forward(self, batch: Batch) -> Any:

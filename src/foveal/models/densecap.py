@@ -178,7 +178,7 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
     def encode(self, phrases: Sequence[str]) -> np.ndarray:
         return decoding.token_lines(self.facts.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
 
-    def begin(self, rows: Sequence[RegionRow], examples: Sequence[BoxBatch], looker: "Looker", fresh: bool) -> None:
+    def prime(self, rows: Sequence[RegionRow], looker: "Looker", fresh: bool) -> None:
         if fresh:
             self.backbone.load_pretrained()
             tokens = self.encode([region.phrase for row in rows for region in row.regions])

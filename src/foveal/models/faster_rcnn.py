@@ -93,7 +93,7 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
             ]
         return box_examples(items, self.config.side, lambda names: np.array([classes.get(n, 0) for n in names], int))
 
-    def begin(self, rows: Sequence[BoxRow], examples: Sequence[BoxBatch], looker: "Looker", fresh: bool) -> None:
+    def begin(self, examples: Sequence[BoxBatch], fresh: bool) -> None:
         if fresh:
             self.backbone.load_pretrained()
 

@@ -20,7 +20,7 @@ from foveal.models.masking import masked_softmax
 from foveal.models.matching import WHOLE_IMAGE, Encode
 from foveal.models.padding import id_lines
 from foveal.models.ranking import ranking_loss
-from foveal.models.retrieval import MatchBatch, RetrievalConfig, RetrievalModel, Side, used_captions
+from foveal.models.retrieval import RetrievalConfig, RetrievalModel, Side, used_captions
 from foveal.models.sentence_parts import content_words
 from foveal.models.settings import Positive, Schedule, Size
 from foveal.models.vocabulary import PAD, UNKNOWN, Facts, Vocabulary
@@ -134,9 +134,8 @@ class FragmentMatcher(RetrievalModel[Config]):
         facts = replace(super().survey(config, rows, looker), vocabulary=Vocabulary.build(sentences, config.min_count))
         return facts if config.residual else replace(facts, text_width=0)
 
-    def begin(self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], looker: "Looker", fresh: bool) -> None:
+    def prime(self, rows: Sequence[CaptionRow], looker: "Looker", fresh: bool) -> None:
         """Start each word from the text encoder's vector for it, and project both sides on the words' main axes."""
-        super().begin(rows, examples, looker, fresh)
         words = self.facts.vocabulary.words
         if not (fresh and self.config.residual and len(words) > 1):
             return

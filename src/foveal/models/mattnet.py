@@ -294,7 +294,7 @@ class MAttNet(Model[Config, Inputs]):
     def examples(self, rows: Sequence[ExpressionRow], looker: "Looker", training: bool) -> Sequence[Inputs]:
         return labelled_examples(rows, looker, self.config, self.facts, training)
 
-    def begin(self, rows: Sequence[ExpressionRow], examples: Sequence[Inputs], looker: "Looker", fresh: bool) -> None:
+    def prime(self, rows: Sequence[ExpressionRow], looker: "Looker", fresh: bool) -> None:
         counts = np.sum([*object_attributes(rows, self.config, self.facts).values()], axis=0)
         rarity = torch.from_numpy(counts).clamp(min=1).rsqrt()
         self.attribute_weights.copy_(1 + 9 * (rarity - rarity.min()) / (rarity.max() - rarity.min()).clamp(min=1e-6))

@@ -105,15 +105,10 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         learnable = [row for row in rows if not training or not reader.places.keys().isdisjoint(votes(row.answers))]
         return reader.examples(learnable)
 
-    def begin(
-        self, rows: Sequence[QuestionRow], examples: Sequence[QuestionBatch], looker: "Looker", fresh: bool
-    ) -> None:
+    def begin(self, examples: Sequence[QuestionBatch], fresh: bool) -> None:
         if fresh:
             sample = spaced(examples, STATISTICS_EXAMPLES)
             self.scaler.fit([example.features for example in sample])
-            vectors = looker.phrases(self.facts.vocabulary.words)
-            self.word_centre.copy_(torch.from_numpy(vectors.mean(0)))
-            self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
             totals = np.full(len(self.facts.labels), 0.5)
             for example in sample:
                 totals[example.answers] += example.shares
@@ -121,6 +116,12 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
             for module in self.modules():
                 if isinstance(module, Classifier):
                     module.linear.bias.data.copy_(torch.from_numpy(np.log(totals / totals.sum())))
+
+    def prime(self, rows: Sequence[QuestionRow], looker: "Looker", fresh: bool) -> None:
+        if fresh:
+            vectors = looker.phrases(self.facts.vocabulary.words)
+            self.word_centre.copy_(torch.from_numpy(vectors.mean(0)))
+            self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
 
     def centred(self, vectors: Floats) -> Tensor:
         """The text encoder's vectors without what all words share, at length 1."""

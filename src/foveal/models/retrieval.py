@@ -176,7 +176,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
         return OnDemand(range(len(rows)), example)
 
-    def begin(self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], looker: "Looker", fresh: bool) -> None:
+    def begin(self, examples: Sequence[MatchBatch], fresh: bool) -> None:
         if fresh:
             sample = spaced(examples, STATISTICS_IMAGES)
             self.scaler.fit([example.features for example in sample])

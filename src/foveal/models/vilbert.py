@@ -133,7 +133,7 @@ class Vilbert(Model[Config, Pairs]):
 
         return self.pairing.examples(items_of(objective, rows), looker, target)
 
-    def begin(self, rows: Sequence[Any], examples: Sequence[Pairs], looker: "Looker", fresh: bool) -> None:
+    def begin(self, examples: Sequence[Pairs], fresh: bool) -> None:
         sample = collate(list(examples[:: -(-len(examples) // SAMPLE)]))
         if fresh:
             self.streams.start(sample.features, sample.region_mask)
@@ -142,8 +142,10 @@ class Vilbert(Model[Config, Pairs]):
             wanted = self._wanted(sample)
             wanted = wanted[sample.region_mask] if objective == "grounding" else wanted
             bias.copy_(((wanted.sum(0) + 0.5) / (len(wanted) + 1)).logit())
-        if objective == "pretrain":
-            pieces = [piece for item in items_of(objective, rows) for piece in self.pairing.encode(item.texts[0]).ids]
+
+    def prime(self, rows: Sequence[Any], looker: "Looker", fresh: bool) -> None:
+        if self.config.objective == "pretrain":
+            pieces = [piece for item in items_of("pretrain", rows) for piece in self.pairing.encode(item.texts[0]).ids]
             self.pretraining.count(torch.tensor(pieces), not self.pretraining.bias.any())
 
     def rate_factor(self, parameter_name: str) -> float:

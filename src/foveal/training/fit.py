@@ -131,7 +131,8 @@ def fit(
             val = model.examples(val_rows, looker, False) if val_rows else []
         if not train:
             raise InputError("no row of the data can be trained on")
-        model.begin(rows, train, looker, start is None)
+        model.begin(train, start is None)
+        model.prime(rows, looker, start is None)
         if team.leads:
             if not val:
                 log.warning("There is nothing to validate on, so the run keeps its last weights.")
