@@ -71,6 +71,16 @@ def test_work_is_found_again_on_a_file_that_is_both_moved_and_rewritten(file, be
         assert (reviews(file), stored_caption(file).text) == (made, "A red door")
 
 
+@pytest.mark.usefixtures("seen")
+def test_a_verdict_that_was_taken_back_does_not_return_with_other_models(file):
+    review_box(file, "red", PATCH)
+    moved = save(marked(), file.rename(file.with_name("b.jpg")), taken="2020:01:01 00:00:00")
+    Library(file.parent).update()
+    assert reviews(moved) and not review_box(moved, "red", PATCH, None)
+    Library(file.parent, detail=True).update()
+    assert reviews(moved) == []
+
+
 def test_a_review_in_a_renamed_folder_is_exported_without_an_index(file, tmp_path):
     folder = index_without_models(file.parent).rename(tmp_path / "renamed")
     review_box(folder / file.name, "red", PATCH)

@@ -28,6 +28,7 @@ from foveal.scenes import Scene
 from foveal.store import ingest
 from foveal.store.cache import ArrayCache
 from foveal.store.database import Store, open_store
+from foveal.store.knowledge import Sources
 from foveal.store.looker import Looker, get_looker
 from foveal.store.records import PackedScene
 from foveal.training.run import read_run
@@ -194,6 +195,46 @@ def test_a_moved_folder_keeps_its_models_and_another_in_its_place_does_not(folde
     other = put(tmp_path / "other" / "0.png", 9).parent
     foveal.Library(other).refresh()
     assert [foveal.status(each).folders[0].pipeline.detail for each in (moved, other)] == [True, False]
+
+
+def has_detail(folder):
+    foveal.Library(folder).refresh()
+    return foveal.status(folder).folders[0].pipeline.detail
+
+
+def test_a_folder_that_is_given_a_few_files_does_not_take_their_folders_options(folder, tmp_path, seen):
+    fill(folder / "2024", 5)
+    foveal.Library(folder).update()
+    path = put(tmp_path / "inbox" / "new.png", 9)
+    foveal.Library(path.parent, detail=True).update()
+    path.rename(folder / "2024" / path.name)
+    assert not has_detail(folder / "2024")
+
+
+def test_a_moved_folder_is_known_from_a_subfolder_and_after_its_first_files_were_deleted(folder, tmp_path, seen):
+    fill(folder / "a", 12), fill(folder / "b", 2)
+    foveal.Library(folder, detail=True).update()
+    shutil.rmtree(folder / "a")
+    foveal.Library(folder).update()
+    moved = folder.rename(tmp_path / "moved")
+    assert has_detail(moved / "b") and has_detail(moved)
+
+
+def test_options_that_are_changed_after_a_move_stay_changed(folder, tmp_path, seen):
+    fill(folder, 3)
+    foveal.Library(folder, detail=True).update()
+    foveal.Library(put(tmp_path / "above" / "a.png", 9).parent).update()
+    moved = folder.rename(tmp_path / "above" / "moved")
+    foveal.Library(moved, detail=False).update()
+    assert not has_detail(moved) and not has_detail(moved.rename(tmp_path / "again"))
+
+
+def test_an_unplugged_folder_keeps_its_options_when_a_copy_is_indexed(folder, tmp_path, seen):
+    fill(folder, 3)
+    foveal.Library(folder, detail=True).update()
+    time.sleep(0.02)  # file times tick slowly
+    copy, away = shutil.copytree(folder, tmp_path / "copy"), folder.rename(tmp_path / "away")
+    assert has_detail(copy) and has_detail(away.rename(folder))
 
 
 def test_a_first_index_with_other_options_is_the_folders_even_if_it_is_stopped(folder, seen, monkeypatch):
@@ -401,9 +442,10 @@ def test_pruning_deletes_only_the_converted_models_that_nothing_uses(folder, see
     foveal.Library(folder, detail=True).update()
     default = converted(graphs[False].folder, model=99, first=99, latest=98)
     folders_own = converted(graphs[True].folder, model=99, first=2, latest=1)
-    lately, busy = converted(models / "lately", model=99, one=1), converted(models / "busy.partial", model=99)
-    converted(models / "stale", model=99, one=31), converted(models / "killed.partial", model=99)
-    with FileLock(models / "busy.lock"):
+    lately, busy, stale, killed = (Graph(title, "builder", ()).folder for title in "abcd")
+    converted(lately, model=99, one=1), converted(stale, model=99, one=31)
+    busy, killed = (converted(each.with_suffix(".partial"), model=99) for each in (busy, killed))
+    with FileLock(busy.with_suffix(".lock")):
         assert foveal.prune().model_bytes == 4
     assert set(models.glob("*/")) == {default, folders_own, lately, busy}
     assert foveal.prune(cache=True).model_bytes == 4
@@ -412,10 +454,24 @@ def test_pruning_deletes_only_the_converted_models_that_nothing_uses(folder, see
 
 
 def test_pruning_leaves_the_models_of_another_cache_alone(models, tmp_path):
-    theirs = converted(tmp_path / "theirs" / "stale", model=99)
+    theirs = converted(tmp_path / "theirs" / Graph("stale", "builder", ()).folder.name, model=99)
     models.parent.mkdir()
     models.symlink_to(theirs.parent)
     assert foveal.prune(cache=True).model_bytes == 0 and theirs.exists()
+
+
+@pytest.mark.parametrize("place", ["cache/models/mine", "cache/knowledge", "home/index"])
+def test_peoples_own_files_in_folders_that_share_foveals_names_are_left_alone(folder, seen, models, tmp_path, place):
+    (tmp_path / place).mkdir(parents=True)
+    (theirs := tmp_path / place / "mine.sqlite").touch()
+    os.utime(theirs, (0, 0))
+    (tmp_path / "facts.tsv").write_text("Rex\towner\tAda\n")
+    Sources.open(facts=tmp_path / "facts.tsv")
+    [path] = fill(folder, 1)
+    foveal.Library(folder).update()
+    path.unlink()
+    assert foveal.prune(cache=True).scenes == 1
+    assert theirs.exists() and set(models.parent.glob("knowledge/*.sqlite")) <= {theirs}
 
 
 @pytest.mark.weights
@@ -437,6 +493,9 @@ def test_pruning_deletes_a_detectors_copy_once_no_folder_and_no_run_needs_it(fol
         copies.append(trained.kept_folder(trained.run_digest(run)))
     assert foveal.status(folder).folders[0].trained_classes == read_run(run).facts.labels != ()
     trained.hold(copies[0].name)
+    assert foveal.prune(cache=True).model_bytes == 0  # an index with it may be under way
+    for file in copies[0].parent.glob("*/*"):
+        os.utime(file, (0, 0))
     assert foveal.prune().model_bytes > 0 and [copy.exists() for copy in copies] == [True, False, True]
 
 

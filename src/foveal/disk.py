@@ -5,13 +5,16 @@ import os
 import platform
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
 
 StrPath = str | os.PathLike[str]
+# The glob that tells Foveal's files from a person's, whose folders may be called `models` or `index` too.
+DIGEST = "[0-9a-f]" * 16
+_TEMPORARY = ".foveal-"
 
 
 def user_path(path: StrPath) -> Path:
@@ -27,6 +30,13 @@ def home_dir() -> Path:
 def cache_dir() -> Path:
     """The folder of everything that can be computed again."""
     return user_path(os.environ.get("FOVEAL_CACHE") or platformdirs.user_cache_dir("foveal")).resolve()
+
+
+def empty_own(folder: Path) -> None:
+    """Delete the files whose names start with a digest, and what killed writers left."""
+    for file in (*folder.glob(f"{DIGEST}*"), *folder.glob(f"{_TEMPORARY}*")):
+        with suppress(OSError):  # another process may have it open, or have deleted it
+            file.unlink()
 
 
 @contextmanager
@@ -53,4 +63,4 @@ def _temporary_name(path: Path) -> Iterator[Path]:
             held.enter_context(FileLock(locks / tag[:2], blocking=False))
         except OSError:  # which includes a lock that is taken
             tag = uuid.uuid4().hex
-        yield path.with_name(f".foveal-{tag}{path.suffix}")
+        yield path.with_name(f"{_TEMPORARY}{tag}{path.suffix}")

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from foveal.api.arguments import check_image, check_k
-from foveal.api.update import UpdateReport, last_setting, update_folder
+from foveal.api.update import UpdateReport, update_folder
 from foveal.boxes import Box
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError, check_min_score
@@ -17,6 +17,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.perception.text import clean_text
 from foveal.store.database import FolderSetting, open_store
 from foveal.store.looker import Looker, get_looker
+from foveal.store.moved import follow_move
 from foveal.store.view import FolderView
 from foveal.tasks.hits import Hit, ranked_hits
 from foveal.tasks.rerank import remembering
@@ -63,8 +64,7 @@ class Library:
 
     def refresh(self) -> UpdateReport:
         """Index new and changed files only, the way the folder was last indexed. `failed` lists new failures."""
-        setting = last_setting(self._store, self.folder)
-        return self._update(bool(setting and setting.quick), thorough=False)
+        return self._update(quick=False, thorough=False)
 
     def search(
         self,
@@ -120,7 +120,9 @@ class Library:
             return self._view
 
     def _update(self, quick: bool, thorough: bool, ray: str | None = None) -> UpdateReport:
-        setting = FolderSetting(self.folder, self._pipeline(last_setting(self._store, self.folder)), quick)
+        """Unless it is `thorough`, a folder that has been indexed stays as quick as it was."""
+        last = follow_move(self._store, self.folder)
+        setting = FolderSetting(self.folder, self._pipeline(last), last.quick if last and not thorough else quick)
         report = update_folder(self._store, setting, thorough=thorough, device=self._device, ray=ray)
         if report.added or thorough:  # which runs no network, and with `ray` the device need not be on this machine
             FolderView(get_looker("cpu", setting.pipeline), self.folder).prepare()

@@ -1,15 +1,11 @@
 """Bringing the store up to date with a folder."""
 
 import logging
-import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from foveal.data.folders import walk_images
-from foveal.errors import ImageError
-from foveal.perception.image import file_status
-from foveal.perception.pipeline import Pipeline
 from foveal.store.database import FolderSetting, Listed, Store
 from foveal.store.ingest import Ingest
 from foveal.store.looker import get_looker
@@ -21,7 +17,6 @@ from foveal.tasks.fingerprint import fingerprint
 log = logging.getLogger("foveal")
 
 MANY_FILES = 5000
-SAMPLE = 10  # files by which a moved folder is recognised
 
 
 @dataclass(frozen=True)
@@ -46,22 +41,13 @@ class _Differences:
     missing: int = 0
 
 
-def last_setting(store: Store, folder: Path) -> FolderSetting | None:
-    """How a folder was last indexed: here, or before it was moved, or else as part of a folder above it."""
-    setting = store.setting_of(folder)
-    if setting and setting.path == folder:
-        return setting
-    unusual = (old for old in store.folders() if old.has_options)
-    return next((old._replace(path=folder) for old in unusual if _has_moved(store, old.path, folder)), setting)
-
-
 def update_folder(
     store: Store, setting: FolderSetting, *, thorough: bool, device: str | None, ray: str | None = None
 ) -> UpdateReport:
     """Index what is new or changed. `thorough` also retries failures, and gives regions to quick scenes."""
     previous, found, files = store.setting_of(setting.path), _compare(store, setting, thorough), []
     if found.arrived:
-        reclaim(store, store.pipeline_id(setting.pipeline), found.arrived, lambda path: fingerprint(path)[0])
+        reclaim(store, found.arrived, lambda path: fingerprint(path)[0])
     if len(found.work) > MANY_FILES and not setting.quick:
         advice = "Stopping loses nothing, and `index --quick` is searchable sooner"
         log.info("%d files to read. %s.", len(found.work), advice)
@@ -76,20 +62,6 @@ def update_folder(
     store.set_folder(setting)
     failed = sorted((Failure(Path(file.path), file.error) for file in files if file.error), key=lambda f: f.path)
     return UpdateReport(len(files) - len(failed), found.unchanged, found.missing, tuple(failed))
-
-
-def _has_moved(store: Store, old: Path, new: Path) -> bool:
-    """Whether most of the first few files have left the old folder, and lie at the same places in the new one."""
-
-    def went(file: Listed) -> bool:
-        there = os.fspath(new / Path(file.path).relative_to(old))
-        try:
-            return not os.path.lexists(file.path) and store.content_of(there, file_status(there)) == file.content
-        except ImageError:
-            return False
-
-    sample = store.listing(old, Pipeline(), limit=SAMPLE)
-    return 2 * sum(map(went, sample)) > len(sample)
 
 
 def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differences:

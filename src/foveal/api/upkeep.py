@@ -24,7 +24,7 @@ from foveal.store.index import drop_indexes, index_folder
 from foveal.store.members import members
 from foveal.store.unused import drop_conversions, drop_detectors, size_of
 
-IDLE_DAYS = 30  # until a converted model that no folder and no default task needs is pruned
+IDLE_DAYS = 30  # until a model that no folder and no default task needs is pruned
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,11 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
         ArrayCache(cache_dir()).clear()
         drop_imports()
     pipelines = {setting.pipeline for setting in settings}  # a folder that is forgotten now may have just moved
-    before = time.time() - (0 if cache else IDLE_DAYS * 24 * 3600)
-    freed = drop_conversions(partial(_needed_conversions, pipelines), before)
-    return PruneReport(len(files), scenes, freed + drop_detectors({pipeline.trained for pipeline in pipelines}))
+    long_ago = time.time() - IDLE_DAYS * 24 * 3600
+    freed = drop_conversions(partial(_needed_conversions, pipelines), time.time() if cache else long_ago)
+    # A detector's copy may be the only one, so not even `cache` cuts its time short.
+    freed += drop_detectors({pipeline.trained for pipeline in pipelines}, long_ago)
+    return PruneReport(len(files), scenes, freed)
 
 
 def download(device: str | None = None) -> None:

@@ -20,9 +20,8 @@ from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
 
 FILES = ("model.safetensors", "config.json")  # of a run; the config is copied last, and marks a whole copy
-SPARE = (
-    "no-run-needs-this"  # an empty file in a copy, until a run is trained on its regions; only such a copy is pruned
-)
+# An empty file in a copy, until a run is trained on its regions. Only such a copy is pruned.
+SPARE = "no-run-needs-this"
 MIN_SCORE = 0.01
 MAX_DETECTIONS = 100
 MAX_CANDIDATES = 1000

@@ -5,7 +5,6 @@ A region's vector is standardised, and only its signs are kept, with a scale tha
 """
 
 import os
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from filelock import FileLock
 from more_itertools import sliced
 
 from foveal.boxes import Floats
-from foveal.disk import replacing
+from foveal.disk import DIGEST, empty_own, replacing
 from foveal.progress import track
 from foveal.scenes import unit
 from foveal.store.database import Store
@@ -141,7 +140,7 @@ class VectorIndex:
         new = self._store.scene_ids_after(self._pipeline_id, int(parts.scenes[-1]["id"]) if len(parts.scenes) else 0)
         if not new:
             return
-        for older in self._name.parent.glob("*.rows"):  # an index of format 1
+        for older in self._name.parent.glob(f"{DIGEST}*.rows"):  # an index of format 1
             older.unlink(missing_ok=True)
         end = len(parts.regions)
         with ExitStack() as stack:
@@ -205,4 +204,4 @@ def index_folder(store: Store) -> Path:
 
 
 def drop_indexes(store: Store) -> None:
-    shutil.rmtree(index_folder(store), ignore_errors=True)
+    empty_own(index_folder(store))

@@ -18,9 +18,10 @@ _COLUMNS = {
     "reviews": ("fingerprint", "label, verdict, proposed, box, score, width, height, reviewed_at"),
     "caption_edits": ("thumbnail", "text, edited_at"),
 }
+_ANY_SCENE = "SELECT 1 FROM scenes WHERE pipeline IN (SELECT id FROM pipelines) AND content = ? LIMIT 1"
 
 
-def reclaim(store: Store, pipeline_id: int, arrived: Sequence[Entry], fingerprint: Callable[[Path], bytes]) -> None:
+def reclaim(store: Store, arrived: Sequence[Entry], fingerprint: Callable[[Path], bytes]) -> None:
     """Work goes to a file with the same bytes. A file with other metadata but the same pixels gets a copy of it.
 
     It is a copy since the first file may only be on an unplugged drive. The fingerprints must be equal, not just
@@ -48,7 +49,7 @@ def reclaim(store: Store, pipeline_id: int, arrived: Sequence[Entry], fingerprin
             content = store.content_of(name, status)
             if content in moved:
                 _move(store, moved[content], path, content)
-            elif not store.find_scene(pipeline_id, content, regions=False):
+            elif not store.query(_ANY_SCENE, [content]):  # else an earlier update has looked at it
                 for table, source in pictures.get(fingerprint(Path(name)), {}).items():
                     columns = ", ".join(_COLUMNS[table])
                     store.query(

@@ -1,11 +1,10 @@
 """The facts and articles that a question may be answered from."""
 
 import os
-import shutil
 from dataclasses import dataclass
 from typing import Literal
 
-from foveal.disk import StrPath, user_path
+from foveal.disk import StrPath, empty_own, user_path
 from foveal.errors import InputError
 from foveal.store.knowledge.articles import ArticleIndex
 from foveal.store.knowledge.facts import FactIndex
@@ -34,4 +33,4 @@ class Sources:
 
 
 def drop_imports() -> None:
-    shutil.rmtree(imports_folder(), ignore_errors=True)
+    empty_own(imports_folder())

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from foveal.disk import cache_dir, replacing
+from foveal.disk import DIGEST, cache_dir, replacing
 from foveal.errors import FovealError, InputError
 from foveal.store.sqlite import Database
 
@@ -42,7 +42,7 @@ def imported(source: Path, files: Files, schema: str, fill: Callable[[sqlite3.Co
             if sum(status.st_size for _, status in files) > LARGE_BYTES:
                 log.info("Importing %s (once)", source)
             _write(path, schema, fill)
-            for other in folder.glob("*.sqlite"):
+            for other in folder.glob(f"{DIGEST}-{DIGEST}.sqlite"):
                 with suppress(OSError):  # another process may have it open, or have deleted it
                     outdated = other.name.startswith(key) and other != path
                     if outdated or other.stat().st_mtime < time.time() - KEEP_SECONDS:
