@@ -119,9 +119,36 @@ def test_a_catalogue_has_a_row_for_each_thing(tmp_path, caplog):
     assert "1 cells of over 2,000 characters, first at line 5" in caplog.text
 
 
-def test_a_fact_about_a_title_is_no_header(tmp_path):
-    facts = [("Ada", "title", "Countess"), ("Name", "is", "a word")]
-    assert [fact[:3] for fact in read_facts(write(tmp_path, "f.csv", "\n".join(map(",".join, facts))))] == facts
+@pytest.mark.parametrize(
+    "start",
+    [
+        "Ada,title,Countess\nName,is,a word\n",
+        "Mug,is a,product\n",
+        "Ada,title,\n",
+        "Name,Relation,Other\n",
+        "Form 12\thas the fields\tdate, name\n",
+        "# name, relation, value\nBen\tplays\toboe\n",
+    ],
+)
+def test_three_columns_of_facts_are_not_taken_for_a_catalogue(tmp_path, start):
+    last = ("Ada", "plays", "harp")
+    path = write(tmp_path, "f.txt", start + ("\t" if "\t" in start else ",").join(last))
+    assert [*read_facts(path)][-1][:3] == last
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,name,plays\n7,Ada,harp",
+        "Name;plays\nAda;harp",
+        "Name,Title,plays,Room\nAda,Countess,harp,2",
+        "Title,Name,plays,Room\nAda,Ben,harp,2",
+        "Name,Property,Value,Source\nAda,plays,harp,a letter",
+        "source,relation,target,title\nAda,plays,harp,an edge",
+    ],
+)
+def test_the_subject_is_the_column_that_names_the_thing(tmp_path, text):
+    assert ("Ada", "plays", "harp") in [fact[:3] for fact in read_facts(write(tmp_path, "f.csv", text))]
 
 
 CELLS = st.text(st.sampled_from("xyé7 ,;|\t\n\"'#<>="), min_size=1, max_size=8).map(lambda text: f"z{text}z")

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -20,10 +20,12 @@ log = logging.getLogger("foveal")
 MAX_CELL = 2000  # characters
 MAX_NESTING = 100
 # Headings without case, spaces or punctuation. Of two that a table has, the earlier is used.
-HEADINGS = (
-    "subject subjectlabel sublabel head entity itemlabel item s from source name title object",
-    "relation relationlabel predicate predicatelabel propertylabel property relationship p attribute field",
-    "object objectlabel objlabel tail valuelabel value o to target",
+_SUBJECTS = "subject subjectlabel sublabel head entity itemlabel item s"
+_RELATIONS = "relation relationlabel predicate predicatelabel propertylabel property relationship p attribute field"
+_OBJECTS = "object objectlabel objlabel tail valuelabel value o"
+TRIPLE_HEADINGS = (  # "source" is the subject only in a list of edges; elsewhere it says where a fact is from
+    (f"{_SUBJECTS} name title object", _RELATIONS, _OBJECTS),
+    (f"{_SUBJECTS} from source name title object", _RELATIONS, f"{_OBJECTS} to target"),
 )
 NAME_HEADINGS = "title name objecttitle objectname productname fullname label item object entity product"
 ID_HEADINGS = "id identifier accessionnumber inventorynumber objectnumber reference referencecode shelfmark"
@@ -73,9 +75,8 @@ def read_facts(path: Path) -> Iterator[Triple | Name]:
         raise InputError(f"{path}: {_EXPECTED}")
     delimiter, header_line, header = _layout(source)
     rows = _body(source, delimiter, header_line, header)
-    if header and not _columns(header):
-        return _things(source, header, rows)
-    return _triples(source, (header and _columns(header)) or [0, 1, 2], rows)
+    columns = _columns(header) if header else [0, 1, 2]
+    return _triples(source, columns, rows) if columns else _things(source, header, rows)
 
 
 def own_name(node: str) -> str:
@@ -86,30 +87,53 @@ def own_name(node: str) -> str:
 
 
 def _rows(source: Source, delimiter: str) -> Iterator[Row]:
+    """Those that are neither empty nor comments."""
+    rows = table_rows(source, delimiter, strict=True)
     # Spreadsheets quote TSV as they do CSV. Most programs do not, which shows where a name starts with a quote mark.
     if delimiter == "\t" and any(not cell[1] for cell in _OPENS_QUOTE.finditer(source.text)):
         rows = ((line, [cell.strip() for cell in text.split("\t")]) for line, text in source.lines())
-        return (row for row in rows if any(row[1]))
-    return table_rows(source, delimiter, strict=True)
+    return ((line, cells) for line, cells in rows if any(cells[1:]) or cells[0][:1] not in ("", "#"))
 
 
-def _place(cells: list[str], names: str, taken: list[int]) -> int | None:
+def _place(cells: list[str], names: str, taken: Collection[int] = ()) -> int | None:
     headings = [None if at in taken else bare_heading(cell) for at, cell in enumerate(cells)]
     return next((headings.index(name) for name in names.split() if name in headings), None)
 
 
 def _columns(cells: list[str]) -> list[int]:
     """Where a header has the subject, the relation and the object. Empty if it lacks one."""
-    places: list[int] = []
-    for names in HEADINGS:
-        if (place := _place(cells, names, places)) is None:
-            return []
-        places.append(place)
-    return places
+    for headings in TRIPLE_HEADINGS:
+        places: list[int] = []
+        for names in headings:
+            if (place := _place(cells, names, places)) is not None:
+                places.append(place)
+        if len(places) == 3:
+            return places
+    return []
 
 
 def _width(cells: list[str]) -> int:
     return max(at for at, cell in enumerate(cells, 1) if cell)
+
+
+def _could_be_fact(cells: list[str]) -> bool:
+    return _width(cells) <= 3 <= len(cells)
+
+
+def _name_column(cells: list[str]) -> int | None:
+    """Where a catalogue's header has the thing's name. Of a title and a name, the one further left counts."""
+    places = [place for names in ("title", "name") if (place := _place(cells, names)) is not None]
+    return min(places, default=_place(cells, NAME_HEADINGS))
+
+
+def _heads_catalogue(cells: list[str]) -> bool:
+    """A row such as "Mug, is a, product" is a fact, and one such as "name, relation, other" stands above facts."""
+    starts = _place(cells[:1], f"{NAME_HEADINGS} {ID_HEADINGS}") == 0 and _place(cells, _RELATIONS) != 1
+    return _name_column(cells) is not None and (starts or not _could_be_fact(cells))
+
+
+def _count_facts(rows: list[Row]) -> int:
+    return sum(_could_be_fact(cells) for _, cells in rows)
 
 
 def _layout(source: Source) -> tuple[str, int, list[str]]:
@@ -119,30 +143,29 @@ def _layout(source: Source) -> tuple[str, int, list[str]]:
     for delimiter, rows in early.items():
         with suppress(InputError):  # a wrong delimiter makes quote marks look misplaced
             rows.extend(islice(_rows(source, delimiter), HEADER_WITHIN))
+    best = max(early, key=lambda delimiter: _count_facts(early[delimiter]))
+    if 0 < _count_facts(early[best]) == len(early[best]):  # then any other delimiter is text in a cell or a comment
+        early = {best: early[best]}
+    for delimiter, rows in early.items():
         if header := next((row for row in rows if _columns(row[1])), None):
             return delimiter, *header
     for delimiter, rows in early.items():
-        widest = 1
+        widest = 1  # a row under another as wide is no header
         for line, cells in rows:
-            name = _place(cells, NAME_HEADINGS, [])
-            # "Ada, title, Countess" is a fact, and so is any row under another as wide.
-            if name is not None and _width(cells) > widest and (name, _width(cells)) != (1, 3):
+            if _width(cells) > widest and _heads_catalogue(cells):
                 return delimiter, line, cells
             widest = max(widest, sum(map(bool, cells)))
-    threes = {
-        delimiter: sum(_width(cells) <= 3 <= len(cells) for _, cells in rows) for delimiter, rows in early.items()
-    }
-    if not threes[best := max(threes, key=threes.__getitem__)]:
+    if not _count_facts(early[best]):
         raise InputError(f"{source.path}: {_EXPECTED}")
     return best, 0, []
 
 
 def _body(source: Source, delimiter: str, header_line: int, header: list[str]) -> Iterator[Row]:
-    """The rows under the header, without comments, and each as wide as the table."""
+    """The rows under the header, each as wide as the table."""
     width = _width(header) if header else 3
     least = max(_columns(header), default=0) + 1 if header else 3
     for line, cells in _rows(source, delimiter):
-        if line <= header_line or cells == header or (cells[0].startswith("#") and not any(cells[1:])):
+        if line <= header_line or cells == header:
             continue
         if any(cells[width:]) or len(cells) < least:
             cure = f"; put text that holds {delimiter!r} in double quotes" if len(cells) > width else ""
@@ -172,7 +195,7 @@ def _triples(source: Source, columns: list[int], rows: Iterator[Row]) -> Iterato
 
 def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[Triple | Name]:
     """A row for each thing, as in a catalogue: each heading is a relation."""
-    named, identified = (_place(header, names, []) for names in (NAME_HEADINGS, ID_HEADINGS))
+    named, identified = _name_column(header), _place(header, ID_HEADINGS)
     things = [
         (line, cells, [cells[at] for at in (named, identified) if at is not None and cells[at]]) for line, cells in rows
     ]
