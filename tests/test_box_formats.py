@@ -109,6 +109,7 @@ def test_yolo_splits_are_never_mixed(tmp_path):
         ({}, "no image has a .txt"),
         ({"data.yaml": "train: list.txt\nnames: [a]", "list.txt": "/old/b.jpg"}, "lists /old/b.jpg, which is not"),
         ({"data.yaml": "train: /old/x/images\nnames: [a]", "images/a.jpg": None}, "train images are not at"),
+        ({"data.yaml": "train: ../x/images\nnames: [a]", "images/a.jpg": None}, "train images are not at"),
         ({"data.yaml": "names: [a"}, "not valid YAML"),
         ({"data.yaml": "train: gone\nnames: [a]"}, "train images are not at"),
     ],

@@ -109,7 +109,8 @@ def _place(written: PurePosixPath, roots: list[Path]) -> Path:
     machine that they were made on. One last name, such as images, could be another split's, so it is not enough.
     """
     parts = written.parts
-    starts = range(1, len(parts) - (parts[:1] != ("..",) and not written.name.startswith(tuple(SPLITS))))
+    last_will_do = parts[:-1] == ("..",) or written.name.startswith(tuple(SPLITS))
+    starts = range(1, len(parts) if last_will_do else len(parts) - 1)
     places = chain((root / written for root in roots), (roots[-1].joinpath(*parts[start:]) for start in starts))
     return next(filter(os.path.exists, places), roots[0] / written)
 
