@@ -167,6 +167,11 @@ def test_a_blank_choice_does_not_move_the_right_one(tmp_path):
         read(save(tmp_path / "a.jsonl", row | {"correct": 0}))
 
 
+def test_a_table_without_choices_may_have_its_own_column_named_correct(tmp_path):
+    (path := tmp_path / "q.csv").write_text("image,question,answer,correct\na.jpg,What is it?,cat,yes\n")
+    assert [(row.answers, row.correct) for row in read(path)] == [(("cat",), None)]
+
+
 def test_kvqa_mixes_numbers_and_text_and_may_lack_types(tmp_path):
     image = {"imgPath": "KVQAimgs/5.jpg", "NamedEntities": ["Ada Lovelace"], "split": [3, 1, 1, 2, 1]}
     image |= {"Questions": ["How many?", "Born where?"], "ParaQuestions": ["Count them", "Birthplace?"]}

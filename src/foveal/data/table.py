@@ -63,6 +63,8 @@ def _columns(cells: list[str]) -> Columns:
     for field, names in HEADINGS.items():
         if name := next((name for name in names if name in headings), None):
             columns[field] = [index for index, heading in enumerate(headings) if heading == name]
+    if "choices" not in columns:  # then `correct` is no place among them, but perhaps someone's verdict
+        columns.pop("correct", None)
     return columns if columns.keys() & {"image", "image_id", "question_id"} else {}
 
 
