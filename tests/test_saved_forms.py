@@ -222,7 +222,7 @@ def test_the_way_a_file_is_saved_changes_nothing(tmp_path, case):
         assert read(tmp_path, case, change) == expected, form
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 @pytest.mark.parametrize("case", CASES)
 def test_another_encoding_is_read_rightly_or_named(tmp_path, case, encoding):
     expected = read(tmp_path, case)
@@ -238,12 +238,6 @@ def test_the_tables_hold_what_they_should(tmp_path):
     assert read(tmp_path, "statements table")[0].statements == ("Go to the café", "Drink more")
     assert read(tmp_path, "predicted answers table") == ["café"]
     assert read(tmp_path, "detections table") == [[("café", tuple(BOX), 0.125)], []]
-
-
-def test_a_pickle_whose_line_ends_were_changed_is_read(tmp_path):
-    expected, path = read(tmp_path, "RefCOCO"), tmp_path / "refs(unc).p"
-    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
-    assert CASES["RefCOCO"][0](path) == expected
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.csv", "a.p", "a.xml", "data.yaml"])

@@ -3,7 +3,6 @@
 import io
 import logging
 import pickle
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -29,8 +28,6 @@ def is_refcoco(source: Source) -> bool:
 
 def _refs(source: Source) -> list[Any]:
     content = source.read_bytes()
-    if re.match(rb"\(lp\d+\r\n", content):  # a pickle in text form, whose line endings Git changes on Windows
-        content = content.replace(b"\r\n", b"\n")
     try:
         refs = _PlainUnpickler(io.BytesIO(content), encoding="latin-1").load()  # they were written by Python 2
     except Exception as error:  # a damaged pickle raises almost anything

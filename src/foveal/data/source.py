@@ -200,11 +200,7 @@ class Source:
     @cached_property
     def text(self) -> str:
         with self._whole() as path:
-            text = path.read_text(encoding="utf-8-sig")
-        if (place := text.find("\0")) >= 0:
-            line = text.count("\n", 0, place) + 1
-            raise InputError(f"{self.at(line)}: not UTF-8 text, since it holds a zero byte; save the file as UTF-8")
-        return text
+            return path.read_text(encoding="utf-8-sig")
 
     def all_lines(self) -> Iterator[str]:
         """Each with its ending. Files that were joined hold further byte-order marks, which are dropped."""
