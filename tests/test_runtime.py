@@ -6,6 +6,8 @@ import platform
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 from synthetic import save_siglip, save_small_yolos
 
 import foveal
-from foveal.perception import hub, networks
+from foveal.perception import hub, networks, runtime
 from foveal.perception.detector import class_names, input_size
 from foveal.perception.image import read_image
 from foveal.perception.perceiver import Perceiver
@@ -114,6 +116,26 @@ def test_damaged_weights_are_refused(small_siglip, photo_folder, tmp_path, home,
     weights.write_bytes(weights.read_bytes()[:100_000])
     with pytest.raises(foveal.ModelError, match="damaged cannot be loaded"):
         networks.image_tower(hub.fetch(str(folder)))
+
+
+def test_two_threads_that_load_one_model_share_the_mapping_that_is_kept(tmp_path, monkeypatch):
+    (blob := tmp_path / "a.blob").write_bytes(b"weights")
+    together, memmap = threading.Barrier(2, timeout=60), np.memmap
+    monkeypatch.setattr(np, "memmap", lambda *arguments: (together.wait(), memmap(*arguments))[1])
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(runtime._mapped, [blob, blob])
+    assert first is second
+
+
+def test_a_fault_in_preloading_is_reported_by_the_call_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path))
+    monkeypatch.setenv("FOVEAL_CORES", "all")
+    monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)
+    network = runtime.Network(runtime.Graph("tower", "builder", ()), "cpu")
+    network.graph.folder.mkdir(parents=True)
+    network.preload()
+    with pytest.raises(foveal.InputError, match="FOVEAL_CORES must be"):
+        network()
 
 
 def test_the_wrong_kind_of_model_is_named(small_siglip, tmp_path):

@@ -35,7 +35,7 @@ def preload() -> None:
     """Start to load the engine, which takes one core for a second, so that other work can go on."""
 
     def load() -> None:
-        with _one_at_a_time, suppress(ModelError):  # `read_text` meets the same fault, and reports it
+        with _one_at_a_time, suppress(Exception):  # `read_text` meets the same fault, and reports it
             _engine()
 
     if not _engine.cache_info().currsize:

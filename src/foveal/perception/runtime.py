@@ -45,6 +45,7 @@ MODEL_ERROR_EXIT = 3
 CORES = "FOVEAL_CORES"  # the variable that limits how many cores the networks use
 GPU_BYTES_PER_PROCESS = 5 * 2**30
 _importing = threading.RLock()
+_mappings: dict[Path, Any] = {}
 callers: ContextVar[int] = ContextVar("callers", default=1)  # a server raises it while requests run side by side
 
 
@@ -194,7 +195,7 @@ class Network:
         streams = max(streams, callers.get())
 
         def load() -> None:
-            with suppress(ModelError, OSError):  # the call meets the same fault, and reports it
+            with suppress(Exception):  # the call meets the same fault, and reports it
                 self._runner(streams)
 
         if self.device == "cpu" and streams not in self._runners and self.graph.folder.is_dir():
@@ -264,10 +265,10 @@ def _loading(graph: Graph) -> Iterator[None]:
         raise ModelError(f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}") from error
 
 
-@cache
 def _mapped(path: Path) -> Any:
     """A file as a tensor. A model imported from it reads its weights in place, so the mapping must stay."""
-    return openvino().Tensor(np.memmap(path, np.uint8, "c"), shared_memory=True)
+    # Of two threads that come at once, `functools.cache` would give each its own mapping, and keep only one.
+    return _mappings.setdefault(path, openvino().Tensor(np.memmap(path, np.uint8, "c"), shared_memory=True))
 
 
 def _digest(identity: object) -> str:
