@@ -125,7 +125,8 @@ class Trainer:
             return max(at.step / total, at.seconds / (60 * schedule.max_minutes or math.inf))
 
         save_at = time.monotonic() + CHECKPOINT_SECONDS
-        with progress(name, total - at.step, shown=self.team.leads) as advance, _held_interrupt() as interrupted:
+        with progress(name, total, shown=self.team.leads) as advance, _held_interrupt() as interrupted:
+            advance(at.step)
             while done() < 1:
                 started = time.monotonic()
                 for group in optimizer.param_groups:
@@ -142,7 +143,8 @@ class Trainer:
                     else:
                         self.history.append(point)
                 advance(1)
-                stopping, started = interrupted.is_set(), time.monotonic()
+                # Ctrl+C reaches the processes at different moments, and they must stop after the same step.
+                stopping, started = self.team.total(interrupted.is_set())[0], time.monotonic()
                 if self.team.leads and (stopping or started >= save_at):
                     self._checkpoint(optimizer)
                     now = time.monotonic()
@@ -150,7 +152,8 @@ class Trainer:
                 if stopping:
                     if self.team.leads:
                         log.warning("Stopped after step %d of %s; add --resume to go on.", at.step, name)
-                    break
+                    self.team.wait()  # for the checkpoint: once one process has ended, a launcher kills the others
+                    raise KeyboardInterrupt
 
     def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:
         at, seed = self.position, self.preset.options.seed
