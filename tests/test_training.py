@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from toy import ToyLooker, caption_rows, expression_rows
+from toy_vilbert import TINY as TINY_VILBERT
 
 import foveal
 from foveal.api import architectures
@@ -137,12 +138,15 @@ def test_ctrl_c_loses_no_step(run, tmp_path, monkeypatch, no_curve, request):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    shown = []
+    monkeypatch.setattr("foveal.progress.watchers", [lambda *told: shown.append(told[1:])])
     train(tmp_path, resume=True)
-    assert steps == [0, 1, 2, 3]
+    assert steps == [0, 1, 2, 3] and shown[-2:] == [(3, 4), (4, 4)]
     assert (tmp_path / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
 
 
-def test_resuming_takes_the_settings_that_are_not_given_from_the_run(tmp_path, monkeypatch, no_curve):
+@pytest.fixture
+def data(tmp_path, monkeypatch):
     monkeypatch.setattr("foveal.api.train.get_looker", lambda *_: ToyLooker())
     rows = caption_rows(range(3))
     for row in rows:
@@ -150,11 +154,23 @@ def test_resuming_takes_the_settings_that_are_not_given_from_the_run(tmp_path, m
     (data := tmp_path / "rows.jsonl").write_text(
         "".join(json.dumps({"image": row.image.name, "captions": row.captions}) + "\n" for row in rows)
     )
+    return data
+
+
+def test_resuming_takes_the_settings_that_are_not_given_from_the_run(data, tmp_path, no_curve):
     given = "updown-caption", data, tmp_path / "run"
     first = foveal.train(*given, preset="paper", settings={"width": 8, "epochs": 1, "self-critical.epochs": 0})
     assert foveal.train(*given, resume=True) == foveal.train(*given, settings={"width": 8}, resume=True) == first
     with pytest.raises(InputError, match=r"cross-entropy\.epochs was 1\.0 and is now 2\.0"):
         foveal.train(*given, settings={"epochs": 2}, resume=True)
+
+
+def test_resuming_takes_a_setting_that_could_be_a_path_from_the_run_too(data, tmp_path, no_curve):
+    first = foveal.train("vilbert", data, tmp_path / "run", settings=TINY_VILBERT | {"max_steps": 1})
+    assert foveal.train("vilbert", data, first.run, resume=True) == first
+    further = "vilbert", data, tmp_path / "further"
+    second = foveal.train(*further, start=first.run, settings={"max_steps": 1})
+    assert foveal.train(*further, start=first.run, resume=True) == second
 
 
 @pytest.mark.parametrize(("scored", "labels"), [({}, "given"), ({"score": 0.9}, "model-labelled")])
@@ -193,6 +209,7 @@ def test_a_model_that_cannot_fit_in_memory_is_named(tmp_path, width):
 
 def test_a_run_keeps_only_the_name_of_a_folder_that_it_read(tmp_path):
     assert recorded(VilbertConfig(bert=str(tmp_path)))["bert"] == tmp_path.name
+    assert recorded(VilbertConfig(bert=str(tmp_path / "gone")))["bert"] == "gone"
     assert recorded(VilbertConfig())["bert"] == "google-bert/bert-base-uncased"
 
 
@@ -283,15 +300,16 @@ def test_plain_mistakes_and_a_second_listing_need_no_torch(run, tmp_path):
 import sys, foveal, foveal.api.architectures
 data, new = {str(data)!r}, {str(tmp_path / "new")!r}
 unusable = [("mattnet", data, out) for out in ({str(run)!r}, data + "/run")]
-for case in [("matnet", data, new), ("mattnet", new, new), *unusable]:
+for case in [("matnet", data, new), ("mattnet", new, new), *unusable, ("mattnet", data, new)]:
     try:
-        foveal.train(*case)
+        foveal.train(*case, images=new + "-images")
     except foveal.InputError as error:
         print(error)
 print(len(foveal.api.architectures.models()), "torch" in sys.modules)
 """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    expected = "no model named", "No such file", "already holds a run", "cannot be written", f"{len(MODELS)} False"
+    expected = "no model named", "No such file", "already holds a run", "cannot be written", "new-images: No such"
+    expected += (f"{len(MODELS)} False",)
     assert all(words in line for words, line in zip(expected, said.splitlines(), strict=True)), said
 
 

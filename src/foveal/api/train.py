@@ -10,7 +10,7 @@ from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, RegionRow
 from foveal.data.source import reading
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
-from foveal.models.settings import Preset, paths
+from foveal.models.settings import Preset
 from foveal.models.table import architecture, check_name
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import resolve_device
@@ -52,7 +52,7 @@ def train(
     check_name(model)
     folder = user_path(out).absolute()
     check_out(folder, resume)
-    for path in (user_path(given) for given in (data, val, unlabelled) if given is not None):
+    for path in (user_path(given) for given in (data, val, unlabelled, images) if given is not None):
         with reading(path):
             path.stat()
     if start is not None and detector is not None:
@@ -109,7 +109,7 @@ def _read(data_set: DataSet, reads: type[ImageRow], split: str | None) -> Sequen
 
 
 def _begun_with(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:
-    """The preset and settings of a run that is resumed, so that they need not be given again. Paths are not kept."""
+    """The preset and settings of a run that is resumed, so that they need not be given again."""
     if not (folder / CONFIG).exists():
         return preset, {}
     run = read_run(folder, trained=False)
@@ -117,8 +117,7 @@ def _begun_with(folder: Path, model: str, preset: str) -> tuple[str, dict[str, A
     if run.model != model or preset not in ("small", begun):
         return preset, {}  # `fit` names the difference
     config = run.config_as(type(architecture(model).presets["small"].config))
-    kept = {key: value for key, value in vars(config).items() if key not in paths(config)}
-    return begun, kept | run.training["settings"]
+    return begun, vars(config) | run.training["settings"]
 
 
 def _origin(model: str, start: StrPath) -> Run:

@@ -134,7 +134,8 @@ def recorded(config: Any) -> dict[str, Any]:
     """A config as its run keeps it: of a path only the last part, which is safe to share."""
     values = dict(vars(config))
     for key in paths(config):
-        if values[key] and os.path.exists(path := user_path(values[key])):
+        # A hub name is kept whole, but not the path that an older run hands on, even if it has gone since.
+        if values[key] and ((path := user_path(values[key])).is_absolute() or os.path.exists(path)):
             values[key] = os.path.basename(os.path.abspath(path))
     return values
 
