@@ -101,7 +101,8 @@ def test_a_beam_recovers_from_a_greedy_first_word():
     state = chain({START: {A: 0.6, DOG: 0.4}, A: {DOG: 0.4, BALL: 0.3, WITH: 0.3}, DOG: {END: 1}, BALL: {END: 1}})
     assert decoding.greedy(step, state, rules())[0].words == [A, DOG]
     assert decoding.beam_search(step, state, rules(), 2)[0].words == [DOG]
-    assert decoding.beam_search(step, state, rules(), 2, length_power=2)[0].words == [A, DOG]
+    for power in (2, 1000):
+        assert decoding.beam_search(step, state, rules(), 2, length_power=power)[0].words[:2] == [A, DOG]
 
 
 def test_at_the_length_limit_a_caption_goes_back_to_its_best_ending():

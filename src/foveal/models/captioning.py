@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from foveal.models.decoding import Decoded, Rules, State, previous_words, real_t
 from foveal.models.layers import FeatureScaler
 from foveal.models.masking import Packing
 from foveal.models.regions import read_regions
-from foveal.models.settings import Portion, Positive, Schedule, Settings, Share, Size, at_most
+from foveal.models.settings import Portion, Positive, Schedule, Settings, Share, Size
 from foveal.models.vocabulary import END, UNKNOWN, Facts, Vocabulary
 from foveal.scenes import OnDemand, Scene
 
@@ -58,7 +58,7 @@ class CaptionConfig(Settings):
     samples: Size = 5  # per image, in self-critical training
     temperature: Positive = 0.5  # of those samples
     baseline: Literal["mean", "greedy"] = "mean"  # of the image's other samples, or the greedy caption's reward
-    length_power: Annotated[float, at_most(10)] = 0.0  # beam search ranks by log-probability over length to this power
+    length_power: float = 0.0  # beam search ranks by log-probability over length to this power
 
     def __post_init__(self) -> None:
         super().__post_init__()

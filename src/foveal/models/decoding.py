@@ -115,20 +115,25 @@ def beam_search(step: Step, state: State, rules: Rules, width: int, length_power
         totals, choices = (totals[..., None] + log_probs).flatten(1).topk(min(width, log_probs[0].numel()))
         parents, chosen = choices // log_probs.shape[-1], choices % log_probs.shape[-1]
         words, looks = _follow(words, parents), _follow(looks, parents)
-        ranks = totals / (length + 1) ** length_power
+        ranks = _rank(totals, length + 1, length_power)
         ending = chosen == END
         ended.offer(images, ranks.masked_fill(~ending, NEVER), totals, words, looks)
 
         totals = totals.masked_fill(ending, NEVER)
         words = torch.cat([words, chosen[..., None]], dim=-1)
         state = state.of_parents(parents) if width > 1 else state
-        hopeful = totals.amax(dim=1) / (length + 2) ** length_power > ended.ranks[images]  # if it ended next
+        hopeful = _rank(totals.amax(dim=1), length + 2, length_power) > ended.ranks[images]  # if it ended next
         if not hopeful.any():
             break
         if not hopeful.all():
             images, words, totals, looks = images[hopeful], words[hopeful], totals[hopeful], looks[hopeful]
             state = state.of_images(hopeful)
     return [ended.captions.get(image) or prefixes.captions[image] for image in range(count)]
+
+
+def _rank(log_probs: Tensor, length: int, power: float) -> Tensor:
+    """In the order of log_probs / length ** power, which itself would overflow with a high power."""
+    return power * math.log(length) - (-log_probs).log()
 
 
 @torch.no_grad()
