@@ -142,9 +142,8 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         if new := [place for place, index in enumerate(ids) if index == UNKNOWN]:
             vectors[new] = self.centred(looker.perceiver.text.encode([words[place] for place in new]))
         numbers = {word: number for number, word in enumerate(words, 1)}
-        places = torch.from_numpy(id_lines([numbers[word] for word in answer] for answer in spelt) - 1).to(
-            vectors.device
-        )
+        lines = id_lines([numbers[word] for word in answer] for answer in spelt)
+        places = torch.from_numpy(lines - 1).to(vectors.device)
         return self.encode_answers(vectors[places], places >= 0)
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from foveal.boxes import Floats, area, as_boxes, cell_weights, centres, grid_boxes, intersection, iou, sizes_wh
+from foveal.chances import softmax
 from foveal.errors import InputError
 from foveal.models.candidates import Query, Sight, fit, map_boxes
 from foveal.models.grammar import ARTICLES, COLOURS, LINKS, PLACES, SIZES, WORN
@@ -158,9 +159,9 @@ def likelihoods(total: Floats, boxes: Floats, eligible: np.ndarray) -> Floats:
     Boxes that overlap pool their chances, so that an object found twice is not beaten by one found once.
     """
     logits = np.where(eligible, 0.4 * SHARPNESS * total, np.float32(-1e4))  # training leaves the logits too sure
-    chances = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    chances = softmax(logits)
     pooled = chances @ np.clip((iou(boxes, boxes) - 0.3) / 0.6, 0, 1) + 1e-3 * chances
-    return pooled * eligible / chances.sum(axis=-1, keepdims=True)
+    return pooled * eligible
 
 
 def blank_inputs(width: int, size: int) -> Inputs:

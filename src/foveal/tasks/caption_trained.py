@@ -13,6 +13,7 @@ from PIL import Image
 from foveal.boxes import from_unit, to_box, to_unit
 from foveal.disk import StrPath
 from foveal.errors import ImageError, InputError
+from foveal.models.regions import pixel_boxes
 from foveal.perception.image import ImageSource, read_image
 from foveal.progress import progress
 from foveal.scenes import Scene
@@ -73,7 +74,7 @@ class TrainedCaptioner:
 
     def _present(self, scene: Scene, decoded: "Decoded") -> Caption:
         words = self.run.facts.vocabulary.decode(decoded.words)
-        boxes = [(0, 0, *scene.size_wh), *scene.boxes.tolist()]
+        boxes = pixel_boxes(scene)
         weights, regions = decoded.attention.max(dim=-1)
         looks = zip(words, regions.tolist(), weights.tolist(), strict=True)
         attended = tuple(AttendedWord(word, to_box(boxes[region]), round(weight, 3)) for word, region, weight in looks)

@@ -4,8 +4,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
-from typing import cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -19,8 +17,9 @@ from foveal.perception.text import clean_text
 from foveal.scenes import Scene
 from foveal.store.looker import Looker
 from foveal.tasks.rerank import PhraseMatcher
+from foveal.tasks.runs import loaded
 from foveal.tasks.search import Term
-from foveal.training.run import WEIGHTS, Run, read_run
+from foveal.training.run import Run, read_run
 
 KEPT_VECTORS = 20_000
 
@@ -28,9 +27,9 @@ KEPT_VECTORS = 20_000
 class RunMatcher(PhraseMatcher):
     """The run's log odds take the place of the first stage's."""
 
-    def __init__(self, looker: Looker, run: Run) -> None:
+    def __init__(self, looker: Looker, model: Matcher) -> None:
         super().__init__(looker)
-        self.model = cast(Matcher, run.load(looker.device))
+        self.model = model
         self.shortlister = self.model if isinstance(self.model, Shortlister) and self.model.shortlists else None
         self._vectors: LRUCache[int, Floats] = LRUCache(KEPT_VECTORS)
         self._lock = threading.Lock()
@@ -74,7 +73,7 @@ def search_run(model: StrPath) -> tuple[Run, Pipeline]:
 def matcher_for(looker: Looker, model: StrPath | None) -> PhraseMatcher:
     """The default, or a run, which stays loaded until its weights change."""
     if model is None:
-        return _matcher(looker, None, None)
+        return _matcher(looker, None)
     run, needed = search_run(model)
     if needed.features != looker.pipeline.features:
         raise ModelError(f"{run.folder}: trained on precomputed features, so it cannot search images")
@@ -83,9 +82,9 @@ def matcher_for(looker: Looker, model: StrPath | None) -> PhraseMatcher:
     if replace(have, encoder=needed.encoder, encoder_revision=needed.encoder_revision, version=needed.version) != have:
         command = replace(have, encoder=needed.encoder).index_command("FOLDER", have)
         raise ModelError(f"{run.folder}: trained with the encoder {needed.encoder}, not this one; run: {command}")
-    return _matcher(looker, run.folder, (run.folder / WEIGHTS).stat().st_mtime_ns)
+    return _matcher(looker, loaded(run, looker.device))
 
 
 @lru_cache(maxsize=4)
-def _matcher(looker: Looker, folder: Path | None, _written: int | None) -> PhraseMatcher:
-    return PhraseMatcher(looker) if folder is None else RunMatcher(looker, read_run(folder))
+def _matcher(looker: Looker, model: Matcher | None) -> PhraseMatcher:
+    return PhraseMatcher(looker) if model is None else RunMatcher(looker, model)
