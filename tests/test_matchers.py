@@ -74,6 +74,14 @@ def test_the_ranking_loss_counts_the_hardest_negatives_and_never_a_match():
     assert ranking_loss(values, real(1, 5), 0.2) == ranking_loss(values, ~real(1, 5), 0.2) == 0
 
 
+def test_images_that_share_their_captions_take_little_memory():
+    matches = torch.arange(200)[:, None] % 2 == torch.arange(100) % 2
+    texts, images = (F.normalize(torch.ones(count, 4)) for count in matches.shape)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        structure_preserving_loss(texts, images, matches, TwoBranchConfig())
+    assert max(event.self_cpu_memory_usage for event in profile.events()) < 2e6  # matches x sentences would be 8e6
+
+
 def test_only_the_structure_terms_mind_neighbours_that_are_far_apart():
     def on_circle(*degrees):
         angles = torch.tensor(degrees).deg2rad()

@@ -24,24 +24,17 @@ def distances(first: Tensor, second: Tensor) -> Tensor:
     return ((2 - 2 * products(first, second)).clamp(min=0) + 1e-4).sqrt()
 
 
-def share_a_partner(matches: Tensor) -> Tensor:
-    """Which rows of A x C have a match in common: A x A. Few entries are true, so a matrix product would be wasted."""
-    rows, partners = matches.nonzero(as_tuple=True)
-    shared = torch.zeros(len(matches), len(matches), device=matches.device)
-    return shared.index_add_(0, rows, matches.T[partners].float()) > 0
-
-
 def structure_preserving_loss(texts: Tensor, images: Tensor, matches: Tensor, config: TwoBranchConfig) -> Tensor:
     """From S x D and N x D unit vectors, and which of the S x N pairs match."""
     margin, hardest = config.margin, config.hardest
     closeness = -distances(texts, images)
     loss = ranking_loss(closeness.T, matches.T, margin, hardest)
     loss = loss + config.sentence_anchors * ranking_loss(closeness, matches, margin, hardest)
-    views = (config.image_structure, images, matches.T), (config.sentence_structure, texts, matches)
+    views = (config.image_structure, images, matches.T.float()), (config.sentence_structure, texts, matches.float())
     for weight, vectors, partners in views:
         if weight:
             others = ~torch.eye(len(vectors), dtype=torch.bool, device=vectors.device)
-            neighbours = share_a_partner(partners) & others
+            neighbours = (partners @ partners.T > 0) & others
             loss = loss + weight * ranking_loss(-distances(vectors, vectors), neighbours, margin, hardest, others)
     return loss
 
