@@ -78,15 +78,9 @@ def public_formats():
         {"filename": name, "imgid": at, "split": split, "sentences": [{"raw": text} for text in captions[name]]}
         for at, (name, split) in enumerate(zip(THINGS, ["train", "train", "train", "val", "test"], strict=True))
     ]
-    instances = {
-        "images": [{"id": 1, "file_name": "coffee.png"}],
-        "categories": [{"id": 1, "name": "saucer"}],
-        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [75, 70, 405, 320]}],
-    }
     boxes, features = (base64.b64encode(np.float32(part)).decode() for part in ([0, 0, 9, 9] * 2, range(32)))
     return {
         "dataset_coco.json": [{"images": karpathy}],
-        "held-out.json": [instances],
         "QA_Combined_Action_Reason.json": [{row["image"]: row["statements"] for row in rows("ads", Path())}],
         "Symbols.json": [{name: [[100, 100, 400, 400, "fun"]] for name in THINGS}],
         "trainval_36.tsv": "".join(f"{Path(name).stem}\t10\t10\t2\t{boxes}\t{features}\n" for name in THINGS),

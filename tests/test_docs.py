@@ -22,6 +22,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+import torch
 import typer
 import uvicorn
 from manual import CARDS, CHANGELOG, MANUAL, ROOT, TABLE, commands, shows
@@ -93,6 +94,10 @@ def short_training(page, monkeypatch):
     if page.name != "docs/detect.md":
         monkeypatch.setattr("foveal.perception.trained.Network", lambda graph, _: Network(graph, "cpu:0"))  # PyTorch
         monkeypatch.setattr(perceiver, "prepare", prepare_the_others)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on work this small, further threads only spin
+    yield
+    torch.set_num_threads(threads)
 
 
 class Reader:
