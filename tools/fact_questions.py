@@ -2,8 +2,8 @@
 
 Made-up facts are added until every entity is the subject of five, so OUT/facts.tsv is no source of truth. Each
 question names one to three entities, with made-up boxes on PHOTO. No entity on the way from a question to its answer
-is in both `train` and `templates` or `held-out`. The held-out questions go with OUT/held-out.tsv, and the
-catalogue's, which are written out in catalogue_questions.toml, with OUT/catalogue.tsv.
+is in both `train` and `templates` or `held-out`. The held-out questions go with OUT/held-out.tsv. Those of the two
+catalogues are written out in catalogue_*.toml, and go with OUT/catalogue.tsv and OUT/tuning-catalogue.tsv.
 """
 
 import argparse
@@ -36,6 +36,7 @@ FILES = {
     "templates": (False, ["literal", "plain"], [200, 200, 50], True),
     "tuning-2": (False, ["tuning-2"], [200, 200, 0], True),
     "tuning-2-unanswerable": (False, ["plain", "tuning-2"], [100, 50, 0], False),
+    "tuning-3": (True, ["tuning-3"], [150, 110, 0], True),
     "held-out": (False, ["held-out"], [200, 150, 0], True),
     "held-out-unanswerable": (False, ["plain", "held-out"], [80, 40, 0], False),
 }
@@ -125,15 +126,15 @@ def write_questions(path, rows, photo, source):
     print(f"{path.name}: {len(rows)} questions")
 
 
-def write_catalogue(out, photo):
-    things = tomllib.loads(Path(__file__).with_name("catalogue_questions.toml").read_text(encoding="utf-8"))
+def write_catalogue(written, out, stem, photo):
+    things = tomllib.loads(Path(__file__).with_name(written).read_text(encoding="utf-8"))
     known = {name: {key: [value] for key, value in thing["facts"].items()} for name, thing in things.items()}
-    write_facts(out / "catalogue.tsv", known)
-    for file, answerable in (("catalogue.jsonl", True), ("catalogue-unanswerable.jsonl", False)):
+    write_facts(out / f"{stem}.tsv", known)
+    for file, answerable in ((f"{stem}.jsonl", True), (f"{stem}-unanswerable.jsonl", False)):
         rows = [
             {"question": text, "answers": [answer or NO_ANSWER], "entities": [{"name": name}]}
             for name, thing in things.items()
-            for text, answer in thing["questions"].items()
+            for text, answer in thing.get("questions", {}).items()
             if bool(answer) == answerable
         ]
         write_questions(out / file, rows, photo, "model-written")
@@ -149,7 +150,8 @@ def main():
     more = with_unseen(known, random.Random(1))
     write_facts(arguments.out / "facts.tsv", known)
     write_facts(arguments.out / "held-out.tsv", more)
-    write_catalogue(arguments.out, arguments.photo)
+    write_catalogue("catalogue_questions.toml", arguments.out, "catalogue", arguments.photo)
+    write_catalogue("catalogue_tuning.toml", arguments.out, "tuning-catalogue", arguments.photo)
     with Image.open(arguments.photo) as photo:
         size = photo.size
     for name, (training, sets, counts, answerable) in FILES.items():

@@ -53,12 +53,10 @@ class Signs(NamedTuple):
     backwards: float  # the fact is read from its object, and the wording does not plainly ask for that
     nested: float  # the clause seems to need two facts
     agreed: float  # the two share a sense
-    one_sided: float  # just one of the two has a sense
 
 
-# The logit of a hop's score. Fitted on the `tuning` sets of tools/fact_questions.py and on further model-written
-# questions; never on its held-out ones or its catalogue.
-WEIGHTS = Signs(-0.1, 1.0, -2.5, -2.8, 1.8, -6.8, -3.5, -0.8, 0.9, -0.3)
+# The logit of a hop's score. tools/fit_fact_weights.py fits it, on model-written questions.
+WEIGHTS = Signs(-0.1, 0.9, -2.5, -2.7, 1.6, -6.5, -3.5, -0.6, 1.0)
 
 
 class Hop(NamedTuple):
@@ -212,7 +210,6 @@ class FactReasoner:
             backwards=against(step) and not is_object(clause, step.relation),
             nested=clause.nesting,
             agreed=bool(asked & given),
-            one_sided=bool(asked) != bool(given),
         )
 
     def _checked(self, chains: Sequence[Chain]) -> list[Chain]:
