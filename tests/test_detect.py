@@ -137,6 +137,9 @@ def test_search_and_ground_know_its_classes_after_the_run_is_deleted(run, tmp_pa
     assert hit.label == "flange" and iou(hit.box, truth["red"]) > 0.7
     [match, *_] = foveal.ground(image, "the flange")
     assert match.label == "flange" and iou(match.box, truth["red"]) > 0.7
+    renamed = folder.rename(tmp_path / "renamed")
+    assert foveal.ground(renamed / "1.png", "the flange")[0] == match
+    renamed.rename(folder)
 
     outside = shutil.copy(image, tmp_path)
     assert foveal.ground(folder / ".." / "1.png", "the flange") == foveal.ground(outside, "the flange")

@@ -88,7 +88,7 @@ def test_symbol_boxes_are_scaled_from_their_square_and_put_in_order(tmp_path):
     [
         ("s.txt", b"\n \n", "got 0"),
         ("s.txt", b"caf\xe9", "not UTF-8"),
-        ("s.txt", "I should".encode("utf-16-le"), "not UTF-8"),
+        ("s.txt", "I should".encode("utf-16"), "not UTF-8"),
         ("s.csv", b"id,text\n1,I should", "on each line"),
         ("s.json", b'{"a": 1}', "list of texts"),
         ("s.txt", "\n".join(map(str, range(1001))).encode(), "1 to 1,000"),

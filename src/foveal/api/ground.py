@@ -1,6 +1,7 @@
 """Grounding a phrase in an image."""
 
 import os
+from itertools import chain
 from pathlib import Path
 
 from foveal.api.arguments import check_image, check_text
@@ -11,6 +12,7 @@ from foveal.perception.runtime import resolve_device
 from foveal.perception.text import MAX_CHARACTERS, clean_text
 from foveal.perception.trained import keep
 from foveal.store.database import open_store
+from foveal.store.moved import last_setting
 from foveal.tasks.draw import check_drawing
 from foveal.tasks.ground import DEFAULT_RUN, MIN_SCORE, Grounder, Match, draw_grounding
 from foveal.training.run import read_run
@@ -60,5 +62,6 @@ def _indexed_with(image: ImageSource) -> str | None:
     if not isinstance(image, Path):
         return None
     # An indexed folder may be reached through a link, and may itself hold links to other folders.
-    settings = (open_store().setting_of(folder.resolve()) for folder in Path(os.path.abspath(image)).parents)
+    store, (own, *above) = open_store(), (folder.resolve() for folder in Path(os.path.abspath(image)).parents)
+    settings = chain([last_setting(store, own)], map(store.setting_of, above))  # the first also finds a moved folder
     return next((setting.pipeline.trained for setting in settings if setting), None)
