@@ -75,6 +75,14 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def own_store(tmp_path_factory):
+    """The pages share a store, so that each photo is captioned once. No other test meets their edits and reviews."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FOVEAL_HOME", str(tmp_path_factory.mktemp("manual")))
+        yield
+
+
 @pytest.fixture
 def short_training(page, monkeypatch):
     """Training takes two steps, but for the memory network, which needs more before it gives any answer.
