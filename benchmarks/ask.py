@@ -12,8 +12,8 @@ from foveal.api.ask import ask
 from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
 from foveal.disk import cache_dir
+from foveal.perception.devices import resolve_device
 from foveal.perception.hub import fetch
-from foveal.perception.runtime import resolve_device
 from foveal.perception.vlm import DEFAULT_VLM
 from foveal.tasks.ask import PROMPT
 

@@ -6,8 +6,8 @@ from timing import arguments, compare, empty_store, photos, seconds
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from foveal.api.caption import caption
+from foveal.perception.devices import cpu_streams, resolve_device
 from foveal.perception.hub import fetch
-from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.vlm import DEFAULT_VLM
 
 PROMPT = "<|im_start|>User:<image>Write a one-sentence caption for this image.<end_of_utterance>\nAssistant: A"

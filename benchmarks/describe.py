@@ -5,7 +5,7 @@ from timing import arguments, compare, empty_store, photos, seconds
 
 from foveal.api.caption import caption
 from foveal.api.describe import describe
-from foveal.perception.runtime import cpu_streams
+from foveal.perception.devices import cpu_streams
 from foveal.store.looker import get_looker
 
 

@@ -15,7 +15,7 @@ from timing import compare, empty_store, seconds
 from transformers import DetrForObjectDetection, DetrImageProcessor, SiglipImageProcessor, SiglipVisionModel
 
 import foveal
-from foveal.perception.runtime import cpu_streams
+from foveal.perception.devices import cpu_streams
 from foveal.perception.samples import sample_photos
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -11,7 +11,7 @@ from timing import arguments, compare, empty_store, photos, seconds
 import foveal
 from foveal.disk import cache_dir
 from foveal.perception.detector import input_size
-from foveal.perception.runtime import cpu_streams
+from foveal.perception.devices import cpu_streams
 from foveal.store.looker import get_looker
 
 ONNX_BATCH = 8

@@ -11,8 +11,8 @@ from more_itertools import sliced
 from foveal.api.arguments import check_image, check_list, check_text, check_texts, image_files
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
+from foveal.perception.devices import resolve_device
 from foveal.perception.image import ImageSource
-from foveal.perception.runtime import resolve_device
 from foveal.progress import progress
 from foveal.store.looker import Looker, get_looker
 from foveal.tasks.ask import BATCH, Answer, GeneralAnswerer, Question

@@ -25,9 +25,9 @@ from foveal.api.uploads import NAME as UPLOAD
 from foveal.boxes import Box, to_box
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
+from foveal.perception.devices import resolve_device
 from foveal.perception.image import Encoded, ImageSource, decode, read_file
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import resolve_device
 from foveal.store.captions import CaptionTables
 from foveal.store.catalogue import Catalogue, Filed, Scope, Work
 from foveal.store.database import open_store

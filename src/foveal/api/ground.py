@@ -7,8 +7,8 @@ from pathlib import Path
 from foveal.api.arguments import check_image, check_text
 from foveal.disk import StrPath
 from foveal.errors import check_min_score
+from foveal.perception.devices import resolve_device
 from foveal.perception.image import ImageSource
-from foveal.perception.runtime import resolve_device
 from foveal.perception.text import MAX_CHARACTERS, clean_text
 from foveal.perception.trained import keep
 from foveal.store.database import open_store

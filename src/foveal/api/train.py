@@ -12,8 +12,8 @@ from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 from foveal.models.settings import Preset
 from foveal.models.table import architecture, check_name
+from foveal.perception.devices import resolve_device
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import resolve_device
 from foveal.perception.trained import hold
 from foveal.store.looker import get_looker, pipeline_of
 from foveal.training.fit import TrainReport, check_out, fit

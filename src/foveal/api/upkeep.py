@@ -14,6 +14,7 @@ from foveal.disk import StrPath, cache_dir, home_dir, replacing, user_path
 from foveal.errors import ModelError
 from foveal.models.table import STARTING_WEIGHTS
 from foveal.perception import runtime
+from foveal.perception.devices import resolve_device
 from foveal.perception.hub import fetch, without_downloads
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
@@ -114,7 +115,7 @@ def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
 
 def download(device: str | None = None) -> None:
     """Fetch and convert every default model, and fetch what `small` presets start from, for use without a network."""
-    device = runtime.resolve_device(device)
+    device = resolve_device(device)
     for graphs in _default_models(device):
         runtime.make_ready(graphs(), device)
     for name, revision in STARTING_WEIGHTS:

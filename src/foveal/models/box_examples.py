@@ -10,8 +10,8 @@ import numpy as np
 from torch import Tensor
 
 from foveal.boxes import Box, area, clip, from_unit, to_unit
+from foveal.perception.devices import cpu_streams
 from foveal.perception.image import read_image
-from foveal.perception.runtime import cpu_streams
 from foveal.perception.trained import square_pixels
 from foveal.progress import track
 from foveal.scenes import OnDemand

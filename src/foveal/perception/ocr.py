@@ -13,6 +13,7 @@ import numpy as np
 from foveal.boxes import Box, from_unit, to_box, to_unit
 from foveal.errors import ModelError
 from foveal.perception import runtime
+from foveal.perception.devices import core_limit
 from foveal.perception.image import ImageSource, read_image
 
 LONG_SIDE = 1280  # a larger picture is reduced to this
@@ -65,7 +66,7 @@ def _engine() -> Any:
     import rapidocr
 
     settings: dict[str, Any] = {"Global.use_cls": False, "Global.log_level": "critical"}
-    if cores := runtime.core_limit():
+    if cores := core_limit():
         settings["EngineConfig.openvino.inference_num_threads"] = cores
     for part in ("Det", "Rec"):
         # Named files, since the engine would download a model that it had to choose and could not find.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from unittest.mock import patch
 
 from foveal.errors import FovealError, InputError
-from foveal.perception.runtime import CORES
+from foveal.perception.devices import CORES
 
 Result = TypeVar("Result")
 # Given a device, it loads the models and returns the function that takes paths to results. It is sent by pickle.

@@ -14,10 +14,10 @@ from more_itertools import sliced
 from threadpoolctl import threadpool_limits
 
 from foveal.errors import ImageError
+from foveal.perception.devices import cpu_streams, gpu_processes
 from foveal.perception.image import Picture, decode, read_file
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import cpu_streams, gpu_processes
 from foveal.progress import progress
 from foveal.store.database import NewScene, Store
 from foveal.store.records import Entry, FileRecord, PackedScene, content_key

@@ -18,10 +18,10 @@ from foveal.chances import sigmoid, softmax
 from foveal.data.precomputed import features_name, is_precomputed, read_scene
 from foveal.disk import StrPath, cache_dir, home_dir
 from foveal.errors import ImageError, InputError, ModelError
+from foveal.perception.devices import cpu_streams, resolve_device
 from foveal.perception.image import Encoded, ImageSource, Picture, decode, file_status, read_file, read_image
 from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.text import clean_text
 from foveal.progress import track
 from foveal.scenes import Grid, OnDemand, Scene, unit

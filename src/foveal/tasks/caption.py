@@ -16,8 +16,8 @@ from safetensors.numpy import load_file
 
 from foveal.boxes import Box
 from foveal.errors import ImageError, InputError
+from foveal.perception.devices import cpu_streams, resolve_device
 from foveal.perception.image import ImageSource, decode, read_file, read_image
-from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.vlm import DEFAULT_VLM, Vlm, get_vlm
 from foveal.perception.vlm_context import Context
 from foveal.perception.vlm_sentence import Sentence, Style, write_sentences

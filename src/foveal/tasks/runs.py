@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from foveal.disk import StrPath
+from foveal.perception.devices import resolve_device
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import resolve_device
 from foveal.store.looker import Looker, get_looker
 from foveal.training.run import WEIGHTS, Run, read_run
 

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from fastapi import HTTPException, Request
 
-from foveal.perception.runtime import callers, cpu_streams
+from foveal.perception.devices import cpu_streams
+from foveal.perception.runtime import callers
 
 T = TypeVar("T")
 GONE = 499  # never seen: the client has left

@@ -11,8 +11,8 @@ from foveal.data.detections import read_detections, write_detections
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
 from foveal.metrics.detection import average_precision
+from foveal.perception.devices import cpu_streams, resolve_device
 from foveal.perception.image import read_image
-from foveal.perception.runtime import cpu_streams, resolve_device
 from foveal.perception.trained import TrainedDetector, run_digest
 from foveal.progress import track
 from foveal.scenes import Scene

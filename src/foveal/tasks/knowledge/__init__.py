@@ -11,8 +11,8 @@ from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 from foveal.models.grammar import singular
 from foveal.models.questions import Answer
+from foveal.perception.devices import resolve_device
 from foveal.perception.image import ImageSource, read_image
-from foveal.perception.runtime import resolve_device
 from foveal.store.knowledge import Sources
 from foveal.store.looker import get_looker
 from foveal.tasks.entities import EntityLike, Examples, as_named
