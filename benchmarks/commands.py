@@ -13,6 +13,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
@@ -23,6 +24,7 @@ from timing import arguments, copied_store, photos, seconds
 PHRASE, QUESTION = "the person on the left", "what is in the picture?"
 SENTENCES = ["a dog runs on the beach", "a plate of food on a table", "two people ride a red motorcycle"]
 LARGE_WH = (8960, 6720)  # 60 megapixels, near the limit for an upload
+LIBRARIES = ("coco/photos", "flickr8k/small")
 IN_PYTHON = """
 import sys, time
 start = time.perf_counter()
@@ -34,20 +36,26 @@ for x in sys.argv[1:]:
 """
 
 
+def enlarged(photo, folder):
+    Image.open(photo).resize(LARGE_WH).save(folder / photo.name, quality=85)
+    return folder / photo.name
+
+
 class Inputs:
     """Each call makes an input that has not been seen before, but for `library`, which is indexed."""
 
     def __init__(self, data, scratch, count):
         self.data, self.scratch, self.count = data, scratch, count
         self.originals = itertools.cycle(photos(data, 400, skip=250))
-        self.poster = scratch / "poster.jpg"
-        Image.open(next(self.originals)).resize(LARGE_WH).save(self.poster, quality=85)
+        # Elsewhere, since a child process counts its parent's peak memory as its own.
+        with ProcessPoolExecutor(1) as pool:
+            self.posters = itertools.cycle(list(pool.map(enlarged, photos(data, 5, skip=250), [scratch] * 5)))
 
     def image(self, large, folder=None):
         """Bytes after a JPEG's end make it a new file to the store."""
         name = uuid.uuid4().hex
         path = (folder or self.scratch) / f"{name}.jpg"
-        path.write_bytes((self.poster if large else next(self.originals)).read_bytes() + name.encode())
+        path.write_bytes(next(self.posters if large else self.originals).read_bytes() + name.encode())
         return path
 
     def folder(self, large):
@@ -58,7 +66,7 @@ class Inputs:
         return folder
 
     def library(self, large):
-        return self.data / ("flickr8k/small" if large else "coco/photos")
+        return self.data / LIBRARIES[large]
 
     def captions(self, large):
         path, folder = self.scratch / f"{uuid.uuid4().hex}.jsonl", self.data / "flickr8k"
@@ -180,16 +188,22 @@ def measure(case, inputs, large):
     return [cold, again, memory, *map(float, times)]
 
 
+def index_libraries(data):
+    for folder in LIBRARIES:
+        subprocess.run([sys.executable, "-m", "foveal", "index", data / folder], check=True, stdout=subprocess.DEVNULL)
+
+
 def main():
     parser = arguments(__doc__, count=4)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
     data = options.data.resolve()
-    for folder in ("coco/photos", "flickr8k/small"):
-        subprocess.run([sys.executable, "-m", "foveal", "index", data / folder], check=True, stdout=subprocess.DEVNULL)
+    index_libraries(data)
     with copied_store() as scratch:
+        index_libraries(data)  # for the copy's vector index
         inputs = Inputs(data, scratch, options.count)
         (scratch / "sentences.txt").write_text("\n".join(SENTENCES))
+        process(["-m", "foveal", "models"], scratch)  # the first after an installation imports PyTorch
         for words in (["-c", "import foveal"], ["-m", "foveal", "--help"], ["-m", "foveal", "models"]):
             print(f"{' '.join(words[1:])}: {process(words, scratch)[0]:.2f} s")
         print("seconds: process, again, its GB, Python first, next, HTTP first, next")
