@@ -1,17 +1,15 @@
 """The default answerer against untiled bf16 transformers, from a file to an answer, with models loaded."""
 
-import os
 from functools import partial
 
 import torch
 from PIL import Image
-from timing import arguments, compare, empty_store, photos, seconds
+from timing import arguments, compare, empty_cache, empty_store, photos, seconds
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from foveal.api.ask import ask
 from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
-from foveal.disk import cache_dir
 from foveal.perception.devices import resolve_device
 from foveal.perception.hub import fetch
 from foveal.perception.vlm import DEFAULT_VLM
@@ -47,9 +45,7 @@ def main():
     baseline(spare, "What is this?")
     theirs = sum(seconds(partial(baseline, path, question)) for path, question, _ in asked)
     with empty_store() as scratch:
-        # A new cache too, or a second run would find the first one's encodings.
-        (scratch / "models").symlink_to(cache_dir() / "models")
-        os.environ["FOVEAL_CACHE"] = str(scratch)
+        empty_cache(scratch)
         ask(spare, "How many people are there?", device=device)
         times = [[seconds(partial(ask, path, text, device=device)) for text in texts] for path, *texts in asked]
     first, second = (sum(column) / count for column in zip(*times, strict=True))

@@ -1,18 +1,16 @@
 """A new image and phrase, against stock transformers; then a further phrase on the same image."""
 
 import json
-import os
 import statistics
 from collections import defaultdict
 from functools import partial
 
 import torch
 from PIL import Image
-from timing import arguments, compare, empty_store, photos, seconds
+from timing import arguments, compare, empty_cache, empty_store, photos, seconds
 from transformers import AutoImageProcessor, AutoModel, AutoModelForObjectDetection, AutoProcessor
 
 import foveal
-from foveal.disk import cache_dir
 from foveal.perception.hub import fetch
 from foveal.perception.pipeline import Pipeline
 
@@ -56,12 +54,8 @@ def main():
 
     stock = stock_grounder()
     ours = partial(foveal.ground, min_score=0, device="cpu")
-    models = cache_dir() / "models"
-    models.mkdir(parents=True, exist_ok=True)
     with empty_store() as scratch:
-        # No cached grid, crop or word: only the converted models are reused.
-        (scratch / "models").symlink_to(models)
-        os.environ["FOVEAL_CACHE"] = str(scratch)
+        empty_cache(scratch)
         for ground in (stock, ours):
             ground(warm_up[0], warm_up[1][0])
         baseline = statistics.mean(seconds(partial(stock, path, texts[0])) for path, texts in work)

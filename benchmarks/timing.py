@@ -45,6 +45,16 @@ def empty_store():
                 os.environ["FOVEAL_HOME"] = previous
 
 
+def empty_cache(scratch):
+    """From now on, no array of an earlier run is found. Converted models are still reused."""
+    from foveal.disk import cache_dir
+
+    (cache_dir() / "models").mkdir(parents=True, exist_ok=True)
+    (scratch / "cache").mkdir()
+    (scratch / "cache" / "models").symlink_to(cache_dir() / "models")
+    os.environ["FOVEAL_CACHE"] = str(scratch / "cache")
+
+
 @contextmanager
 def copied_store():
     """As `empty_store`, but with a copy of the user's store less its captions, so that those are all made anew."""
