@@ -119,6 +119,11 @@ def label_images(rows: Sequence[ImageRow], device: str | None = None) -> list[Ca
     return labelled
 
 
+def check_write(write: str | None) -> None:
+    if write not in (None, *FIELDS):
+        raise InputError(f"--write is {' or '.join(FIELDS)}; got {write!r}")
+
+
 def captioner_for(
     model: StrPath | None, device: str | None, beam: int | None, ray: str | None = None
 ) -> GeneralCaptioner | TrainedCaptioner:
@@ -146,8 +151,7 @@ def _captions(
     ray: str | None = None,
 ) -> Iterator[Caption | InputError]:
     """The options are checked at once, and the captions are made as they are asked for."""
-    if write not in (None, *FIELDS):
-        raise InputError(f"--write is {' or '.join(FIELDS)}; got {write!r}")
+    check_write(write)
     if overwrite and not write:
         raise InputError("--overwrite needs --write")
     paths = {place: image for place, image in enumerate(images) if isinstance(image, Path)}

@@ -27,10 +27,9 @@ def caption(
     as_json: Json = False,
 ) -> None:
     """Write one plain sentence about each image."""
-    from foveal.api.caption import caption_files, export_edits, set_caption
+    from foveal.api.caption import caption_files, check_write, export_edits, set_caption
 
-    if write is not None and write.lower().lstrip(".") not in ("xmp", "txt"):
-        raise InputError(f"--write is xmp or txt; got {write!r}")
+    check_write(write)  # before --set stores anything
     if export:
         if write or revert or draw or text is not None:
             raise InputError("--export-edits only saves edits; run it without --write, --set, --revert and --draw")

@@ -1,7 +1,6 @@
 """Printed text, read by RapidOCR: the `ocr` extra. Its models come in its package, and run on the CPU."""
 
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -36,11 +35,11 @@ def preload() -> None:
     """Start to load the engine, which takes one core for a second, so that other work can go on."""
 
     def load() -> None:
-        with _one_at_a_time, suppress(Exception):  # `read_text` meets the same fault, and reports it
+        with _one_at_a_time:
             _engine()
 
     if not _engine.cache_info().currsize:
-        threading.Thread(target=load).start()
+        runtime.load_meanwhile(load)
 
 
 def read_text(image: ImageSource) -> list[Line]:

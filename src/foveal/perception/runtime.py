@@ -123,6 +123,16 @@ def cpu_kind() -> CpuKind:
     return "bf16" if "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "x86"
 
 
+def load_meanwhile(load: Callable[[], object]) -> None:
+    """Load something on a thread of its own. A fault is dropped, since the first use meets it again and reports it."""
+
+    def quietly() -> None:
+        with suppress(Exception):
+            load()
+
+    threading.Thread(target=quietly).start()
+
+
 class Network:
     """A graph that is loaded at its first call. `streams` says how many callers share the CPU's cores."""
 
@@ -138,13 +148,8 @@ class Network:
     def preload(self, streams: int = 1) -> None:
         """Start to load a network that will be called soon. Loading uses one core, so other work can go on."""
         streams = max(streams, callers.get())
-
-        def load() -> None:
-            with suppress(Exception):  # the call meets the same fault, and reports it
-                self._runner(streams)
-
         if self.device == "cpu" and streams not in self._runners and self.graph.folder.is_dir():
-            threading.Thread(target=load).start()
+            load_meanwhile(lambda: self._runner(streams))
 
     def _runner(self, streams: int) -> Runner:
         with self._lock:

@@ -11,6 +11,8 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from more_itertools import sliced
+
 from foveal.errors import FovealError, InputError
 from foveal.perception.devices import CORES
 
@@ -35,7 +37,7 @@ def spread(
             raise InputError(f"the Ray cluster at {address} has no {'GPU' if cpus else 'CPU'} to work on")
         workers = min(cpus if kind == "cpu" else gpus * WORKERS_PER_GPU, cpus, len(paths))
         size = min(FILES_PER_TASK[kind], math.ceil(len(paths) / (4 * workers)))
-        tasks = [[(path, _look(path)) for path in paths[at : at + size]] for at in range(0, len(paths), size)]
+        tasks = [[(path, _look(path)) for path in part] for part in sliced(paths, size)]
         data = ray.data.from_items([{"work": pickle.dumps(task)} for task in tasks], override_num_blocks=len(tasks))
         data.context.execution_options.preserve_order = True
         done = data.map(

@@ -132,7 +132,7 @@ class Looker:
         vectors = {text: vector for text, vector in known.items() if vector is not None}
         new = [text for text in known if text not in vectors]
         batches = list(sliced(new, TEXT_BATCH))
-        streams = cpu_streams() if len(batches) > 25 * cpu_streams() else 1  # enough to repay a second compilation
+        streams = cpu_streams() if len(batches) > 25 * cpu_streams() else 1  # enough to repay loading it a second time
         if batches:
             encoder = self.perceiver.text
             pool = ThreadPoolExecutor(streams)
