@@ -7,13 +7,13 @@ from PIL import Image
 from timing import arguments, compare, empty_cache, empty_store, photos, seconds
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from foveal.api.ask import ask
 from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
-from foveal.perception.devices import resolve_device
 from foveal.perception.hub import fetch
+from foveal.perception.runtime.devices import resolve_device
 from foveal.perception.vlm import DEFAULT_VLM
-from foveal.tasks.ask import PROMPT
+from foveal.tasks.ask import ask
+from foveal.tasks.ask.vlm import PROMPT
 
 
 def transformers_answerer(device):

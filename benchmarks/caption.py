@@ -5,10 +5,10 @@ from PIL import Image
 from timing import arguments, compare, empty_store, photos, seconds
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from foveal.api.caption import caption
-from foveal.perception.devices import cpu_streams, resolve_device
 from foveal.perception.hub import fetch
+from foveal.perception.runtime.devices import cpu_streams, resolve_device
 from foveal.perception.vlm import DEFAULT_VLM
+from foveal.tasks.caption import caption
 
 PROMPT = "<|im_start|>User:<image>Write a one-sentence caption for this image.<end_of_utterance>\nAssistant: A"
 

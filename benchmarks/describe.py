@@ -3,10 +3,10 @@
 import numpy as np
 from timing import arguments, compare, empty_cache, empty_store, photos, seconds
 
-from foveal.api.caption import caption
-from foveal.api.describe import describe
-from foveal.perception.devices import cpu_streams
-from foveal.store.looker import get_looker
+from foveal.perception.runtime.devices import cpu_streams
+from foveal.store.features import get_feature_store
+from foveal.tasks.caption import caption
+from foveal.tasks.describe import describe
 
 SIZE = np.array([0, 0, 100, 100])
 
@@ -24,7 +24,7 @@ def main():
         described = seconds(lambda: found.extend(len(describe(path, device="cpu")) for path in paths)) / len(paths)
         # The dearest case is ten detections, each of which is cut out and encoded. These come on top of the above.
         corners = iter(np.random.default_rng(0).uniform(0, 100, (3, 10, 2)))
-        ten = seconds(lambda: get_looker("cpu").crops(paths[0], np.tile(next(corners), 2) + SIZE), repeats=3)
+        ten = seconds(lambda: get_feature_store("cpu").crops(paths[0], np.tile(next(corners), 2) + SIZE), repeats=3)
     for title, ours in ((f"{np.mean(found):.1f} regions", described), ("ten more close looks", described + ten)):
         compare(f"Describe, per image of {len(paths)}, {title}", "one batched caption", captioned, ours)
         print(f"  which costs {ours / captioned:.2f} captions")

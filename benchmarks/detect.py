@@ -10,7 +10,7 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.ops import roi_align
 
 from foveal.boxes import iou
-from foveal.models.backbones import STRIDE
+from foveal.models.detection.backbones import STRIDE
 from foveal.perception.image import read_image
 from foveal.perception.trained import (
     MIN_SCORE,

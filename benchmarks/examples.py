@@ -14,8 +14,8 @@ from timing import empty_store
 from foveal.boxes import area
 from foveal.data.read import read_rows
 from foveal.data.rows import BoxRow
-from foveal.store.looker import get_looker
-from foveal.tasks.entities import Examples
+from foveal.knowledge.entities import Examples
+from foveal.store.features import get_feature_store
 
 
 def altered(image, box, draw):
@@ -45,7 +45,7 @@ def main():
         (folder := scratch / "examples").mkdir()
         for path, image, box in things[::2]:
             altered(image, box, draw).save(folder / f"{path.stem}.png")
-        examples = Examples(folder, get_looker())
+        examples = Examples(folder, get_feature_store())
         found = [(path.stem, {entity.name for entity in examples.match(path)}) for path, _, _ in things]
     print(f"{len(examples.names)} examples kept; {sum(own in names for own, names in found)} found in their own image")
     print(f"{sum(bool(names - {own}) for own, names in found)} of {len(found)} images were given a wrong name")

@@ -15,11 +15,11 @@ from timing import compare, empty_store, seconds
 from transformers import DetrForObjectDetection, DetrImageProcessor, SiglipImageProcessor, SiglipVisionModel
 
 import foveal
-from foveal.perception.devices import cpu_streams
+from foveal.perception.runtime.devices import cpu_streams
 from foveal.perception.samples import sample_photos
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from synthetic import save_public_architectures
+from support.synthetic import save_public_architectures
 
 
 def write_photos(folder, count, seed):

@@ -8,8 +8,8 @@ from pathlib import Path
 from foveal.data.read import read_rows
 from foveal.data.rows import ExpressionRow
 from foveal.metrics.grounding import accuracy
-from foveal.models.mattnet import MAttNet
-from foveal.store.looker import get_looker
+from foveal.models.grounding.mattnet import MAttNet
+from foveal.store.features import get_feature_store
 from foveal.training.loop import Trainer, batches, seed_torch
 from foveal.training.run import Run
 
@@ -36,9 +36,12 @@ CHANGES = (
 )
 
 
-def region_cosine(rows, looker):
+def region_cosine(rows, feature_store):
     """The baseline: of the confident detections, the one whose vector is nearest to the phrase's."""
-    scenes, vectors = looker.scenes([row.image for row in rows]), looker.phrases([row.expression for row in rows])
+    scenes, vectors = (
+        feature_store.scenes([row.image for row in rows]),
+        feature_store.phrases([row.expression for row in rows]),
+    )
     boxes = [
         s.boxes[(s.features @ v + (s.scores >= 0.9)).argmax()] if len(s) else None
         for s, v in zip(scenes, vectors, strict=True)
@@ -52,26 +55,26 @@ def main():
     parser.add_argument("changes", nargs="*", default=CHANGES, help="KEY=VALUE, one for each run")
     args = parser.parse_args()
     train, val = (read_rows(args.data / f"coco/expressions.{name}.jsonl", ExpressionRow) for name in ("train", "val"))
-    looker, base = get_looker(), MAttNet.presets["small"].changed({"members": 1})
+    feature_store, base = get_feature_store(), MAttNet.presets["small"].changed({"members": 1})
     for name in ("coco/expressions.val", "flickr8k/regions.val"):
         rows = read_rows(args.data / f"{name}.jsonl", ExpressionRow)
-        print(f"region cosine on {name}: {region_cosine(rows, looker):.1f}", flush=True)
+        print(f"region cosine on {name}: {region_cosine(rows, feature_store):.1f}", flush=True)
     images = list(dict.fromkeys(row.image for row in train))
-    made = MAttNet.synthesise(base.config, images, looker)
+    made = MAttNet.synthesise(base.config, images, feature_store)
 
     @lru_cache(maxsize=1)
     def examples(*values):
         config = base.changed(dict(zip(INPUT_SETTINGS, values, strict=True))).config
         rows = [*train, *made] if config.synthetic else train
-        model = MAttNet(config, MAttNet.survey(config, rows, looker))
-        return rows, model.facts, model.examples(rows, looker, True), model.examples(val, looker, False)
+        model = MAttNet(config, MAttNet.survey(config, rows, feature_store))
+        return rows, model.facts, model.examples(rows, feature_store, True), model.examples(val, feature_store, False)
 
     for change in args.changes:
         preset = base.changed(dict([change.split("=")] if change else []))
         rows, facts, taught, asked = examples(*(getattr(preset.config, key) for key in INPUT_SETTINGS))
         seed_torch(preset.options.seed)
         model = MAttNet(preset.config, facts)
-        model.prime(rows, looker, fresh=True)
+        model.prime(rows, feature_store, fresh=True)
         with tempfile.TemporaryDirectory() as folder:
             # Without validation data the last weights are kept, so val chooses nothing.
             Trainer(model, preset, Run(Path(folder), "mattnet", "ground", {}, facts, {}, {}), taught, [], "cpu").fit()

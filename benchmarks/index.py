@@ -11,8 +11,8 @@ from timing import arguments, compare, empty_store, photos, seconds
 import foveal
 from foveal.disk import cache_dir
 from foveal.perception.detector import input_size
-from foveal.perception.devices import cpu_streams
-from foveal.store.looker import get_looker
+from foveal.perception.runtime.devices import cpu_streams
+from foveal.store.features import get_feature_store
 
 ONNX_BATCH = 8
 PEAK_MEMORY = """
@@ -40,14 +40,14 @@ def onnx_session(network, axes):
     return onnxruntime.InferenceSession(path, options)
 
 
-def onnx_times(paths, perceiver):
-    encoder = onnx_session(perceiver.encoder.tower, {0: "batch"})
-    detector = onnx_session(perceiver.detector.network, {1: "height", 2: "width"})
+def onnx_times(paths, extractor):
+    encoder = onnx_session(extractor.encoder.tower, {0: "batch"})
+    detector = onnx_session(extractor.detector.network, {1: "height", 2: "width"})
 
     def run(paths, regions):
         for start in range(0, len(paths), ONNX_BATCH):
             images = [Image.open(path).convert("RGB") for path in paths[start : start + ONNX_BATCH]]
-            encoder.run(None, {"x": np.stack([perceiver.encoder.pixels(image) for image in images])})
+            encoder.run(None, {"x": np.stack([extractor.encoder.pixels(image) for image in images])})
             for image in images if regions else ():
                 detector.run(None, {"x": np.asarray(image.resize(input_size(image.size), Image.BILINEAR))[None]})
 
@@ -117,12 +117,12 @@ def main():
         return
     foveal_time(photos(options.data, 8, skip=options.count))  # models are loaded before timing, on both sides
     full, quick, large = foveal_time(paths), foveal_time(paths, quick=True), foveal_time(paths, enlarge)
-    perceiver = get_looker("cpu").perceiver
-    onnx_full, onnx_quick = onnx_times(paths, perceiver)
+    extractor = get_feature_store("cpu").extractor
+    onnx_full, onnx_quick = onnx_times(paths, extractor)
     compare("index, per image", "ONNX Runtime fp32", onnx_full, full)
     compare("index --quick, per image", "ONNX Runtime fp32", onnx_quick, quick)
     print(f"index, 12 megapixels: {large * 1e3:.1f} ms, {large / full:.2f} times the cost")
-    compare("index, per image", "transformers pipelines", pipelines_time(paths[:6], perceiver.pipeline), full)
+    compare("index, per image", "transformers pipelines", pipelines_time(paths[:6], extractor.pipeline), full)
 
 
 if __name__ == "__main__":

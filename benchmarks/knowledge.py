@@ -13,7 +13,7 @@ from timing import arguments, compare, empty_store, photos, seconds
 
 import foveal
 from foveal.disk import cache_dir
-from foveal.tasks.knowledge import Knowledge
+from foveal.tasks.ask.knowledge import Knowledge
 
 
 def write_facts(source, target, count):

@@ -21,12 +21,12 @@ from foveal.data.folders import find_images
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import unit
 from foveal.store.database import FolderSetting, NewScene, open_store
+from foveal.store.features import get_feature_store
 from foveal.store.index import index_folder
-from foveal.store.looker import get_looker
 from foveal.store.records import FileRecord, PackedScene, content_key
 from foveal.store.view import FolderView
-from foveal.tasks.search import Query, score_query, text_term
-from foveal.tasks.shortlist import rough_scores
+from foveal.tasks.search.scoring import Query, score_query, text_term
+from foveal.tasks.search.shortlist import rough_scores
 
 NOISE = 0.5  # the length of what is added to each unit vector
 LEVELS = 250  # of int8 for a length of 1, which leaves room for the noise
@@ -81,8 +81,8 @@ class Copier:
 
 def recall(folder, texts):
     """For each text, the share of the ten best by exact search that the shortlist holds. It reads every scene once."""
-    looker = get_looker("cpu")
-    view, queries = FolderView(looker, folder), [Query((text_term(looker, text),)) for text in texts]
+    feature_store = get_feature_store("cpu")
+    view, queries = FolderView(feature_store, folder), [Query((text_term(feature_store, text),)) for text in texts]
     scores = np.hstack(
         [[score_query(gallery, query)[0] for query in queries] for gallery in view.galleries(None, None)]
     )
@@ -123,7 +123,7 @@ def main():
     parser.add_argument("--only", choices=["build", "recall", "time"])
     options = parser.parse_args()
     photos = find_images(options.data / "flickr8k") + find_images(options.data / "coco" / "photos")
-    copier = Copier(list(get_looker("cpu").scenes(photos)))
+    copier = Copier(list(get_feature_store("cpu").scenes(photos)))
     with ExitStack() as stack:
         scratch = (options.keep or stack.enter_context(empty_store())).resolve()
         os.environ["FOVEAL_HOME"] = str(scratch / "home")
@@ -131,7 +131,7 @@ def main():
         if not large.exists():
             copier.fill(large, range(options.count))
             started = time.process_time()
-            FolderView(get_looker("cpu"), large).prepare()
+            FolderView(get_feature_store("cpu"), large).prepare()
             print(f"{len(photos)} photos; building the index: {time.process_time() - started:.0f} CPU-seconds")
         if options.only in (None, "recall"):
             shares = recall(large, texts)
@@ -157,7 +157,7 @@ def time_it(copier, large, texts):
 
     before = index_bytes()
     copier.fill(large, range(count, count + 100))
-    took = seconds(FolderView(get_looker("cpu"), large).prepare)
+    took = seconds(FolderView(get_feature_store("cpu"), large).prepare)
     print(f"100 more images: {took * 1e3:.0f} ms, and the index grew by {(index_bytes() - before) / 1e3:.0f} kB")
     print(f"{count} images: {foveal.status().store_bytes / count:.0f} bytes each, {before / count:.0f} in the index")
 

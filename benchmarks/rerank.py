@@ -11,12 +11,12 @@ from torch.nn import functional as F
 import foveal
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
-from foveal.models.fragments import cross_attention
-from foveal.models.grammar import split_words
-from foveal.models.masked_attention import MaskedAttention, masked_weights
-from foveal.models.retrieval import Side
-from foveal.models.vocabulary import Facts
-from foveal.store.looker import get_looker
+from foveal.models.retrieval.base import Side
+from foveal.models.retrieval.fragments import cross_attention
+from foveal.models.retrieval.masked_attention import MaskedAttention, masked_weights
+from foveal.store.features import get_feature_store
+from foveal.text.grammar import split_words
+from foveal.text.vocabulary import Facts
 
 REGIONS = 36
 
@@ -26,7 +26,7 @@ def time_queries(data, captions):
     library = foveal.Library(data / "coco" / "photos", device="cpu")
     library.update()
     with tempfile.NamedTemporaryFile(suffix=".npy") as saved:
-        np.save(saved.name, [scene.vector for scene in get_looker("cpu").scenes(photos(data, 10**6))])
+        np.save(saved.name, [scene.vector for scene in get_feature_store("cpu").scenes(photos(data, 10**6))])
         baseline = {}
         exec(BASELINE.replace("VECTORS", repr(saved.name)), baseline)
 

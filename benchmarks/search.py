@@ -10,7 +10,7 @@ from timing import arguments, compare, photos, seconds
 
 import foveal
 from foveal.perception.pipeline import Pipeline
-from foveal.store.looker import get_looker
+from foveal.store.features import get_feature_store
 
 QUERIES = ["red umbrella", "a dog asleep on a sofa", "giraffe", "two people skiing down a steep slope", "scarf"]
 # The least that such a script can do: the text tower alone, offline, against saved whole-image vectors.
@@ -50,7 +50,7 @@ def main():
     library = foveal.Library(folder, device="cpu")
     library.update()
     with tempfile.NamedTemporaryFile(suffix=".npy") as saved:
-        np.save(saved.name, [scene.vector for scene in get_looker("cpu").scenes(photos(options.data, 10**6))])
+        np.save(saved.name, [scene.vector for scene in get_feature_store("cpu").scenes(photos(options.data, 10**6))])
         script = BASELINE.replace("VECTORS", repr(saved.name))
         command = ("-m", "foveal", "search", QUERIES[0], folder, "--device", "cpu")
         baseline = seconds(process("-c", f"{script}\nprint(search({QUERIES[0]!r}))"), 3)

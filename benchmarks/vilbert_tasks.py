@@ -16,7 +16,7 @@ import foveal
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow, QuestionRow
 from foveal.data.write import write_jsonl
-from foveal.store.looker import get_looker
+from foveal.store.features import get_feature_store
 from foveal.training.loop import batches
 from foveal.training.run import read_run
 
@@ -45,7 +45,7 @@ def with_choices(data, out):
 
 def pretraining(run, captions):
     model = read_run(run).load()
-    examples = model.examples(read_rows(captions, CaptionRow), get_looker(), False)
+    examples = model.examples(read_rows(captions, CaptionRow), get_feature_store(), False)
     with torch.no_grad():
         return {"captions": len(examples), **model.validate(batches(examples, 100))}
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,10 @@ from hypothesis import settings
 
 from foveal.disk import cache_dir
 from foveal.perception.samples import sample_photos
+
+from support import TESTS
+
+pytest_plugins = ["support.browser", "support.stand_ins"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -22,6 +27,7 @@ def scratch_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FOVEAL_CACHE", str(cache))
         patch.setenv("FOVEAL_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)  # child processes import `support` too
         yield
 
 

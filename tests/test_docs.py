@@ -25,19 +25,20 @@ import pytest
 import torch
 import typer
 import uvicorn
-from manual import CARDS, CHANGELOG, MANUAL, ROOT, TABLE, commands, shows
-from manual_files import furnish, write
 
 import foveal
 import foveal.models
-from foveal.api.evaluate import TASKS
 from foveal.cli import app
 from foveal.data.read import read_rows, row_kind
 from foveal.data.rows import ImageRow
+from foveal.evaluation import TASKS
+from foveal.models.registry import MODELS, architecture
 from foveal.models.settings import Preset
-from foveal.models.table import MODELS, architecture
-from foveal.perception import perceiver
+from foveal.perception import extractor as extractor
 from foveal.perception.runtime import Network
+
+from support.manual import CARDS, CHANGELOG, MANUAL, ROOT, TABLE, commands, shows
+from support.manual_files import furnish, write
 
 COMMANDS = typer.main.get_command(app).commands
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
@@ -89,7 +90,7 @@ def short_training(page, monkeypatch):
 
     The runs get no picture of their loss. Converting a trained detector takes ten seconds, so only its own page does.
     """
-    changed, prepare = Preset.changed, perceiver.prepare
+    changed, prepare = Preset.changed, extractor.prepare
 
     def shortened(preset, changes):
         return changed(preset, {"max_steps": 40 if "facts" in changes else 2, "holdout": 0.2, **changes})
@@ -101,7 +102,7 @@ def short_training(page, monkeypatch):
     monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
     if page.name != "docs/detect.md":
         monkeypatch.setattr("foveal.perception.trained.Network", lambda graph, _: Network(graph, "cpu:0"))  # PyTorch
-        monkeypatch.setattr(perceiver, "prepare", prepare_the_others)
+        monkeypatch.setattr(extractor, "prepare", prepare_the_others)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # on work this small, further threads only spin
     yield
@@ -265,7 +266,7 @@ def test_every_command_option_and_exported_name_is_in_the_manual():
 def test_every_option_of_scoring_is_on_its_page(task):
     [page] = [page for page in MANUAL if page.name == "docs/scoring.md"]
     words = {word for span in page.spans for word in re.findall(r"\w+", span)}
-    assert {task, *vars(import_module(f"foveal.api.evaluate.{task}").Options())} <= words
+    assert {task, *vars(import_module(f"foveal.evaluation.{task}").Options())} <= words
 
 
 def test_every_model_is_in_the_table_and_every_setting_on_a_page():

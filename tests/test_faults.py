@@ -18,20 +18,21 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
-from serving import PATCH, marked, red_box, save
-from synthetic import random_scene
-from test_kills import fill
-from test_page import CHROMIUM, chromium, visit  # noqa: F401
 
 import foveal
-from foveal.perception.perceiver import Perceiver
+from foveal.perception.extractor import RegionExtractor
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import Grid
-from foveal.store.looker import Looker
+from foveal.store.features import FeatureStore
 from foveal.web.app import create_app
 
+from support import SUPPORT
+from support.browser import CHROMIUM
+from support.image_files import fill
+from support.serving import PATCH, marked, red_box, save
+from support.synthetic import random_scene
+
 pytestmark = pytest.mark.usefixtures("home")
-TESTS = Path(__file__).parent
 NAMES = [os.fsdecode(b"caf\xe9"), "two\nlines", "🐈", "100%", "a_b", "[red]", "<b>", "=1+1"]
 # The system then refuses a write part way, as it does on a full disk.
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (800_000, 800_000))"
@@ -48,13 +49,13 @@ def seen(monkeypatch):
             scene = replace(scene, boxes=np.float32([red_box(picture.image) * (picture.size_wh * 2)]))
         return scene
 
-    def look(self, batch, regions=True, streams=1):
+    def extract(self, batch, regions=True, streams=1):
         pictures.extend(batch)
         return [(scene_of(picture), Grid(*np.zeros((2, 1, 768), np.float32))) for picture in batch]
 
-    monkeypatch.setattr(Perceiver, "look", look)
-    monkeypatch.setattr(Perceiver, "prepare", lambda self, regions=True: None)
-    monkeypatch.setattr(Looker, "class_names", ("cat",))
+    monkeypatch.setattr(RegionExtractor, "extract", extract)
+    monkeypatch.setattr(RegionExtractor, "prepare", lambda self, regions=True: None)
+    monkeypatch.setattr(FeatureStore, "class_names", ("cat",))
     return pictures
 
 
@@ -92,14 +93,14 @@ def in_csv(library, out):
 
 def in_a_child(*arguments, before="", launcher=()):
     """The command line in a process of its own, with other stand-ins. `before` is code that restricts it."""
-    script = f"import mortal, sys; mortal.stand_in(); {before}\nfrom foveal.cli import main; main()"
+    script = f"import sys; from support import mortal; mortal.stand_in(); {before}\nfrom foveal.cli import main; main()"
     command = [*launcher, sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, cwd=TESTS, capture_output=True, text=True)
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def test_every_orientation_has_the_same_box_in_the_scene_on_the_page_and_in_exports(folder, tmp_path, seen):
     boxes = {save(marked(), folder / f"{turn}.jpg", turn).name: PATCH for turn in range(1, 9)}
-    shutil.copy(TESTS / "portrait.heic", folder)
+    shutil.copy(SUPPORT / "portrait.heic", folder)
     library = foveal.Library(folder)
     library.update()
     _, top, _, bottom = foveal.scene(folder / "portrait.heic").boxes[0]
@@ -201,7 +202,7 @@ def test_any_name_is_intact_in_exports_in_the_api_and_in_a_list_of_failures(fold
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-def test_any_name_is_text_on_the_page(visit, folder, oddly_named):  # noqa: F811
+def test_any_name_is_text_on_the_page(visit, folder, oddly_named):
     page = visit(folder)
     tiles = page.locator(".tile")
     tiles.nth(len(NAMES) - 1).wait_for()
@@ -232,13 +233,13 @@ def test_a_full_disk_leaves_a_sidecar_as_it_was(folder):
 def test_a_run_of_another_encoder_is_never_given_the_stored_scenes(folder, tmp_path, monkeypatch):
     encoders = []
 
-    def look(self, pictures, *_):
+    def extract(self, pictures, *_):
         encoders.append(self.pipeline.encoder)
         return [(random_scene(np.random.default_rng(0), 2, width=32), None) for _ in pictures]
 
-    monkeypatch.setattr(Perceiver, "look", look)
-    monkeypatch.setattr(Perceiver, "prepare", lambda self, regions=True: None)
-    image, run = fill(folder, [0]) / "00.png", TESTS / "formats" / "run-1-fineformer"
+    monkeypatch.setattr(RegionExtractor, "extract", extract)
+    monkeypatch.setattr(RegionExtractor, "prepare", lambda self, regions=True: None)
+    image, run = fill(folder, [0]) / "00.png", SUPPORT / "formats" / "run-1-fineformer"
     foveal.Library(folder).update()
     other = shutil.copytree(run, tmp_path / "run")
     config = json.loads((run / "config.json").read_text())
@@ -249,14 +250,14 @@ def test_a_run_of_another_encoder_is_never_given_the_stored_scenes(folder, tmp_p
 
 @pytest.mark.weights
 def test_half_a_converted_model_is_refused_with_the_cure(tmp_path, monkeypatch):
-    head, states = Perceiver(Pipeline(), "cpu").encoder.head, np.ones((1, 768), np.float32)
+    head, states = RegionExtractor(Pipeline(), "cpu").encoder.head, np.ones((1, 768), np.float32)
     head(states)
     whole = head.graph.folder
     monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path))
     for file in shutil.copytree(whole, head.graph.folder).iterdir():
         os.truncate(file, file.stat().st_size // 2)
     with pytest.raises(foveal.ModelError, match=f"cannot be loaded .* delete {head.graph.folder}"):
-        Perceiver(Pipeline(), "cpu").encoder.head(states)
+        RegionExtractor(Pipeline(), "cpu").encoder.head(states)
 
 
 @pytest.fixture

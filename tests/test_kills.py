@@ -13,12 +13,12 @@ from contextlib import ExitStack, closing
 from itertools import count, cycle
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from foveal.data.sidecars import read_sidecar, write_sidecar
 from foveal.store.records import content_key
+
+from support.image_files import fill, picture
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -96,7 +96,7 @@ def lab(tmp_path):
         def start(job):
             (tmp_path / "world").mkdir()
             variables = os.environ | {"FOVEAL_HOME": str(tmp_path / "world" / "home"), "FOVEAL_CORES": "2"}
-            command = [sys.executable, Path(__file__).with_name("mortal.py"), job]
+            command = [sys.executable, "-m", "support.mortal", job]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             return Lab(stack.enter_context(subprocess.Popen(command, env=variables, **pipes)), tmp_path)
 
@@ -105,20 +105,6 @@ def lab(tmp_path):
 
 def values(notes, key):
     return [note[key] for note in notes if key in note]
-
-
-def picture(number):
-    pixels, data = np.random.default_rng(number).integers(0, 256, (12, 16, 3), np.uint8), io.BytesIO()
-    pixels.flat[0] = number
-    Image.fromarray(pixels).save(data, "PNG")
-    return data.getvalue()
-
-
-def fill(folder, numbers):
-    folder.mkdir(exist_ok=True)
-    for number in numbers:
-        (folder / f"{number:02}.png").write_bytes(picture(number))
-    return folder
 
 
 def contents(numbers):

@@ -9,7 +9,8 @@ import zlib
 
 import pytest
 from PIL import Image
-from test_image import saved, with_size
+
+from support.image_files import flat_jpeg, saved, with_size
 
 pytestmark = [pytest.mark.weights, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's RLIMIT_DATA")]
 
@@ -63,13 +64,6 @@ REFUSALS = [
 ]
 
 
-def flat_jpeg(width, height):
-    """Mid-grey. In the standard tables a block with nothing in it is the six bits 001010."""
-    small = saved(Image.new("L", (8, 8), 128), "JPEG")
-    header = with_size(small[: small.index(b"\xff\xda") + 10], b"\xff\xc0", width, height)
-    return header + b"\x28\xa2\x8a" * (1 + width * height // 256) + b"\xff\xd9"
-
-
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
     folder, dot = tmp_path_factory.mktemp("limits"), Image.new("RGB", (1, 1))
@@ -105,7 +99,7 @@ def capped(tmp_path_factory):
 
     def run(commands, before=""):
         variables = os.environ | {"FOVEAL_HOME": str(folder / "home"), "FOVEAL_CORES": "2", "OMP_NUM_THREADS": "1"}
-        variables |= {"PYTHONPATH": os.path.dirname(__file__), "OPENBLAS_NUM_THREADS": "1"}
+        variables |= {"OPENBLAS_NUM_THREADS": "1"}
         orders = json.dumps([[*command, "--device", "cpu"] for command in commands])
         done = subprocess.run(
             [sys.executable, "-c", before + CAPPED],
@@ -128,5 +122,7 @@ def test_each_limit_is_named_without_the_memory_to_pass_it(capped):
 
 
 def test_a_huge_jpeg_and_a_long_strip_are_indexed_within_the_cap(capped):
-    [(status, said)] = capped([["index", "flat"]], before="import mortal; mortal.stand_in(); mortal.note = dict")
+    [(status, said)] = capped(
+        [["index", "flat"]], before="from support import mortal; mortal.stand_in(); mortal.note = dict"
+    )
     assert (status, said) == (0, "2 added, 0 unchanged, 0 missing, 0 failed\n")

@@ -3,17 +3,17 @@
 import numpy as np
 from safetensors.numpy import save_file
 
-from foveal.store.looker import get_looker
-from foveal.tasks.phrases import VECTORS, modified, read_words
+from foveal.store.features import get_feature_store
+from foveal.tasks.describe.phrasebook import VECTORS, modified, read_words
 
 TEMPLATE = "a photo of {}."
 
 
 def main():
-    looker = get_looker("cpu")
+    feature_store = get_feature_store("cpu")
 
     def encode(phrases):
-        return looker.phrases([TEMPLATE.format(phrase) for phrase in phrases])
+        return feature_store.phrases([TEMPLATE.format(phrase) for phrase in phrases])
 
     nouns, slots = read_words()
     vectors = {"nouns": encode(noun.text for noun in nouns)}

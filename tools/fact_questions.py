@@ -16,7 +16,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from foveal.data.facts import Triple, read_facts
+from foveal.knowledge.read.facts import Triple, read_facts
 
 WORDINGS = tomllib.loads(Path(__file__).with_name("fact_wordings.toml").read_text(encoding="utf-8"))
 UNSEEN = [name for name, entry in WORDINGS.items() if entry.keys() == {"noun", "values", "held-out"}]

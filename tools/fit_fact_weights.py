@@ -1,4 +1,4 @@
-"""Fit the WEIGHTS of foveal.tasks.knowledge.facts: python tools/fit_fact_weights.py FOLDER
+"""Fit the WEIGHTS of foveal.knowledge.retrieval.facts: python tools/fit_fact_weights.py FOLDER
 
 FOLDER is the output of fact_questions.py, and only its `tuning` files are read. The present weights choose the chains
 that are compared, so run it again after you change them.
@@ -13,9 +13,9 @@ from scipy.special import log_expit, logsumexp
 
 from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
-from foveal.tasks.knowledge import Knowledge
-from foveal.tasks.knowledge.facts import CHECKED, WEIGHTS, Signs
-from foveal.tasks.knowledge.question import MAX_HOPS, mentions, tokenize
+from foveal.knowledge.retrieval.facts import CHECKED, WEIGHTS, Signs
+from foveal.knowledge.retrieval.question import MAX_HOPS, mentions, tokenize
+from foveal.tasks.ask.knowledge import Knowledge
 
 REFUSAL = 0.3  # the score of giving no answer, which competes with the chains
 SHARPNESS = 3

@@ -12,11 +12,11 @@ from safetensors.numpy import save
 
 from foveal.data.read import read_rows
 from foveal.data.rows import ImageRow
-from foveal.models.sentence_parts import noun_phrases
-from foveal.store.looker import get_looker
+from foveal.store.features import get_feature_store
 from foveal.store.records import to_int8
-from foveal.tasks.rerank_bank import IMAGES, PHRASES, VECTORS
-from foveal.tasks.search import common_direction
+from foveal.tasks.search.bank import IMAGES, PHRASES, VECTORS
+from foveal.tasks.search.scoring import common_direction
+from foveal.text.phrases import noun_phrases
 
 
 def sentences():
@@ -30,15 +30,15 @@ def main():
     parser.add_argument("data", nargs="+")
     rows = [row for path in parser.parse_args().data for row in read_rows(path, ImageRow, labelled=False)]
     images = dict(sorted((row.image.name, row.image) for row in rows))
-    looker = get_looker("cpu")
+    feature_store = get_feature_store("cpu")
     vectors = {
-        "sentences": looker.phrases(sentences()),
-        "nouns": looker.class_vectors - common_direction(looker),
-        "images": np.array([scene.vector for scene in looker.scenes(list(images.values()))]),
+        "sentences": feature_store.phrases(sentences()),
+        "nouns": feature_store.class_vectors - common_direction(feature_store),
+        "images": np.array([scene.vector for scene in feature_store.scenes(list(images.values()))]),
     }
     phrases = sorted({phrase for sentence in sentences() for phrase in noun_phrases(sentence)})
     arrays = {name: to_int8(array) for name, array in vectors.items()}
-    VECTORS.write_bytes(save(arrays | {"phrases": looker.phrases(phrases).astype(np.float16)}))
+    VECTORS.write_bytes(save(arrays | {"phrases": feature_store.phrases(phrases).astype(np.float16)}))
     PHRASES.write_text(json.dumps(phrases, indent=0) + "\n")
     IMAGES.write_text(json.dumps(list(images), indent=0) + "\n")
 

@@ -15,7 +15,7 @@ from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
 from foveal.metrics.vqa import credit, votes
 from foveal.progress import track
-from foveal.tasks.ask import PROMPT, TUNED_IMAGES, TUNED_PROMPT, GeneralAnswerer
+from foveal.tasks.ask.vlm import PROMPT, TUNED_IMAGES, TUNED_PROMPT, GeneralAnswerer
 
 BATCH, PASSES, RATE = 8, 2, 0.01
 ANSWERS = 3  # of each question, the commonest

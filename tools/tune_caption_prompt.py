@@ -15,7 +15,7 @@ from foveal.data.rows import CaptionRow
 from foveal.perception.image import read_image
 from foveal.perception.vlm import DEFAULT_VLM, Vlm
 from foveal.progress import track
-from foveal.tasks.caption import PROMPT, TUNED_IMAGES, TUNED_PROMPT
+from foveal.tasks.caption.vlm import PROMPT, TUNED_IMAGES, TUNED_PROMPT
 
 RATES = (0.01, 0.005, 0.0025)  # one for each pass over the images
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+ASSETS = Path(__file__).with_name("assets")  # shipped weights with their cards, and calibrations
 StrPath = str | os.PathLike[str]
 # The glob that tells Foveal's files from a person's, whose folders may be called `models` or `index` too.
 DIGEST = "[0-9a-f]" * 16

@@ -25,7 +25,7 @@ from foveal.disk import user_path
 from foveal.errors import ImageError, InputError
 
 if TYPE_CHECKING:
-    from foveal.tasks.ask import Answer
+    from foveal.tasks.ask.vlm import Answer
 
 
 def ask(
@@ -45,8 +45,8 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Answer a question about an image. Prints a score and the evidence, or for a folder a table."""
-    from foveal.api import ask as api
-    from foveal.tasks.ask_output import check_table, cite, write_table
+    from foveal.tasks import ask as api
+    from foveal.tasks.ask.output import check_table, cite, write_table
 
     check_order(path, question, "ask PATH QUESTION")
     options: dict[str, Any] = {"choices": choice or (), "entities": entity or (), "model": model, "device": device}
@@ -74,7 +74,7 @@ def ask(
 
 
 def _tabulate(question: str, results: Iterable["Answer | ImageError"], out: Path | None, as_json: bool) -> None:
-    from foveal.tasks.ask_output import csv_lines, table_row, write_table
+    from foveal.tasks.ask.output import csv_lines, table_row, write_table
 
     counts = dict.fromkeys(("answered", "without an answer", "skipped"), 0)
 

@@ -18,8 +18,8 @@ def describe(
     as_json: Json = False,
 ) -> None:
     """Give each salient region a short phrase. Prints score, box and phrase, best first."""
-    from foveal.api.describe import describe
     from foveal.boxes import parse_box
+    from foveal.tasks.describe import describe
 
     found = describe(image, box=None if box is None else parse_box(box), k=k, draw=draw, model=model, device=device)
     for item in found:

@@ -24,7 +24,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a task on labelled data."""
-    from foveal.api.evaluate import evaluate
+    from foveal.evaluation import evaluate
 
     given = {
         "model": model,

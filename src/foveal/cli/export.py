@@ -26,8 +26,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a folder's boxes as COCO, YOLO, CSV or Parquet. Captions and vectors can go with them."""
-    from foveal.api.export import check_export, export
-    from foveal.api.library import Library
+    from foveal.tasks.export import check_export, export
+    from foveal.tasks.library import Library
 
     check_order(folder, str(out), "export FOLDER OUT")
     library = Library(folder, device=device)

@@ -23,7 +23,7 @@ def ground(
     as_json: Json = False,
 ) -> None:
     """Find the box that a phrase refers to. Prints score, box and label, best first."""
-    from foveal.api.ground import ground
+    from foveal.tasks.ground import ground
 
     check_order(image, text, "ground IMAGE TEXT")
     matches = ground(image, text, min_score=min_score, draw=draw, model=model, detector=detector, device=device)

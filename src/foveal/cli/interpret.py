@@ -20,8 +20,8 @@ def interpret(
     as_json: Json = False,
 ) -> None:
     """Rank statements about an advertisement. Each comes with the region, symbols and print behind it."""
-    from foveal.api.interpret import interpret
     from foveal.data.sentences import read_sentences
+    from foveal.tasks.interpret import interpret
 
     texts = read_sentences(statements[0]) if len(statements) == 1 else statements
     for one in interpret(image, texts, ocr=ocr, draw=draw, model=model, device=device):

@@ -10,7 +10,7 @@ from foveal.cli.shared import Detector, Device, Json, Ray, emit, printable, say
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
-    from foveal.api.update import Failure
+    from foveal.tasks.index import Failure
 
 OneFolder = Annotated[Path | None, typer.Argument(help="Only this folder. Default: all.")]
 
@@ -28,7 +28,7 @@ def index(
     as_json: Json = False,
 ) -> None:
     """Index a folder's new and changed images. The folder remembers --detail, --encoder and --detector."""
-    from foveal.api.library import Library
+    from foveal.tasks.library import Library
 
     if quick and detail:
         raise InputError("choose --quick or --detail, not both")
@@ -42,7 +42,7 @@ def index(
 
 def status(folder: OneFolder = None, as_json: Json = False) -> None:
     """Show what is stored, how large it is, and which files failed."""
-    from foveal.api import upkeep
+    from foveal.tasks import maintenance as upkeep
 
     state = upkeep.status(folder)
     lines = [
@@ -74,7 +74,7 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Forget files that are gone. Plug in your drives, and index moved folders, first."""
-    from foveal.api import upkeep
+    from foveal.tasks import maintenance as upkeep
 
     report = upkeep.prune(folder, cache=cache)
     freed = f", and deleted {report.model_bytes / 1e6:.1f} MB of unused models" if report.model_bytes else ""
@@ -83,7 +83,7 @@ def prune(
 
 def download(device: Device = None) -> None:
     """Fetch every default model, for use offline. For the CPU, it converts them too."""
-    from foveal.api import upkeep
+    from foveal.tasks import maintenance as upkeep
 
     upkeep.download(device)
     say("every default model is ready")

@@ -25,8 +25,8 @@ from foveal.errors import InputError
 
 if TYPE_CHECKING:
     from foveal.boxes import Box
-    from foveal.tasks.hits import Hit
-    from foveal.tasks.search import PhraseMatch
+    from foveal.tasks.search import Hit
+    from foveal.tasks.search.scoring import PhraseMatch
 
 DEMO_QUERIES = ("cat", "a spoon", "flag", "a rocket on its launch pad", "Kaffeetasse", "giraffe")
 
@@ -55,7 +55,7 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find images, each with the box that matched."""
-    from foveal.api.library import Library, check_search
+    from foveal.tasks.library import Library, check_search
 
     if folder is None and like is None:
         raise InputError('give a query and a folder, as in: foveal search "red umbrella" ~/Pictures')
@@ -95,8 +95,8 @@ def rank(
     as_json: Json = False,
 ) -> None:
     """Rank sentences by how well they describe an image."""
-    from foveal.api.rank import rank
     from foveal.data.sentences import read_sentences
+    from foveal.tasks.search.rank import rank
 
     listed = [] if file is None else read_sentences(file)
     for found in rank(image, [*(sentences or ()), *listed], k, explain=explain, model=model, device=device):
@@ -110,8 +110,8 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Index and search a few sample photos."""
-    from foveal.api.library import Library
-    from foveal.api.upkeep import demo_folder
+    from foveal.tasks.library import Library
+    from foveal.tasks.maintenance import demo_folder
 
     library = Library(demo_folder(), device=device)
     library.update()

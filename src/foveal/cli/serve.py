@@ -36,8 +36,8 @@ def serve(
     as_json: Json = False,
 ) -> None:
     """Open a page to search, caption and review a folder. An HTTP API lies under it."""
-    from foveal.api.browse import Browser
     from foveal.web.app import create_app, listen, make_server, open_page
+    from foveal.web.browser import Browser
     from foveal.web.guard import Access
 
     access = Access(host, token, allow_host or ())

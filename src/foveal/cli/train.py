@@ -29,8 +29,8 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model on your own data."""
-    from foveal.api.train import train
-    from foveal.training.team import Team
+    from foveal.tasks.train import train
+    from foveal.training.distributed import Team
 
     report = train(
         model,
@@ -61,7 +61,7 @@ def models(
     as_json: Json = False,
 ) -> None:
     """List the models that can be trained. Name one to see its settings."""
-    from foveal.api.architectures import models
+    from foveal.tasks.architectures import models
 
     for info in models(name):
         lines = [f"{info.name}: {info.summary}", f"  task   {info.task}", f"  data   {info.data}"]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from foveal.boxes import Scored, xyxy_to_xywh
-from foveal.data.coco import class_names, corners, is_coco
-from foveal.data.formats import building, read_records
+from foveal.data.formats.coco import class_names, corners, is_coco
+from foveal.data.formats.registry import building, read_records
 from foveal.data.kinds import Check
 from foveal.data.predictions import images_of, report_matches, write_predictions
 from foveal.data.rows import ImageRow

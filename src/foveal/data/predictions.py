@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from foveal.boxes import Box
-from foveal.data.formats import building, read_records
+from foveal.data.formats.registry import building, read_records
 from foveal.data.locate import as_posix, plain_id, same_tail, with_slashes
 from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow, QuestionRow
 from foveal.data.source import Record, Source, brief, tidy

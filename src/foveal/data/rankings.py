@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal.data.formats import read_records
+from foveal.data.formats.registry import read_records
 from foveal.data.predictions import images_of, report_matches
 from foveal.data.rows import CaptionRow, PairRow
 from foveal.data.source import Record, Source, brief, reading

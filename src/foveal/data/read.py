@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from foveal.data.formats import building, read_records
+from foveal.data.formats.registry import building, read_records
 from foveal.data.headers import UNREADABLE, lies_sideways, open_header
 from foveal.data.kinds import KINDS, NO_LABELS, Check
 from foveal.data.locate import Locator

@@ -12,8 +12,8 @@ import numpy as np
 from foveal.boxes import Box, from_unit, to_box, to_unit
 from foveal.errors import ModelError
 from foveal.perception import runtime
-from foveal.perception.devices import core_limit
 from foveal.perception.image import ImageSource, read_image
+from foveal.perception.runtime.devices import core_limit
 
 LONG_SIDE = 1280  # a larger picture is reduced to this
 MAX_ASPECT = 8

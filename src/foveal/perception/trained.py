@@ -39,7 +39,7 @@ class TrainedDetector:
             self.svd_rank = config["svd_rank"] if svd_rank is None else svd_rank
         # The converted network is found by the digest alone, so a run and its copy share it.
         weights = Checkpoint("run", digest, checkpoint.folder)
-        graph = Graph("trained detector", "foveal.tasks.detect_network:export", (weights, self.svd_rank))
+        graph = Graph("trained detector", "foveal.tasks.detect.faster_rcnn:export", (weights, self.svd_rank))
         self.network = Network(graph, device)
 
     def detect(self, image: Image.Image, unit_proposals: ArrayLike = (), streams: int = 1) -> Detections:

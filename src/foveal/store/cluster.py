@@ -14,7 +14,7 @@ from unittest.mock import patch
 from more_itertools import sliced
 
 from foveal.errors import FovealError, InputError
-from foveal.perception.devices import CORES
+from foveal.perception.runtime.devices import CORES
 
 Result = TypeVar("Result")
 # Given a device, it loads the models and returns the function that takes paths to results. It is sent by pickle.

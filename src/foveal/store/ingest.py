@@ -14,10 +14,10 @@ from more_itertools import sliced
 from threadpoolctl import threadpool_limits
 
 from foveal.errors import ImageError
-from foveal.perception.devices import cpu_streams, gpu_processes
+from foveal.perception.extractor import RegionExtractor
 from foveal.perception.image import Picture, decode, read_file
-from foveal.perception.perceiver import Perceiver
 from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime.devices import cpu_streams, gpu_processes
 from foveal.progress import progress
 from foveal.store.database import NewScene, Store
 from foveal.store.records import Entry, FileRecord, PackedScene, content_key
@@ -36,7 +36,7 @@ class Seen(NamedTuple):
 
 
 def look_at(
-    perceiver: Perceiver,
+    extractor: RegionExtractor,
     regions: bool,
     paths: Sequence[str],
     streams: int = 1,
@@ -51,11 +51,11 @@ def look_at(
             data = read_file(path)  # read once, so that the key and the pixels are of the same bytes
             content = content_key(data)
             if not is_stored(content):
-                pictures[place] = content, decode(data, path, perceiver.min_side)
+                pictures[place] = content, decode(data, path, extractor.min_side)
             seen.append(Seen(content))
         except ImageError as error:
             seen.append(Seen(content, error.cause))
-    looks = perceiver.look([picture for _, picture in pictures.values()], regions, streams) if pictures else []
+    looks = extractor.extract([picture for _, picture in pictures.values()], regions, streams) if pictures else []
     for (place, (content, picture)), (scene, _) in zip(pictures.items(), looks, strict=True):
         seen[place] = Seen(content, None, NewScene(content, not regions, picture.taken, PackedScene.of(scene)))
     return seen
@@ -64,11 +64,11 @@ def look_at(
 @cache
 def worker(pipeline: Pipeline, regions: bool, device: str) -> Callable[[Sequence[str]], list[Seen]]:
     """What another process does with its share of the files. Its models are loaded once."""
-    perceiver = Perceiver(pipeline, device)
-    perceiver.prepare(regions)
+    extractor = RegionExtractor(pipeline, device)
+    extractor.prepare(regions)
     threadpool_limits(1, "blas")
     size = 1 if device == "cpu" else GPU_BATCH
-    return lambda paths: [seen for part in sliced(paths, size) for seen in look_at(perceiver, regions, part)]
+    return lambda paths: [seen for part in sliced(paths, size) for seen in look_at(extractor, regions, part)]
 
 
 def _in_process(pipeline: Pipeline, regions: bool, device: str, paths: Sequence[str]) -> list[Seen]:
@@ -100,11 +100,11 @@ class Ingest:
     A GPU is fed by several processes, since one interpreter cannot keep it busy. With `ray`, a cluster does the work.
     """
 
-    def __init__(self, store: Store, perceiver: Perceiver, regions: bool) -> None:
+    def __init__(self, store: Store, extractor: RegionExtractor, regions: bool) -> None:
         self.store = store
-        self.perceiver = perceiver
+        self.extractor = extractor
         self.regions = regions
-        self.pipeline_id = store.pipeline_id(perceiver.pipeline)
+        self.pipeline_id = store.pipeline_id(extractor.pipeline)
 
     def run(
         self, entries: Sequence[Entry], description: str = "Indexing", ray: str | None = None, device: str | None = None
@@ -151,8 +151,8 @@ class Ingest:
         if not new:
             return
         if not ray:
-            self.perceiver.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
-        processes = gpu_processes(self.perceiver.device) if len(new) >= PROCESSES_FROM and not ray else 1
+            self.extractor.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
+        processes = gpu_processes(self.extractor.device) if len(new) >= PROCESSES_FROM and not ray else 1
         if not ray and processes == 1:
             yield from self._in_threads(new)
             return
@@ -167,17 +167,17 @@ class Ingest:
         if rest and ray:
             from foveal.store.cluster import spread
 
-            build = partial(worker, self.perceiver.pipeline, self.regions)
+            build = partial(worker, self.extractor.pipeline, self.regions)
             with closing(spread(ray, build, [path for path, _ in rest], device)) as results:
                 yield from zip(rest, results, strict=True)
         elif rest:
-            work = partial(_in_process, self.perceiver.pipeline, self.regions, self.perceiver.device)
+            work = partial(_in_process, self.extractor.pipeline, self.regions, self.extractor.device)
             yield from _side_by_side(process_pool(processes), processes, work, sliced(rest, GPU_BATCH))
 
     def _in_threads(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Seen]]:
         threads = cpu_streams() if len(entries) >= cpu_streams() else 1
-        size = 1 if self.perceiver.device == "cpu" else max(1, min(GPU_BATCH, -(-len(entries) // threads)))
-        work = partial(look_at, self.perceiver, self.regions, streams=threads, is_stored=self._is_stored)
+        size = 1 if self.extractor.device == "cpu" else max(1, min(GPU_BATCH, -(-len(entries) // threads)))
+        work = partial(look_at, self.extractor, self.regions, streams=threads, is_stored=self._is_stored)
         return _side_by_side(ThreadPoolExecutor(threads), threads, work, sliced(entries, size))
 
     def _is_stored(self, content: bytes) -> bool:

@@ -11,9 +11,9 @@ from more_itertools import sliced
 from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.store.database import Listed
+from foveal.store.features import FeatureStore
 from foveal.store.gallery import Gallery, exact_gallery
 from foveal.store.index import IndexedScenes, VectorIndex
-from foveal.store.looker import Looker
 from foveal.store.members import members
 from foveal.store.sqlite import Ids
 
@@ -28,12 +28,14 @@ Rough = Callable[[IndexedScenes], np.ndarray | None]  # a score for every indexe
 
 
 class FolderView:
-    def __init__(self, looker: Looker, folder: Path, since: date | None = None, until: date | None = None) -> None:
-        self._looker = looker
+    def __init__(
+        self, feature_store: FeatureStore, folder: Path, since: date | None = None, until: date | None = None
+    ) -> None:
+        self._feature_store = feature_store
         self._dates = since, until
         self.folder = folder
-        self.revision = looker.store.revision()
-        self._parts = lru_cache(4)(lambda *place: FolderView(looker, *place))
+        self.revision = feature_store.store.revision()
+        self._parts = lru_cache(4)(lambda *place: FolderView(feature_store, *place))
 
     def narrowed(
         self, within: StrPath | None = None, since: date | str | None = None, until: date | str | None = None
@@ -46,7 +48,7 @@ class FolderView:
     @cached_property
     def scene_ids(self) -> Ids:
         """In ascending order."""
-        store, pipeline_id = self._looker.store, self._looker.pipeline_id
+        store, pipeline_id = self._feature_store.store, self._feature_store.pipeline_id
         ids = members(store, pipeline_id, self.folder)
         if any(self._dates):
             ids = ids[np.isin(ids, store.scenes_taken(pipeline_id, *self._dates))]
@@ -55,7 +57,7 @@ class FolderView:
         return np.flatnonzero(present)
 
     def files_of(self, scene_ids: Sequence[int]) -> dict[int, list[Listed]]:
-        return self._looker.store.files_of(scene_ids, self.folder)
+        return self._feature_store.store.files_of(scene_ids, self.folder)
 
     def galleries(self, count: int | None, estimate: Estimate, rough: Rough | None = None) -> Iterator[Gallery]:
         """Exact galleries that hold the `count` best scenes by `estimate`; with no count, every scene."""
@@ -84,15 +86,20 @@ class FolderView:
     @cached_property
     def _indexed(self) -> tuple[IndexedScenes, np.ndarray]:
         """The vector index, and the places in it of this folder's scenes."""
-        looker, ids = self._looker, self.scene_ids
-        index = VectorIndex(looker.store, looker.pipeline_id, looker.class_names, looker.perceiver.encoder.width)
+        feature_store, ids = self._feature_store, self.scene_ids
+        index = VectorIndex(
+            feature_store.store,
+            feature_store.pipeline_id,
+            feature_store.class_names,
+            feature_store.extractor.encoder.width,
+        )
         scenes = index.current()
         return scenes, np.flatnonzero(np.isin(scenes.scene_ids, ids))
 
     def _load(self, ids: Ids) -> Iterator[Gallery]:
         for part in sliced(ids.tolist(), EXACT_LIMIT):
-            if scenes := self._looker.store.packed_scenes(part):
-                yield exact_gallery(scenes, self._looker.class_names)
+            if scenes := self._feature_store.store.packed_scenes(part):
+                yield exact_gallery(scenes, self._feature_store.class_names)
 
 
 def _best(places: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from foveal.disk import StrPath
-from foveal.perception.devices import resolve_device
 from foveal.perception.pipeline import Pipeline
-from foveal.store.looker import Looker, get_looker
+from foveal.perception.runtime.devices import resolve_device
+from foveal.store.features import FeatureStore, get_feature_store
 from foveal.training.run import WEIGHTS, Run, read_run
 
 
@@ -20,9 +20,9 @@ def vlm_named(model: StrPath | None) -> str | None:
     return name if is_vlm(name) else None
 
 
-def looker_for(run: Run, device: str | None) -> Looker:
+def feature_store_for(run: Run, device: str | None) -> FeatureStore:
     """Gives scenes of the kind that the run was trained on."""
-    return get_looker(device, Pipeline.from_json(run.pipeline))
+    return get_feature_store(device, Pipeline.from_json(run.pipeline))
 
 
 def loaded(run: Run, device: str | None) -> Any:

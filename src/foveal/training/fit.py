@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 
 from foveal.data.rows import ImageRow, Row
 from foveal.errors import InputError, ModelError
+from foveal.models.registry import architecture
 from foveal.models.settings import Options, Preset, recorded
-from foveal.models.table import architecture
+from foveal.training.distributed import Team
 from foveal.training.run import (
     CHECKPOINT,
     CONFIG,
@@ -26,10 +27,9 @@ from foveal.training.run import (
     read_run,
     write_json,
 )
-from foveal.training.team import Team
 
 if TYPE_CHECKING:
-    from foveal.store.looker import Looker
+    from foveal.store.features import FeatureStore
 
 log = logging.getLogger("foveal")
 LOCK = ".lock"
@@ -72,7 +72,7 @@ def fit(
     preset: Preset[Any],
     rows: Sequence[ImageRow],
     val_rows: Sequence[ImageRow] | None,
-    looker: "Looker",
+    feature_store: "FeatureStore",
     out: Path,
     *,
     unlabelled: Sequence[Path] = (),
@@ -85,7 +85,7 @@ def fit(
     from foveal.training.loop import Trainer, seed_torch
 
     check_out(out, resume)
-    kind, device, team = architecture(name), device or looker.device, Team.launched()
+    kind, device, team = architecture(name), device or feature_store.device, Team.launched()
     team.join(device)  # by now every process has seen `out` as it was
     holds_out = val_rows is None
     if val_rows is None:
@@ -95,7 +95,7 @@ def fit(
         _announce(len({row.image for row in rows}), len(held), holds_out)
     spare = [image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in held]
     with team.leader_first():
-        made = kind.synthesise(preset.config, spare, looker)
+        made = kind.synthesise(preset.config, spare, feature_store)
     record = {
         **(about or {}),
         "from": start.folder.name if start else None,
@@ -108,8 +108,12 @@ def fit(
     rows = [*rows, *made]
     config, trained = preset.config, start.load() if start else None
     with team.leader_first():
-        facts = kind.survey(config, rows, looker) if trained is None else kind.resurvey(config, rows, looker, trained)
-    run = Run(out, name, kind.serves(config), recorded(config), facts, looker.pipeline.to_json(), record)
+        facts = (
+            kind.survey(config, rows, feature_store)
+            if trained is None
+            else kind.resurvey(config, rows, feature_store, trained)
+        )
+    run = Run(out, name, kind.serves(config), recorded(config), facts, feature_store.pipeline.to_json(), record)
     if (out / CONFIG).exists():
         _check_same(read_run(out, trained=False), run, type(config))
         if (out / METRICS).exists() and (metrics := read_json(out / METRICS))["finished"]:
@@ -127,12 +131,12 @@ def fit(
         with team.leader_first():
             if team.leads:
                 check_out(out, resume)
-            train = model.examples(rows, looker, True)
-            val = model.examples(val_rows, looker, False) if val_rows else []
+            train = model.examples(rows, feature_store, True)
+            val = model.examples(val_rows, feature_store, False) if val_rows else []
         if not train:
             raise InputError("no row of the data can be trained on")
         model.begin(train, start is None)
-        model.prime(rows, looker, start is None)
+        model.prime(rows, feature_store, start is None)
         if team.leads:
             if not val:
                 log.warning("There is nothing to validate on, so the run keeps its last weights.")

@@ -25,14 +25,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from foveal.disk import replacing
 from foveal.errors import ModelError
-from foveal.models.contract import Model, collate
+from foveal.models.base import Model, collate
 from foveal.models.settings import Preset, Schedule
 from foveal.perception.runtime import cpu_kind
 from foveal.progress import progress
 from foveal.training.curve import draw_curve
+from foveal.training.distributed import Team
 from foveal.training.optimizer import build_optimizer, learning_rate
 from foveal.training.run import CHECKPOINT, CURVE, METRICS, Run, write_json
-from foveal.training.team import Team
 
 log = logging.getLogger("foveal")
 CHECKPOINT_SECONDS = 30.0

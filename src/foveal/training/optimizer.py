@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from foveal.models.contract import Model
+from foveal.models.base import Model
 from foveal.models.settings import Schedule
 
 # Exponential decay is flat for this share of a stage, then falls tenfold over each further such share.

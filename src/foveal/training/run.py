@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from foveal.disk import StrPath, replacing, user_path
 from foveal.errors import ModelError
+from foveal.models.registry import architecture
 from foveal.models.settings import Config, change
-from foveal.models.table import architecture
-from foveal.models.vocabulary import Facts, Vocabulary
+from foveal.text.vocabulary import Facts, Vocabulary
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from foveal.models.contract import Model
+    from foveal.models.base import Model
 
 FORMAT = 1
 CONFIG = "config.json"
@@ -24,7 +24,6 @@ METRICS = "metrics.json"
 CURVE = "loss.png"
 IMAGES = "images.json"
 CHECKPOINT = "checkpoint.pt"
-SHIPPED = Path(__file__).parents[1] / "models" / "shipped"  # one run folder for each model that comes trained
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from foveal import __version__
-from foveal.api.browse import Browser
 from foveal.errors import FovealError, InputError
 from foveal.web import images, library
+from foveal.web.browser import Browser
 from foveal.web.guard import Access, Guard
 from foveal.web.lanes import make_lanes
 from foveal.web.replies import PROBLEMS, on_error

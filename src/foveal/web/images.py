@@ -5,20 +5,20 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from foveal.api.ask import ask
-from foveal.api.browse import Browser, Photo, Region
-from foveal.api.caption import caption, set_caption
-from foveal.api.describe import describe
-from foveal.api.ground import ground
-from foveal.api.interpret import interpret
-from foveal.api.review import review_box, stored_caption
 from foveal.store.reviews import Review
-from foveal.tasks.ask import Answer
-from foveal.tasks.caption import Caption
-from foveal.tasks.describe import Description
-from foveal.tasks.ground import Match
-from foveal.tasks.interpret import Ranked
+from foveal.tasks.ask import ask
+from foveal.tasks.ask.vlm import Answer
+from foveal.tasks.caption import caption, set_caption
+from foveal.tasks.caption.vlm import Caption
+from foveal.tasks.describe import describe
+from foveal.tasks.describe.regions import Description
+from foveal.tasks.ground import ground
+from foveal.tasks.ground.mattnet import Match
+from foveal.tasks.interpret import interpret
+from foveal.tasks.interpret.zero_shot import Ranked
+from foveal.tasks.review import review_box, stored_caption
 from foveal.web import requests
+from foveal.web.browser import Browser, Photo, Region
 from foveal.web.replies import reply
 from foveal.web.requests import ImageId, Text
 

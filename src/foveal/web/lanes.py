@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from fastapi import HTTPException, Request
 
-from foveal.perception.devices import cpu_streams
 from foveal.perception.runtime import callers
+from foveal.perception.runtime.devices import cpu_streams
 
 T = TypeVar("T")
 GONE = 499  # never seen: the client has left

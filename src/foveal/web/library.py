@@ -9,12 +9,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
-from foveal.api import uploads
-from foveal.api.browse import Browser, Overview, Page, Photo, Subfolder
-from foveal.api.jobs import Job, Kind
 from foveal.boxes import parse_box
 from foveal.errors import InputError
-from foveal.web import requests
+from foveal.web import requests, uploads
+from foveal.web.browser import Browser, Overview, Page, Photo, Subfolder
+from foveal.web.jobs import Job, Kind
 from foveal.web.replies import as_json, reply
 
 router = APIRouter(tags=["library"])

@@ -7,10 +7,10 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
-from foveal.api.browse import Browser, NotFound
-from foveal.api.jobs import AlreadyRunning
 from foveal.data.write import to_json
 from foveal.errors import InputError, ModelError
+from foveal.web.browser import Browser, NotFound
+from foveal.web.jobs import AlreadyRunning
 
 STATUSES = {NotFound: 404, InputError: 422, AlreadyRunning: 409, ModelError: 409}
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from fastapi import Path
 from pydantic import BaseModel, ConfigDict, Field
 
-from foveal.api.browse import DEEPEST_HIT, ID, LARGEST_PAGE, PAGE, Listing
-from foveal.api.review import MAX_LABEL
 from foveal.store.reviews import Verdict
-from foveal.tasks.caption_edits import MAX_CHARACTERS
+from foveal.tasks.caption.edits import MAX_CHARACTERS
+from foveal.tasks.review import MAX_LABEL
+from foveal.web.browser import DEEPEST_HIT, ID, LARGEST_PAGE, PAGE, Listing
 
 LONGEST_TEXT = 2000
 MOST_TEXTS = 64

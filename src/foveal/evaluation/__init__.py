@@ -1,0 +1,59 @@
+"""Scores any task on labelled data.
+
+Each task is a module here with `Options`, the frozen dataclass of what `--set` takes; `MODEL_OPTIONS`, those of them
+that only concern a model; and `score(request, options)`, which gives the report.
+"""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+from foveal.data.rows import IMAGE_SUFFIXES
+from foveal.disk import StrPath
+from foveal.errors import InputError
+from foveal.evaluation.request import Report, Request
+from foveal.models.settings import change
+from foveal.tasks.outputs import output_path
+
+TASKS = ("search", "ground", "caption", "describe", "detect", "ask", "interpret")
+
+
+@dataclass(frozen=True)
+class _Limit:
+    """The option that every task has."""
+
+    limit: int = 0  # how many rows are scored, from the first; 0 is all
+
+
+def evaluate(
+    task: str,
+    data: StrPath,
+    *,
+    model: StrPath | None = None,
+    images: StrPath | None = None,
+    split: str | None = None,
+    predictions: StrPath | None = None,
+    save: StrPath | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> Report:
+    """A flat report of the task's metrics. `options` are the task's own, as on its page of the docs.
+
+    `predictions` scores a saved file in place of a model, and `save` writes the model's predictions to a new file.
+    """
+    if task not in TASKS:
+        raise InputError(f"the task is one of {', '.join(TASKS)}; got {task!r}")
+    scorer = importlib.import_module(f"{__name__}.{task}")
+    known = [*vars(scorer.Options()), "limit"]
+    if unknown := options.keys() - known:
+        raise InputError(f"there is no option {min(unknown)!r}; this task has {', '.join(known)}")
+    given = {key: value for key, value in options.items() if value is not None}
+    if predictions is not None:
+        for_model = {"--model": model, "--save": save} | {key: given.get(key) for key in scorer.MODEL_OPTIONS}
+        if needless := [name for name, value in for_model.items() if value is not None]:
+            raise InputError(f"--predictions scores a file in place of a model, so it takes no {needless[0]}")
+    if save is not None and output_path(save, "predictions", new=True).suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"{save}: predictions are saved as .jsonl or .json, never under an image's name")
+    limit = change(_Limit(), given).limit or None
+    request = Request(data, model, images, split, predictions, save, device, limit, frozenset(given))
+    return scorer.score(request, change(scorer.Options(), given))

@@ -1,0 +1,1 @@
+"""Facts and articles: reading, indexing and retrieving them."""

@@ -1,0 +1,1 @@
+"""Finding the facts and passages that answer a question."""

@@ -1,0 +1,1 @@
+"""ADVISE, which ranks statements about an advertisement."""

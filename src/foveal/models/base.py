@@ -1,0 +1,118 @@
+"""What the training loop asks of a model.
+
+Axes, in every model: B examples, R regions, T tokens, D features. A mask is boolean, and true means real.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foveal.data.rows import ImageRow
+from foveal.models.settings import Config, Preset
+from foveal.nn.padding import stack_padded
+from foveal.text.vocabulary import Facts
+
+if TYPE_CHECKING:
+    from foveal.store.features import FeatureStore
+
+Batch = TypeVar("Batch")
+
+
+class Model(nn.Module, ABC, Generic[Config, Batch]):
+    """An architecture, built from its config and its facts alone.
+
+    `Batch` is a NamedTuple. An example is the same NamedTuple without the B axis; see `collate`.
+    """
+
+    task: ClassVar[str]  # the command that serves it
+    reads: ClassVar[type[ImageRow]]  # the rows it trains on
+    also_reads: ClassVar[tuple[type[ImageRow], ...]] = ()  # further kinds of row; the data decides which it gets
+    metric: ClassVar[str]  # the entry of `validate` that chooses the weights; higher is better
+    presets: ClassVar[Mapping[str, Preset[Any]]]  # "small" and "paper"
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__()
+        self.config = config
+        self.facts = facts
+
+    @classmethod
+    def suit(cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool) -> Preset[Config]:
+        """The preset as these rows need it. `asked` are the keys that the user set; `fresh` is as in `begin`."""
+        return preset
+
+    @classmethod
+    def serves(cls, config: Config) -> str:
+        """The command that serves a run with this config."""
+        return cls.task
+
+    @classmethod
+    def synthesise(cls, config: Config, images: Sequence[Path], feature_store: "FeatureStore") -> Sequence[ImageRow]:
+        """Further training rows, made up from the images alone. Validation images are never among them."""
+        return ()
+
+    @classmethod
+    @abstractmethod
+    def survey(cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore") -> Facts:
+        """Find the vocabulary and labels in the training rows."""
+
+    @classmethod
+    def resurvey(
+        cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", earlier: "Model[Any, Any]"
+    ) -> Facts:
+        """The facts of a model that starts from a trained one."""
+        return earlier.facts
+
+    def inherit(self, earlier: "Model[Any, Any]") -> None:
+        """Take a trained model's weights. Raises RuntimeError if they do not fit."""
+        self.load_state_dict(earlier.state_dict())
+
+    @abstractmethod
+    def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Batch]:
+        """Turn rows into examples, extracting what is not stored yet. The sequence may build them on demand."""
+
+    def begin(self, examples: Sequence[Batch], fresh: bool) -> None:
+        """See the training set before the first step. `fresh` is false if the weights come from another run."""
+
+    def prime(self, rows: Sequence[Any], feature_store: "FeatureStore", fresh: bool) -> None:
+        """After `begin`, take from the rows or the feature store what examples do not hold."""
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Any:
+        """A tensor, or a tuple of tensors, with B as the first axis."""
+
+    @abstractmethod
+    def loss(self, batch: Batch, stage: str) -> Tensor:
+        """The number to minimise. Any sampling uses torch's global generator, which is seeded for each step."""
+
+    def loss_terms(self, batch: Batch, stage: str) -> int:
+        """How many terms `loss` is the mean of. It weighs the parts of a batch that processes share out."""
+        return len(batch[0])  # type: ignore[index]
+
+    @abstractmethod
+    def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """Scores on held-out examples, `metric` among them. Called in eval mode, without gradients."""
+
+    def rate_factor(self, parameter_name: str) -> float:
+        """How much faster than the schedule's rate a parameter learns."""
+        return 1.0
+
+
+def collate(examples: Sequence[Batch], device: torch.device | str = "cpu") -> Batch:
+    """Join examples field by field. Arrays are padded with zeros along every axis; anything else becomes a list."""
+
+    def join(column: tuple[Any, ...]) -> Any:
+        if not isinstance(column[0], np.ndarray | Tensor):
+            return [*column]
+        return torch.from_numpy(stack_padded([*map(np.asarray, column)])).to(device)
+
+    return type(examples[0])(*map(join, zip(*examples, strict=True)))
+
+
+def spaced(items: Sequence[Batch], most: int) -> list[Batch]:
+    """Evenly spaced items, from which to take the statistics of a large set."""
+    return list(items[:: len(items) // most + 1])

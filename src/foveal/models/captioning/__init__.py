@@ -1,0 +1,1 @@
+"""Models that caption an image from its regions."""

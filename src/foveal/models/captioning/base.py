@@ -1,0 +1,282 @@
+"""What the trained captioners share: their examples, cross-entropy and self-critical losses, and validation.
+
+B images, K captions of each, T tokens, N real tokens in a batch, R regions, D features, V vocabulary entries.
+"""
+
+import logging
+import sys
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.data.rows import CaptionRow
+from foveal.errors import InputError
+from foveal.metrics.cider import CiderD
+from foveal.metrics.ptb import tokenize
+from foveal.models.base import Model, collate, spaced
+from foveal.models.regions import read_regions
+from foveal.models.settings import Portion, Positive, Schedule, Settings, Share, Size
+from foveal.nn import decoding
+from foveal.nn.decoding import Decoded, Rules, State, previous_words, real_tokens
+from foveal.nn.layers import FeatureScaler
+from foveal.nn.masking import Packing
+from foveal.scenes import OnDemand, Scene
+from foveal.text.vocabulary import END, UNKNOWN, Facts, Vocabulary
+
+if TYPE_CHECKING:
+    from foveal.store.features import FeatureStore
+
+log = logging.getLogger("foveal")
+CROSS_ENTROPY, SELF_CRITICAL = "cross-entropy", "self-critical"
+BEAM = 3
+STATISTICS_IMAGES = 2000
+
+
+@dataclass(frozen=True)
+class CaptionConfig(Settings):
+    """The settings that every captioner has."""
+
+    coverage: Portion = 0.97  # the vocabulary is the commonest words that make up this share of the training text
+    max_vocabulary: Size = 10_006
+    width: Size = 256
+    dropout: Share = 0.1
+    max_words: Size = 40
+    max_regions: int = 24
+    whole_image_input: bool = True  # give the decoder the whole-image vector at every word
+    tie_embeddings: bool = True
+    embedding_rate: float = 4.0  # times the learning rate, for the word embedding
+    encoder_rate: float = 0.5  # and for the layers that read the image
+    feature_dropout: Share = 0.2
+    label_smoothing: Share = 0.0
+    samples: Size = 5  # per image, in self-critical training
+    temperature: Positive = 0.5  # of those samples
+    baseline: Literal["mean", "greedy"] = "mean"  # of the image's other samples, or the greedy caption's reward
+    length_power: float = 0.0  # beam search ranks by log-probability over length to this power
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.baseline == "mean" and self.samples < 2:
+            raise InputError("the mean baseline needs samples=2 or more; with one sample, set baseline=greedy")
+
+
+# What the published systems do, where the defaults above differ.
+PUBLISHED: dict[str, Any] = {
+    "coverage": 1.0,
+    "max_words": 20,
+    "max_regions": 100,
+    "whole_image_input": False,
+    "tie_embeddings": False,
+    "embedding_rate": 1.0,
+    "encoder_rate": 1.0,
+    "feature_dropout": 0.0,
+    "samples": 1,
+    "temperature": 1.0,
+    "baseline": "greedy",
+}
+Config = TypeVar("Config", bound=CaptionConfig)
+
+
+def small_stages(
+    epochs: float, batch_size: int, rate: float, warmup_steps: int, tuning_rate: float
+) -> dict[str, Schedule]:
+    """The schedule of a `small` preset. `tuning_rate` is the self-critical stage's; the rest is cross-entropy's."""
+    return {
+        CROSS_ENTROPY: Schedule(
+            epochs,
+            batch_size,
+            rate,
+            beta2=0.98,
+            weight_decay=0.1,
+            warmup_steps=warmup_steps,
+            clip_norm=10,
+            validate_every=2,
+            min_steps=300,
+        ),
+        SELF_CRITICAL: Schedule(2, 32, tuning_rate, warmup_steps=20, clip_norm=10, validate_every=0.5),
+    }
+
+
+class CaptionBatch(NamedTuple):
+    """Images with all their captions, so that each is encoded once. Region 0 is the whole image."""
+
+    features: Any  # B x R x D
+    boxes: Any  # B x R x 4, as fractions of the image
+    mask: Any  # B x R
+    tokens: Any  # B x K x T: the words and the end token
+    references: Any  # B lists of captions, each a list of words
+    row: Any  # B positions in the data set
+
+
+class Captioner(Model[Config, CaptionBatch]):
+    """An architecture supplies `encode`, `read` and `advance`; training and decoding are here."""
+
+    task = "caption"
+    reads = CaptionRow
+    metric = "CIDEr-D"
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.scaler = FeatureScaler(facts.feature_width)
+        self.feature_dropout = nn.Dropout(config.feature_dropout)
+        self.dropout = nn.Dropout(config.dropout)
+        words = len(facts.vocabulary)
+        self.embed_words = nn.Embedding(words, config.width)
+        nn.init.normal_(self.embed_words.weight, std=config.width**-0.5 / 2)
+        self.unembed = None if config.tie_embeddings else nn.Linear(config.width, words, bias=False)
+        self.word_bias = nn.Parameter(torch.zeros(words))
+        self.dangling: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
+        self.unsayable = nn.Buffer(decoding.unsayable(words), persistent=False)
+        self.reward: CiderD | None = None
+
+    @abstractmethod
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+        """The state before the first word, from scaled features (B x R x D), boxes (B x R x 4) and mask (B x R)."""
+
+    @abstractmethod
+    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
+        """Teacher forcing: the output after each real word of B x K x T, as N x width in row-major order."""
+
+    @abstractmethod
+    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        """Read one word of each caption (B x K): the output (B x K x width), attention (B x K x R) and next state."""
+
+    def embed(self, words: Tensor) -> Tensor:
+        return self.embed_words(words) * self.config.width**0.5
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """... x width -> ... x V."""
+        return F.linear(outputs, (self.unembed or self.embed_words).weight, self.word_bias)
+
+    def rate_factor(self, parameter_name: str) -> float:
+        if parameter_name.startswith("embed_words"):
+            return self.config.embedding_rate
+        reads_image = parameter_name.startswith(("embed_regions", "embed_image", "foreground", "encoder"))
+        return self.config.encoder_rate if reads_image else 1.0
+
+    @classmethod
+    def survey(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> Facts:
+        sentences = [words for row in rows for words in _references(row)]
+        counts = np.sort([*Counter(word for words in sentences for word in words).values()])[::-1]
+        if not len(counts):
+            raise InputError("the captions hold no words to learn from")
+        min_count = counts[np.searchsorted(counts.cumsum(), config.coverage * counts.sum())]
+        vocabulary = Vocabulary.build(sentences, min_count, config.max_vocabulary)
+        return Facts(len(feature_store.scene(rows[0].image).vector), vocabulary)
+
+    def examples(
+        self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", training: bool
+    ) -> Sequence[CaptionBatch]:
+        worded = [(row.image, references) for row in rows if (references := _references(row))]
+        if len(worded) < len(rows):
+            log.warning("Skipping %d of the images, whose captions hold no words.", len(rows) - len(worded))
+        long = sum(len(words) > self.config.max_words for _, references in worded for words in references)
+        if training and long:
+            log.warning("Only the first max_words=%d words of %d captions are learned.", self.config.max_words, long)
+        scenes = feature_store.scenes([image for image, _ in worded])
+        return OnDemand(range(len(worded)), lambda row: self.example(scenes[row], worded[row][1], row))
+
+    def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch:
+        features, boxes, mask = read_regions(scene, slice(self.config.max_regions))
+        tokens = decoding.token_lines(self.facts.vocabulary, references, self.config.max_words)
+        return CaptionBatch(features.astype(np.float16), boxes, mask, tokens, references, row)
+
+    def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
+        references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
+        self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
+        uses, dangling = decoding.word_statistics(tokens, len(self.dangling))
+        dangling = dangling.to(self.dangling)
+        if fresh:
+            self.scaler.fit([example.features for example in spaced(examples, STATISTICS_IMAGES)])
+            self.dangling.copy_(dangling)
+            self.word_bias.data.copy_(decoding.log_prior(uses))
+        else:
+            self.dangling &= dangling | torch.from_numpy(uses == 0).to(self.dangling)
+            if (unknown := uses[UNKNOWN] / uses.sum()) > 0.1:
+                log.warning("The earlier run's vocabulary lacks %.0f%% of the words, which stay unsaid.", 100 * unknown)
+
+    def start(self, batch: CaptionBatch) -> State:
+        return self.encode(self.feature_dropout(self.scaler(batch.features)), batch.boxes, batch.mask)
+
+    def step(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        outputs, attention, state = self.advance(state, words)
+        return self.logits(outputs), attention, state
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.config.max_words, self.unsayable, self.dangling)
+
+    def predict(self, state: State, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits for each real token given those before it (N x V), and which of B x K x T are real."""
+        real = real_tokens(tokens)
+        return self.logits(self.read(state, previous_words(tokens), real)), real
+
+    def forward(self, batch: CaptionBatch) -> Tensor:
+        """Teacher-forced logits, B x K x T x V, with zeros at padding."""
+        logits, real = self.predict(self.start(batch), batch.tokens)
+        return Packing(real).pad(logits)
+
+    def loss(self, batch: CaptionBatch, stage: str) -> Tensor:
+        """The mean over captions of a sum over their tokens."""
+        if stage == SELF_CRITICAL:
+            return self._self_critical_loss(batch)
+        logits, real = self.predict(self.start(batch), batch.tokens)
+        smoothing = self.config.label_smoothing
+        total = F.cross_entropy(logits, batch.tokens[real], reduction="sum", label_smoothing=smoothing)
+        return total / real[..., 0].sum()
+
+    def loss_terms(self, batch: CaptionBatch, stage: str) -> int:
+        return len(batch.row) if stage == SELF_CRITICAL else sum(map(len, batch.references))
+
+    def _self_critical_loss(self, batch: CaptionBatch) -> Tensor:
+        """Rennie et al., CVPR 2017. Dropout is off throughout, so samples are scored by the network that drew them."""
+        training, count = self.training, self.config.samples
+        self.eval()
+        state = self.start(batch)
+        tokens = decoding.sample(self.step, state, self.rules, count, self.config.temperature)
+        rewards = self.rewards(tokens.flatten(0, 1).tolist(), np.repeat(batch.row, count)).view(-1, count)
+        if self.config.baseline == "mean":
+            baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
+        else:
+            found = decoding.greedy(self.step, state, self.rules)
+            baseline = self.rewards([[*caption.words, END] for caption in found], batch.row)[:, None]
+        loss = self.policy_loss(state, tokens, (rewards - baseline).to(tokens.device, torch.float32))
+        self.train(training)
+        return loss
+
+    def policy_loss(self, state: State, tokens: Tensor, advantages: Tensor) -> Tensor:
+        """The mean over sampled captions (B x K x T) of -advantage (B x K) times log-probability."""
+        logits, real = self.predict(state, tokens)
+        logits = decoding.policy(logits, self.rules, self.config.temperature)
+        surprise = F.cross_entropy(logits, tokens[real], reduction="none")
+        return (Packing(real).pad(surprise).sum(dim=-1) * advantages.detach()).mean()
+
+    def rewards(self, captions: Sequence[Sequence[int]], rows: Any) -> Tensor:
+        assert self.reward is not None, "begin() comes before the first step"
+        words = [self.facts.vocabulary.decode(ids) for ids in captions]
+        return torch.from_numpy(self.reward.score(words, rows, finished=[END in ids for ids in captions]))
+
+    def validate(self, batches: Iterable[CaptionBatch]) -> dict[str, float]:
+        candidates, references = [], []
+        for batch in batches:
+            candidates += [self.facts.vocabulary.decode(caption.words) for caption in self.search(batch)]
+            references += batch.references
+        return {self.metric: 100 * float(CiderD(references).score(candidates).mean())}
+
+    @torch.no_grad()
+    def search(self, batch: CaptionBatch, beam: int = BEAM) -> list[Decoded]:
+        return decoding.beam_search(self.step, self.start(batch), self.rules, beam, self.config.length_power)
+
+    def describe(self, scenes: Sequence[Scene], beam: int = BEAM) -> list[Decoded]:
+        """A caption for each scene, in one batch. Attention column 0 is the whole image, and r + 1 is region r."""
+        return self.search(collate([self.example(scene) for scene in scenes], self.dangling.device), beam)
+
+
+def _references(row: CaptionRow) -> list[list[str]]:
+    return [[*map(sys.intern, words)] for caption in row.captions if (words := tokenize(caption))]

@@ -1,0 +1,116 @@
+"""The Up-Down captioner (Anderson et al., CVPR 2018): an attention LSTM that looks, and a language LSTM that speaks.
+
+B images, R regions, K captions of each, T tokens, N real tokens, W the LSTMs' width.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.models.captioning.base import (
+    CROSS_ENTROPY,
+    PUBLISHED,
+    SELF_CRITICAL,
+    CaptionConfig,
+    Captioner,
+    small_stages,
+)
+from foveal.models.settings import Preset, Schedule, Size
+from foveal.nn.attention import AdditiveAttention
+from foveal.nn.decoding import State
+from foveal.nn.masking import Packing, masked_mean
+from foveal.text.vocabulary import Facts
+
+OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take long to grow to match
+
+
+@dataclass(frozen=True)
+class UpDownConfig(CaptionConfig):
+    region_width: int = 256  # regions are first projected to this width; 0 leaves them as they are, like the paper
+    attention_width: Size = 128
+
+
+def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """An LSTM's next output and cell, from its summed inputs: ... x 4W and ... x W.
+
+    nn.LSTMCell would multiply the word and the mean region by their weights again at every step of the loop.
+    """
+    admit, forget, show, content = gates.chunk(4, dim=-1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * content.tanh()
+    return (show.sigmoid() * cell.tanh()).to(gates.dtype), cell
+
+
+class UpDownCaptioner(Captioner[UpDownConfig]):
+    """The two-LSTM captioner with top-down attention over bottom-up regions."""
+
+    presets: ClassVar = {
+        "small": Preset(
+            UpDownConfig(), small_stages(epochs=3, batch_size=24, rate=4e-3, warmup_steps=50, tuning_rate=3e-4)
+        ),
+        "paper": Preset(
+            UpDownConfig(**PUBLISHED, width=1000, region_width=0, attention_width=512, dropout=0.0),
+            {
+                # The paper's 60,000 steps of 100 captions: 20 images with five captions each, 10.6 times through COCO.
+                CROSS_ENTROPY: Schedule(
+                    epochs=10.6, batch_size=20, learning_rate=0.01, optimizer="sgd", weight_decay=5e-4, clip_norm=10
+                ),
+                SELF_CRITICAL: Schedule(epochs=1, batch_size=20, learning_rate=1e-3, optimizer="sgd", clip_norm=10),
+            },
+        ),
+    }
+
+    def __init__(self, config: UpDownConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        width = config.width
+        region_width = config.region_width or facts.feature_width
+        self.embed_regions = nn.Linear(facts.feature_width, region_width) if config.region_width else nn.Identity()
+        self.embed_image = nn.Linear(facts.feature_width, region_width) if config.whole_image_input else None
+        self.image_gates = nn.Linear(region_width, 4 * width)
+        self.word_gates = nn.Linear(width, 4 * width, bias=False)
+        self.attention_gates = nn.Linear(2 * width, 4 * width, bias=False)
+        self.attention = AdditiveAttention(region_width, width, config.attention_width)
+        self.language_gates = nn.Linear(region_width + 2 * width, 4 * width)
+
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+        regions = self.dropout(self.embed_regions(features))
+        image = masked_mean(regions, mask)
+        if self.embed_image is not None:
+            image = image + self.dropout(self.embed_image(features[:, 0]))
+        return State((mask, regions, self.attention.key(regions), self.image_gates(image)))
+
+    def _hear(self, words: Tensor) -> Tensor:
+        return self.word_gates(self.dropout(self.embed(words)))
+
+    def _recur(self, state: State, heard: Tensor) -> tuple[Tensor, Tensor, State]:
+        """One step, given the words' share of the attention LSTM's input: B x K x 4W."""
+        mask, regions, keys, image = state.shared
+        zeros = heard.new_zeros(*heard.shape[:2], self.config.width)
+        h_att, c_att, h_lang, c_lang = state.past or (zeros, zeros.float()) * 2
+        gates = heard + image[:, None] + self.attention_gates(torch.cat([h_lang, h_att], dim=-1))
+        h_att, c_att = lstm(gates, c_att)
+        attention = self.attention(keys, h_att, mask)
+        gates = self.language_gates(torch.cat([attention @ regions, h_att, h_lang], dim=-1))
+        h_lang, c_lang = lstm(gates, c_lang)
+        return h_lang, attention, State(state.shared, (h_att, c_att, h_lang, c_lang))
+
+    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
+        """Images are put in order of their longest caption, so that each leaves the loop when that is read."""
+        lengths, order = real.any(dim=1).sum(dim=1).sort(descending=True, stable=True)
+        counts = (lengths > torch.arange(int(lengths[0]), device=words.device)[:, None]).sum(dim=1).tolist()
+        steps = [words[order[:count], :, position] for position, count in enumerate(counts)]
+        state, outputs = state.of_images(order), []
+        for heard in self._hear(torch.cat(steps)).split(counts):
+            if len(heard) < len(state.shared[0]):
+                state = state.of_images(slice(len(heard)))
+            output, _, state = self._recur(state, heard)
+            outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(heard))))
+        return Packing(real[..., : len(counts)]).pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()))
+
+    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        return self._recur(state, self._hear(words))
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        return super().logits(self.dropout(outputs) * OUTPUT_GAIN)

@@ -1,0 +1,274 @@
+"""DenseCap (Johnson, Karpathy and Fei-Fei, CVPR 2016): one pass finds regions and says a phrase about each.
+
+B images, R regions, T tokens, V vocabulary entries, E the width of a region's code. Boxes are in pixels of the square
+input, until `describe` hands them out.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+from torchvision.models.detection.roi_heads import fastrcnn_loss
+from torchvision.ops import nms
+
+from foveal.boxes import Box, from_unit, inside, to_box, to_unit
+from foveal.data.rows import RegionRow
+from foveal.errors import InputError
+from foveal.metrics.dense import dense_map
+from foveal.metrics.ptb import tokenize
+from foveal.models.base import Model
+from foveal.models.detection.backbones import STAGES, BackboneName, normalised
+from foveal.models.detection.examples import Annotated, BoxBatch, box_examples
+from foveal.models.detection.localisation import (
+    PUBLISHED,
+    REFINER,
+    Proposer,
+    RegionConfig,
+    Stages,
+    bilinear_sample,
+    box_predictor,
+    refinement_targets,
+    sample_regions,
+)
+from foveal.models.settings import Portion, Preset, Schedule, Share, Size
+from foveal.nn import decoding
+from foveal.nn.decoding import Decoded, Rules, State, real_tokens
+from foveal.perception.image import ImageSource, read_image
+from foveal.perception.trained import square_pixels
+from foveal.text.vocabulary import Facts, Vocabulary
+
+if TYPE_CHECKING:
+    from foveal.store.features import FeatureStore
+
+Described = tuple[Box, str, float]
+
+
+@dataclass(frozen=True)
+class DenseCapConfig(RegionConfig):
+    backbone: BackboneName = "detr-resnet50"
+    frozen_stages: Stages = STAGES
+    side: Size = 224
+    width: Size = 256
+    samples: Size = 40
+    foreground_share: Portion = 0.4
+    nms_iou: Portion = 0.3
+    language_width: Size = 256
+    code_at_every_word: bool = True  # the paper shows the LSTM the region only once, which learns more slowly
+    dropout: Share = 0.1
+    min_count: int = 5  # of a word in the training phrases
+    max_words: Size = 15
+    max_regions: Size = 20
+    localisation_weight: float = 1.0  # of the four objectness and box losses, beside the captions'
+    offset_penalty: float = 0.0
+    box_gradient: float = 0.1  # the share of the later layers' gradient that reaches a foreground proposal's box
+
+
+PAPER = DenseCapConfig(
+    **PUBLISHED,
+    candidates=12000,
+    proposals=1000,
+    samples=256,
+    foreground_share=0.5,
+    foreground_iou=0.7,
+    background_iou=0.3,
+    language_width=512,
+    code_at_every_word=False,
+    dropout=0.5,
+    min_count=15,
+    max_regions=300,
+    localisation_weight=0.1,
+    offset_penalty=5e-5,
+    box_gradient=1.0,
+)
+
+
+class PhraseModel(nn.Module):
+    """An LSTM that reads a region's code, then the start token, then the words."""
+
+    def __init__(self, config: DenseCapConfig, words: int) -> None:
+        super().__init__()
+        width = config.language_width
+        self.embed_code = nn.Sequential(nn.Linear(config.hidden_width, width), nn.ReLU())
+        self.embed_words = nn.Embedding(words, width)
+        nn.init.normal_(self.embed_words.weight, std=0.2)
+        self.lstm = nn.LSTMCell(width, width)
+        self.lstm.bias_hh.data[width : 2 * width] += 2  # it starts by not forgetting the region
+        self.unembed = nn.Linear(width, words)
+        self.max_words, self.repeat = config.max_words, float(config.code_at_every_word)
+        self.unsayable: Tensor = nn.Buffer(decoding.unsayable(words), persistent=False)
+        self.dangling: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
+
+    def start(self, codes: Tensor) -> State:
+        hidden, cell = self.lstm(region := self.embed_code(codes))
+        return State((self.repeat * region,), (hidden[:, None], cell[:, None]))
+
+    def advance(self, state: State, words: Tensor) -> State:
+        """Read one word of each phrase (R x 1). The first of the new state's `past` is the output."""
+        inputs = self.embed_words(words[:, 0]) + state.shared[0]
+        hidden, cell = self.lstm(inputs, tuple(part[:, 0] for part in state.past))
+        return State(state.shared, (hidden[:, None], cell[:, None]))
+
+    def step(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+        state = self.advance(state, words)
+        logits = self.unembed(state.past[0])
+        return logits, logits[..., :0], state  # it attends to nothing
+
+    def loss(self, codes: Tensor, tokens: Tensor) -> Tensor:
+        """The mean cross-entropy of the real tokens (R x T), given R x E codes."""
+        real = real_tokens(tokens)
+        state, outputs = self.start(codes), []
+        for words in decoding.previous_words(tokens).T[: int(real.any(dim=0).sum())]:
+            state = self.advance(state, words[:, None])
+            outputs.append(state.past[0])
+        hidden = torch.cat(outputs, dim=1)[real[:, : len(outputs)]]
+        return F.cross_entropy(self.unembed(hidden), tokens[real])
+
+    def say(self, codes: Tensor) -> list[Decoded]:
+        return decoding.greedy(self.step, self.start(codes), Rules(self.max_words, self.unsayable, self.dangling))
+
+
+class DenseCap(Model[DenseCapConfig, BoxBatch]):
+    """DenseCap: finds salient regions and describes each, trained end to end."""
+
+    task = "describe"
+    reads = RegionRow
+    metric = "mAP"
+    presets: ClassVar = {
+        "small": Preset(
+            DenseCapConfig(),
+            {
+                "train": Schedule(
+                    2, 8, 1.5e-3, beta2=0.99, weight_decay=0.05, warmup_steps=50, clip_norm=5, min_steps=400
+                )
+            },
+        ),
+        "paper": Preset(PAPER, {"train": Schedule(8, 1, 1e-5, weight_decay=1e-6, decay="none")}),
+    }
+
+    def __init__(self, config: DenseCapConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.backbone = config.build_backbone()
+        self.proposer = Proposer(config)
+        self.recognition = nn.Sequential(
+            nn.Flatten(),
+            *(
+                nn.Sequential(nn.Linear(width, config.hidden_width), nn.ReLU(), nn.Dropout(config.dropout))
+                for width in (config.width * config.bins**2, config.hidden_width)
+            ),
+        )
+        self.predictor = box_predictor(config.hidden_width, classes=1)
+        self.language = PhraseModel(config, len(facts.vocabulary))
+
+    @classmethod
+    def survey(cls, config: DenseCapConfig, rows: Sequence[RegionRow], feature_store: "FeatureStore") -> Facts:
+        vocabulary = Vocabulary.build((tokenize(r.phrase) for row in rows for r in row.regions), config.min_count)
+        if not vocabulary.words:
+            raise InputError(f"no word of the phrases occurs min_count={config.min_count} times; lower it with --set")
+        return Facts(config.width, vocabulary)
+
+    def examples(self, rows: Sequence[RegionRow], feature_store: "FeatureStore", training: bool) -> Sequence[BoxBatch]:
+        items = [Annotated(row.image, [r.box for r in row.regions], [r.phrase for r in row.regions]) for row in rows]
+        return box_examples(items, self.config.side, self.encode)
+
+    def encode(self, phrases: Sequence[str]) -> np.ndarray:
+        return decoding.token_lines(self.facts.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
+
+    def prime(self, rows: Sequence[RegionRow], feature_store: "FeatureStore", fresh: bool) -> None:
+        if fresh:
+            self.backbone.load_pretrained()
+            tokens = self.encode([region.phrase for row in rows for region in row.regions])
+            uses, dangling = decoding.word_statistics(tokens.ravel(), len(self.facts.vocabulary))
+            self.language.dangling.copy_(dangling)
+            self.language.unembed.bias.data.copy_(decoding.log_prior(uses))
+
+    def rate_factor(self, parameter_name: str) -> float:
+        return 2.0 if parameter_name.startswith("language") else self.config.rate_factor(parameter_name)
+
+    def recognise(self, features: Iterable[Tensor], boxes: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """For each image's map and boxes, all in one: codes (R x E), confidence logits (R x 2) and offsets (R x 8)."""
+        sampled = [bilinear_sample(*image, self.config.bins) for image in zip(features, boxes, strict=True)]
+        codes = self.recognition(torch.cat(sampled))
+        logits, offsets = self.predictor(codes)
+        return codes, logits.float(), offsets.float()
+
+    def losses(self, batch: BoxBatch) -> tuple[Tensor, Tensor]:
+        """The localisation and caption losses. The proposals are not detached, so the second also moves them."""
+        features, truths = self.backbone(normalised(batch.pixels)), batch.truths()
+        objectness, shifts = self.proposer.score(features)
+        regions, foreground, targets, tokens = [], [], [], []
+        for *scored, truth, phrases in zip(objectness, shifts, truths, batch.targets, strict=True):
+            boxes, matches = sample_regions(self.proposer.propose(*scored), truth, self.config)
+            foreground.append((torch.arange(len(boxes), device=boxes.device) < len(matches)).long())
+            # Background boxes are held still. They would learn to leave the image, where they are easy to classify.
+            share = self.config.box_gradient * foreground[-1][:, None]
+            regions.append(boxes.detach() + share * (boxes - boxes.detach()))
+            targets.append(refinement_targets(boxes, truth, matches))
+            tokens.append(phrases[matches])
+        codes, logits, offsets = self.recognise(features, regions)
+        parts = [
+            *self.proposer.losses(objectness, shifts, truths),
+            *fastrcnn_loss(logits, offsets, foreground, targets),
+        ]
+        localisation = self.config.localisation_weight * torch.stack(parts).sum()
+        localisation += self.config.offset_penalty * shifts.square().sum() / (2 * len(shifts))
+        codes = codes[torch.cat(foreground).bool()]
+        return localisation, self.language.loss(codes, torch.cat(tokens)) if len(codes) else codes.sum()
+
+    def loss(self, batch: BoxBatch, stage: str) -> Tensor:
+        localisation, captions = self.losses(batch)
+        return localisation + captions
+
+    def locate(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One image's map to its regions, best first: confidences (R), boxes (R x 4) and codes (R x E)."""
+        [objectness], [shifts] = self.proposer.score(features[None])
+        proposals = self.proposer.propose(objectness, shifts)
+        codes, logits, offsets = self.recognise([features], [proposals])
+        scores = logits.softmax(dim=-1)[:, 1]
+        boxes = REFINER.decode_single(offsets[:, 4:], proposals).clamp(0, self.config.side)
+        boxes = torch.where((boxes[:, 2:] > boxes[:, :2]).all(dim=1, keepdim=True), boxes, proposals)
+        kept = nms(boxes, scores, self.config.nms_iou)[: self.config.max_regions]
+        return scores[kept], boxes[kept], codes[kept]
+
+    def forward(self, batch: BoxBatch) -> tuple[Tensor, ...]:
+        """`locate` for each image, padded with zeros: B x R, B x R x 4 and B x R x E."""
+        found = map(self.locate, self.backbone(normalised(batch.pixels)))
+        return tuple(pad_sequence([*part], batch_first=True) for part in zip(*found, strict=True))
+
+    def validate(self, batches: Iterable[BoxBatch]) -> dict[str, float]:
+        predictions, truths = [], []
+        for batch in batches:
+            features = self.backbone(normalised(batch.pixels))
+            for image, truth, phrases in zip(features, batch.truths(), batch.names, strict=True):
+                predictions.append(self._regions(image, (self.config.side, self.config.side)))
+                truths.append(list(zip(map(to_box, truth.tolist()), phrases, strict=True)))
+        return dense_map(predictions, truths)
+
+    @torch.no_grad()
+    def describe(self, image: ImageSource, boxes: Sequence[Box] | None = None) -> list[Described]:
+        """The salient regions, best first, each with its phrase and confidence. Boxes are in the image's pixels.
+
+        Given `boxes` are described in their order, and their score is the phrase's mean word probability.
+        """
+        side, device = self.config.side, self.language.unembed.bias.device
+        picture = read_image(image, side)
+        [features] = self.backbone(normalised(torch.tensor(square_pixels(picture.image, side)[None], device=device)))
+        if boxes is None:
+            return self._regions(features, picture.size_wh)
+        if not (boxes := [inside(box, picture.size_wh) for box in boxes]):
+            return []
+        given = torch.tensor(side * to_unit(boxes, picture.size_wh), device=device)
+        said = self.language.say(self.recognise([features], [given])[0])
+        return [(to_box(box), self._text(phrase), phrase.score) for box, phrase in zip(boxes, said, strict=True)]
+
+    def _regions(self, features: Tensor, size_wh: tuple[int, int]) -> list[Described]:
+        scores, boxes, codes = self.locate(features)
+        placed = map(to_box, from_unit(boxes.cpu().numpy() / self.config.side, size_wh))
+        return list(zip(placed, map(self._text, self.language.say(codes)), scores.tolist(), strict=True))
+
+    def _text(self, phrase: Decoded) -> str:
+        return " ".join(self.facts.vocabulary.decode(phrase.words))

@@ -1,0 +1,168 @@
+"""Faster R-CNN (Ren et al., NeurIPS 2015), and Fast R-CNN (Girshick, ICCV 2015) on given proposals.
+
+B images, R regions, K classes. Class 0 is the background. Boxes are in pixels of the square input.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from torchvision.models.detection.faster_rcnn import TwoMLPHead
+from torchvision.models.detection.roi_heads import fastrcnn_loss
+
+from foveal.boxes import to_unit
+from foveal.data.rows import BoxRow
+from foveal.errors import InputError
+from foveal.metrics.detection import average_precision
+from foveal.models.base import Model
+from foveal.models.detection.backbones import normalised
+from foveal.models.detection.examples import Annotated, BoxBatch, box_examples
+from foveal.models.detection.localisation import (
+    PUBLISHED,
+    REFINER,
+    Proposer,
+    RegionConfig,
+    box_predictor,
+    refinement_targets,
+    roi_align,
+    sample_regions,
+    truncated,
+)
+from foveal.models.settings import Preset, Schedule
+from foveal.perception.trained import select
+from foveal.text.vocabulary import Facts, commonest
+
+if TYPE_CHECKING:
+    from foveal.store.features import FeatureStore
+
+
+@dataclass(frozen=True)
+class FasterRcnnConfig(RegionConfig):
+    mode: Literal["faster", "fast"] = "faster"  # "fast" has no proposal network, and is given each scene's regions
+    flip: bool = True
+    svd_rank: int = 0  # at inference, of the first large layer, and four times the second's; 0 keeps them whole
+
+
+PAPER = FasterRcnnConfig(**PUBLISHED, anchor_sizes=3, candidates=6000, proposals=300, samples=64)
+
+
+class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
+    """Faster R-CNN: a detector for your own classes, with a region proposal network."""
+
+    task = "detect"
+    reads = BoxRow
+    metric = "AP50"
+    presets: ClassVar = {
+        "small": Preset(
+            FasterRcnnConfig(),
+            {"train": Schedule(epochs=2, min_steps=400, batch_size=8, weight_decay=0.05, warmup_steps=50, clip_norm=5)},
+        ),
+        "paper": Preset(
+            PAPER,
+            {"train": Schedule(epochs=16, batch_size=2, optimizer="sgd", weight_decay=5e-4, decay="cosine")},
+        ),
+    }
+
+    def __init__(self, config: FasterRcnnConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.backbone = config.build_backbone()
+        self.proposer = Proposer(config) if config.mode == "faster" else None
+        self.head = TwoMLPHead(config.width * config.bins**2, config.hidden_width)
+        self.predictor = box_predictor(config.hidden_width, len(facts.labels))
+
+    @classmethod
+    def survey(cls, config: FasterRcnnConfig, rows: Sequence[BoxRow], feature_store: "FeatureStore") -> Facts:
+        if not (labels := commonest(item.label for row in rows for item in row.objects)):
+            raise InputError("no training image has a box, so there is no class to learn")
+        return Facts(config.width, labels=labels)
+
+    def examples(self, rows: Sequence[BoxRow], feature_store: "FeatureStore", training: bool) -> Sequence[BoxBatch]:
+        classes = {label: index for index, label in enumerate(self.facts.labels, 1)}
+        if training and (new := {item.label for row in rows for item in row.objects} - classes.keys()):
+            raise InputError(f"--from keeps the run's classes, and {min(new)!r} is not among them; train a new run")
+        items = [Annotated(row.image, [o.box for o in row.objects], [o.label for o in row.objects]) for row in rows]
+        if self.proposer is None:
+            scenes = feature_store.scenes([row.image for row in rows])
+            items = [
+                item._replace(unit_proposals=to_unit(scene.boxes, scene.size_wh))
+                for item, scene in zip(items, scenes, strict=True)
+            ]
+        return box_examples(items, self.config.side, lambda names: np.array([classes.get(n, 0) for n in names], int))
+
+    def begin(self, examples: Sequence[BoxBatch], fresh: bool) -> None:
+        if fresh:
+            self.backbone.load_pretrained()
+
+    def rate_factor(self, parameter_name: str) -> float:
+        return self.config.rate_factor(parameter_name)
+
+    def forward(self, batch: BoxBatch) -> tuple[Tensor, Tensor]:
+        """`detect` for each image, padded with zeros: B x R x K and B x R x K x 4."""
+        features = self.backbone(normalised(batch.pixels))
+        probabilities, boxes = zip(*map(self.detect, features, batch.given()), strict=True)
+        return pad_sequence([*probabilities], batch_first=True), pad_sequence([*boxes], batch_first=True)
+
+    def detect(self, features: Tensor, proposals: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """One image's feature map to each proposal's class probabilities (R x K) and unit boxes (R x K x 4)."""
+        if self.proposer is not None:
+            logits, offsets = self.proposer.score(features[None])
+            proposals = self.proposer.propose(logits[0], offsets[0])
+        assert proposals is not None
+        logits, offsets = self.classify(roi_align(features, proposals, self.config.bins))
+        boxes = REFINER.decode_single(offsets[:, 4:], proposals).unflatten(1, (len(self.facts.labels), 4))
+        return logits.softmax(dim=-1)[:, 1:], boxes / self.config.side
+
+    def classify(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        logits, offsets = self.predictor(self.head(pooled))
+        return logits.float(), offsets.float()
+
+    def loss(self, batch: BoxBatch, stage: str) -> Tensor:
+        """The proposal network's two losses and the detector's two, from one backbone pass over each image."""
+        batch = _flipped(batch, self.config.side) if self.config.flip else batch
+        features, truths = self.backbone(normalised(batch.pixels)), batch.truths()
+        if self.proposer is None:
+            losses, proposals = [], batch.given()
+        else:
+            logits, offsets = self.proposer.score(features)
+            losses = [*self.proposer.losses(logits, offsets, truths)]
+            proposals = [*map(self.proposer.propose, logits, offsets.detach())]
+        pooled, labels, targets = [], [], []
+        for image, boxes, truth, classes in zip(features, proposals, truths, batch.targets, strict=True):
+            regions, matches = sample_regions(boxes, truth, self.config)
+            pooled.append(roi_align(image, regions, self.config.bins))
+            labels.append(nn.functional.pad(classes[matches], (0, len(regions) - len(matches))))
+            targets.append(refinement_targets(regions, truth, matches))
+        logits, offsets = self.classify(torch.cat(pooled))
+        losses += fastrcnn_loss(logits, offsets, labels, targets) if len(logits) else [logits.sum()]
+        return torch.stack(losses).sum()
+
+    def validate(self, batches: Iterable[BoxBatch]) -> dict[str, float]:
+        truths, predictions = [], []
+        for batch in batches:
+            for truth, names, *outputs in zip(batch.truths(), batch.names, *self(batch), strict=True):
+                probabilities, boxes = (output.cpu().numpy() for output in outputs)
+                found = select(probabilities, boxes, self.facts.labels, self.config.nms_iou)
+                truths.append(list(zip(names, truth.tolist(), strict=True)))
+                predictions.append(found.listed((self.config.side, self.config.side)))
+        report = average_precision(predictions, truths)
+        return {key: report[key] for key in ("AP50", "AP")}
+
+    def truncate(self, rank: int) -> None:
+        """Factor the two large layers, for inference. The ranks are in the paper's proportion, 1,024 to 256."""
+        self.head.fc6, self.head.fc7 = truncated(self.head.fc6, rank), truncated(self.head.fc7, max(rank // 4, 1))
+
+
+def _flipped(batch: BoxBatch, side: int) -> BoxBatch:
+    """The batch with a random half of its images mirrored."""
+    chosen = (torch.rand(len(batch.pixels)) < 0.5).to(batch.pixels.device)[:, None, None]
+
+    def mirrored(boxes: Tensor) -> Tensor:
+        x1, y1, x2, y2 = boxes.unbind(-1)
+        return torch.where(chosen, torch.stack([side - x2, y1, side - x1, y2], dim=-1), boxes)
+
+    pixels = torch.where(chosen[..., None], batch.pixels.flip(2), batch.pixels)
+    return batch._replace(pixels=pixels, boxes=mirrored(batch.boxes), proposals=mirrored(batch.proposals))

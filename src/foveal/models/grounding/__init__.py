@@ -1,0 +1,1 @@
+"""Models that find the box for a referring expression."""

@@ -1,0 +1,153 @@
+"""Referring expressions made from a scene's confident detections, by position, order, size, colour and neighbour.
+
+A template is used only where it fits one object by a clear margin.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from foveal.boxes import Floats, area, centres, hull, intersection, placed
+from foveal.models.grounding.candidates import BACKGROUND, Sight, map_boxes
+from foveal.text.grammar import WORN
+
+MIN_SCORE = 0.8
+MIN_AREA = 0.015  # of the image: people seldom refer to less
+MARGIN = 0.08  # of the image's side, between neighbours in an order
+
+# Each order is a direction in (centre x, centre y, bottom edge, square root of area), and what its first is called.
+_ORDERS = (
+    ((-1, 0, 0, 0), ("left {}", "the {} on the left", "{} far left", "leftmost {}")),
+    ((1, 0, 0, 0), ("right {}", "the {} on the right", "{} far right", "rightmost {}")),
+    ((0, -1, 0, 0), ("top {}", "the {} at the top", "upper {}", "highest {}")),
+    ((0, 1, 0, 0), ("bottom {}", "the {} at the bottom", "lower {}")),
+    ((0, 0, 0.6, 0.6), ("front {}", "closest {}", "the {} in the foreground", "{} nearest to us")),
+    ((0, 0, -0.6, -0.6), ("{} in back", "farthest {}", "the {} in the background", "furthest {}")),
+    ((0, 0, 0, 1), ("big {}", "the largest {}", "bigger {}")),
+    ((0, 0, 0, -1), ("small {}", "the smallest {}", "little {}")),
+)
+_ORDINALS = (("first",), ("second", "2nd"), ("third", "3rd"), ("fourth",))
+_PEOPLE = ("person", "person", "guy")
+# Upper ends, in degrees of hue.
+_HUES = ((14, "red"), (38, "orange"), (68, "yellow"), (170, "green"), (255, "blue"), (295, "purple"), (340, "pink"))
+_COLOURS = (*(name for _, name in _HUES), "black", "white", "other")
+
+Template = tuple[int, Sequence[str]]  # an object, and ways to say one thing about it
+
+
+def synthesise(sight: Sight, image: Image.Image, count: int, random: np.random.Generator) -> list[tuple[str, Floats]]:
+    """Up to `count` expressions, each with its box as fractions of the image."""
+    boxes, labels = sight.boxes, sight.scene.labels
+    sure = np.flatnonzero((sight.scene.scores >= MIN_SCORE) & (area(boxes) >= MIN_AREA / 3)).tolist()
+    kinds: dict[str, list[tuple[Floats, Sequence[str]]]] = defaultdict(list)
+    kinds["unlabelled"] += _unlabelled(sight)
+    for label in dict.fromkeys(labels[index] for index in sure):
+        group = [index for index in sure if labels[index] == label]
+        found: dict[str, Iterable[Template]] = {"name": [(group[0], ("{}", "the {}"))]}
+        if len(group) > 1:
+            found = {
+                "order": _extremes(boxes, group),
+                "count": _counted(boxes, group),
+                "colour": _coloured(image, boxes, group, label == "person"),
+                "neighbour": _beside(boxes, group, [index for index in sure if index not in group], labels),
+            }
+            if len(group) == 2 and not str(label).endswith(("s", "ch", "sh", "fe", "sheep")):
+                plural = "people" if label == "person" else f"{label}s"
+                kinds["name"].append((hull(boxes[group]), (f"two {plural}", f"the {plural}")))
+        nouns = _PEOPLE if label == "person" else (label,)
+        for kind, templates in found.items():
+            kinds[kind] += [
+                (boxes[index], [way.format(noun) for way in ways for noun in nouns]) for index, ways in templates
+            ]
+    # Kinds take turns, so that the plentiful ones do not crowd out the others.
+    ranked = [
+        (turn + random.random() + (kind == "name") - (kind == "count"), str(random.choice(ways)), box)
+        for kind, templates in kinds.items()
+        for turn, (box, ways) in zip(random.permutation(len(templates)), templates, strict=True)
+        if area(box)[0] >= MIN_AREA
+    ]
+    return [(text, box) for _, text, box in sorted(ranked, key=lambda entry: entry[0])[:count]]
+
+
+def _unlabelled(sight: Sight) -> Iterator[tuple[Floats, Sequence[str]]]:
+    """Scenery and clothing that the patches clearly show, boxed by their heat maps."""
+    for word, vector in zip(BACKGROUND, sight.feature_store.phrases(BACKGROUND), strict=True):
+        if word not in ("table", "food", "background") and np.sort(sight.shares(vector))[-3] > 0.5:
+            yield map_boxes(sight.heat(vector))[0], (f"the {word}", f"a {word}", *[word] * (word not in WORN))
+
+
+def _measures(boxes: Floats) -> Floats:
+    return np.column_stack([centres(boxes), boxes[:, 3], np.sqrt(area(boxes))])
+
+
+def _extremes(boxes: Floats, group: list[int]) -> Iterator[Template]:
+    measures = _measures(boxes[group])
+    for direction, ways in _ORDERS:
+        values = measures @ direction
+        second, first = np.argsort(values)[-2:]
+        if values[first] - values[second] > MARGIN * (1 if direction[0] else 1.5):
+            yield group[first], ways
+    for vertical, rise in (("top", -1), ("bottom", 1)):
+        for side, run in (("left", -1), ("right", 1)):
+            inside = np.flatnonzero((((measures[:, :2] - 0.5) * (run, rise)) > MARGIN).all(axis=1))
+            if len(inside) == 1 and len(group) > 2:
+                yield group[inside[0]], (f"{vertical} {side} {{}}",)
+
+
+def _counted(boxes: Floats, group: list[int]) -> Iterator[Template]:
+    xs = centres(boxes[group])[:, 0]
+    order = np.argsort(xs)
+    gaps = np.diff(xs[order], prepend=-1, append=2)
+    for place, member in enumerate(order.tolist()):
+        if min(gaps[place : place + 2]) < MARGIN / 2:
+            continue
+        if len(group) in (3, 5) and place == len(group) // 2:
+            yield group[member], ("middle {}", "the {} in the middle", "center {}")
+        for side, rank in (("left", place), ("right", len(group) - 1 - place)):
+            if rank < len(_ORDINALS) and len(group) > 2:
+                forms = ("{0} {{}} from the {1}", "{{}} {0} from {1}")
+                yield group[member], [form.format(word, side) for word in _ORDINALS[rank] for form in forms]
+
+
+def _coloured(image: Image.Image, boxes: Floats, group: list[int], people: bool) -> Iterator[Template]:
+    shares = np.stack([_colour_shares(image, boxes[index], people) for index in group])
+    for colour, name in enumerate(_COLOURS[:-1]):
+        second, first = np.argsort(shares[:, colour])[-2:]
+        # Skin, fur and wood all pass for orange.
+        if shares[first, colour] > 0.45 and shares[second, colour] < 0.15 and name != "orange":
+            ways = (
+                (f"{{}} in {name}", f"{name} shirt", f"the {{}} wearing a {name} shirt")
+                if people
+                else (f"{name} {{}}",)
+            )
+            yield group[first], ways
+
+
+def _colour_shares(image: Image.Image, unit_box: Floats, person: bool) -> Floats:
+    """How much of the middle of an object, or of a person's chest, has each colour."""
+    part = np.array([0.3, 0.25, 0.7, 0.55] if person else [0.25, 0.25, 0.75, 0.75])
+    box = placed(part, unit_box) * (image.size * 2)
+    sample = image.resize((12, 12), Image.Resampling.NEAREST, tuple(box)).convert("HSV")
+    hue, saturation, value = np.asarray(sample).reshape(-1, 3).T / 255
+    names = np.digitize(360 * hue, [end for end, _ in _HUES]) % len(_HUES)
+    names[(saturation < 0.4) | (value < 0.3)] = _COLOURS.index("other")
+    names[value < 0.2] = _COLOURS.index("black")
+    names[(value > 0.72) & (saturation < 0.14)] = _COLOURS.index("white")
+    return (np.bincount(names, minlength=len(_COLOURS)) / len(names)).astype(np.float32)
+
+
+def _beside(boxes: Floats, group: list[int], others: list[int], labels: Sequence[str | None]) -> Iterator[Template]:
+    names = [labels[other] for other in others]
+    for other, name in zip(others, names, strict=True):
+        if names.count(name) > 1:
+            continue
+        offsets = centres(boxes[group]) - centres(boxes[other])
+        distances = np.linalg.norm(offsets, axis=1)
+        first, second = np.argsort(distances)[:2]
+        if distances[second] < 1.5 * distances[first] + MARGIN or distances[first] > 0.4:
+            continue
+        held = intersection(boxes[group[first]], boxes[other])[0, 0] > 0.4 * area(boxes[other])[0]
+        links = ("with",) if held else ("next to", "near")
+        yield group[first], [f"{{}} {link} the {name}" for link in links]

@@ -1,0 +1,1 @@
+"""Models that score an image against a sentence."""

@@ -1,0 +1,1 @@
+"""ViLBERT, its pretraining tasks and its heads."""

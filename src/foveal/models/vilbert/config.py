@@ -1,0 +1,105 @@
+"""ViLBERT's settings and presets."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+from foveal.errors import InputError
+from foveal.models.registry import SMALL_BERT
+from foveal.models.settings import Positive, Preset, Schedule, Settings, Share, Size, at_least
+
+NO_BERT = "none"
+Objective = Literal["pretrain", "questions", "choices", "grounding", "retrieval"]
+
+
+@dataclass(frozen=True)
+class Config(Settings):
+    """The defaults are the paper's."""
+
+    objective: Objective = "pretrain"  # unless it is set, the data decides
+    # A hub name or a folder; "none" starts from random weights.
+    bert: str = field(default="google-bert/bert-base-uncased", metadata={"path": True})
+    text_width: Size = 768  # these three are read from `bert`
+    text_heads: Size = 12
+    text_feed_forward: Size = 3072
+    text_layers: Size = 12  # BERT's first layers; each of the last `exchanges` follows a co-attention layer
+    frozen_layers: int = 0  # with any, the embeddings are frozen too
+    bert_rate: Positive = 1.0  # the learning rate of BERT's layers, as a share of the schedule's
+    exchanges: int = 6
+    exchange_feed_forward: Size = 3072  # the words' feed-forward width in a co-attention layer
+    visual_width: Size = 1024  # also that of co-attention, of the regions' feed-forward layers and of the joint vector
+    visual_heads: Size = 8
+    dropout: Share = 0.1
+    initial_deviation: float = 0.02  # 0 scales each layer's by its input width
+    image_token: Literal["mean", "whole"] = "mean"  # of the regions' features, or the scene's own vector
+    text_pooling: Literal["first", "mean"] = "first"
+    max_tokens: Annotated[int, at_least(5)] = 60
+    max_regions: Size = 36
+    masked_words: Share = 0.15
+    masked_regions: Share = 0.15
+    early_alignment: float = 0.0  # the weight of a further pretraining loss, before the first exchange
+    all_pieces: bool = True  # or else a masked word is sought only among the word pieces of the training data
+    max_answers: Size = 3129
+    answer_loss: Literal["binary", "softmax"] = "binary"
+    region_head: Literal["linear", "joint"] = "linear"  # joint grounds by the alignment head, with a softmax
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_multiple("text_width", "text_heads")
+        self.require_multiple("visual_width", "visual_heads")
+        for name in ("exchanges", "frozen_layers"):
+            if (count := getattr(self, name)) > self.text_layers:
+                raise InputError(f"{name} must be at most text_layers, {self.text_layers}; got {count}")
+        if self.frozen_layers and self.bert == NO_BERT:
+            raise InputError("with bert=none the frozen layers would stay random; set frozen_layers=0")
+
+
+_SMALL = Config(
+    bert=SMALL_BERT,
+    text_width=384,
+    text_feed_forward=1536,
+    text_layers=3,
+    frozen_layers=2,
+    bert_rate=0.3,
+    exchanges=1,
+    exchange_feed_forward=384,
+    visual_width=192,
+    visual_heads=4,
+    dropout=0.0,
+    initial_deviation=0.0,
+    image_token="whole",
+    text_pooling="mean",
+    max_tokens=48,
+    max_regions=24,
+    masked_words=0.3,
+    early_alignment=1.0,
+    all_pieces=False,
+    max_answers=1000,
+    answer_loss="softmax",
+    region_head="joint",
+)
+_QUICK = Schedule(4, 32, 7e-4, beta2=0.98, weight_decay=0.01, warmup_steps=20, clip_norm=1.0, min_steps=100)
+_PAPER = Schedule(20, 256, 4e-5, weight_decay=0.01, warmup_steps=10**6)  # the warm-up ends after a tenth of the stage
+
+# A run has the one stage that its objective names.
+PRESETS = {
+    "small": Preset(
+        _SMALL,
+        {
+            "pretrain": replace(_QUICK, epochs=5, batch_size=64, learning_rate=1e-3, warmup_steps=100, min_steps=300),
+            "questions": _QUICK,
+            "choices": replace(_QUICK, epochs=2, batch_size=16, learning_rate=3e-4),
+            "grounding": _QUICK,
+            "retrieval": replace(_QUICK, epochs=1, learning_rate=2e-4),
+        },
+    ),
+    "paper": Preset(
+        Config(),
+        {
+            "pretrain": replace(_PAPER, epochs=10, batch_size=512, learning_rate=1e-4),
+            "questions": _PAPER,
+            "choices": replace(_PAPER, batch_size=64, learning_rate=2e-5),
+            "grounding": _PAPER,
+            "retrieval": replace(_PAPER, batch_size=64, learning_rate=2e-5),
+        },
+    ),
+}

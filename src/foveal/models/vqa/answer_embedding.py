@@ -1,0 +1,179 @@
+"""Answer embeddings (Hu, Chao and Sha, CVPR 2018): an image with its question, and any answer, share one space.
+
+B questions, R regions, A answers, L words of an answer, E the text encoder's width.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.answers import RANKED, Answer, Question
+from foveal.errors import InputError
+from foveal.metrics.vqa import normalise
+from foveal.models.settings import Positive, Preset, Schedule, Size
+from foveal.models.vqa.base import PictureAnswerer, Trust, answer_words, small_stage, spread
+from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
+from foveal.nn.attention import additive_logits, pool
+from foveal.nn.layers import Recurrent, products
+from foveal.nn.masking import masked_max, masked_mean, masked_softmax
+from foveal.nn.padding import id_lines
+from foveal.scenes import Scene
+from foveal.text.vocabulary import PAD, UNKNOWN, Facts
+
+if TYPE_CHECKING:
+    from foveal.store.features import FeatureStore
+
+MAPS = 2
+
+
+@dataclass(frozen=True)
+class AnswerEmbeddingConfig(AnswerConfig):
+    """`width` is the shared space's."""
+
+    encoder: Literal["mlp", "san"] = "san"
+    answer_encoder: Literal["mean", "lstm"] = "mean"
+    hidden: Size = 256
+    groups: Size = 1  # of the MLP's second layer
+    temperature: Positive = 0.07
+    candidates: Size = 3000  # answers in a step's softmax: the batch's own, and random others
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width % math.lcm(2, self.groups) or self.hidden % self.groups:
+            raise InputError(f"width must be even, and groups={self.groups} must divide width and hidden")
+
+
+class Mlp(nn.Module):
+    def __init__(self, input_width: int, config: AnswerEmbeddingConfig) -> None:
+        super().__init__()
+        self.first = nn.Sequential(nn.Linear(input_width, config.hidden), nn.LeakyReLU(), nn.Dropout(config.dropout))
+        self.second = nn.Conv1d(config.hidden, config.width, 1, groups=config.groups)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """B x input_width -> B x width."""
+        return self.second(self.first(values).T[None])[0].T
+
+
+class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
+    """Embeds answers by their words, so it can choose one that it never saw in training."""
+
+    presets: ClassVar = {
+        "small": Preset(AnswerEmbeddingConfig(), small_stage()),
+        "paper": Preset(
+            AnswerEmbeddingConfig(
+                **PUBLISHED,
+                width=1024,
+                word_width=300,
+                dropout=0.5,
+                min_votes=1,
+                max_answers=30_000,
+                answer_encoder="lstm",
+                hidden=4096,
+                groups=64,
+                temperature=0.01,
+            ),
+            {"answers": Schedule(50, 128, 1e-3, decay="exponential")},
+        ),
+    }
+
+    def __init__(self, config: AnswerEmbeddingConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        half, question_width = config.width // 2, config.width if self.attends else config.word_width
+        if self.attends:
+            self.question = Recurrent(config.word_width, half, "lstm", both_ways=True)
+            self.keys, self.query = nn.Linear(self.region_width, half, bias=False), nn.Linear(config.width, half)
+            self.maps = nn.Linear(half, MAPS, bias=False)
+        self.joint = Mlp((MAPS if self.attends else 1) * self.region_width + question_width, config)
+        if config.answer_encoder == "mean":
+            self.answer_mlp = Mlp(config.word_width, config)
+        else:
+            widths = config.word_width, config.width
+            self.answer_layers = nn.ModuleList(Recurrent(width, half, "lstm", both_ways=True) for width in widths)
+        self.trust = Trust(question_width) if self.zero_shot else None
+
+    @property
+    def attends(self) -> bool:
+        return self.config.encoder == "san"
+
+    def encode_questions(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """f(i, q), whose dot product with g(a) is a logit; and the weight of each region."""
+        seen = self.see(batch)
+        if self.attends:
+            question = self.question(seen.words, seen.real)[1]
+            logits = additive_logits(self.maps, self.keys(seen.regions), self.query(question)[:, None], F.leaky_relu)
+            maps = masked_softmax(logits[:, 0].mT + seen.lead[:, None], seen.mask[:, None])
+        else:
+            question = F.normalize(masked_mean(seen.words, seen.real), dim=-1) * self.config.word_width**0.5
+            maps = masked_softmax(seen.lead[:, None], seen.mask[:, None])
+        image, weights = pool(maps, seen.regions), maps.mean(1)
+        vectors = F.normalize(self.joint(torch.cat([image, question], -1)).float(), dim=-1) / self.config.temperature
+        if self.trust:
+            vectors = torch.cat([vectors, self.trust(question, pool(weights, seen.scaled))], -1)
+        return vectors, weights
+
+    def encode_answers(self, words: Tensor, real: Tensor) -> Tensor:
+        """g(a), from centred word vectors, A x L x E, and their mask."""
+        mean = F.normalize(masked_mean(words, real), dim=-1)
+        if self.config.answer_encoder == "mean":
+            vectors = self.answer_mlp(self.embed(mean))
+        else:
+            states = self.embed(words)
+            for layer in self.answer_layers:
+                states = layer(states, real)[0]
+            vectors = masked_max(states, real[..., None], dim=1)[0]
+        vectors = F.normalize(vectors.float(), dim=-1)
+        return torch.cat([vectors, mean], -1) if self.trust else vectors
+
+    def encode_labels(self, places: Tensor | slice = slice(None)) -> Tensor:
+        words = self.label_words[places]
+        return self.encode_answers(self.word_table[words], words != PAD)
+
+    def encode_texts(self, texts: Sequence[str], feature_store: "FeatureStore") -> Tensor:
+        """g(a) for any answers. New words are encoded in memory, and never cached."""
+        spelt = [answer_words(normalise(text) or text) for text in texts]
+        words = list(dict.fromkeys(word for answer in spelt for word in answer))
+        ids = self.facts.vocabulary.encode(words)
+        vectors = self.word_table[ids]
+        if new := [place for place, index in enumerate(ids) if index == UNKNOWN]:
+            vectors[new] = self.centred(feature_store.extractor.text.encode([words[place] for place in new]))
+        numbers = {word: number for number, word in enumerate(words, 1)}
+        lines = id_lines([numbers[word] for word in answer] for answer in spelt)
+        places = torch.from_numpy(lines - 1).to(vectors.device)
+        return self.encode_answers(vectors[places], places >= 0)
+
+    def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """B x A logits, and the B x R weights of the regions."""
+        vectors, weights = self.encode_questions(batch)
+        return products(vectors, self.encode_labels()), weights
+
+    def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
+        shares = spread(batch, batch.shares, len(self.facts.labels))
+        own = shares.any(0)
+        count = min(max(self.config.candidates, int(own.sum())), len(own))
+        chosen = (own + torch.rand_like(shares[0])).topk(count).indices
+        logits = products(self.encode_questions(batch)[0], self.encode_labels(chosen))
+        return F.cross_entropy(logits, shares[:, chosen])
+
+    def reply(
+        self,
+        questions: Sequence[Question],
+        scenes: Sequence[Scene],
+        batch: QuestionBatch,
+        feature_store: "FeatureStore",
+    ) -> list[Answer]:
+        vectors, attention = self.encode_questions(batch)
+        offers = {asked.choices for asked in questions}
+        encoded = {
+            offer: self.encode_texts(offer, feature_store) if offer else self.encode_labels() for offer in offers
+        }
+        answers = []
+        for asked, vector, evidence in zip(questions, vectors, self.evidence(scenes, attention), strict=True):
+            chances = self.chances(products(vector, encoded[asked.choices])).tolist()
+            scores = zip(asked.choices or self.facts.labels, chances, strict=True)
+            answers.append(Answer.best_of(scores, evidence, keep=len(asked.choices) or RANKED))
+        return answers

@@ -1,0 +1,231 @@
+"""What the trained answerers over regions share: word vectors, the reading of a batch, validation and serving.
+
+B questions, R regions, T words, A answers, D features, E the text encoder's width.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.answers import Answer, Evidence, Question
+from foveal.boxes import Floats
+from foveal.data.rows import QuestionRow
+from foveal.metrics.vqa import votes
+from foveal.models.base import Model, collate, spaced
+from foveal.models.settings import Schedule
+from foveal.models.vqa.answering import METRIC, answer_labels, attended, choose, score
+from foveal.models.vqa.examples import HINTS, NAMED, WHOLE, AnswerConfig, QuestionBatch, Reader
+from foveal.nn.layers import FeatureScaler
+from foveal.nn.masking import masked_max, masked_mean
+from foveal.nn.padding import id_lines
+from foveal.scenes import Scene
+from foveal.text.grammar import split_words
+from foveal.text.vocabulary import PAD, UNKNOWN, Facts, Vocabulary, commonest
+
+if TYPE_CHECKING:
+    from foveal.store.features import FeatureStore
+
+Config = TypeVar("Config", bound=AnswerConfig)
+STATISTICS_EXAMPLES = 2000
+SHOWN_REGIONS = 5
+LEAST_WEIGHT = 0.05  # of the attention, for a region to be given as evidence
+HINT_GAIN = 4.0  # a few hints must be heard beside hundreds of features
+
+
+def small_stage(learning_rate: float = 3e-3) -> dict[str, Schedule]:
+    schedule = Schedule(12, 64, learning_rate, weight_decay=0.1, warmup_steps=20, clip_norm=5, min_steps=200)
+    return {"answers": schedule}
+
+
+class Seen(NamedTuple):
+    """A batch, ready for an architecture."""
+
+    regions: Tensor  # B x R x region_width
+    mask: Tensor  # B x R
+    lead: Tensor  # B x R: to be added to attention logits; it comes from the hints
+    scaled: Tensor  # B x R x D: centred features, still in the text encoder's space
+    words: Tensor  # B x T x word_width
+    real: Tensor  # B x T
+
+
+class PictureAnswerer(Model[Config, QuestionBatch]):
+    """An architecture supplies `forward` and `loss`.
+
+    Words are the text encoder's vectors, centred and frozen, in the place of the papers' GloVe vectors.
+    """
+
+    task = "ask"
+    reads = QuestionRow
+    metric = METRIC
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.zero_shot = config.zero_shot and config.image and facts.aligned
+        self.region_width = config.region_width or facts.feature_width
+        self.scaler = FeatureScaler(facts.feature_width)
+        self.word_table: Tensor = nn.Buffer(torch.zeros(len(facts.vocabulary), facts.text_width))
+        self.word_centre: Tensor = nn.Buffer(torch.zeros(facts.text_width))
+        spelt = id_lines(facts.vocabulary.encode(answer_words(label)) for label in facts.labels)
+        self.label_words: Tensor = nn.Buffer(torch.from_numpy(spelt), persistent=False)
+        self.project_words = nn.Linear(facts.text_width, config.word_width)
+        self.project = nn.Linear(facts.feature_width, config.region_width) if config.region_width else None
+        self.read_hints = nn.Linear(HINTS + 1, self.region_width, bias=False) if config.hints else None
+        self.lead = nn.Parameter(torch.zeros(HINTS + 1)) if config.hints and self.attends else None
+        if self.lead is not None:
+            self.lead.data[[NAMED, WHOLE, HINTS]] = torch.tensor([2.0, 2.0, 0.5])
+        self.dropout, self.feature_dropout = nn.Dropout(config.dropout), nn.Dropout(config.feature_dropout)
+
+    @property
+    def attends(self) -> bool:
+        """Whether the architecture weighs the regions by the question."""
+        return True
+
+    @abstractmethod
+    def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """A logit for each label, B x A, and the weight of each region, B x R."""
+
+    def chances(self, logits: Tensor) -> Tensor:
+        return logits.float().softmax(-1)
+
+    @classmethod
+    def survey(cls, config: Config, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> Facts:
+        labels = answer_labels(rows, config.min_votes, config.max_answers)
+        asked = commonest((word for row in rows for word in split_words(row.question)), config.min_count)
+        words = tuple(dict.fromkeys([*asked, *(word for label in labels for word in answer_words(label))]))
+        width, text_width = (
+            len(feature_store.scenes([rows[0].image])[0].vector),
+            feature_store.phrases(words[:1]).shape[1],
+        )
+        return Facts(width, Vocabulary(words), labels, text_width, aligned=feature_store.pipeline.features is None)
+
+    def examples(
+        self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool
+    ) -> Sequence[QuestionBatch]:
+        reader = Reader(self.config, self.facts, feature_store)
+        learnable = [row for row in rows if not training or not reader.places.keys().isdisjoint(votes(row.answers))]
+        return reader.examples(learnable)
+
+    def begin(self, examples: Sequence[QuestionBatch], fresh: bool) -> None:
+        if fresh:
+            sample = spaced(examples, STATISTICS_EXAMPLES)
+            self.scaler.fit([example.features for example in sample])
+            totals = np.full(len(self.facts.labels), 0.5)
+            for example in sample:
+                totals[example.answers] += example.shares
+            # Otherwise the first steps bend every layer towards saying how common each answer is.
+            for module in self.modules():
+                if isinstance(module, Classifier):
+                    module.linear.bias.data.copy_(torch.from_numpy(np.log(totals / totals.sum())))
+
+    def prime(self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", fresh: bool) -> None:
+        if fresh:
+            vectors = feature_store.phrases(self.facts.vocabulary.words)
+            self.word_centre.copy_(torch.from_numpy(vectors.mean(0)))
+            self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
+
+    def centred(self, vectors: Floats) -> Tensor:
+        """The text encoder's vectors without what all words share, at length 1."""
+        return F.normalize(torch.from_numpy(vectors).to(self.word_centre) - self.word_centre, dim=-1)
+
+    def embed(self, vectors: Tensor) -> Tensor:
+        """... x E -> ... x word_width."""
+        return self.project_words(vectors * vectors.shape[-1] ** 0.5)
+
+    def label_vectors(self) -> Tensor:
+        """A x E: the mean of each label's word vectors, at length 1."""
+        return F.normalize(masked_mean(self.word_table[self.label_words], self.label_words != PAD), dim=-1)
+
+    def see(self, batch: QuestionBatch) -> Seen:
+        vectors, real = self.word_table[batch.words], batch.words != PAD
+        scaled = self.scaler(batch.features)
+        regions = self.feature_dropout(scaled)
+        regions = self.project(regions) if self.project else regions
+        lead = torch.zeros_like(scaled[..., 0])
+        if self.read_hints:
+            likeness = masked_max(scaled @ vectors.mT, real[:, None])[0] if self.zero_shot else lead
+            hints = torch.cat([batch.hints, likeness[..., None] / HINT_GAIN], -1)
+            regions = regions + self.read_hints(HINT_GAIN * hints)
+            lead = lead if self.lead is None else hints @ self.lead
+        return Seen(regions, batch.mask, lead, scaled, self.dropout(self.embed(vectors)), real)
+
+    def rate_factor(self, parameter_name: str) -> float:
+        """The wide projections would otherwise learn the training images by heart first."""
+        return 0.2 if parameter_name.startswith("project.") else 1.0
+
+    def validate(self, batches: Iterable[QuestionBatch]) -> dict[str, float]:
+        predictions, truth = [], []
+        for batch in batches:
+            predictions += [self.facts.labels[best] for best in self(batch)[0].argmax(-1).tolist()]
+            truth += batch.truth
+        return score(predictions, truth)
+
+    def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
+        reader, scenes = (
+            Reader(self.config, self.facts, feature_store),
+            feature_store.scenes([asked.image for asked in questions]),
+        )
+        examples = [reader.example(scene, asked.text) for scene, asked in zip(scenes, questions, strict=True)]
+        answers = self.reply(questions, scenes, collate(examples, self.word_table.device), feature_store)
+        return [
+            answer if (example.words != UNKNOWN).any() else Answer.none("this run knows none of the question's words")
+            for answer, example in zip(answers, examples, strict=True)
+        ]
+
+    def reply(
+        self,
+        questions: Sequence[Question],
+        scenes: Sequence[Scene],
+        batch: QuestionBatch,
+        feature_store: "FeatureStore",
+    ) -> list[Answer]:
+        """The best of the labels, or of a question's choices."""
+        logits, attention = self(batch)
+        scored = zip(questions, self.chances(logits).tolist(), self.evidence(scenes, attention), strict=True)
+        return [choose(self.facts.labels, scores, asked.choices, shown) for asked, scores, shown in scored]
+
+    def evidence(self, scenes: Sequence[Scene], attention: Tensor) -> list[list[Evidence]]:
+        looks = zip(scenes, attention.tolist(), strict=True)
+        return [attended(*look, SHOWN_REGIONS, LEAST_WEIGHT) if self.config.image else [] for look in looks]
+
+
+class Classifier(nn.Module):
+    """A logit for each label. With `zero_shot`, it also reads the labels' words, and how the image matches them."""
+
+    def __init__(self, width: int, question_width: int, model: PictureAnswerer[Any]) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, len(model.facts.labels))
+        self.to_words = nn.Linear(width, model.facts.text_width, bias=False) if model.config.zero_shot else None
+        self.trust = Trust(question_width) if model.zero_shot else None
+
+    def forward(self, hidden: Tensor, question: Tensor, pooled: Tensor, labels: Tensor) -> Tensor:
+        """B x width, B x Q, attended features B x D and label vectors A x E give B x A."""
+        logits = self.linear(hidden)
+        if self.to_words:
+            logits = logits + self.to_words(hidden) @ labels.T
+        return logits + self.trust(question, pooled) @ labels.T if self.trust else logits
+
+
+class Trust(nn.Module):
+    """Scales attended features by how far a question's answer can be seen: a sport can, but a yes cannot."""
+
+    def __init__(self, question_width: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(question_width, 1)
+
+    def forward(self, question: Tensor, pooled: Tensor) -> Tensor:
+        """B x question_width and B x D give B x D."""
+        return 2 * torch.sigmoid(self.gate(question)) * pooled
+
+
+def answer_words(answer: str) -> list[str]:
+    return split_words(answer) or [answer]
+
+
+def spread(batch: QuestionBatch, values: Tensor, labels: int) -> Tensor:
+    """Numbers for the annotators' answers, B x K, among all the labels: B x A."""
+    return values.new_zeros(len(values), labels).scatter_add(1, batch.answers, values)

@@ -1,0 +1,109 @@
+"""A question and its image's scene as the arrays that a trained answerer reads.
+
+B questions, R regions, D features, H hints, T words, K answers that annotators gave.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache, cached
+
+from foveal.boxes import Floats, area
+from foveal.data.rows import QuestionRow
+from foveal.models.regions import read_regions
+from foveal.models.settings import Settings, Share, Size
+from foveal.models.vqa.answering import targets
+from foveal.scenes import OnDemand, Scene
+from foveal.text.grammar import split_words
+from foveal.text.mentions import count_chances, counted, detections, mentioned
+from foveal.text.vocabulary import UNKNOWN, Facts
+
+if TYPE_CHECKING:
+    from foveal.store.features import FeatureStore
+
+MOST_COUNTED = 8
+NAMED, WHOLE = range(2)  # the first two hints
+HINTS = 8 + MOST_COUNTED + 1
+KEPT_BYTES = 256 * 2**20  # of examples already built
+
+
+@dataclass(frozen=True)
+class AnswerConfig(Settings):
+    """The settings that every answerer over regions has."""
+
+    width: Size = 128
+    word_width: Size = 128
+    region_width: int = 128  # regions are first projected to this; 0 takes them as they are
+    dropout: Share = 0.3
+    feature_dropout: Share = 0.3
+    min_votes: Size = 6  # for an answer to be learned
+    max_answers: Size = 3129
+    min_count: Size = 2  # for a question's word to be known
+    max_words: Size = 14
+    max_regions: int = 16
+    image: bool = True  # false gives the question-only baseline
+    hints: bool = True  # each region's box and confidence, whether the question names it, and the count of those
+    zero_shot: bool = True  # learn a residual on how well regions match words, where features are aligned with text
+
+
+# What the published systems do, where the defaults above differ.
+PUBLISHED: dict[str, Any] = {
+    "region_width": 0,
+    "feature_dropout": 0.0,
+    "min_count": 1,
+    "max_regions": 100,
+    "hints": False,
+    "zero_shot": False,
+}
+
+
+class QuestionBatch(NamedTuple):
+    """Region 0 is the whole image."""
+
+    features: Any  # B x R x D
+    hints: Any  # B x R x H
+    mask: Any  # B x R
+    words: Any  # B x T
+    answers: Any  # B x K: places among the labels
+    shares: Any  # B x K: of the votes for labels; 0 at padding
+    credits: Any  # B x K: each one's VQA accuracy; 0 at padding
+    truth: Any  # B tuples of answers, as the annotators wrote them
+
+
+class Reader:
+    """Makes examples for one model."""
+
+    def __init__(self, config: AnswerConfig, facts: Facts, feature_store: "FeatureStore") -> None:
+        self.config, self.vocabulary, self.feature_store = config, facts.vocabulary, feature_store
+        self.places = {label: place for place, label in enumerate(facts.labels)}
+        self.class_names = feature_store.class_names if config.hints and feature_store.pipeline.features is None else ()
+
+    def examples(self, rows: Sequence[QuestionRow]) -> Sequence[QuestionBatch]:
+        scenes = self.feature_store.scenes([row.image for row in rows])
+
+        @cached(LRUCache(KEPT_BYTES, lambda example: example.features.nbytes))
+        def make(place: int) -> QuestionBatch:
+            return self.example(scenes[place], rows[place].question, rows[place].answers)
+
+        return OnDemand(range(len(rows)), make)
+
+    def example(self, scene: Scene, question: str, answers: tuple[str, ...] = ()) -> QuestionBatch:
+        features, boxes, mask = read_regions(scene, slice(self.config.max_regions * self.config.image))
+        features, hints = features.astype(np.float16), self._hints(scene, boxes, question)
+        if not self.config.image:
+            features, hints = np.zeros_like(features), np.zeros_like(hints)
+        words = self.vocabulary.encode(split_words(question)[: self.config.max_words]) or [UNKNOWN]
+        return QuestionBatch(features, hints, mask, np.array(words), *targets(answers, self.places), answers)
+
+    def _hints(self, scene: Scene, boxes: Floats, question: str) -> np.ndarray:
+        """R x H, for the R unit boxes that are read."""
+        named = mentioned(question, self.class_names)
+        scores = np.append(0, scene.scores)[: len(boxes)]
+        counts = np.zeros(MOST_COUNTED + 1)
+        if classes := counted(question, self.class_names)[0]:
+            counts = count_chances(scene.scores[detections(scene, classes)] ** 4, MOST_COUNTED)
+        is_named = np.array([False, *(label in named for label in scene.labels)])[: len(boxes)]
+        own = [is_named * scores, np.arange(len(boxes)) == 0, scores, area(boxes)]
+        return np.column_stack([*own, boxes - 0.5, np.tile(counts, (len(boxes), 1))]).astype(np.float32)

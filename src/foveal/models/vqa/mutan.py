@@ -1,0 +1,132 @@
+"""MUTAN (Ben-younes et al., ICCV 2017): question and image meet in a bilinear map, as a Tucker decomposition.
+
+B questions, R regions, A answers, G glimpses.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.models.settings import Preset, Schedule, Size
+from foveal.models.vqa.base import Classifier, PictureAnswerer, Seen, small_stage, spread
+from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
+from foveal.nn.attention import pool
+from foveal.nn.layers import Recurrent
+from foveal.nn.masking import masked_softmax
+from foveal.text.vocabulary import Facts
+
+
+@dataclass(frozen=True)
+class MutanConfig(AnswerConfig):
+    """`width` is the question vector's."""
+
+    attention: bool = True
+    glimpses: Size = 2
+    core: Size = 64  # the side of the core tensor, towards the question and towards the image
+    fused: Size = 96  # and towards the output
+    rank: Size = 3
+    sample_answer: bool = False  # learn one annotator's answer, drawn at each step, rather than all by their votes
+
+
+class Tucker(nn.Module):
+    """The sum over r of (M_r q) * (N_r v): a bilinear map in which each output's slice has rank at most `rank`."""
+
+    def __init__(self, question_width: int, image_width: int, width: int, rank: int, bias: bool = True) -> None:
+        super().__init__()
+        self.rank = rank
+        self.question = nn.Linear(question_width, rank * width, bias)
+        self.image = nn.Linear(image_width, rank * width, bias)
+
+    def forward(self, question: Tensor, image: Tensor) -> Tensor:
+        """... x Q and ... x V, whose leading axes broadcast, give ... x width."""
+        return (self.question(question) * self.image(image)).unflatten(-1, (self.rank, -1)).sum(-2)
+
+
+class Fusion(nn.Module):
+    """Projects the question and each of `parts` image vectors, which come joined, and fuses them."""
+
+    def __init__(self, config: MutanConfig, image_width: int, parts: int = 1) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(config.dropout)
+        self.question = nn.Linear(config.width, config.core)
+        self.image = nn.Linear(image_width, parts * config.core)
+        self.core = Tucker(config.core, parts * config.core, config.fused, config.rank)
+
+    def forward(self, question: Tensor, image: Tensor) -> Tensor:
+        """... x width and ... x image_width, whose leading axes broadcast, give ... x fused."""
+        return self.core(torch.tanh(self.question(self.dropout(question))), torch.tanh(self.image(self.dropout(image))))
+
+
+class Glimpses(nn.Module):
+    """A fusion for each region gives G attention maps. Without attention there is one, all on the whole image."""
+
+    def __init__(self, config: MutanConfig, region_width: int) -> None:
+        super().__init__()
+        self.count = config.glimpses if config.attention else 1
+        self.fusion = Fusion(config, region_width) if config.attention else None
+        self.maps = nn.Linear(config.fused, self.count, bias=False) if config.attention else None
+
+    def forward(self, question: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
+        """The pooled regions, joined: B x (G region_width); and the mean of the maps, B x R."""
+        if self.fusion is None or self.maps is None:
+            return seen.regions[:, 0], F.pad(torch.ones_like(seen.lead[:, :1]), (0, seen.mask.shape[1] - 1))
+        logits = self.maps(torch.tanh(self.fusion(question[:, None], seen.regions))).mT + seen.lead[:, None]
+        maps = masked_softmax(logits, seen.mask[:, None])
+        return pool(maps, seen.regions), maps.mean(1)
+
+
+def answer_loss(logits: Tensor, batch: QuestionBatch, sample: bool) -> Tensor:
+    """Cross-entropy against the annotators' answers."""
+    shares = spread(batch, batch.shares, logits.shape[1])
+    if sample:
+        shares = F.one_hot(torch.multinomial(shares + 1e-12, 1)[:, 0], shares.shape[1]) * shares.sum(1, keepdim=True)
+    return F.cross_entropy(logits.float(), shares)
+
+
+class Mutan(PictureAnswerer[MutanConfig]):
+    """Answers from a fixed list by a low-rank bilinear fusion of question and image, with or without attention."""
+
+    presets: ClassVar = {
+        "small": Preset(MutanConfig(), small_stage()),
+        "paper": Preset(
+            MutanConfig(
+                **PUBLISHED,
+                word_width=620,
+                width=2400,
+                dropout=0.5,
+                min_votes=1,
+                max_answers=2000,
+                max_words=26,
+                core=310,
+                fused=510,
+                rank=5,
+                sample_answer=True,
+            ),
+            {"answers": Schedule(100, 128, 1e-4, decay="none", patience=10)},
+        ),
+    }
+
+    def __init__(self, config: MutanConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.question = Recurrent(config.word_width, config.width)
+        self.glimpses = Glimpses(config, self.region_width)
+        self.fusion = Fusion(config, self.glimpses.count * self.region_width, self.glimpses.count)
+        self.classify = Classifier(config.fused, config.width, self)
+
+    @property
+    def attends(self) -> bool:
+        return self.config.attention
+
+    def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """B x A logits, and the B x R weights of the regions."""
+        seen = self.see(batch)
+        question = self.question(seen.words, seen.real)[1]
+        image, weights = self.glimpses(question, seen)
+        hidden = self.dropout(self.fusion(question, image))
+        return self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors()), weights
+
+    def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
+        return answer_loss(self(batch)[0], batch, self.config.sample_answer)

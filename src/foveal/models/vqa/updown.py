@@ -1,0 +1,70 @@
+"""Up-Down VQA (Anderson et al., CVPR 2018): the question attends to regions, and each answer is scored by itself.
+
+B questions, R regions, A answers.
+"""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.models.settings import Preset, Schedule
+from foveal.models.vqa.base import Classifier, PictureAnswerer, small_stage, spread
+from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
+from foveal.nn.attention import pool
+from foveal.nn.layers import Recurrent
+from foveal.nn.masking import masked_softmax
+from foveal.text.vocabulary import Facts
+
+
+class GatedTanh(nn.Module):
+    """tanh(Wx + b) * sigmoid(W'x + b')."""
+
+    def __init__(self, input_width: int, width: int) -> None:
+        super().__init__()
+        self.both = nn.Linear(input_width, 2 * width)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """... x input_width -> ... x width."""
+        content, gate = self.both(values).chunk(2, -1)
+        return torch.tanh(content) * torch.sigmoid(gate)
+
+
+class UpDownVqa(PictureAnswerer[AnswerConfig]):
+    """Answers from a fixed list, with top-down attention over regions and gated tanh layers."""
+
+    presets: ClassVar = {
+        "small": Preset(AnswerConfig(), small_stage()),
+        "paper": Preset(
+            AnswerConfig(**PUBLISHED, width=512, word_width=300, dropout=0.0, min_votes=90),
+            {"answers": Schedule(30, 512, 2e-3, decay="none", clip_norm=0.25, patience=3)},
+        ),
+    }
+
+    def __init__(self, config: AnswerConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        width = config.width
+        self.question = Recurrent(config.word_width, width)
+        self.attend = nn.Sequential(GatedTanh(self.region_width + width, width), nn.Linear(width, 1, bias=False))
+        self.from_question, self.from_image = GatedTanh(width, width), GatedTanh(self.region_width, width)
+        self.output = GatedTanh(width, width)
+        self.classify = Classifier(width, width, self)
+
+    def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
+        """B x A logits, and the B x R weights of the regions."""
+        seen = self.see(batch)
+        question = self.question(seen.words, seen.real)[1]
+        beside = question[:, None].expand(-1, seen.regions.shape[1], -1)
+        weights = masked_softmax(self.attend(torch.cat([seen.regions, beside], -1))[..., 0] + seen.lead, seen.mask)
+        joint = self.from_question(question) * self.from_image(pool(weights, seen.regions))
+        hidden = self.dropout(self.output(joint))
+        return self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors()), weights
+
+    def chances(self, logits: Tensor) -> Tensor:
+        return logits.float().sigmoid()
+
+    def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
+        logits = self(batch)[0]
+        soft = spread(batch, batch.credits, logits.shape[1])
+        return F.binary_cross_entropy_with_logits(logits.float(), soft, reduction="sum") / len(logits)

@@ -1,0 +1,1 @@
+"""Layers, masking, decoding and losses that any model may use."""

@@ -1,0 +1,266 @@
+"""One way to run every default network: OpenVINO on the CPU, PyTorch on a GPU.
+
+A network is written once, as a PyTorch module. For the CPU it is converted in a child process and cached, so that
+later processes never import PyTorch.
+"""
+
+import hashlib
+import importlib
+import logging
+import pickle
+import pkgutil
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+from filelock import FileLock
+
+from foveal.disk import cache_dir, replacing
+from foveal.errors import ModelError
+from foveal.perception.runtime.devices import core_limit
+from foveal.progress import progress
+
+if TYPE_CHECKING:
+    import torch
+
+log = logging.getLogger("foveal")
+
+Arrays = tuple[np.ndarray, ...]
+Precision = Literal["float", "dynamic-int8", "static-int8"]
+CpuKind = Literal["bf16", "x86", "other"]
+MODEL_ERROR_EXIT = 3
+_importing = threading.RLock()
+_mappings: dict[Path, Any] = {}
+callers: ContextVar[int] = ContextVar("callers", default=1)  # a server raises it while requests run side by side
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Names a network without importing it."""
+
+    title: str
+    builder: str  # "module:function"; the function takes `arguments` and returns an Export
+    arguments: tuple[Any, ...]  # their repr identifies the weights
+    # On the CPU. "dynamic-int8" stores int8 weights and scales activations as they come; "static-int8" fixes those
+    # scales by calibration; "float" is bf16 where the CPU has it and otherwise fp32.
+    precision: Precision = "float"
+    version: int = 1  # raise it when the builder's result changes
+    bf16: bool | None = None  # whether a CPU that has it computes in it; by default, all but dynamic-int8 do
+    group: int = 128  # how many activations share a scale in dynamic-int8
+
+    def build(self) -> "Export":
+        return pkgutil.resolve_name(self.builder)(*self.arguments)
+
+    @property
+    def folder(self) -> Path:
+        """Where the converted network is cached."""
+        arguments = [(item.name, item.revision) if hasattr(item, "revision") else item for item in self.arguments]
+        identity = (self.builder, arguments, self.precision, self.version, cpu_kind(), openvino().__version__)
+        name = re.sub(r"\W+", "-", self.title)
+        return cache_dir() / "models" / f"{name}-{_digest(identity)}"
+
+
+@dataclass(frozen=True)
+class Export:
+    """A network, with what it takes to convert it."""
+
+    module: "torch.nn.Module"  # tensors in, a tuple of tensors out
+    example: Arrays
+    shapes: Sequence[tuple[int, ...]]  # -1 marks an axis that varies
+    calibration: Callable[[], Iterable[Arrays]] | None = None  # for static-int8; never the user's images
+    keep_float: Sequence[str] = ()  # patterns of operation names that stay unquantised
+    smooth: float | None = None  # SmoothQuant's alpha, for a Transformer in static-int8
+    on_gpu: Mapping[str, Any] = field(default_factory=dict)  # options of `TorchRunner`
+
+
+class Runner(Protocol):
+    """Arrays in, arrays out. Any number of threads may call it."""
+
+    def __call__(self, *inputs: np.ndarray) -> Arrays: ...
+
+
+def import_without_telemetry(name: str) -> ModuleType:
+    """Import OpenVINO or NNCF. Both report usage as they load, unless their telemetry package seems absent."""
+    blocked = "openvino_telemetry"
+    with _importing:  # or one thread would lift the block while another still imports
+        previous = sys.modules.get(blocked)
+        sys.modules[blocked] = None  # type: ignore[assignment]
+        try:
+            return importlib.import_module(name)
+        finally:
+            del sys.modules[blocked]
+            if previous is not None:
+                sys.modules[blocked] = previous
+
+
+@cache
+def openvino() -> Any:
+    return import_without_telemetry("openvino")
+
+
+@cache
+def core() -> Any:
+    return openvino().Core()
+
+
+@cache
+def cpu_kind() -> CpuKind:
+    """What the CPU can do. Every x86 CPU with bf16 also has VNNI, whose int8 products cannot overflow."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return "other"
+    return "bf16" if "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "x86"
+
+
+def load_meanwhile(load: Callable[[], object]) -> None:
+    """Load something on a thread of its own. A fault is dropped, since the first use meets it again and reports it."""
+
+    def quietly() -> None:
+        with suppress(Exception):
+            load()
+
+    threading.Thread(target=quietly).start()
+
+
+class Network:
+    """A graph that is loaded at its first call. `streams` says how many callers share the CPU's cores."""
+
+    def __init__(self, graph: Graph, device: str) -> None:
+        self.graph = graph
+        self.device = device
+        self._runners: dict[int, Runner] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *inputs: np.ndarray, streams: int = 1) -> Arrays:
+        return self._runner(max(streams, callers.get()) if self.device == "cpu" else 1)(*inputs)
+
+    def preload(self, streams: int = 1) -> None:
+        """Start to load a network that will be called soon. Loading uses one core, so other work can go on."""
+        streams = max(streams, callers.get())
+        if self.device == "cpu" and streams not in self._runners and self.graph.folder.is_dir():
+            load_meanwhile(lambda: self._runner(streams))
+
+    def _runner(self, streams: int) -> Runner:
+        with self._lock:
+            if streams not in self._runners:
+                self._runners[streams] = self._load(streams)
+            return self._runners[streams]
+
+    def _load(self, streams: int) -> Runner:
+        if self.device == "cpu":
+            return _OpenVinoRunner(_import_model(self.graph, streams))
+        from foveal.perception.runtime.torch_runner import TorchRunner
+
+        export = self.graph.build()
+        return TorchRunner(export.module, self.device, **export.on_gpu)
+
+
+def _import_model(graph: Graph, streams: int) -> Any:
+    """The compiled OpenVINO model, converted first if need be."""
+    prepare([graph])
+    threads = {"INFERENCE_NUM_THREADS": cores} if (cores := core_limit()) else {}
+    with _loading(graph):
+        return core().import_model(_mapped(_compiled(graph)), "CPU", _settings(graph, streams) | threads)
+
+
+def make_ready(graphs: Sequence[Graph], device: str) -> None:
+    """Convert and compile, so that the networks' first use neither waits nor writes to the cache."""
+    prepare(graphs, device)
+    for graph in graphs if device == "cpu" else ():
+        with _loading(graph):
+            _compiled(graph)
+
+
+def _settings(graph: Graph, streams: int = 1) -> dict[str, Any]:
+    dynamic = graph.precision == "dynamic-int8"
+    bf16 = cpu_kind() == "bf16" and (not dynamic if graph.bf16 is None else graph.bf16)
+    return {
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",  # Arm's default, f16, overflows on some activations
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": str(graph.group if dynamic else 0),
+        "NUM_STREAMS": streams,
+        "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
+    }
+
+
+def _compiled(graph: Graph) -> Path:
+    """Compiling takes several times as long as loading its result, which serves one CPU with any number of streams."""
+    settings = _settings(graph)
+    target = graph.folder / f"{_digest((core().get_property('CPU', 'FULL_DEVICE_NAME'), settings))}.blob"
+    if not target.exists():
+        with FileLock(graph.folder.with_suffix(".lock")):  # of many workers that start together, one compiles
+            if not target.exists():
+                with replacing(target) as temporary:
+                    model = core().compile_model(str(graph.folder / "model.xml"), "CPU", settings)
+                    temporary.write_bytes(model.export_model().getbuffer())
+    return target
+
+
+@contextmanager
+def _loading(graph: Graph) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise ModelError(f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}") from error
+
+
+def _mapped(path: Path) -> Any:
+    """A file as a tensor. A model imported from it reads its weights in place, so the mapping must stay."""
+    # Of two threads that come at once, `functools.cache` would give each its own mapping, and keep only one.
+    return _mappings.setdefault(path, openvino().Tensor(np.memmap(path, np.uint8, "c"), shared_memory=True))
+
+
+def _digest(identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+
+
+def prepare(graphs: Iterable[Graph], device: str = "cpu") -> None:
+    """For the CPU, convert those networks that are not cached yet. The child process takes PyTorch's memory with it."""
+    missing = [graph for graph in graphs if device == "cpu" and not graph.folder.is_dir()]
+    if not missing:
+        return
+    log.info(
+        "Converting for this CPU (once; it may take a few minutes): %s", ", ".join(graph.title for graph in missing)
+    )
+    # -P keeps the current folder, which is the user's, off the child's import path.
+    command = [sys.executable, "-P", "-m", "foveal.perception.runtime.convert"]
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as child,
+        progress("Converting", len(missing)) as advance,
+    ):
+        assert child.stdin and child.stdout
+        with child.stdin:
+            pickle.dump([(graph, graph.folder, cpu_kind()) for graph in missing], child.stdin)
+        for _ in child.stdout:
+            advance(1)
+        if status := child.wait():
+            errors.seek(0)
+            cause = (errors.read().decode(errors="replace").strip().splitlines() or [f"exit status {status}"])[-1]
+            raise ModelError(cause if status == MODEL_ERROR_EXIT else f"converting a model failed: {cause}")
+
+
+class _OpenVinoRunner:
+    def __init__(self, compiled: Any) -> None:
+        self.compiled = compiled
+        self._idle: list[Any] = []  # an inference request serves one call at a time
+
+    def __call__(self, *inputs: np.ndarray) -> Arrays:
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self.compiled.create_infer_request()
+        outputs = request.infer(inputs, share_inputs=True).to_tuple()
+        self._idle.append(request)
+        return outputs

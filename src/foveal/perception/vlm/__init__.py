@@ -1,0 +1,138 @@
+"""The vision-language model, in steps that can be reused: encode an image, read it, read a prompt, then search."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache, cached_property, partial
+
+import numpy as np
+from PIL import Image
+from tokenizers import Tokenizer
+
+from foveal.boxes import Floats
+from foveal.errors import InputError, ModelError
+from foveal.perception import runtime
+from foveal.perception.hub import fetch
+from foveal.perception.runtime import Graph, Network
+from foveal.perception.vlm.context import Context
+
+DEFAULT_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+FAMILY = ("idefics3", "smolvlm")
+MAX_PROMPT_TOKENS = 512
+_BUILDERS = "foveal.perception.vlm.modules"
+
+
+class Vlm:
+    """A checkpoint of the SmolVLM family. Networks load on first use; `streams` threads may share the CPU's cores."""
+
+    def __init__(self, name: str, device: str, streams: int = 1) -> None:
+        self.device, self.streams = device, streams
+        self.checkpoint = checkpoint = fetch(name)
+        config = checkpoint.read_json("config.json")
+        if config.get("model_type") not in FAMILY:
+            raise ModelError(f"{name} is a {config.get('model_type')} model; expected SmolVLM, such as {DEFAULT_VLM}")
+        with checkpoint.reading():
+            text = config["text_config"]
+            self.side: int = config["vision_config"]["image_size"]
+            self.image_token: int = config["image_token_id"]
+            self.width: int = text["hidden_size"]
+            heads = text.get("num_attention_heads", 32)  # a config may leave out Llama's defaults
+            self._head_shape = text.get("num_key_value_heads", heads), text.get("head_dim", self.width // heads)
+            self._layers: int = text.get("num_hidden_layers", 32)
+        # Calibrated int8 has been measured on the default's vision tower only.
+        self.graphs = (
+            Graph(
+                "SmolVLM vision",
+                f"{_BUILDERS}:vision",
+                (checkpoint,),
+                "static-int8" if name == DEFAULT_VLM else "float",
+                version=2,
+            ),
+            # The usual groups of 128 activations do not divide this model's width.
+            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "dynamic-int8", group=64, bf16=True),
+        )
+        self._vision = Network(self.graphs[0], device)
+        self._language = Network(self.graphs[1], device)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        with self.checkpoint.reading():
+            tokenizer = Tokenizer.from_file(str(self.checkpoint.folder / "tokenizer.json"))
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def preload(self) -> None:
+        """Convert both networks if need be, and start to load the one that every use needs."""
+        runtime.prepare(self.graphs, self.device)
+        self._language.preload(self.streams)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """The whole image squeezed to the tower's square: S x S x 3 bytes."""
+        return np.asarray(image.resize((self.side, self.side), Image.Resampling.LANCZOS))
+
+    def encode(self, pixels: Sequence[np.ndarray]) -> Floats:
+        """B x N x D image tokens. This is most of the work, and no prompt affects it."""
+        self.preload()
+        batches = [image[None] for image in pixels] if self.device == "cpu" else [np.stack(pixels)]
+        return np.concatenate([self._vision(batch, streams=self.streams)[0] for batch in batches])
+
+    def prefill(self, encodings: Floats) -> Context:
+        """The language model after it has read each image. Any number of prompts can continue from here."""
+        self.preload()
+        count, length, _ = encodings.shape
+        edge = "<fake_token_around_image>"
+        before, after = self._markup(f"<|im_start|>User:{edge}<global-img>"), self._markup(edge)
+        vectors = np.pad(encodings, ((0, 0), (len(before), len(after)), (0, 0)))
+        forward = partial(self._language, streams=self.streams)
+        empty = Context.empty(forward, count, self.width, self._layers, self._head_shape)
+        return empty.read([before + [self.image_token] * length + after] * count, vectors)
+
+    def prompt(self, context: Context, prompts: Sequence[str], start: str = "") -> Context:
+        """Read one prompt for each image, and the `start` of the reply, ready for the reply's next token."""
+        return context.read([self.prompt_tokens(prompt, start) for prompt in prompts])
+
+    def tuned_prompt(self, context: Context, vectors: Floats, texts: Sequence[str] | None = None) -> Context:
+        """Read T x D learned vectors in place of a prompt and of the markup that ends it, after each of `texts`."""
+        lines = [self._checked(text) + [self.image_token] * len(vectors) for text in texts or [""] * len(context.seen)]
+        padded = np.pad(vectors, ((max(map(len, lines)) - len(vectors), 0), (0, 0)))
+        return context.read(lines, np.repeat(padded[None], len(lines), axis=0))
+
+    def prompt_tokens(self, prompt: str, start: str = "") -> list[int]:
+        return self._checked(prompt) + self._markup("<end_of_utterance>\nAssistant:") + self.tokens(start)
+
+    def _checked(self, prompt: str) -> list[int]:
+        if len(tokens := self.tokens(prompt)) > MAX_PROMPT_TOKENS:
+            raise InputError(f"a prompt of {len(tokens)} tokens is over the limit of {MAX_PROMPT_TOKENS}")
+        return tokens
+
+    def tokens(self, text: str) -> list[int]:
+        """Plain text as tokens. The name of a special token, such as `<image>`, stays text."""
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.decode(list(tokens), skip_special_tokens=False)
+
+    @property
+    def end_token(self) -> int:
+        return self._markup("<end_of_utterance>")[0]
+
+    def _markup(self, text: str) -> list[int]:
+        """Tokens for the chat format, in which `<...>` names a special token."""
+        tokens: list[int] = []
+        for part in re.split("(<.+?>)", text):
+            special = self._tokenizer.token_to_id(part) if part.startswith("<") else None
+            tokens += self.tokens(part) if special is None else [special]
+        return tokens
+
+
+def is_vlm(name: str) -> bool:
+    """Whether a name is of a checkpoint of this family, by hub name or folder, rather than of a trained run."""
+    if os.path.isdir(name):
+        return os.path.isfile(os.path.join(name, "preprocessor_config.json"))
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]*(smolvlm|idefics3)[\w.-]*", name, re.IGNORECASE))
+
+
+@cache
+def get_vlm(name: str, device: str, streams: int) -> Vlm:
+    """The process's one model for these settings."""
+    return Vlm(name, device, streams)

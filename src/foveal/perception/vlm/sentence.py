@@ -1,0 +1,85 @@
+"""A beam search for one whole, plain sentence."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.boxes import Floats
+from foveal.perception.vlm import Vlm
+from foveal.perception.vlm.beam_search import Draft, Search
+from foveal.perception.vlm.context import Context
+
+_WORD = re.compile(r"\w+(?:'\w+)?")
+_UNWANTED = re.compile(
+    r"[.!?:;<>*#|\\()\[\]{}\ufffd]"  # a second sentence, markup, or half a character
+    r"|\b(?:in|of) (?:this|the) (?:image|picture|photo)\b|\b(?:image|picture|photo) (?:shows|depicts)\b|\bcan see\b"
+    r"|^ an? (?:image|picture|photo|photograph) of\b"
+    r"|(\w{2,})\1\1|(\w)\2{5}|  ",
+    re.IGNORECASE,
+)
+# A sentence cannot stop after these. The last few would be followed by a full stop that ends nothing.
+_DANGLING = re.compile(
+    r"(?:\b(?:a|an|the|and|or|but|of|with|at|to|for|from|into|onto|near|as|while|that|which|who|is|are|has|have"
+    r"|its|his|their|some|several|says|reads|st|mr|mrs|ms|dr|mt|vs)|[^\w\"%])$",
+    re.IGNORECASE,
+)
+_LAST_RESORT = -1e3
+
+
+@dataclass(frozen=True)
+class Style:
+    """What kind of sentence to look for."""
+
+    openings: tuple[str, ...] = (" A", " An", " Two", " Three", " Several")  # one token each
+    beam: int = 4
+    # Short sentences are always likelier, so one of n tokens, below `length`, pays `pull` (length - n)^2.
+    length: int = 14
+    pull: float = 0.1
+    ending: float = 2.0  # how many times the probability of stopping counts
+    max_tokens: int = 32
+
+
+class Sentence(NamedTuple):
+    text: str
+    score: float  # the geometric mean of the probabilities of the tokens that follow the opening
+
+
+def is_plain(text: str) -> bool:
+    """Whether the start of a sentence is free of markup, talk about the image, and loops."""
+    words = _WORD.findall(text.lower())
+    triples = list(zip(words, words[1:], words[2:], strict=False))
+    stutters = any(words[-size:] == words[-2 * size : -size] for size in (1, 2) if words)
+    return text.isprintable() and not _UNWANTED.search(text) and not stutters and len(set(triples)) == len(triples)
+
+
+def write_sentences(vlm: Vlm, context: Context, style: Style) -> list[Sentence]:
+    """The best sentence for each image of a context that has read its prompt."""
+    return [max(found)[1] for found in _SentenceSearch(vlm, style).run(context)]
+
+
+class _SentenceSearch(Search[Sentence]):
+    def __init__(self, vlm: Vlm, style: Style) -> None:
+        super().__init__(vlm, style.beam, style.max_tokens)
+        self.style = style
+        self.quoted_stops = [vlm.tokens(mark)[0] for mark in ('."', '".')]
+
+    def openings(self, log_probs: Floats) -> list[Draft]:
+        tokens = [self.vlm.tokens(opening)[0] for opening in self.style.openings]
+        drafts = [Draft((t,), self.vlm.text([t]), float(log_probs[t]), 0, float(log_probs[t])) for t in tokens]
+        return sorted(drafts, key=lambda draft: -draft.log_prob)[: self.beam]
+
+    def allows(self, text: str) -> bool:
+        return is_plain(text)
+
+    def finish(self, draft: Draft, log_probs: Floats) -> tuple[float, Sentence]:
+        style, text, count = self.style, draft.text.strip(), len(draft.tokens)
+        quoting = text.count('"') % 2 == 1
+        stop = float(np.logaddexp.reduce(log_probs[self.quoted_stops if quoting else self.stops]))
+        rank = draft.log_prob + style.ending * stop - style.pull * max(style.length - count, 0) ** 2
+        if count == 1 or _DANGLING.search(text):
+            rank += _LAST_RESORT
+        score = math.exp((draft.log_prob - draft.opening + stop) / count)
+        return rank, Sentence(text + '"' * quoting + ".", round(min(score, 1.0), 4))

@@ -1,0 +1,95 @@
+"""Answers from the user's own facts and articles, with what supports them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from foveal.answers import Answer
+from foveal.boxes import inside, to_box
+from foveal.data.rows import Named
+from foveal.data.source import brief
+from foveal.disk import StrPath, user_path
+from foveal.errors import InputError
+from foveal.knowledge.entities import EntityLike, Examples, as_named
+from foveal.knowledge.index import Sources
+from foveal.knowledge.retrieval.articles import ArticleReader
+from foveal.knowledge.retrieval.facts import FactReasoner
+from foveal.knowledge.retrieval.inquiry import Inquiry, is_name_or_number
+from foveal.knowledge.retrieval.question import capitalised, tokenize
+from foveal.perception.image import ImageSource, read_image
+from foveal.perception.runtime.devices import resolve_device
+from foveal.store.features import get_feature_store
+from foveal.text.grammar import singular
+from foveal.text.words import folded, holds
+
+MAX_WORDS = 60
+MAX_ENTITIES = 20
+
+
+class Knowledge:
+    def __init__(
+        self,
+        facts: StrPath | None = None,
+        articles: StrPath | None = None,
+        examples: StrPath | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.device = resolve_device(device)
+        self.sources = sources = Sources.open(facts, articles)
+        self.facts = FactReasoner(sources.facts, self.device) if sources.facts else None
+        self.articles = ArticleReader(sources.articles, self.device) if sources.articles else None
+        self.examples = None if examples is None else Examples(user_path(examples), get_feature_store(self.device))
+
+    def entities(self, image: ImageSource, named: Sequence[EntityLike] = ()) -> tuple[Named, ...]:
+        """The user's entities, with their boxes checked, and then those that the examples match."""
+        given = list(dict.fromkeys(map(as_named, named)))
+        if len(given) > MAX_ENTITIES:
+            raise InputError(f"{len(given)} entities are over the limit of {MAX_ENTITIES}")
+        size_wh = read_image(image, 1).size_wh
+        given = [Named(entity.name, entity.box and to_box(inside(entity.box, size_wh))) for entity in given]
+        matched = self.examples.match(image) if self.examples else []
+        return (*given, *(entity for entity in matched if all(entity.name != other.name for other in given)))
+
+    def answer(
+        self,
+        image: ImageSource,
+        question: str,
+        entities: Sequence[EntityLike] = (),
+        choices: Sequence[str] = (),
+        *,
+        look: Callable[[], Answer],
+    ) -> Answer:
+        """`look` gives the answer from the picture alone, which stands in only where there are just articles."""
+        tokens = tokenize(question)
+        if not 0 < len(tokens) <= MAX_WORDS:
+            raise InputError(f"a question for facts or articles has 1 to {MAX_WORDS} words; got {len(tokens)}")
+        inquiry = Inquiry(self.facts, self.articles, self.device, image, tokens, self.entities(image, entities))
+        found = inquiry.answer()
+        answer = _chosen(found, choices)
+        if self.facts or self.examples or entities:
+            return answer
+        if not answer.text:
+            return replace(look(), note="no article supports an answer; this one is from the picture alone")
+        # Where the subject is only a guess, an article outweighs the picture just on what no picture shows.
+        if capitalised(tokens) or is_name_or_number(found.text):
+            return answer
+        seen, cited = look(), found.evidence[-1]
+        if holds(found.text, seen.text):
+            return replace(seen, evidence=(*seen.evidence, *found.evidence))
+        aside = f"{cited.source} says {brief(found.text)}, but may be about something else; --entity names the subject"
+        return replace(seen, note=f"this answer is from the picture alone. {aside}")
+
+
+def _chosen(answer: Answer, choices: Sequence[str]) -> Answer:
+    """Rank choices by whether the supported answer names them."""
+    if not choices or not answer.text:
+        return answer
+
+    def fit(choice: str) -> float:
+        same = singular(folded(choice)) == singular(folded(answer.text))
+        return answer.score * (1 if same else 0.9 * (holds(answer.text, choice) or holds(choice, answer.text)))
+
+    if not any(map(fit, choices)):
+        return Answer.none(
+            f"nothing supports any of the choices; the sources say {brief(answer.text)}", answer.evidence
+        )
+    return Answer.best_of(((choice, fit(choice)) for choice in choices), answer.evidence, keep=None)

@@ -1,0 +1,1 @@
+"""Boxes for every instance of a thing."""

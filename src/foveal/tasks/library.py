@@ -1,0 +1,156 @@
+"""A folder of images that can be indexed and searched."""
+
+import os
+import threading
+from collections.abc import Sequence
+from datetime import date
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from foveal.boxes import Box
+from foveal.disk import StrPath, user_path
+from foveal.errors import InputError, check_min_score
+from foveal.perception.image import ImageSource
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.text import clean_text
+from foveal.store.database import FolderSetting, open_store
+from foveal.store.features import FeatureStore, get_feature_store
+from foveal.store.moved import follow_move
+from foveal.store.view import FolderView
+from foveal.tasks.arguments import check_image, check_k
+from foveal.tasks.index import UpdateReport, update_folder
+from foveal.tasks.search import Hit, ranked_hits
+from foveal.tasks.search.rerank import remembering
+from foveal.tasks.search.scoring import MIN_SCORE, Query, example_term, text_term
+from foveal.tasks.search.trained import matcher_for, search_run
+
+if TYPE_CHECKING:
+    from foveal.tasks.export import ExportReport
+
+
+class Library:
+    """The images under a folder.
+
+    `encoder`, `detector` and `detail` choose the pipeline. What is left out stays as the folder was last indexed.
+    """
+
+    def __init__(
+        self,
+        folder: StrPath,
+        *,
+        encoder: str | None = None,
+        detector: str | None = None,
+        detail: bool | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.folder = user_path(folder).resolve()
+        if not self.folder.is_dir():
+            raise InputError(f"{os.fspath(folder)} is not a folder")
+        self._choices = encoder, detector, detail
+        self._device = device
+        self._store = open_store()
+        self._view: tuple[FeatureStore, FolderView] | None = None
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Library({os.fspath(self.folder)!r})"
+
+    def update(self, *, quick: bool = False, ray: str | None = None) -> UpdateReport:
+        """Index whatever is new, changed or unfinished. With `quick`, new images get no regions yet.
+
+        `ray` is the address of a Ray cluster to do the work, or "local" to start one.
+        """
+        return self._update(quick, thorough=True, ray=ray)
+
+    def refresh(self) -> UpdateReport:
+        """Index new and changed files only, the way the folder was last indexed. `failed` lists new failures."""
+        return self._update(quick=False, thorough=False)
+
+    def search(
+        self,
+        query: str | None = None,
+        k: int | None = 10,
+        *,
+        like: ImageSource | None = None,
+        like_box: Box | None = None,
+        exclude: str | Sequence[str] = (),
+        min_score: float | None = None,
+        explain: bool = False,
+        model: StrPath | None = None,
+        within: StrPath | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+    ) -> list[Hit]:
+        """The `k` best matches (with None, all) for a text, an example image or a box in it, or both.
+
+        Images that show what `exclude` names are left out, as are those that score under `min_score`. `model` is a run
+        that matches the text. `within` is a subfolder; `since` and `until` are the first and last day of capture.
+        """
+        unwanted = check_search(query, k, like is not None, like_box, exclude, min_score, model)
+        feature_store, view = self._current_view()
+        view = view.narrowed(within, since, until)
+        matcher, encode = matcher_for(feature_store, model), remembering(feature_store.extractor.text.encode)
+        wanted = [] if like is None else [example_term(feature_store, check_image(like), like_box)]
+        if query is not None:
+            wanted.insert(1 if like_box else 0, *matcher.terms([query], encode))  # the first term chooses the box
+        terms = Query(tuple(wanted), tuple(text_term(feature_store, text) for text in unwanted))
+        threshold = MIN_SCORE if min_score is None else min_score
+        return list(islice(ranked_hits(view, terms, k, threshold, explain, matcher, encode), k))
+
+    def export(self, out: StrPath, **options: Any) -> "ExportReport":
+        """Write the images with their boxes as COCO, YOLO, CSV or Parquet. docs/export.md has the options."""
+        from foveal.tasks.export import export
+
+        return export(self, out, **options)
+
+    def _pipeline(self, setting: FolderSetting | None) -> Pipeline:
+        return (setting.pipeline if setting else Pipeline()).changed(*self._choices)
+
+    def _current_view(self) -> tuple[FeatureStore, FolderView]:
+        with self._lock:
+            if self._view is None or self._view[1].revision != self._store.revision():
+                setting = self._store.setting_of(self.folder)
+                pipeline = self._pipeline(setting)
+                if setting is None or setting.pipeline != pipeline:
+                    state = "has not been indexed" if setting is None else "was indexed with other models or options"
+                    command = pipeline.index_command(self.folder, setting.pipeline if setting else Pipeline())
+                    raise InputError(f"{self.folder} {state}; call Library.update() or run: {command}")
+                feature_store = get_feature_store(self._device, pipeline)
+                self._view = feature_store, FolderView(feature_store, self.folder)
+            return self._view
+
+    def _update(self, quick: bool, thorough: bool, ray: str | None = None) -> UpdateReport:
+        """Unless it is `thorough`, a folder that has been indexed stays as quick as it was."""
+        last = follow_move(self._store, self.folder)
+        setting = FolderSetting(self.folder, self._pipeline(last), last.quick if last and not thorough else quick)
+        report = update_folder(self._store, setting, thorough=thorough, device=self._device, ray=ray)
+        if report.added or thorough:  # which runs no network, and with `ray` the device need not be on this machine
+            FolderView(get_feature_store("cpu", setting.pipeline), self.folder).prepare()
+        return report
+
+
+def check_search(
+    query: str | None,
+    k: int | None,
+    has_example: bool,
+    like_box: Box | None,
+    exclude: str | Sequence[str],
+    min_score: float | None,
+    model: StrPath | None = None,
+) -> list[str]:
+    """Refuse a bad search before any work is done for it. Returns the texts to exclude."""
+    unwanted = [exclude] if isinstance(exclude, str) else list(exclude)
+    if query is None and not has_example:
+        raise InputError("give a text or an example image to search for")
+    if like_box is not None and not has_example:
+        raise InputError("like_box needs the image that it lies in, as `like`")
+    if k is not None:
+        check_k(k)
+    check_min_score(min_score or 0)
+    for text in unwanted if query is None else [query, *unwanted]:
+        clean_text(text)
+    if model is not None:
+        if query is None:
+            raise InputError("a model matches a text with images, so give a text to search for")
+        search_run(model)
+    return unwanted

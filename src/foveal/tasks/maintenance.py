@@ -1,0 +1,182 @@
+"""Looking after the store and the models: status, pruning, and downloads for a machine that will be offline."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from foveal.disk import StrPath, cache_dir, home_dir, replacing, user_path
+from foveal.errors import ModelError
+from foveal.models.registry import STARTING_WEIGHTS
+from foveal.perception import runtime
+from foveal.perception.extractor import RegionExtractor
+from foveal.perception.hub import fetch, without_downloads
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime.devices import resolve_device
+from foveal.perception.trained import kept_detector
+from foveal.store.cache import ArrayCache
+from foveal.store.database import FolderSetting, Store, open_store
+from foveal.store.index import drop_indexes, index_folder
+from foveal.store.members import members
+from foveal.store.unused import drop_conversions, drop_detectors, size_of
+from foveal.tasks.index import Failure
+
+IDLE_DAYS = 30  # until a model that no folder and no default task needs is pruned
+
+
+@dataclass(frozen=True)
+class FolderStatus:
+    path: Path
+    images: int  # that can be searched
+    without_regions: int  # of those, indexed with `quick`
+    missing: int
+    failed: tuple[Failure, ...]
+    pipeline: Pipeline
+    present: bool  # whether the folder itself is there now
+    trained_classes: tuple[str, ...]  # those of its trained detector
+
+
+@dataclass(frozen=True)
+class Status:
+    home: Path
+    scenes: int
+    store_bytes: int  # with the vector index
+    cache: Path
+    cache_bytes: int
+    folders: tuple[FolderStatus, ...]
+    edits: int  # captions; these and the reviews cannot be computed again
+    reviews: int
+
+
+@dataclass(frozen=True)
+class PruneReport:
+    files: int
+    scenes: int
+    model_bytes: int = 0  # of converted models and copies of trained detectors
+
+
+def status(folder: StrPath | None = None) -> Status:
+    """What the store held at the last update, for one folder or for all."""
+    store = open_store()
+    settings = store.folders()
+    if folder is not None:
+        path = user_path(folder).resolve()
+        above = store.setting_of(path)
+        settings = [above._replace(path=path)] if above else [s for s in settings if s.path.is_relative_to(path)]
+    return Status(
+        home_dir(),
+        store.count("scenes"),
+        store.used_bytes() + size_of(index_folder(store)),
+        cache_dir(),
+        size_of(cache_dir()),
+        tuple(_folder_status(store, setting) for setting in settings),
+        store.count("caption_edits"),
+        store.count("reviews"),
+    )
+
+
+def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
+    """Forget the files that are gone, under one folder or anywhere, and the scenes that no known file has.
+
+    Models that nothing uses are deleted. Captions, edits and reviews are kept. With `cache`, cached arrays and
+    imported facts and articles go too, and so do unneeded converted models that were in use only lately.
+    """
+    store = open_store()
+    root, settings = None if folder is None else user_path(folder).resolve(), store.folders()
+    files = set(filter(_is_gone, store.stamps(root)))
+
+    def is_over(setting: FolderSetting) -> bool:
+        """Whether a folder is gone, or has neither files nor options to remember."""
+        if _is_gone(setting.path):
+            return True
+        if any(other.has_options and setting.path.is_relative_to(other.path) for other in settings):
+            return False
+        return all(file.path in files for file in store.listing(setting.path, setting.pipeline, limit=len(files) + 1))
+
+    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and is_over(s)]
+    if scenes := store.forget(files, folders):
+        drop_indexes(store)
+    if cache:
+        from foveal.knowledge.index import drop_imports
+
+        ArrayCache(cache_dir()).clear()
+        drop_imports()
+    pipelines = {setting.pipeline for setting in settings}  # a folder that is forgotten now may have just moved
+    long_ago = time.time() - IDLE_DAYS * 24 * 3600
+    freed = drop_conversions(partial(_needed_conversions, pipelines), time.time() if cache else long_ago)
+    # A detector's copy may be the only one, so not even `cache` cuts its time short.
+    freed += drop_detectors({pipeline.trained for pipeline in pipelines}, long_ago)
+    return PruneReport(len(files), scenes, freed)
+
+
+def download(device: str | None = None) -> None:
+    """Fetch and convert every default model, and fetch what `small` presets start from, for use without a network."""
+    device = resolve_device(device)
+    for graphs in _default_models(device):
+        runtime.make_ready(graphs(), device)
+    for name, revision in STARTING_WEIGHTS:
+        fetch(name, revision)
+
+
+def demo_folder() -> Path:
+    """A folder with copies of the sample photos."""
+    from foveal.perception.samples import sample_photos
+
+    folder = cache_dir() / "demo"
+    folder.mkdir(parents=True, exist_ok=True)
+    for photo in sample_photos():
+        if not (folder / photo.name).exists():
+            with replacing(folder / photo.name) as temporary:
+                shutil.copyfile(photo, temporary)
+    return folder
+
+
+def _default_models(device: str) -> list[Callable[[], Sequence[runtime.Graph]]]:
+    """A call fetches one group of checkpoints, and names its networks."""
+    from foveal.perception import reading
+    from foveal.perception.vlm import DEFAULT_VLM, Vlm
+    from foveal.tasks.ground.mattnet import default_graph
+
+    return [
+        RegionExtractor(Pipeline(), device).graphs,
+        lambda: Vlm(DEFAULT_VLM, device).graphs,
+        partial(reading.graphs, device),
+        lambda: [default_graph()],
+    ]
+
+
+def _needed_conversions(pipelines: set[Pipeline]) -> set[Path]:
+    """Those of the default models and of these pipelines. One whose checkpoint is not on disk cannot be used."""
+    extractors = [RegionExtractor(pipeline, "cpu") for pipeline in {Pipeline(), *pipelines}]
+    groups = _default_models("cpu")
+    groups += [partial(extractor.graphs, regions) for extractor in extractors for regions in (False, True)]
+    needed: set[Path] = set()
+    for graphs in groups:
+        with without_downloads(), suppress(ModelError):
+            needed.update(graph.folder for graph in graphs())
+    return needed
+
+
+def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
+    pipeline_id, troubled = store.pipeline_id(setting.pipeline), store.listing(setting.path, setting.pipeline, True)
+    indexed = members(store, pipeline_id, setting.path)
+    quick = store.count_quick(pipeline_id, indexed)
+    failed = tuple(Failure(Path(file.path), file.error) for file in troubled if file.error and not file.missing)
+    missing, present = len(troubled) - len(failed), not _is_gone(setting.path)
+    classes: tuple[str, ...] = ()
+    with suppress(ModelError):  # a search reports a copy that is gone
+        classes = kept_detector(setting.pipeline.trained, "cpu").names if setting.pipeline.trained else ()
+    return FolderStatus(setting.path, len(indexed), quick, missing, failed, setting.pipeline, present, classes)
+
+
+def _is_gone(path: StrPath) -> bool:
+    """Not there, as opposed to out of reach."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False

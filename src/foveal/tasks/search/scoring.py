@@ -1,0 +1,174 @@
+"""Scoring scenes against a query. docs/search.md explains the score and where its constants come from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.boxes import Box, Floats, inside, to_unit
+from foveal.perception.image import ImageSource
+from foveal.perception.text import clean_text
+from foveal.probs import log_sigmoid
+from foveal.store.features import FeatureStore
+from foveal.store.gallery import Gallery
+
+MIN_SCORE = 0.5
+
+# Some regions resemble every noun. Taking away the mean of these leaves what is particular to the query.
+COMMON_NOUNS = ("person", "animal", "vehicle", "furniture", "food", "tool", "plant", "building", "toy", "object")
+SYNONYM_COSINE = 0.956  # "sofa" and "couch" are above it, "goat" and "sheep" below
+WHOLE_ONLY_DISCOUNT = 0.013  # how far a whole image's cosine runs above the evidence of a scene with regions
+DETAIL_DISCOUNT = 0.005  # the best of twice as many regions is this much better by chance
+NO_REGION = -1
+
+
+@dataclass(frozen=True)
+class PhraseMatch:
+    """A part of a sentence, and the box that it was matched with."""
+
+    phrase: str
+    box: Box
+    similarity: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    image_similarity: float
+    region_similarity: float | None
+    detector_confidence: float | None  # None unless the query names one of the detector's classes
+    phrases: tuple[PhraseMatch, ...] = ()  # of a text that was re-ranked
+
+
+@dataclass(frozen=True)
+class Term:
+    """One thing to look for. Its log odds are `slope * (evidence - midpoint)`, unless it names a class."""
+
+    vector: Floats
+    region_vector: Floats  # what regions are compared with
+    runner_up: float  # the second-best region's share of the region evidence
+    region_share: float
+    midpoint: float
+    slope: float
+    class_index: int | None = None
+    discount: float = 0  # taken from the evidence
+    trained: bool = False  # the class is a trained detector's, whose name may mean nothing to the encoder
+    text: str = ""  # empty for an example
+
+
+@dataclass(frozen=True)
+class Query:
+    wanted: tuple[Term, ...]
+    unwanted: tuple[Term, ...] = ()
+
+
+@dataclass(frozen=True)
+class Scores:
+    """For each of a gallery's scenes."""
+
+    log_odds: NDArray[np.float64]
+    region: NDArray[np.intp]  # the region to show, or NO_REGION for the whole image
+    whole: Floats
+    regions: Floats
+    confidence: Floats | None
+
+    def explain(self, index: int) -> Explanation:
+        has_regions = np.isfinite(self.regions[index])
+        return Explanation(
+            round(float(self.whole[index]), 4),
+            round(float(self.regions[index]), 4) if has_regions else None,
+            round(float(self.confidence[index]), 4) if has_regions and self.confidence is not None else None,
+        )
+
+
+def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = None) -> Term:
+    """`vector` saves encoding the text again. Queries are not cached, so they leave no trace on disk."""
+    if vector is None:
+        vector = feature_store.extractor.text.encode([text])[0]
+    # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
+    sentence = float(np.clip((len(feature_store.extractor.text.pieces(text)) - 1) / 7, 0, 1))
+    class_index = _named_class(feature_store, text, vector)
+    trained_classes = len(set(feature_store.extractor.trained_labels.values()))  # they come first
+    return Term(
+        vector,
+        region_vector=vector - common_direction(feature_store),
+        runner_up=0.4,
+        region_share=0.5 - 0.2 * sentence,
+        midpoint=0.061 + 0.022 * sentence,
+        slope=114,
+        class_index=class_index,
+        trained=class_index is not None and class_index < trained_classes,
+        discount=DETAIL_DISCOUNT * feature_store.pipeline.detail,
+        text=text,
+    )
+
+
+def example_term(feature_store: FeatureStore, image: ImageSource, box: Box | None = None) -> Term:
+    scene = feature_store.scene(image)
+    if box is None:
+        return Term(scene.vector, scene.vector, runner_up=0, region_share=0, midpoint=0.72, slope=25)
+    [vector] = feature_store.pool(feature_store.grid(image), to_unit(inside(box, scene.size_wh), scene.size_wh))
+    return Term(vector, vector, runner_up=0, region_share=1, midpoint=0.73, slope=30)
+
+
+def without_labels(term: Term) -> Term:
+    return replace(term, class_index=None)
+
+
+def log_odds_of(term: Term, evidence: np.ndarray, confidence: Floats | None = None) -> np.ndarray:
+    """`confidence` is the detector's, in the class that the term names."""
+    if confidence is None:
+        return term.slope * (evidence - term.midpoint)
+    log_odds = 64.6 * evidence + 6.59 * confidence - 7.17
+    return np.maximum(log_odds, 6.59 * (confidence - 0.5)) if term.trained else log_odds
+
+
+def score_term(gallery: Gallery, term: Term) -> Scores:
+    whole, regions = gallery.similarities(term.vector, term.region_vector)
+    second, best = np.partition(regions, -2, axis=1)[:, -2:].T
+    has_regions = np.isfinite(best)
+    first = np.where(has_regions, best, whole - WHOLE_ONLY_DISCOUNT)
+    from_regions = first + term.runner_up * (np.where(np.isfinite(second), second, first) - first)
+    evidence = np.where(has_regions, whole + term.region_share * (from_regions - whole), first).astype(np.float64)
+    evidence -= term.discount
+    log_odds = log_odds_of(term, evidence)
+
+    # Where two regions match about as well, a detection has the tighter box.
+    preference = regions + 0.01 * gallery.confidences
+    confidence = None
+    if term.class_index is not None:
+        named = np.where(gallery.classes == term.class_index, gallery.confidences, 0)
+        confidence = named.max(axis=1)
+        log_odds = np.where(has_regions, log_odds_of(term, evidence, confidence), log_odds)
+        preference = regions + (1.0 if term.trained else 0.1) * named
+    region = np.where(has_regions & (term.region_share > 0), preference.argmax(axis=1), NO_REGION)
+    return Scores(log_odds, region, whole, best, confidence)
+
+
+def score_query(gallery: Gallery, query: Query) -> tuple[NDArray[np.float64], Scores]:
+    """Each scene's log score, and the details of the first wanted term."""
+    wanted = [score_term(gallery, term) for term in query.wanted]
+    unwanted = [score_term(gallery, term).log_odds for term in query.unwanted]
+    return log_score([scores.log_odds for scores in wanted], unwanted), wanted[0]
+
+
+def log_score(wanted: Sequence[np.ndarray], unwanted: Sequence[np.ndarray]) -> np.ndarray:
+    """From each term's log odds: the geometric mean of the wanted chances, times the chance of nothing unwanted."""
+    return np.mean([log_sigmoid(odds) for odds in wanted], axis=0) + sum(log_sigmoid(-odds) for odds in unwanted)
+
+
+@cache
+def common_direction(feature_store: FeatureStore) -> Floats:
+    return feature_store.phrases(COMMON_NOUNS).mean(axis=0)
+
+
+def _named_class(feature_store: FeatureStore, text: str, vector: Floats) -> int | None:
+    """The detector's class that the text is a name for, in any language."""
+    noun = re.sub(r"^(an?|the) ", "", clean_text(text))
+    for index, name in enumerate(map(str.lower, feature_store.class_names)):
+        if noun in (name, name + "s", name + "es"):
+            return index
+    cosines = feature_store.class_vectors @ vector
+    return int(cosines.argmax()) if cosines.max() >= SYNONYM_COSINE else None

@@ -1,0 +1,90 @@
+"""Re-ranking by a run of `foveal train`."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from cachetools import LRUCache
+
+from foveal.boxes import Floats
+from foveal.disk import StrPath, user_path
+from foveal.errors import ModelError
+from foveal.models.retrieval.matching import Encode, Explainer, Matcher, Pairs, Shortlister
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.text import clean_text
+from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
+from foveal.tasks.runs import loaded
+from foveal.tasks.search.rerank import PhraseMatcher
+from foveal.tasks.search.scoring import Term
+from foveal.training.run import Run, read_run
+
+KEPT_VECTORS = 20_000
+
+
+class RunMatcher(PhraseMatcher):
+    """The run's log odds take the place of the first stage's."""
+
+    def __init__(self, feature_store: FeatureStore, model: Matcher) -> None:
+        super().__init__(feature_store)
+        self.model = model
+        self.shortlister = self.model if isinstance(self.model, Shortlister) and self.model.shortlists else None
+        self._vectors: LRUCache[int, Floats] = LRUCache(KEPT_VECTORS)
+        self._lock = threading.Lock()
+
+    def wording(self, text: str) -> str:
+        return clean_text(text)
+
+    def applies(self, term: Term) -> bool:
+        return True
+
+    def rescore(
+        self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, first: np.ndarray, encode: Encode
+    ) -> np.ndarray:
+        return self.model.match([term.text for term in terms], scenes, pairs, encode).astype(np.float64)
+
+    def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
+        return np.zeros(len(terms))
+
+    def attended(self, term: Term, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
+        if isinstance(self.model, Explainer):
+            return self.model.attended(term.text, scene, encode)
+        return super().attended(term, scene, encode)
+
+    def closeness(
+        self, term: Term, scene_ids: list[int], load: Callable[[list[int]], dict[int, Scene]], encode: Encode
+    ) -> Floats | None:
+        if self.shortlister is None:
+            return None
+        [text] = self.shortlister.text_vectors([term.text], encode)
+        with self._lock:
+            if new := load([scene_id for scene_id in scene_ids if scene_id not in self._vectors]):
+                self._vectors.update(zip(new, self.shortlister.scene_vectors(list(new.values())), strict=True))
+            return np.array([self._vectors.get(scene_id, -text) @ text for scene_id in scene_ids], np.float32)
+
+
+def search_run(model: StrPath) -> tuple[Run, Pipeline]:
+    run = read_run(user_path(model).absolute(), "search")
+    return run, Pipeline.from_json(run.pipeline)
+
+
+def matcher_for(feature_store: FeatureStore, model: StrPath | None) -> PhraseMatcher:
+    """The default, or a run, which stays loaded until its weights change."""
+    if model is None:
+        return _matcher(feature_store, None)
+    run, needed = search_run(model)
+    if needed.features != feature_store.pipeline.features:
+        raise ModelError(f"{run.folder}: trained on precomputed features, so it cannot search images")
+    have = feature_store.pipeline
+    # Regions from another detector, or from tiles, are vectors of the same kind.
+    if replace(have, encoder=needed.encoder, encoder_revision=needed.encoder_revision, version=needed.version) != have:
+        command = replace(have, encoder=needed.encoder).index_command("FOLDER", have)
+        raise ModelError(f"{run.folder}: trained with the encoder {needed.encoder}, not this one; run: {command}")
+    return _matcher(feature_store, loaded(run, feature_store.device))
+
+
+@lru_cache(maxsize=4)
+def _matcher(feature_store: FeatureStore, model: Matcher | None) -> PhraseMatcher:
+    return PhraseMatcher(feature_store) if model is None else RunMatcher(feature_store, model)

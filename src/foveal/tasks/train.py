@@ -1,0 +1,160 @@
+"""Train any architecture of the table on a user's data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from foveal.data.read import DataSet, read_rows
+from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, RegionRow
+from foveal.data.source import reading
+from foveal.disk import ASSETS, StrPath, user_path
+from foveal.errors import InputError
+from foveal.models.registry import architecture, check_name
+from foveal.models.settings import Preset
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime.devices import resolve_device
+from foveal.perception.trained import hold
+from foveal.store.features import get_feature_store, pipeline_of
+from foveal.training.distributed import Team
+from foveal.training.fit import TrainReport, check_out, fit
+from foveal.training.run import CONFIG, Run, read_run
+
+if TYPE_CHECKING:
+    from foveal.models.base import Model
+
+
+def train(
+    model: str,
+    data: StrPath,
+    out: StrPath,
+    *,
+    val: StrPath | None = None,
+    unlabelled: StrPath | None = None,
+    start: StrPath | None = None,
+    preset: str = "small",
+    settings: Mapping[str, object] | None = None,
+    resume: bool = False,
+    images: StrPath | None = None,
+    split: str | None = None,
+    val_split: str | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+) -> TrainReport:
+    """Train `model` on `data` and write the run folder `out`.
+
+    Validation uses `val`, or the split `val_split` of `data`, or else images held out from `data`. `start` is a
+    run, or "default" for the shipped weights, whose config, vocabulary and weights training begins with.
+    `unlabelled` is a folder or list of further images, for a model that synthesises rows of its own. `detector` is
+    as for a `Library`.
+    """
+    # What can be refused without importing torch comes first.
+    check_name(model)
+    folder = user_path(out).absolute()
+    check_out(folder, resume)
+    for path in (user_path(given) for given in (data, val, unlabelled, images) if given is not None):
+        with reading(path):
+            path.stat()
+    if start is not None and detector is not None:
+        raise InputError("--from keeps the run's detector, so it takes no --detector")
+    origin = None if start is None else _origin(model, start)
+
+    kind = architecture(model)
+    if unlabelled is not None and "synthesise" not in vars(kind):
+        raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
+    preset, earlier = _begun_with(folder, model, preset) if resume else (preset, {})
+    chosen = _preset(model, preset, origin).changed(earlier).changed(settings or {})
+    if origin:
+        _check_fit(origin, chosen)
+    _check_stages(chosen)
+    device = resolve_device(Team.launched().own_device(resolve_device(device)))
+    data_set = DataSet(data, images)
+    val_set = DataSet(val, images) if val is not None else None if val_split is None else data_set
+    reads = _reads(kind, data_set.kind(split)) if kind.also_reads else kind.reads
+    rows = _read(data_set, reads, split)
+    labels = "model-labelled" if data_set.model_labelled else "given"
+    chosen = kind.suit(chosen, rows, {*earlier, *(settings or {})}, origin is None)
+    _check_stages(chosen)
+    val_rows = None if val_set is None else _read(val_set, reads, val_split)
+    del data_set, val_set  # they hold the parsed files
+    spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
+
+    about = {"data": Path(data).absolute().name, "preset": preset, "labels": labels}
+    if type(rows[0]) is ImageRow:
+        rows, about["labels"] = _captioned(rows, device), "model-labelled"
+    if val_rows and type(val_rows[0]) is ImageRow:
+        val_rows, about["validation_labels"] = _captioned(val_rows, device), "model-labelled"
+    if getattr(chosen.config, "describe", False):
+        from foveal.tasks.interpret import with_dense_captions
+
+        rows, about["dense_captions"] = with_dense_captions(rows, device), "model-labelled"
+    pipeline = Pipeline.from_json(origin.pipeline) if origin else pipeline_of(rows[0].image).changed(detector=detector)
+    if pipeline.trained:
+        hold(pipeline.trained)
+    feature_store = get_feature_store(device, pipeline)
+    return fit(
+        model, chosen, rows, val_rows, feature_store, folder, unlabelled=spare, start=origin, resume=resume, about=about
+    )
+
+
+def _reads(kind: "type[Model[Any, Any]]", held: type[ImageRow]) -> type[ImageRow]:
+    """Which of a model's kinds of row to read data as. Regions can be read as expressions."""
+    wanted = held if held is not RegionRow or held in kind.also_reads else ExpressionRow
+    return wanted if wanted in kind.also_reads else kind.reads
+
+
+def _read(data_set: DataSet, reads: type[ImageRow], split: str | None) -> Sequence[ImageRow]:
+    """In place of captions, bare images will do."""
+    return data_set.rows(ImageRow if reads is CaptionRow and data_set.kind(split) is ImageRow else reads, split)
+
+
+def _begun_with(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:
+    """The preset and settings of a run that is resumed, so that they need not be given again."""
+    if not (folder / CONFIG).exists():
+        return preset, {}
+    run = read_run(folder, trained=False)
+    begun = run.training.get("preset", preset)
+    if run.model != model or preset not in ("small", begun):
+        return preset, {}  # `fit` names the difference
+    config = run.config_as(type(architecture(model).presets["small"].config))
+    return begun, vars(config) | run.training["settings"]
+
+
+def _origin(model: str, start: StrPath) -> Run:
+    if start == "default" and not (ASSETS / model).is_dir():
+        raise InputError(f"--from default: Foveal ships no weights for {model}")
+    run = read_run(ASSETS / model if start == "default" else start)
+    if run.model != model:
+        raise InputError(f"--from {start}: holds {run.model}, not {model}")
+    return run
+
+
+def _check_stages(preset: Preset[Any]) -> None:
+    if not any(schedule.epochs for schedule in preset.stages.values()):
+        raise InputError("every stage has 0 epochs, so there is nothing to train")
+
+
+def _check_fit(origin: Run, preset: Preset[Any]) -> None:
+    before = origin.config_as(type(preset.config))
+    if changed := ", ".join(key for key, value in vars(preset.config).items() if value != getattr(before, key)):
+        network = architecture(origin.model)(preset.config, origin.facts)
+        try:
+            network.inherit(origin.build())
+        except RuntimeError:
+            raise InputError(
+                f"--from keeps the run's layers and their sizes, which these settings would change: {changed}"
+            ) from None
+
+
+def _preset(model: str, name: str, origin: Run | None) -> Preset[Any]:
+    presets = architecture(model).presets
+    if name not in presets:
+        raise InputError(f"the preset is {' or '.join(presets)}; got {name!r}")
+    preset = presets[name]
+    return replace(preset, config=origin.config_as(type(preset.config))) if origin else preset
+
+
+def _captioned(rows: Sequence[ImageRow], device: str) -> Sequence[ImageRow]:
+    from foveal.tasks.caption import label_images
+
+    return label_images(rows, device)

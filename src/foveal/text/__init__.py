@@ -1,0 +1,1 @@
+"""English text: tokens, word lists and vocabularies. Nothing here imports torch."""

@@ -1,0 +1,340 @@
+"""One folder as a client may see it: images go by id and runs by name, so that no request can name a path."""
+
+import hashlib
+import io
+import os
+import re
+import shutil
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote, unquote_to_bytes
+
+from cachetools import LRUCache
+
+from foveal.boxes import Box, to_box
+from foveal.disk import StrPath, user_path
+from foveal.errors import ImageError, InputError
+from foveal.perception.image import Encoded, ImageSource, decode, read_file
+from foveal.perception.pipeline import Pipeline
+from foveal.perception.runtime.devices import resolve_device
+from foveal.store.captions import CaptionTables
+from foveal.store.catalogue import Catalogue, Filed, Scope, Work
+from foveal.store.database import open_store
+from foveal.store.features import get_feature_store
+from foveal.store.reviews import Review
+from foveal.tasks import review
+from foveal.tasks.caption import export_edits
+from foveal.tasks.caption.vlm import Caption
+from foveal.tasks.library import Library
+from foveal.tasks.search.scoring import Explanation
+from foveal.training.run import Run, read_run
+from foveal.web.jobs import Jobs
+from foveal.web.uploads import MAX_BYTES, Uploads
+from foveal.web.uploads import NAME as UPLOAD
+
+ID = r"[0-9a-f]{40}"
+PAGE, LARGEST_PAGE = 60, 200
+DEEPEST_HIT = 10_000
+MOST_SUBFOLDERS, MOST_FAILURES = 2000, 100
+SIDES = {"thumbnail": 480, "large": 2048}  # pixels, of the longer side
+PICTURE_BYTES = 64 * 2**20  # of pictures kept in memory
+
+Listing = Literal["all", "reviewed", "captions"]
+
+
+class NotFound(InputError):
+    """No image, subfolder or run goes by this id or name."""
+
+
+@dataclass(frozen=True)
+class Photo:
+    """An image, with how it matched if it is a search's result, and its caption if captions are being listed."""
+
+    id: str
+    name: str  # its path under the folder
+    size_wh: tuple[int, int]
+    taken: str | None = None
+    reviews: tuple[Review, ...] = ()
+    score: float | None = None
+    box: Box | None = None
+    label: str | None = None
+    explanation: Explanation | None = None
+    caption: Caption | None = None
+    uploaded: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    photos: tuple[Photo, ...]
+    next: str | None = None  # the cursor of the page after this one
+    outside: int = 0  # images left out because they are links to files outside the folder
+
+
+@dataclass(frozen=True)
+class Region:
+    box: Box
+    label: str | None
+    score: float
+
+
+@dataclass(frozen=True)
+class Subfolder:
+    name: str
+    within: str  # what chooses it in a search or a listing
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    images: int
+    failed: int
+    failures: tuple[str, ...]  # the first few, each with its cause
+    runs: dict[str, list[str]]  # names, by task
+    knowledge: bool  # whether questions can draw on facts or articles
+    upload_bytes: int = MAX_BYTES
+
+
+class Browser:
+    """`runs` are trained runs to offer, each under its folder's name. The rest are as for `foveal.ask`."""
+
+    def __init__(
+        self,
+        folder: StrPath,
+        *,
+        runs: Sequence[StrPath] = (),
+        facts: StrPath | None = None,
+        articles: StrPath | None = None,
+        examples: StrPath | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.device = resolve_device(device)
+        self.library = Library(folder, device=self.device)
+        self.folder = self.library.folder
+        self.jobs = Jobs(self.device)
+        self._runs = _by_name(runs)
+        given = {"facts": facts, "articles": articles, "examples": examples}
+        self._knowledge = {name: _existing(path) for name, path in given.items() if path is not None}
+        self._store = open_store()
+        self._catalogue = Catalogue(self._store, self.folder)
+        self._uploads = Uploads()
+        self._pictures: LRUCache[tuple[str, int], bytes] = LRUCache(PICTURE_BYTES, getsizeof=len)
+        self._shown: LRUCache[tuple[str, int], set[Path]] = LRUCache(10 * DEEPEST_HIT, getsizeof=len)
+        self._lock = threading.Lock()
+
+    def overview(self) -> Overview:
+        failed = [file for file in self._store.listing(self.folder, Pipeline(), troubled=True) if not file.missing]
+        failures = tuple(f"{self._name(Path(file.path))}: {file.error}" for file in failed[:MOST_FAILURES])
+        runs: dict[str, list[str]] = {}
+        for name, run in self._runs.items():
+            runs.setdefault(run.task, []).append(name)
+        return Overview(self.folder.name, self._catalogue.count(), len(failed), failures, runs, bool(self._knowledge))
+
+    def run(self, task: str, name: str | None) -> Path | None:
+        """The folder of the run that goes by this name. None chooses the task's default."""
+        if name is None:
+            return None
+        if name not in self._runs or self._runs[name].task != task:
+            offered = ", ".join(repr(known) for known, run in self._runs.items() if run.task == task)
+            cure = f"`foveal serve --model` offers {offered}" if offered else "offer one with: foveal serve --model RUN"
+            raise NotFound(f"no run for {task} is called {name!r}; {cure}")
+        return self._runs[name].folder
+
+    def knowledge(self, wanted: bool) -> dict[str, Any]:
+        """The arguments that give `foveal.ask` its sources."""
+        if wanted and not self._knowledge:
+            raise NotFound("no facts or articles were given; offer them with: foveal serve --facts FILE")
+        return dict(self._knowledge) if wanted else {}
+
+    def subfolder(self, within: str | None) -> Path:
+        """Only a folder under which files are known can be chosen."""
+        if not within:
+            return self.folder
+        path = self.folder / os.fsdecode(unquote_to_bytes(within.encode(errors="replace")))
+        if not (path.is_relative_to(self.folder) and self._catalogue.holds(os.fspath(path))):
+            raise NotFound(f"no indexed subfolder is called {within!r}")
+        return path
+
+    def subfolders(self, within: str | None = None) -> list[Subfolder]:
+        found = self._catalogue.subfolders(self.subfolder(within), MOST_SUBFOLDERS)
+        return [Subfolder(path.name, re.sub("[%\udc80-\udcff]", _escape, self._name(path))) for path in found]
+
+    def page(
+        self,
+        show: Listing = "all",
+        *,
+        within: str | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        model: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page:
+        """Every image, those with reviews, or those whose captions by `model` are the least confident."""
+        scope, after = Scope(self.subfolder(within), since, until), self._filed(cursor) if cursor else None
+        captioner = review.captioner_key(self.run("caption", model)) if show == "captions" else None
+        if show == "all":
+            files = self._catalogue.page(scope, after, limit + 1)
+        elif show == "reviewed":
+            files = self._catalogue.reviewed(scope, after, limit + 1)
+        else:
+            files = self._catalogue.least_confident(captioner, scope, after, limit + 1) if captioner else []
+        shown = [file for file in files[:limit] if self._confined(file.path)]
+        photos = self._photos(shown)
+        if captioner:
+            stored = (CaptionTables(self._store).caption(file.content, captioner) for file in shown)
+            photos = [replace(p, caption=found and Caption(*found)) for p, found in zip(photos, stored, strict=True)]
+        following = self._id(files[limit - 1]) if len(files) > limit else None
+        kept = tuple(photo for photo in photos if photo.reviews or show != "reviewed")
+        return Page(kept, following, len(files[:limit]) - len(shown))
+
+    def search(
+        self,
+        query: str | None = None,
+        *,
+        like: str | None = None,
+        within: str | None = None,
+        model: str | None = None,
+        cursor: int = 0,
+        limit: int = PAGE,
+        **options: Any,
+    ) -> Page:
+        """A page of `Library.search`, which takes the other options. `like` is an image's id."""
+        example, run = like and self.image(like), self.run("search", model)
+        part = self.subfolder(within) if within else None
+        if self._catalogue.pipeline() is None and self.jobs.running("index"):
+            return Page(())
+        end = cursor + limit
+        found = self.library.search(query, end + 1, like=example, within=part, model=run, **options)
+        # A deeper search re-ranks more images, and so may put new ones among those that earlier pages have shown.
+        asked = repr((query, like, within, model, sorted(options.items())))
+        with self._lock:
+            shown = self._shown.get((asked, cursor)) or {hit.path for hit in found[:cursor]}
+            found = [hit for hit in found if hit.path not in shown]
+            if more := len(found) > limit and end < DEEPEST_HIT:
+                self._shown[asked, end] = shown | {hit.path for hit in found[:limit]}
+        hits = [hit for hit in found[:limit] if self._confined(hit.path)]
+        outside = len(found[:limit]) - len(hits)
+        files = self._catalogue.at([hit.path for hit in hits])
+        hits = [hit for hit in hits if hit.path in files]
+        photos = tuple(
+            replace(photo, score=hit.score, box=hit.box, label=hit.label, explanation=hit.explanation)
+            for photo, hit in zip(self._photos([files[hit.path] for hit in hits]), hits, strict=True)
+        )
+        return Page(photos, str(end) if more else None, outside)
+
+    def upload(self, data: bytes) -> Photo:
+        """Hold an image in memory. Its id serves wherever an image's does, but nothing can be saved for it."""
+        return self.photo(self._uploads.add(data))
+
+    def photo(self, image_id: str) -> Photo:
+        if held := self._uploads.get(image_id):
+            return Photo(image_id, UPLOAD, held[1], uploaded=True)
+        return self._photos([self._current(image_id)])[0]
+
+    def image(self, image_id: str) -> ImageSource:
+        """What a task takes: the file's path, or an upload's bytes."""
+        held = self._uploads.get(image_id)
+        return Encoded(held[0], UPLOAD) if held else self._current(image_id).path
+
+    def file(self, image_id: str) -> Path:
+        if self._uploads.get(image_id):
+            raise InputError("nothing is saved for an uploaded image; put it in the folder to keep work on it")
+        return self._current(image_id).path
+
+    def picture(self, image_id: str, size: str = "thumbnail") -> bytes:
+        """An upright sRGB JPEG with no metadata, so that boxes fit it whatever the file's format and orientation."""
+        held, side = self._uploads.get(image_id), SIDES[size]
+        source = held[0] if held else self._current(image_id).path
+        with self._lock:
+            if kept := self._pictures.get((image_id, side)):
+                return kept
+        data, name = (source, UPLOAD) if isinstance(source, bytes) else (read_file(source), source.name)
+        image, buffer = decode(data, name, side * 2 // 3).image, io.BytesIO()
+        image.thumbnail((side, side))
+        image.save(buffer, "JPEG", quality=85)
+        with self._lock:
+            self._pictures[image_id, side] = buffer.getvalue()
+        return buffer.getvalue()
+
+    def regions(self, image_id: str, model: str | None = None) -> list[Region]:
+        """The regions that the folder's own models find, or that a trained detector adds to them."""
+        run, pipeline = self.run("detect", model), self._catalogue.pipeline()
+        if run:
+            pipeline = (pipeline or get_feature_store(self.device).pipeline).changed(detector=os.fspath(run))
+        scene = get_feature_store(self.device, pipeline).scene(self.image(image_id))
+        found = zip(scene.boxes, scene.labels, scene.scores, strict=True)
+        return [Region(to_box(box), label, round(float(score), 4)) for box, label, score in found]
+
+    def export_reviews(self, format: str, into: Path) -> Path:
+        """Write the accepted boxes as one file in an empty folder. YOLO's folder is zipped."""
+        suffix = {"coco": ".json", "yolo": ""}.get(format, f".{format}")
+        out = review.export_accepted(self._worked_on("reviews"), self.folder, into / f"accepted{suffix}", format).path
+        return Path(shutil.make_archive(os.fspath(out), "zip", out)) if out.is_dir() else out
+
+    def export_captions(self, into: Path) -> Path:
+        """Write people's captions of the folder's images as one file in an empty folder."""
+        out, paths = into / "captions.jsonl", [path for path in self._worked_on("caption_edits") if path.exists()]
+        if not (paths and export_edits(out, paths)):
+            raise InputError("no caption has been saved yet")
+        return out
+
+    def _worked_on(self, table: Work) -> list[Path]:
+        return list(filter(self._confined, self._catalogue.worked_on(table)))
+
+    def _photos(self, files: Sequence[Filed]) -> list[Photo]:
+        reviews = review.reviews_by_path({file.path: file.content for file in files})
+        return [Photo(self._id(f), self._name(f.path), f.size_wh, f.taken, tuple(reviews[f.path])) for f in files]
+
+    def _name(self, path: Path) -> str:
+        return os.fspath(path).removeprefix(os.path.join(self.folder, "")).replace(os.sep, "/")
+
+    def _id(self, file: Filed) -> str:
+        """The content's key, then a digest of the name to tell copies apart."""
+        return file.content.hex() + hashlib.sha256(os.fsencode(self._name(file.path))).hexdigest()[:8]
+
+    def _copies(self, image_id: str) -> list[Filed]:
+        """The file with this id first. If it has moved, any other with its content serves."""
+        copies = self._catalogue.copies(bytes.fromhex(image_id[:32])) if re.fullmatch(ID, image_id) else []
+        return sorted(copies, key=lambda file: self._id(file) != image_id)
+
+    def _filed(self, cursor: str) -> Filed:
+        if not (copies := self._copies(cursor)):
+            raise NotFound("the list has changed since its last page; start from the first")
+        return copies[0]
+
+    def _current(self, image_id: str) -> Filed:
+        for file in self._copies(image_id):
+            with suppress(ImageError):
+                if self._confined(file.path) and self._store.identify(file.path) == file.content:
+                    return file
+        raise NotFound("no image has this id; its file may have changed or gone since the folder was scanned")
+
+    def _confined(self, path: Path) -> bool:
+        return os.path.realpath(path).startswith(os.path.join(self.folder, ""))
+
+
+def _by_name(folders: Sequence[StrPath]) -> dict[str, Run]:
+    """Runs whose folders share a name are numbered."""
+    runs: dict[str, Run] = {}
+    for folder in dict.fromkeys(user_path(folder).resolve() for folder in folders):
+        name, number = folder.name, 1
+        while name in runs:
+            number += 1
+            name = f"{folder.name} ({number})"
+        runs[name] = read_run(folder)
+    return runs
+
+
+def _existing(path: StrPath) -> Path:
+    if not (found := user_path(path).resolve()).exists():
+        raise InputError(f"{os.fspath(path)}: no such file or folder")
+    return found
+
+
+def _escape(found: re.Match[str]) -> str:
+    return quote(os.fsencode(found[0]))

@@ -1,0 +1,136 @@
+"""The properties of the memory network and of ArticleNet."""
+
+from dataclasses import replace
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from foveal.answers import Question
+from foveal.data.rows import Named, QuestionRow
+from foveal.errors import InputError
+from foveal.knowledge.index import Sources
+from foveal.models.base import collate
+from foveal.models.registry import architecture
+from foveal.models.settings import recorded
+from foveal.models.vqa.article_examples import Line, best_sentences, line_arrays, queries
+from foveal.models.vqa.articlenet import Read, word_scores
+
+from support.toy import ToyFeatureStore, begin
+from support.toy_knowledge import BORN, CASES, FOLDER, JOINED, LEFT, RIGHT, article_rows
+
+LOOKER, IMAGE = ToyFeatureStore(), Path("0.png")
+ASKED = "where was the one on the left born?"
+
+
+def trained(name, case, rows, steps, **changes):
+    kind = architecture(name)
+    preset = kind.presets["small"]
+    config = preset.changed(
+        {key: value for key, value in case.settings.items() if key in preset.flat()} | changes
+    ).config
+    torch.manual_seed(0)
+    model = kind(config, kind.survey(config, rows, LOOKER))
+    examples = begin(model, rows, LOOKER)
+    batch, optimizer = collate(examples), torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model.loss(batch, "answers").backward()
+        optimizer.step()
+    return model.eval().requires_grad_(False)
+
+
+def pair(left, right):
+    return Named(left, LEFT), Named(right, RIGHT)
+
+
+def memory_rows():
+    return [
+        QuestionRow(IMAGE, ASKED.replace("left", side), (BORN[name],), entities=pair(*names))
+        for names in permutations(list(BORN)[:4], 2)
+        for side, name in zip(("left", "right"), names, strict=True)
+    ]
+
+
+@pytest.fixture(scope="module")
+def memory():
+    return trained("memory-network", CASES["memory-network"], memory_rows(), 120, withheld=0.3)
+
+
+def recall(model, folder, facts, entities, choices=()):
+    (path := folder / f"{len(list(folder.iterdir()))}.tsv").write_text("".join("\t".join(f) + "\n" for f in facts))
+    return model.answer([Question(IMAGE, ASKED, choices, entities)], LOOKER, Sources.open(path))[0]
+
+
+def test_the_memory_network_follows_facts_and_positions_of_names_it_never_met(memory, tmp_path):
+    facts = [("Uma", "plays", "drums"), ("Uma", "was born in", "Oslo"), ("Vic", "was born in", "Lima")]
+    found = recall(memory, tmp_path, facts, pair("Uma", "Vic"))
+    assert [found.text, *(item.text for item in found.evidence)] == ["Oslo", "Uma", "Uma | was born in | Oslo"]
+    assert recall(memory, tmp_path, facts[::-1], pair("Uma", "Vic")[::-1]).score == pytest.approx(found.score, abs=2e-4)
+    assert recall(memory, tmp_path, facts, pair("Vic", "Uma")).text == "Lima"
+    assert recall(memory, tmp_path, facts, pair("Uma", "Vic"), ("Lima", "OSLO")).text == "OSLO"
+    assert recall(memory, tmp_path, [("Uma", "was born in", "Riga"), facts[2]], pair("Uma", "Vic")).text == "Riga"
+    assert recall(memory, tmp_path, facts[::2], pair("Uma", "Vic")).note == "nothing supports an answer"
+    assert "--entity" in recall(memory, tmp_path, facts, ()).note
+    with pytest.raises(InputError, match="--facts"):
+        memory.answer([Question(IMAGE, ASKED)], LOOKER)
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_padding_has_no_attention_and_an_empty_memory_is_finite(linked):
+    rows = memory_rows()[:2]
+    model = trained("memory-network", CASES["memory-network"], rows, 1, linked=linked)
+    batch = collate(model.examples([*rows, replace(rows[0], entities=())], LOOKER, False))
+    chances, attention, _ = model(batch)
+    torch.testing.assert_close(chances.sum(1), torch.ones(3))
+    assert attention[0].sum() > 0
+    assert not (attention * ~batch.mask[:, None]).any()
+    [found] = model.answer([Question.of(rows[0])], LOOKER, Sources.open(FOLDER / "facts.tsv"))
+    assert found.evidence or found.note
+
+
+@pytest.mark.parametrize(("name", "key"), [("memory-network", "facts"), ("articlenet", "articles")])
+def test_a_run_keeps_the_name_of_its_source_and_asks_for_its_place(name, key):
+    kind, case = architecture(name), CASES[name]
+    config = kind.presets["small"].changed({key: case.settings[key]}).config
+    kept = recorded(config)[key]
+    assert kept == Path(case.settings[key]).name
+    with pytest.raises(InputError, match=f"--set {key}=PATH"):
+        kind.survey(replace(config, **{key: kept}), case.rows(range(2)), LOOKER)
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_each_word_and_each_pair_is_a_query(count):
+    assert len(set(queries("abcde"[:count]))) == count + count * (count - 1) // 2
+
+
+def test_sentences_go_by_distinct_words_then_occurrences_then_position():
+    text = ["No.", "A dog.", "One dog.", "Dogs, dogs, dogs.", "A dog and a ball."]
+    assert best_sentences(text, ["dog", "ball"], 4) == [text[4], text[3], text[1], text[2]]
+
+
+def test_answers_are_matched_by_stem_and_as_runs_of_words():
+    right = line_arrays([Line("A hot day for hot dogs and running", 0, False, "")], [], ["hot dog", "runs"], 99)[2]
+    assert np.flatnonzero(right[0]).tolist() == [4, 5, 7]
+
+
+def test_a_strong_word_in_a_weak_sentence_loses():
+    word, line = torch.tensor([[[9.0], [1.0]]]), torch.tensor([[-2.0, 2.0]])
+    assert word_scores(Read(word, line, line, line, line), torch.ones(1, 2, 1)).argmax() == 1
+
+
+@pytest.mark.parametrize("case", [CASES["articlenet"], JOINED], ids=["alone", "joined"])
+def test_articlenet_answers_and_cites_retrieved_text(case):
+    rows, sources = article_rows(range(4)), Sources.open(articles=FOLDER / "articles.jsonl")
+    model = trained("articlenet", case, rows, 60)
+    assert all(parameter.grad is not None for parameter in model.parameters())
+    *answers, unknown = model.answer([*map(Question.of, rows), Question(Path("empty.png"), "zzz?")], LOOKER, sources)
+    for row, found in zip(rows, answers, strict=True):
+        assert found.text == row.answers[0].lower()
+        assert found.evidence[0].text in (FOLDER / "articles.jsonl").read_text()
+        assert model.config.mutan or row.answers[0] in found.evidence[0].text
+    assert not unknown.evidence
+    assert bool(unknown.text) == model.config.mutan
+    assert model.answer([Question(IMAGE, rows[0].question, ("Lyon", "Leeds"))], LOOKER, sources)[0].text == "Leeds"

@@ -1,0 +1,70 @@
+"""What a release has stored must open, whole, in every later one. The files in formats/ are never changed."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from foveal.models.base import collate
+from foveal.store.captions import CaptionTables
+from foveal.store.database import Store
+from foveal.store.members import members
+from foveal.store.reviews import Review, ReviewTable, StoredReview
+from foveal.training.run import read_run
+
+from support import RELEASED
+from support.cases import CASES
+from support.synthetic import random_scene
+
+
+def opened(version, folder):
+    with closing(sqlite3.connect(folder / "store.sqlite")) as connection:
+        connection.executescript((RELEASED / f"store-{version}.sql").read_text())
+    return Store(folder)
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_store_keeps_its_files_scenes_and_captions(tmp_path, version):
+    store = opened(version, tmp_path)
+    [folder] = store.folders()
+    assert (folder.path, folder.pipeline.encoder) == (Path("/photos"), "google/siglip2-base-patch16-224")
+    whole, gone, failed = store.listing(folder.path, folder.pipeline)
+    assert (whole.stamp.size, gone.missing, gone.quick, failed.error) == (100, True, True, "the file is empty")
+
+    scene = store.packed_scenes([whole.scene_id])[whole.scene_id].unpack()
+    expected = random_scene(np.random.default_rng(0), 2, width=16)
+    assert (scene.size_wh, scene.labels) == ((64, 48), ("cat", None))
+    for part in ("vector", "boxes", "scores", "features"):
+        assert getattr(scene, part) == pytest.approx(getattr(expected, part), abs=0.01)
+
+    tables, path, content = CaptionTables(store), Path(whole.path), b"a" * 16
+    assert tables.caption(content, "a captioner") == ("A cat.", 0.5)
+    assert [edit.text for edit in tables.edits(path, content)] == ["Mila on the sofa"]
+    assert [field.origin for field in tables.sidecar_fields(path, content)] == ["edit"]
+
+
+def test_a_store_of_format_3_keeps_its_reviews_and_goes_on_logging_changes(tmp_path):
+    store, path, content = opened(3, tmp_path), Path("/photos/a.jpg"), b"a" * 16
+    cat, sofa = ReviewTable(store).near({path: content})
+    review = Review("cat", "accepted", (4, 6, 40, 30), (5.5, 6, 42, 30), 0.75, "2027-01-02T12:00:00+00:00")
+    assert cat == StoredReview(path, content, (64, 48), b"\1\2\3", review)
+    assert (sofa.review.label, sofa.review.verdict, sofa.review.score) == ("sofa", "rejected", None)
+
+    assert (members(store, 1, path.parent).tolist(), store.last_change()) == ([1], 2)
+    store.set_missing(["/photos/b.jpg"], False)
+    assert (sorted(members(store, 1, path.parent)), store.last_change()) == ([1, 2], 3)
+
+
+@pytest.mark.parametrize("folder", sorted(RELEASED.glob("run-*")), ids=lambda folder: folder.name)
+def test_a_run_scores_as_it_did_when_it_was_trained(folder, monkeypatch):
+    monkeypatch.chdir(RELEASED.parent)  # the runs name their facts and articles from here
+    run = read_run(folder)
+    model, case = run.load(), CASES[run.model]
+    with torch.no_grad():
+        score = model.validate([collate(model.examples(case.rows(range(4)), case.feature_store, False))])[model.metric]
+    assert score == pytest.approx(json.loads((folder / "metrics.json").read_text())["best"][model.metric])
+    assert score >= case.perfect
