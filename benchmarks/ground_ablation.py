@@ -66,18 +66,18 @@ def main():
     def examples(*values):
         config = base.changed(dict(zip(INPUT_SETTINGS, values, strict=True))).config
         rows = [*train, *made] if config.synthetic else train
-        model = MAttNet(config, MAttNet.survey(config, rows, feature_store))
-        return rows, model.facts, model.examples(rows, feature_store, True), model.examples(val, feature_store, False)
+        model = MAttNet(config, MAttNet.build_spec(config, rows, feature_store))
+        return rows, model.spec, model.examples(rows, feature_store, True), model.examples(val, feature_store, False)
 
     for change in args.changes:
         preset = base.changed(dict([change.split("=")] if change else []))
-        rows, facts, taught, asked = examples(*(getattr(preset.config, key) for key in INPUT_SETTINGS))
+        rows, spec, taught, asked = examples(*(getattr(preset.config, key) for key in INPUT_SETTINGS))
         seed_torch(preset.options.seed)
-        model = MAttNet(preset.config, facts)
-        model.prime(rows, feature_store, fresh=True)
+        model = MAttNet(preset.config, spec)
+        model.init_from_data(rows, taught, feature_store, fresh=True)
         with tempfile.TemporaryDirectory() as folder:
             # Without validation data the last weights are kept, so val chooses nothing.
-            Trainer(model, preset, Run(Path(folder), "mattnet", "ground", {}, facts, {}, {}), taught, [], "cpu").fit()
+            Trainer(model, preset, Run(Path(folder), "mattnet", "ground", {}, spec, {}, {}), taught, [], "cpu").fit()
         score = model.eval().requires_grad_(False).validate(batches(asked, 8))["accuracy"]
         print(f"{change or 'everything on':25}{score:.1f}", flush=True)
 

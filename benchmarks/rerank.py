@@ -14,9 +14,9 @@ from foveal.data.rows import CaptionRow
 from foveal.models.retrieval.base import Side
 from foveal.models.retrieval.fragments import cross_attention
 from foveal.models.retrieval.masked_attention import MaskedAttention, masked_weights
+from foveal.models.spec import DataSpec
 from foveal.store.features import get_feature_store
 from foveal.text.grammar import split_words
-from foveal.text.vocabulary import Facts
 
 REGIONS = 36
 
@@ -59,7 +59,7 @@ def caption_loop(texts, regions, config):
 def time_pairs(captions, image_count):
     """Masked attention at the published sizes. The vectors are random, and the captions give their lengths."""
     config = MaskedAttention.presets["paper"].config
-    model = MaskedAttention(config, Facts(2048)).eval()
+    model = MaskedAttention(config, DataSpec(2048)).eval()
 
     def side(lengths):
         mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]

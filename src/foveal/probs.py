@@ -12,8 +12,8 @@ def sigmoid(log_odds: ArrayLike) -> np.ndarray:
     return np.exp(log_sigmoid(log_odds))
 
 
-def softmax(logits: np.ndarray, real: np.ndarray | bool = True) -> np.ndarray:
-    """Over the last axis. Places that are not `real` get nothing; each row needs one that is."""
-    logits = np.where(real, logits, -np.inf)
+def softmax(logits: np.ndarray, mask: np.ndarray | bool = True) -> np.ndarray:
+    """Over the last axis. Places that are not `mask` get nothing; each row needs one that is."""
+    logits = np.where(mask, logits, -np.inf)
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)

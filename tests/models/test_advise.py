@@ -25,7 +25,7 @@ def preset(**changes):
 def prepared(rows=None, **changes):
     rows, config = rows or ad_rows(range(12)), preset(**changes).config
     torch.manual_seed(0)
-    model = Advise(config, Advise.survey(config, ad_rows(range(12)), LOOKER))
+    model = Advise(config, Advise.build_spec(config, ad_rows(range(12)), LOOKER))
     examples = begin(model, rows, LOOKER)
     return model.eval(), collate(examples)
 
@@ -42,7 +42,7 @@ def test_attention_sums_to_one_over_real_regions_whatever_is_ranked():
     model, batch = prepared()
     attention = model.read(batch).attention
     torch.testing.assert_close(attention.sum(1), torch.ones(12))
-    assert not batch.real.all() and not attention[~batch.real].any()
+    assert not batch.mask.all() and not attention[~batch.mask].any()
     assert model.read(batch._replace(statements=batch.statements.flip(0))).attention.equal(attention)
 
 
@@ -120,7 +120,7 @@ def test_the_knowledge_branch_decides_where_only_the_symbol_differs(variant, tmp
     if variant == "words":
         tied = {
             name: [model.objects[at] for at in row.nonzero()]
-            for name, row in zip(model.facts.labels, model.related, strict=True)
+            for name, row in zip(model.spec.labels, model.related, strict=True)
         }
         assert tied == {symbol: [prop] for symbol, prop in PROPS.items()}
 
@@ -138,4 +138,6 @@ def test_a_bad_weight_is_named(value):
 
 def test_data_without_symbols_skips_the_knowledge_stage():
     rows = [replace(row, image=Path("0.png"), symbols=()) for row in ad_rows([0])]
-    assert [Advise.suit(preset(), data, (), True).stages["knowledge"].epochs for data in (rows, ad_rows([1]))] == [0, 2]
+    assert [
+        Advise.resolve_preset(preset(), data, (), True).stages["knowledge"].epochs for data in (rows, ad_rows([1]))
+    ] == [0, 2]

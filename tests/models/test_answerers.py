@@ -30,7 +30,7 @@ def built(name, steps=0, rows=ROWS, feature_store=LOOKER, **changes):
     preset = kind.presets["small"]
     config = preset.changed({key: value for key, value in TINY.items() if key in preset.flat()} | changes).config
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, rows, feature_store))
+    model = kind(config, kind.build_spec(config, rows, feature_store))
     examples = begin(model, rows, feature_store)
     batch, optimiser = collate(list(examples)), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
@@ -111,7 +111,7 @@ def test_a_fixed_list_ranks_only_the_choices_it_knows(updown):
 
 def test_an_answer_never_seen_in_training_can_win():
     model, _ = built("answer-embedding", 20, zero_shot=False)
-    assert not {"green", "violet"} & set(model.facts.vocabulary.words)
+    assert not {"green", "violet"} & set(model.spec.vocabulary.words)
     [answer] = model.answer([Question(IMAGE, "What is under the ball?", ("violet chair", "green dog", "yes"))], LOOKER)
     assert answer.text == "green dog" and sum(found.score for found in answer.ranking) == pytest.approx(1, abs=1e-3)
 
@@ -124,7 +124,7 @@ def test_answer_embeddings(encoder, answer_encoder):
         built("answer-embedding", 0, ROWS[:2], **settings),
     )
     assert [p.shape for p in model.parameters()] == [p.shape for p in fewer.parameters()]
-    torch.testing.assert_close(model.encode_texts(model.facts.labels, LOOKER), model.encode_labels())
+    torch.testing.assert_close(model.encode_texts(model.spec.labels, LOOKER), model.encode_labels())
     forwards, backwards = model.encode_texts(["small dog", "dog small"], LOOKER)
     assert torch.allclose(forwards, backwards, atol=1e-5) == (answer_encoder == "mean")
 

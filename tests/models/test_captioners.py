@@ -52,7 +52,7 @@ def build(kind, rows=ROWS, config=None, **changes):
     }
     config = dataclasses.replace(config or small[kind], **changes)
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, rows, LOOKER)).eval()
+    model = kind(config, kind.build_spec(config, rows, LOOKER)).eval()
     examples = begin(model, rows, LOOKER)
     return model, collate(examples)
 
@@ -125,7 +125,7 @@ def test_logits_do_not_depend_on_later_words_or_on_other_captions(kind):
 def test_a_searched_caption_has_the_score_that_teacher_forcing_gives_it(kind, beam):
     model, batch = build(kind, max_words=8, length_power=2)
     for row, caption in zip(ROWS, model.search(batch, beam), strict=True):
-        alone = collate([model.example(scene(row.image), [model.facts.vocabulary.decode(caption.words)])])
+        alone = collate([model.example(scene(row.image), [model.spec.vocabulary.decode(caption.words)])])
         surprise = F.cross_entropy(model(alone)[0, 0], alone.tokens[0, 0])
         assert caption.score == pytest.approx(math.exp(-surprise.item()), rel=1e-4)
 
@@ -226,7 +226,7 @@ def test_only_the_boxes_relative_places_matter():
 def test_the_paper_presets_have_the_published_sizes():
     former, updown = FineFormer.presets["paper"].config, UpDownCaptioner.presets["paper"].config
     with torch.device("meta"):
-        facts = FineFormer.survey(former, ROWS, LOOKER)
+        facts = FineFormer.build_spec(former, ROWS, LOOKER)
         model, lstms = FineFormer(former, facts), UpDownCaptioner(updown, facts)
     assert (len(model.encoder), len(model.decoder), model.encoder[0].heads) == (6, 6, 8)
     assert model.encoder[0].feed_forward[0].weight.shape == (2048, 512)
@@ -237,7 +237,7 @@ def test_the_paper_presets_have_the_published_sizes():
 @both
 def test_cross_entropy_counts_the_end_token_and_no_padding(kind):
     model, batch = build(kind, label_smoothing=0)
-    assert batch.tokens[0, 0, :5].tolist() == [*model.facts.vocabulary.encode(["a", "dog", "runs"]), END, PAD]
+    assert batch.tokens[0, 0, :5].tolist() == [*model.spec.vocabulary.encode(["a", "dog", "runs"]), END, PAD]
     total = F.cross_entropy(model(batch).flatten(0, 2), batch.tokens.flatten(), ignore_index=PAD, reduction="sum")
     assert same(model.loss(batch, CROSS_ENTROPY), total / 6)
 
@@ -295,7 +295,7 @@ def test_self_critical_training_alone_raises_cider(kind, baseline):
 
 def test_the_reward_knows_the_whole_training_set_and_the_end_token():
     model, _ = build(FineFormer)
-    ids = model.facts.vocabulary.encode(["a", "dog", "runs"])
+    ids = model.spec.vocabulary.encode(["a", "dog", "runs"])
     finished, cut_off = model.rewards([[*ids, END], ids], [0, 0])
     assert finished > cut_off > 0  # frequencies from this one image would make both 0
 
@@ -305,12 +305,12 @@ def test_the_greedy_baseline_is_decoded_without_dropout():
     scored, reward = [], model.reward
     model.reward = SimpleNamespace(score=lambda words, *a, **k: scored.append(words) or reward.score(words, *a, **k))
     model.train().loss(batch, SELF_CRITICAL)
-    assert scored[-1] == [model.facts.vocabulary.decode(c.words) for c in model.eval().search(batch, beam=1)]
+    assert scored[-1] == [model.spec.vocabulary.decode(c.words) for c in model.eval().search(batch, beam=1)]
 
 
 def test_dangling_words_are_learned_from_the_data():
     model, _ = build(FineFormer)
-    vocabulary = model.facts.vocabulary
+    vocabulary = model.spec.vocabulary
     assert model.dangling[vocabulary.encode(["a", "with", "the"])].all()
     assert not model.dangling[vocabulary.encode(["ball", "runs", "girls"])].any()
     rows = [CaptionRow(Path("0"), ("A brown dog.",))]
@@ -327,8 +327,8 @@ def test_a_long_caption_is_cut_with_a_notice_and_gets_no_end_token(caplog):
 
 def test_rare_words_are_left_out_only_while_the_rest_cover_the_text():
     rows = [CaptionRow(Path("0"), ("a dog",) * 50 + ("a zebu",))]
-    assert build(FineFormer, rows)[0].facts.vocabulary.words == ("a", "dog")
-    assert build(FineFormer, rows, coverage=1)[0].facts.vocabulary.words == ("a", "dog", "zebu")
+    assert build(FineFormer, rows)[0].spec.vocabulary.words == ("a", "dog")
+    assert build(FineFormer, rows, coverage=1)[0].spec.vocabulary.words == ("a", "dog", "zebu")
 
 
 def test_captions_without_words_are_skipped_or_refused(caplog):

@@ -32,7 +32,7 @@ def trained(name, case, rows, steps, **changes):
         {key: value for key, value in case.settings.items() if key in preset.flat()} | changes
     ).config
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, rows, LOOKER))
+    model = kind(config, kind.build_spec(config, rows, LOOKER))
     examples = begin(model, rows, LOOKER)
     batch, optimizer = collate(examples), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
@@ -98,7 +98,7 @@ def test_a_run_keeps_the_name_of_its_source_and_asks_for_its_place(name, key):
     kept = recorded(config)[key]
     assert kept == Path(case.settings[key]).name
     with pytest.raises(InputError, match=f"--set {key}=PATH"):
-        kind.survey(replace(config, **{key: kept}), case.rows(range(2)), LOOKER)
+        kind.build_spec(replace(config, **{key: kept}), case.rows(range(2)), LOOKER)
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])

@@ -44,7 +44,7 @@ def built(kind, rows, **changes):
     preset = kind.presets["small"]
     config = preset.changed({key: value for key, value in TINY.items() if key in preset.flat()} | changes).config
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, rows, None))
+    model = kind(config, kind.build_spec(config, rows, None))
     examples = begin(model, rows, ProposingFeatureStore())
     return model, collate(list(examples))
 

@@ -44,7 +44,7 @@ def preset(name, which="small", **changes):
 def built(name, which="small", jitter=0.1, **changes):
     kind, config, rows = architecture(name), preset(name, which, **changes).config, matching_rows(range(6))
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, rows, LOOKER))
+    model = kind(config, kind.build_spec(config, rows, LOOKER))
     begin(model, rows, LOOKER)
     for parameter in model.parameters():
         parameter.data += jitter * torch.randn_like(parameter)
@@ -227,7 +227,7 @@ def test_a_word_starts_out_attending_to_what_it_names(name):
     kind, config = architecture(name), preset(name).config
     rows = [CaptionRow(Path(f"{number}.png"), ("red blue green dog ball chair",)) for number in range(1, 4)]
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, rows, LOOKER))
+    model = kind(config, kind.build_spec(config, rows, LOOKER))
     begin(model, rows, LOOKER)
     [scene] = scenes(1)
     found = model.eval().attended("a ball by the unheard chair", scene, LOOKER.phrases)

@@ -32,7 +32,7 @@ both_presets = pytest.mark.parametrize("preset", ["small", "paper"])
 def network(preset="small", **changes):
     config = MAttNet.presets[preset].changed({"width": 16, "members": 1, "min_count": 1, **changes}).config
     torch.manual_seed(0)
-    model = MAttNet(config, MAttNet.survey(config, expression_rows([1]), LOOKER))
+    model = MAttNet(config, MAttNet.build_spec(config, expression_rows([1]), LOOKER))
     for parameter in model.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     return model.eval()
@@ -40,7 +40,7 @@ def network(preset="small", **changes):
 
 def inputs(model, scene=SCENE, texts=TEXTS):
     sight = Sight(IMAGE, LOOKER, scene, model.config.close_looks)
-    return make_inputs(sight, read_queries(texts, LOOKER, 20), model.config, model.facts.vocabulary)
+    return make_inputs(sight, read_queries(texts, LOOKER, 20), model.config, model.spec.vocabulary)
 
 
 def scores(model, example):
@@ -204,7 +204,7 @@ def test_validation_images_are_never_synthesised_from(tmp_path, monkeypatch):
 
     monkeypatch.setattr(MAttNet, "synthesise", made_up)
     taught = set()
-    monkeypatch.setattr(MAttNet, "prime", lambda _, rows, *__: taught.update(row.image for row in rows))
+    monkeypatch.setattr(MAttNet, "init_from_data", lambda _, rows, *__: taught.update(row.image for row in rows))
     monkeypatch.setattr("foveal.training.loop.Trainer.fit", lambda _: {})
     rows, spare = expression_rows([1]), [Path("2.png"), Path("3.png")]
     fit("mattnet", MAttNet.presets["small"], rows, expression_rows([2]), LOOKER, tmp_path, unlabelled=spare)

@@ -38,7 +38,7 @@ def prepared(name, which="small", extra=()):
     """A model in eval mode, and its examples. No weight is left at zero, where it would hide what it multiplies."""
     kind, config, data = architecture(name), preset(name, which).config, [*rows(name), *extra]
     torch.manual_seed(0)
-    model = kind(config, kind.survey(config, data, CASES[name].feature_store))
+    model = kind(config, kind.build_spec(config, data, CASES[name].feature_store))
     examples = begin(model, data, CASES[name].feature_store)
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)

@@ -31,13 +31,13 @@ PAIRING = Pairing(Config(max_tokens=8), (*SPECIAL, "a", "dog", "##s", "[", "]", 
 
 
 def preset(rows, fresh=True, which="small", **changes):
-    return Vilbert.suit(PRESETS[which].changed(TINY | changes), rows, changes, fresh)
+    return Vilbert.resolve_preset(PRESETS[which].changed(TINY | changes), rows, changes, fresh)
 
 
 def prepared(rows=CAPTIONS, which="small", **changes):
     config = preset(rows, which=which, **changes).config
     torch.manual_seed(0)
-    model = Vilbert(config, Vilbert.survey(config, rows, LOOKER))
+    model = Vilbert(config, Vilbert.build_spec(config, rows, LOOKER))
     examples = begin(model, rows, LOOKER)
     return model.eval(), collate(list(examples))
 
@@ -144,7 +144,7 @@ def test_a_masked_colour_is_recovered_only_with_the_right_image(pretrained):
     )
     tokens = batch.tokens[:, 0]
     chosen = (torch.arange(tokens.shape[1]) == 2).expand_as(tokens)
-    assert {model.facts.vocabulary.words[token] for token in tokens[chosen]} == set(PAINTS)
+    assert {model.spec.vocabulary.words[token] for token in tokens[chosen]} == set(PAINTS)
     texts = model.streams.read(
         tokens.masked_fill(chosen, model.pairing.ids[MASK]), batch.segments[:, 0], batch.token_mask[:, 0]
     )
@@ -192,7 +192,7 @@ def test_the_data_chooses_the_objective():
 @pytest.mark.parametrize("with_choices", [False, True])
 def test_it_is_fine_tuned_to_answer(pretrained, tmp_path, with_choices):
     run = trained(tmp_path, paint_questions(range(24), with_choices), start=pretrained, max_steps=60, batch_size=16)
-    assert run.task == "ask" and run.facts.vocabulary == pretrained.facts.vocabulary
+    assert run.task == "ask" and run.spec.vocabulary == pretrained.spec.vocabulary
     rows = paint_questions(range(100, 108), True)
     questions = [Question.of(rows[0]), *(Question.of(row, with_choices) for row in rows)]
     with torch.no_grad():
@@ -212,7 +212,7 @@ def test_it_is_fine_tuned_to_ground(tmp_path, head):
     for row in expression_rows(range(100, 104), ["colour"]):
         scene = feature_store.scene(row.image)
         [found] = model.locate(scene, [row.expression])
-        assert model.pairing.boxes(scene)[found.chances.argmax()] == pytest.approx(row.box, abs=0.1)
+        assert model.pairing.boxes(scene)[found.probs.argmax()] == pytest.approx(row.box, abs=0.1)
         assert [word for word, _ in found.words] == row.expression.split()
     with pytest.raises(ModelError, match="not `foveal search`"):
         read_run(run.folder, "search")
@@ -220,7 +220,7 @@ def test_it_is_fine_tuned_to_ground(tmp_path, head):
 
 def test_retrieval_starts_as_the_alignment_head_and_has_no_true_negative(pretrained):
     earlier = pretrained.load()
-    model = Vilbert(replace(earlier.config, objective="retrieval"), earlier.facts).eval()
+    model = Vilbert(replace(earlier.config, objective="retrieval"), earlier.spec).eval()
     model.inherit(earlier)
     batch = collate(list(model.examples(paint_captions(range(8)), LOOKER, False)))
     assert model(batch).equal(earlier(batch))

@@ -473,7 +473,7 @@ def test_pruning_deletes_a_detectors_copy_once_no_folder_and_no_run_needs_it(fol
         (run / "model.safetensors").write_text(name)
         foveal.Library(folder, detector=str(run)).update()
         copies.append(trained.kept_folder(trained.run_digest(run)))
-    assert foveal.status(folder).folders[0].trained_classes == read_run(run).facts.labels != ()
+    assert foveal.status(folder).folders[0].trained_classes == read_run(run).spec.labels != ()
     trained.hold(copies[0].name)
     assert foveal.prune(cache=True).model_bytes == 0  # an index with it may be under way
     for file in copies[0].parent.glob("*/*"):

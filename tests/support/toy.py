@@ -107,8 +107,7 @@ def caption_rows(numbers):
 def begin(model, rows, feature_store, fresh=True):
     """Show a model its training set, as `fit` does. Returns the examples."""
     examples = model.examples(rows, feature_store, True)
-    model.begin(examples, fresh)
-    model.prime(rows, feature_store, fresh)
+    model.init_from_data(rows, examples, feature_store, fresh)
     return examples
 
 

@@ -34,7 +34,7 @@ def train_with_a_break(out):
     step = Trainer._step
 
     def interrupted(trainer, *arguments):
-        if trainer.position.step == 1 and not trainer.team.leads:
+        if trainer.position.step == 1 and not trainer.dist.is_main:
             signal.raise_signal(signal.SIGINT)
         return step(trainer, *arguments)
 

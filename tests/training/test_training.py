@@ -97,7 +97,9 @@ def test_training_that_only_harms_keeps_the_weights_it_started_from(run, tmp_pat
 
 def test_a_model_s_begin_gets_the_examples_and_whether_its_weights_are_new(run, tmp_path, monkeypatch, no_curve):
     seen = []
-    monkeypatch.setattr(MAttNet, "begin", lambda _, examples, fresh: seen.append((len(examples), fresh)))
+    monkeypatch.setattr(
+        MAttNet, "init_from_data", lambda _, rows, examples, store, fresh: seen.append((len(examples), fresh))
+    )
     train(tmp_path / "new", max_steps=1)
     train(tmp_path / "further", start=read_run(run), max_steps=1)
     assert seen == [(9, True), (9, False)]

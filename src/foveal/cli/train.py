@@ -30,7 +30,7 @@ def train(
 ) -> None:
     """Train a model on your own data."""
     from foveal.tasks.train import train
-    from foveal.training.distributed import Team
+    from foveal.training.distributed import Distributed
 
     report = train(
         model,
@@ -51,7 +51,7 @@ def train(
     kept = ", ".join(
         f"{key} {format(value, '.4g' if isinstance(value, float) else '')}" for key, value in report.best.items()
     )
-    if Team.launched().leads:
+    if Distributed.from_env().is_main:
         emit(report, as_json, printable(f"{report.run}: kept {kept}"))
         say(f"To use it, give {'--detector' if model == 'faster-rcnn' else '--model'} {report.run}")
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from foveal.data.rows import ImageRow
 from foveal.models.settings import Config, Preset
+from foveal.models.spec import DataSpec
 from foveal.nn.padding import stack_padded
-from foveal.text.vocabulary import Facts
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -24,7 +24,7 @@ Batch = TypeVar("Batch")
 
 
 class Model(nn.Module, ABC, Generic[Config, Batch]):
-    """An architecture, built from its config and its facts alone.
+    """An architecture, built from its config and its data spec alone.
 
     `Batch` is a NamedTuple. An example is the same NamedTuple without the B axis; see `collate`.
     """
@@ -35,14 +35,16 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     metric: ClassVar[str]  # the entry of `validate` that chooses the weights; higher is better
     presets: ClassVar[Mapping[str, Preset[Any]]]  # "small" and "paper"
 
-    def __init__(self, config: Config, facts: Facts) -> None:
+    def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
-        self.facts = facts
+        self.spec = spec
 
     @classmethod
-    def suit(cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool) -> Preset[Config]:
-        """The preset as these rows need it. `asked` are the keys that the user set; `fresh` is as in `begin`."""
+    def resolve_preset(
+        cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool
+    ) -> Preset[Config]:
+        """The preset as these rows need it. `asked` are the keys that the user set."""
         return preset
 
     @classmethod
@@ -57,15 +59,15 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
 
     @classmethod
     @abstractmethod
-    def survey(cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore") -> DataSpec:
         """Find the vocabulary and labels in the training rows."""
 
     @classmethod
-    def resurvey(
+    def spec_from_run(
         cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", earlier: "Model[Any, Any]"
-    ) -> Facts:
-        """The facts of a model that starts from a trained one."""
-        return earlier.facts
+    ) -> DataSpec:
+        """The spec of a model that starts from a trained one."""
+        return earlier.spec
 
     def inherit(self, earlier: "Model[Any, Any]") -> None:
         """Take a trained model's weights. Raises RuntimeError if they do not fit."""
@@ -75,11 +77,10 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Batch]:
         """Turn rows into examples, extracting what is not stored yet. The sequence may build them on demand."""
 
-    def begin(self, examples: Sequence[Batch], fresh: bool) -> None:
-        """See the training set before the first step. `fresh` is false if the weights come from another run."""
-
-    def prime(self, rows: Sequence[Any], feature_store: "FeatureStore", fresh: bool) -> None:
-        """After `begin`, take from the rows or the feature store what examples do not hold."""
+    def init_from_data(
+        self, rows: Sequence[Any], examples: Sequence[Batch], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
+        """Set weights and buffers from the training set. `fresh` is false if the weights come from another run."""
 
     @abstractmethod
     def forward(self, batch: Batch) -> Any:

@@ -32,11 +32,11 @@ def at_most(most: float) -> Bound:
 
 
 _ABOVE_ZERO = Bound(lambda value: value > 0, "above 0")
-Size = Annotated[int, _ABOVE_ZERO]
-Positive = Annotated[float, _ABOVE_ZERO]
-Share = Annotated[float, Bound(lambda value: 0 <= value < 1, "at least 0 and below 1")]  # such as a dropout
+PositiveInt = Annotated[int, _ABOVE_ZERO]
+PositiveFloat = Annotated[float, _ABOVE_ZERO]
+Probability = Annotated[float, Bound(lambda value: 0 <= value < 1, "at least 0 and below 1")]  # such as a dropout
 Fraction = Annotated[float, at_most(1)]
-Portion = Annotated[Positive, at_most(1)]
+PositiveFraction = Annotated[PositiveFloat, at_most(1)]
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,17 @@ class Schedule(Settings):
     """One stage of training. For a limit or a clip, 0 means none."""
 
     epochs: float = 10  # 0 skips the stage
-    batch_size: Size = 32
-    learning_rate: Positive = 1e-3
+    batch_size: PositiveInt = 32
+    learning_rate: PositiveFloat = 1e-3
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    momentum: Share = 0.9  # Adam's first beta, or SGD's momentum
-    beta2: Share = 0.999
+    momentum: Probability = 0.9  # Adam's first beta, or SGD's momentum
+    beta2: Probability = 0.999
     weight_decay: float = 0.0  # on matrices only
     warmup_steps: int = 0  # never more than a tenth of the stage
     decay: Literal["linear", "cosine", "exponential", "inverse-sqrt", "none"] = "linear"
     clip_norm: float = 0.0
     clip_value: float = 0.0
-    validate_every: Positive = 1  # in epochs; the end of the stage is always validated
+    validate_every: PositiveFloat = 1  # in epochs; the end of the stage is always validated
     patience: int = 0  # stop after this many validations without a better score
     min_steps: int = 0  # lengthens the stage on a small data set; setting `epochs` clears it
     max_steps: int = 0
@@ -81,7 +81,7 @@ class Options(Settings):
     """What holds for a whole run."""
 
     seed: int = 0
-    holdout: Share = 0.1  # the share of the images that is validated on, when no validation data is given
+    holdout: Probability = 0.1  # the share of the images that is validated on, when no validation data is given
     max_holdout: int = 300  # in images
     precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto is bf16 where the device computes in it
 

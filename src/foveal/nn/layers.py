@@ -73,9 +73,9 @@ class MaskedBatchNorm(nn.Module):
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
         """... x D and a mask of ... give ... x D."""
         mean, variance = self.mean, self.variance
-        if self.training and len(real := values[mask].float()) > 1:
-            mean = real.mean(0)
-            variance = (real - mean).square().mean(0)
+        if self.training and len(rows := values[mask].float()) > 1:
+            mean = rows.mean(0)
+            variance = (rows - mean).square().mean(0)
             self.mean.lerp_(mean.detach(), 0.1)
             self.variance.lerp_(variance.detach(), 0.1)
         factor = self.weight * (variance + 1e-5).rsqrt()

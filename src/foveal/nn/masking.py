@@ -11,8 +11,8 @@ def masked_softmax(logits: Tensor, mask: Tensor, dim: int = -1) -> Tensor:
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of the real rows: ... x N x D and ... x N give ... x D. With nothing real, it is 0."""
-    real = mask.unsqueeze(-1)
-    return values.masked_fill(~real, 0).sum(-2) / real.sum(-2).clamp(min=1)
+    mask = mask.unsqueeze(-1)
+    return values.masked_fill(~mask, 0).sum(-2) / mask.sum(-2).clamp(min=1)
 
 
 def mean_where(values: Tensor, mask: Tensor) -> Tensor:

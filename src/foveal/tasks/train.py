@@ -16,7 +16,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import resolve_device
 from foveal.perception.trained import hold
 from foveal.store.features import get_feature_store, pipeline_of
-from foveal.training.distributed import Team
+from foveal.training.distributed import Distributed
 from foveal.training.fit import TrainReport, check_out, fit
 from foveal.training.run import CONFIG, Run, read_run
 
@@ -67,13 +67,13 @@ def train(
     if origin:
         _check_fit(origin, chosen)
     _check_stages(chosen)
-    device = resolve_device(Team.launched().own_device(resolve_device(device)))
+    device = resolve_device(Distributed.from_env().local_device(resolve_device(device)))
     data_set = DataSet(data, images)
     val_set = DataSet(val, images) if val is not None else None if val_split is None else data_set
     reads = _reads(kind, data_set.kind(split)) if kind.also_reads else kind.reads
     rows = _read(data_set, reads, split)
     labels = "model-labelled" if data_set.model_labelled else "given"
-    chosen = kind.suit(chosen, rows, {*earlier, *(settings or {})}, origin is None)
+    chosen = kind.resolve_preset(chosen, rows, {*earlier, *(settings or {})}, origin is None)
     _check_stages(chosen)
     val_rows = None if val_set is None else _read(val_set, reads, val_split)
     del data_set, val_set  # they hold the parsed files
@@ -137,7 +137,7 @@ def _check_stages(preset: Preset[Any]) -> None:
 def _check_fit(origin: Run, preset: Preset[Any]) -> None:
     before = origin.config_as(type(preset.config))
     if changed := ", ".join(key for key, value in vars(preset.config).items() if value != getattr(before, key)):
-        network = architecture(origin.model)(preset.config, origin.facts)
+        network = architecture(origin.model)(preset.config, origin.spec)
         try:
             network.inherit(origin.build())
         except RuntimeError:

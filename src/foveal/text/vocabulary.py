@@ -1,4 +1,4 @@
-"""What a model takes from its training data before it is built: its words, its labels and the feature width."""
+"""A trained model's words and their ids."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -44,14 +44,3 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> list[str]:
         """The words before the first end id, without padding or the start id."""
         return [self.word(index) for index in takewhile(END.__ne__, ids) if index not in (PAD, START)]
-
-
-@dataclass(frozen=True)
-class Facts:
-    """The part of a model's shape that comes from its data. It is saved with the run."""
-
-    feature_width: int
-    vocabulary: Vocabulary = Vocabulary()
-    labels: tuple[str, ...] = ()  # whatever the model classifies: attributes, answers, object classes
-    text_width: int = 0  # of the text encoder's vectors, for a model that keeps some; 0 otherwise
-    aligned: bool = True  # whether the features live in the text encoder's space; precomputed ones do not

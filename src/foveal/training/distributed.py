@@ -11,31 +11,31 @@ from typing import TypeVar
 from foveal.errors import InputError
 
 T = TypeVar("T")
-PATIENCE = timedelta(days=7)  # the others wait while the leader extracts a data set's features
+TIMEOUT = timedelta(days=7)  # the others wait while the main process extracts a data set's features
 
 
 @dataclass(frozen=True)
-class Team:
+class Distributed:
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
 
     @classmethod
-    def launched(cls) -> "Team":
-        size = int(os.environ.get("WORLD_SIZE", 1))
-        return cls(int(os.environ.get("RANK", 0)), size) if size > 1 else cls()
+    def from_env(cls) -> "Distributed":
+        world_size = int(os.environ.get("WORLD_SIZE", 1))
+        return cls(int(os.environ.get("RANK", 0)), world_size) if world_size > 1 else cls()
 
     @property
-    def leads(self) -> bool:
-        """The leader validates, reports and writes the run."""
+    def is_main(self) -> bool:
+        """The main process validates, reports and writes the run."""
         return self.rank == 0
 
-    def own_device(self, device: str) -> str:
+    def local_device(self, device: str) -> str:
         """With several processes, "cuda" is each one's own GPU."""
-        return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if self.size > 1 and device == "cuda" else device
+        return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if self.world_size > 1 and device == "cuda" else device
 
-    def join(self, device: str) -> None:
+    def init(self, device: str) -> None:
         """Wait for the others. Every method below needs this first."""
-        if self.size == 1:
+        if self.world_size == 1:
             return
         import torch
         from torch import distributed
@@ -45,13 +45,13 @@ class Team:
         if not distributed.is_initialized():
             if device != "cpu":
                 torch.cuda.set_device(device)
-            distributed.init_process_group("gloo" if device == "cpu" else "cpu:gloo,cuda:nccl", timeout=PATIENCE)
+            distributed.init_process_group("gloo" if device == "cpu" else "cpu:gloo,cuda:nccl", timeout=TIMEOUT)
             atexit.register(distributed.destroy_process_group)
-        self.wait()
+        self.barrier()
 
-    def total(self, *values: float) -> list[float]:
+    def all_reduce(self, *values: float) -> list[float]:
         """Each value, summed over the processes."""
-        if self.size == 1:
+        if self.world_size == 1:
             return list(values)
         import torch
 
@@ -59,22 +59,22 @@ class Team:
         torch.distributed.all_reduce(sums)
         return sums.tolist()
 
-    def wait(self) -> None:
-        self.total(0)
+    def barrier(self) -> None:
+        self.all_reduce(0)
 
-    def from_leader(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         held = [value]
-        if self.size > 1:
+        if self.world_size > 1:
             import torch
 
             torch.distributed.broadcast_object_list(held, device=torch.device("cpu"))
         return held[0]
 
     @contextmanager
-    def leader_first(self) -> Iterator[None]:
+    def main_first(self) -> Iterator[None]:
         """For work that is stored: the others then find it done."""
-        if not self.leads:
-            self.wait()
+        if not self.is_main:
+            self.barrier()
         yield
-        if self.leads:
-            self.wait()
+        if self.is_main:
+            self.barrier()

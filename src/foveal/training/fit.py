@@ -16,7 +16,7 @@ from foveal.data.rows import ImageRow, Row
 from foveal.errors import InputError, ModelError
 from foveal.models.registry import architecture
 from foveal.models.settings import Options, Preset, recorded
-from foveal.training.distributed import Team
+from foveal.training.distributed import Distributed
 from foveal.training.run import (
     CHECKPOINT,
     CONFIG,
@@ -85,16 +85,16 @@ def fit(
     from foveal.training.loop import Trainer, seed_torch
 
     check_out(out, resume)
-    kind, device, team = architecture(name), device or feature_store.device, Team.launched()
-    team.join(device)  # by now every process has seen `out` as it was
+    kind, device, dist = architecture(name), device or feature_store.device, Distributed.from_env()
+    dist.init(device)  # by now every process has seen `out` as it was
     holds_out = val_rows is None
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
     held = {row.image for row in val_rows}
-    if team.leads:
+    if dist.is_main:
         _announce(len({row.image for row in rows}), len(held), holds_out)
     spare = [image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in held]
-    with team.leader_first():
+    with dist.main_first():
         made = kind.synthesise(preset.config, spare, feature_store)
     record = {
         **(about or {}),
@@ -107,13 +107,13 @@ def fit(
     }
     rows = [*rows, *made]
     config, trained = preset.config, start.load() if start else None
-    with team.leader_first():
-        facts = (
-            kind.survey(config, rows, feature_store)
+    with dist.main_first():
+        spec = (
+            kind.build_spec(config, rows, feature_store)
             if trained is None
-            else kind.resurvey(config, rows, feature_store, trained)
+            else kind.spec_from_run(config, rows, feature_store, trained)
         )
-    run = Run(out, name, kind.serves(config), recorded(config), facts, feature_store.pipeline.to_json(), record)
+    run = Run(out, name, kind.serves(config), recorded(config), spec, feature_store.pipeline.to_json(), record)
     if (out / CONFIG).exists():
         _check_same(read_run(out, trained=False), run, type(config))
         if (out / METRICS).exists() and (metrics := read_json(out / METRICS))["finished"]:
@@ -123,21 +123,20 @@ def fit(
 
     seed_torch(preset.options.seed)
     with _naming_memory():
-        model = kind(config, facts)
+        model = kind(config, spec)
     if trained is not None:
         model.inherit(trained)
     del trained
-    with _claim(out) if team.leads else nullcontext(), _naming_memory():
-        with team.leader_first():
-            if team.leads:
+    with _claim(out) if dist.is_main else nullcontext(), _naming_memory():
+        with dist.main_first():
+            if dist.is_main:
                 check_out(out, resume)
             train = model.examples(rows, feature_store, True)
             val = model.examples(val_rows, feature_store, False) if val_rows else []
         if not train:
             raise InputError("no row of the data can be trained on")
-        model.begin(train, start is None)
-        model.prime(rows, feature_store, start is None)
-        if team.leads:
+        model.init_from_data(rows, train, feature_store, start is None)
+        if dist.is_main:
             if not val:
                 log.warning("There is nothing to validate on, so the run keeps its last weights.")
             run.write_config()

@@ -30,7 +30,7 @@ from foveal.models.settings import Preset, Schedule
 from foveal.perception.runtime import cpu_kind
 from foveal.progress import progress
 from foveal.training.curve import draw_curve
-from foveal.training.distributed import Team
+from foveal.training.distributed import Distributed
 from foveal.training.optimizer import build_optimizer, learning_rate
 from foveal.training.run import CHECKPOINT, CURVE, METRICS, Run, write_json
 
@@ -75,11 +75,11 @@ class Trainer:
         val: Sequence[Any],
         device: str,
     ) -> None:
-        self.team = Team.launched()
+        self.dist = Distributed.from_env()
         self.device = torch.device(device)
         self.model = model.to(self.device)
         self.loss: nn.Module = _Loss(self.model)
-        if self.team.size > 1:  # a stage may leave some weights alone
+        if self.dist.world_size > 1:  # a stage may leave some weights alone
             self.loss = DistributedDataParallel(self.loss, find_unused_parameters=True)
         self.preset, self.run, self.train, self.val = preset, run, train, val
         precision = preset.options.precision
@@ -101,10 +101,10 @@ class Trainer:
             self._fit_stage(name, schedule, optimizer_state)
             optimizer_state = None
         self.model.load_state_dict(self.best_weights)
-        if self.team.leads:
+        if self.dist.is_main:
             self._publish(finished=True)
             (self.run.folder / CHECKPOINT).unlink(missing_ok=True)
-        self.team.wait()
+        self.dist.barrier()
         return self.best
 
     def _fit_stage(self, name: str, schedule: Schedule, optimizer_state: dict[str, Any] | None) -> None:
@@ -125,7 +125,7 @@ class Trainer:
             return max(at.step / total, at.seconds / (60 * schedule.max_minutes or math.inf))
 
         save_at = time.monotonic() + CHECKPOINT_SECONDS
-        with progress(name, total, shown=self.team.leads) as advance, _held_interrupt() as interrupted:
+        with progress(name, total, shown=self.dist.is_main) as advance, _held_interrupt() as interrupted:
             advance(at.step)
             while done() < 1:
                 started = time.monotonic()
@@ -133,7 +133,9 @@ class Trainer:
                     group["lr"] = group["factor"] * learning_rate(schedule, at.step, done())
                 at.losses.append(self._step(name, schedule, optimizer, per_epoch))
                 at.step += 1
-                at.seconds += self.team.total(time.monotonic() - started)[0] / self.team.size  # the same for all
+                at.seconds += (
+                    self.dist.all_reduce(time.monotonic() - started)[0] / self.dist.world_size
+                )  # the same for all
                 due = at.step % between_validations == 0 or done() >= 1
                 if due or at.step % math.ceil(total / LOSS_POINTS) == 0:
                     point = {"stage": name, "step": at.step, "epoch": round(at.step / per_epoch, 3)}
@@ -144,15 +146,15 @@ class Trainer:
                         self.history.append(point)
                 advance(1)
                 # Ctrl+C reaches the processes at different moments, and they must stop after the same step.
-                stopping, started = self.team.total(interrupted.is_set())[0], time.monotonic()
-                if self.team.leads and (stopping or started >= save_at):
+                stopping, started = self.dist.all_reduce(interrupted.is_set())[0], time.monotonic()
+                if self.dist.is_main and (stopping or started >= save_at):
                     self._checkpoint(optimizer)
                     now = time.monotonic()
                     save_at = now + CHECKPOINT_SECONDS * max(1, (now - started) / WRITING_SECONDS)
                 if stopping:
-                    if self.team.leads:
+                    if self.dist.is_main:
                         log.warning("Stopped after step %d of %s; add --resume to go on.", at.step, name)
-                    self.team.wait()  # for the checkpoint: once one process has ended, a launcher kills the others
+                    self.dist.barrier()  # for the checkpoint: once one process has ended, a launcher kills the others
                     raise KeyboardInterrupt
 
     def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:
@@ -160,18 +162,18 @@ class Trainer:
         epoch, index = divmod(at.step, per_epoch)
         order = _shuffled(len(self.train), seed, at.stage, epoch)
         chosen = order[index * schedule.batch_size :][: schedule.batch_size]
-        own = np.array_split(chosen, self.team.size)[self.team.rank].tolist()
-        seed_torch(seed, at.stage, at.step, *([] if self.team.leads else [self.team.rank]))
+        own = np.array_split(chosen, self.dist.world_size)[self.dist.rank].tolist()
+        seed_torch(seed, at.stage, at.step, *([] if self.dist.is_main else [self.dist.rank]))
         # A process that the batch leaves nothing for must still take part. What it computes has no weight.
         batch = collate([self.train[example] for example in own or [int(chosen[0])]], self.device)
-        terms = self.model.loss_terms(batch, name) * bool(own) if self.team.size > 1 else 1
+        terms = self.model.loss_terms(batch, name) * bool(own) if self.dist.world_size > 1 else 1
         self.model.train()
         with self._autocast():
             loss = self.loss(batch, name)
-        summed, all_terms = self.team.total(terms * loss.item(), terms)
+        summed, all_terms = self.dist.all_reduce(terms * loss.item(), terms)
         if not math.isfinite(value := summed / max(all_terms, 1)):
             raise ModelError(f"the loss became {value} at step {at.step + 1} of {name}; lower learning_rate with --set")
-        (loss * (self.team.size * terms / max(all_terms, 1))).backward()  # the processes' gradients are averaged
+        (loss * (self.dist.world_size * terms / max(all_terms, 1))).backward()  # the processes' gradients are averaged
         if schedule.clip_norm:
             nn.utils.clip_grad_norm_(self.model.parameters(), schedule.clip_norm)
         if schedule.clip_value:
@@ -183,17 +185,17 @@ class Trainer:
     def _validate(self, point: dict[str, Any], schedule: Schedule) -> None:
         """Record a point. With nothing to validate on, the latest weights count as the best."""
         metric = self.model.metric
-        if self.val and self.team.leads:
+        if self.val and self.dist.is_main:
             with torch.no_grad(), self._autocast():
                 point |= self.model.eval().validate(batches(self.val, schedule.batch_size, self.device))
-        point |= self.team.from_leader(point)
+        point |= self.dist.broadcast(point)
         self.history.append(point)
         gain = point[metric] - self.best[metric] if self.val and self.best else math.inf
         self.position.stale = 0 if gain > 0 else self.position.stale + 1
         if gain >= 0:
             self.best, self.best_weights = point, self._weights()
         figures = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
-        if self.team.leads:
+        if self.dist.is_main:
             log.info("%s: %s", point["stage"], figures)
 
     def _autocast(self) -> torch.autocast:

@@ -10,7 +10,8 @@ from foveal.disk import StrPath, replacing, user_path
 from foveal.errors import ModelError
 from foveal.models.registry import architecture
 from foveal.models.settings import Config, change
-from foveal.text.vocabulary import Facts, Vocabulary
+from foveal.models.spec import DataSpec
+from foveal.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,14 +33,14 @@ class Run:
     model: str
     task: str
     config: Mapping[str, Any]
-    facts: Facts
+    spec: DataSpec
     pipeline: dict[str, Any]  # for `Pipeline.from_json`
     training: Mapping[str, Any]  # the data, its origin and every setting
 
     def write_config(self) -> None:
-        facts = {**vars(self.facts), "vocabulary": self.facts.vocabulary.words}
+        spec = {**vars(self.spec), "vocabulary": self.spec.vocabulary.words}
         record = {"format": FORMAT, "model": self.model, "task": self.task, "config": self.config}
-        record |= {"pipeline": self.pipeline, "training": self.training, "facts": facts}
+        record |= {"pipeline": self.pipeline, "training": self.training, "facts": spec}
         write_json(self.folder / CONFIG, record)
 
     def write_weights(self, weights: Mapping[str, "Tensor"]) -> None:
@@ -62,7 +63,7 @@ class Run:
     def build(self) -> "Model[Any, Any]":
         """The model with new weights."""
         kind = architecture(self.model)
-        return kind(self.config_as(type(kind.presets["small"].config)), self.facts)
+        return kind(self.config_as(type(kind.presets["small"].config)), self.spec)
 
     def load(self, device: str = "cpu") -> "Model[Any, Any]":
         """The trained model, in eval mode."""
@@ -88,9 +89,11 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
         if record["format"] > FORMAT:
             raise ModelError(f"{folder}: made by a newer Foveal (run format {record['format']}); upgrade Foveal")
         saved = dict(record["facts"])
-        facts = Facts(vocabulary=Vocabulary(tuple(saved.pop("vocabulary"))), labels=tuple(saved.pop("labels")), **saved)
+        spec = DataSpec(
+            vocabulary=Vocabulary(tuple(saved.pop("vocabulary"))), labels=tuple(saved.pop("labels")), **saved
+        )
         pipeline = dict(record["pipeline"])
-        run = Run(folder, record["model"], record["task"], dict(record["config"]), facts, pipeline, record["training"])
+        run = Run(folder, record["model"], record["task"], dict(record["config"]), spec, pipeline, record["training"])
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{folder / CONFIG}: not the config of a Foveal run ({error!r})") from error
     if task is not None and task != run.task:

@@ -23,11 +23,12 @@ from foveal.metrics.ptb import tokenize
 from foveal.models.advise.network import Ads, Embedding, Reading
 from foveal.models.base import Model, collate
 from foveal.models.regions import read_regions
-from foveal.models.settings import Options, Preset, Schedule, Settings, Share, Size
+from foveal.models.settings import Options, PositiveInt, Preset, Probability, Schedule, Settings
+from foveal.models.spec import DataSpec
 from foveal.nn.masking import mean_where
 from foveal.nn.padding import id_lines
 from foveal.scenes import OnDemand, Scene
-from foveal.text.vocabulary import Facts, Vocabulary, commonest
+from foveal.text.vocabulary import Vocabulary, commonest
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -39,21 +40,21 @@ STATEMENT_TOKENS, CAPTIONS, CAPTION_TOKENS, CANDIDATES = 30, 5, 10, 50
 
 @dataclass(frozen=True)
 class AdviseConfig(Settings):
-    width: Size = 200
-    regions: Size = 10  # the whole image among them
-    min_count: Size = 2
+    width: PositiveInt = 200
+    regions: PositiveInt = 10  # the whole image among them
+    min_count: PositiveInt = 2
     word_start: Literal["encoder", "random"] = "encoder"
-    dropout: Share = 0.3
-    score_dropout: Share = 0.5  # on the products of two vectors, before they are summed
+    dropout: Probability = 0.3
+    score_dropout: Probability = 0.5  # on the products of two vectors, before they are summed
     margin: float = 0.2
     hardest: int = 32
     # One number each, or several with commas: a network is then trained for each pair, and validation chooses.
     symbol_weight: str = "0.1"
     caption_weight: str = "0.1"
     knowledge: Literal["classifier", "words", "none"] = "classifier"
-    symbols: Size = 53
-    classifier_width: Size = 100
-    related_words: Size = 5
+    symbols: PositiveInt = 53
+    classifier_width: PositiveInt = 100
+    related_words: PositiveInt = 5
     describe: bool = False  # make dense captions for the ads that have none
 
     def __post_init__(self) -> None:
@@ -102,29 +103,31 @@ class Advise(Model[AdviseConfig, Ads]):
         "paper": Preset(AdviseConfig(describe=True), {"embedding": _PAPER, "knowledge": _PAPER}),
     }
 
-    def __init__(self, config: AdviseConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
-        words, symbols = facts.vocabulary.words, len(facts.labels)
+    def __init__(self, config: AdviseConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        words, symbols = spec.vocabulary.words, len(spec.labels)
         self.objects = [word.removeprefix(OBJECT) for word in words if word.startswith(OBJECT)]
-        self.members: Any = nn.ModuleList(Embedding(config, facts) for _ in config.weights)
+        self.members: Any = nn.ModuleList(Embedding(config, spec) for _ in config.weights)
         self.classifier = None
         if symbols and config.knowledge == "classifier":
             hidden = config.classifier_width
             self.classifier = nn.Sequential(
-                nn.Linear(facts.feature_width, hidden), nn.ReLU(), nn.Dropout(0.5), nn.Linear(hidden, symbols)
+                nn.Linear(spec.feature_width, hidden), nn.ReLU(), nn.Dropout(0.5), nn.Linear(hidden, symbols)
             )
         self.related: Tensor = nn.Buffer(torch.zeros(symbols, len(self.objects)))  # 1 where a word is a symbol's
         self.knowing: Tensor = nn.Buffer(torch.zeros(()))  # 1 once the knowledge branch has been switched on
         self.chosen: Tensor = nn.Buffer(torch.zeros((), dtype=torch.long))  # the member that serves
 
     @classmethod
-    def suit(cls, preset: Preset[Any], rows: Sequence[AdRow], asked: Collection[str], fresh: bool) -> Preset[Any]:
+    def resolve_preset(
+        cls, preset: Preset[Any], rows: Sequence[AdRow], asked: Collection[str], fresh: bool
+    ) -> Preset[Any]:
         if any(row.symbols for row in rows) and preset.config.knowledge != "none":
             return preset
         return preset.changed({"knowledge.epochs": 0})
 
     @classmethod
-    def survey(cls, config: AdviseConfig, rows: Sequence[AdRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: AdviseConfig, rows: Sequence[AdRow], feature_store: "FeatureStore") -> DataSpec:
         scenes = feature_store.scenes([row.image for row in rows])
         texts = [tokenize(text) for row in rows for text in (*row.statements, *row.dense_captions)]
         words = Vocabulary.build(texts, config.min_count).words or Vocabulary.build(texts).words
@@ -135,28 +138,28 @@ class Advise(Model[AdviseConfig, Ads]):
                 raise InputError("knowledge=words needs detected objects, and these images or features have none")
         symbols = commonest((name for row in rows for name in _symbols(row)), limit=config.symbols)
         vocabulary = Vocabulary((*words, *objects))
-        return Facts(len(scenes[0].vector), vocabulary, symbols, aligned=feature_store.pipeline.features is None)
+        return DataSpec(len(scenes[0].vector), vocabulary, symbols, aligned=feature_store.pipeline.features is None)
 
     def examples(self, rows: Sequence[AdRow], feature_store: "FeatureStore", training: bool) -> Sequence[Ads]:
         scenes = feature_store.scenes([row.image for row in rows])
         said = [self._said(row) for row in rows]
         return OnDemand(range(len(rows)), lambda at: self._example(scenes[at], said[at]))
 
-    def begin(self, examples: Sequence[Ads], fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[AdRow], examples: Sequence[Ads], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         if fresh and self.related.numel():
             symbols, objects = (
                 np.stack(column) for column in zip(*((e.symbols, e.objects) for e in examples), strict=True)
             )
             self.related.copy_(torch.from_numpy(related_words(symbols, objects, self.config.related_words)))
-
-    def prime(self, rows: Sequence[AdRow], feature_store: "FeatureStore", fresh: bool) -> None:
         if fresh and self.config.word_start == "encoder":
-            words = [word.removeprefix(OBJECT) for word in self.facts.vocabulary.words]
-            vectors = torch.from_numpy(feature_store.phrases([*words, *self.facts.labels]))
+            words = [word.removeprefix(OBJECT) for word in self.spec.vocabulary.words]
+            vectors = torch.from_numpy(feature_store.phrases([*words, *self.spec.labels]))
             for member in self.members:
-                member.start_from(vectors[: len(words)], vectors[len(words) :], self.facts.aligned)
+                member.start_from(vectors[: len(words)], vectors[len(words) :], self.spec.aligned)
 
-    def symbol_chances(self, batch: Ads) -> Tensor:
+    def symbol_probs(self, batch: Ads) -> Tensor:
         """B x K independent probabilities, through which no gradient flows."""
         if self.classifier is not None:
             return self._symbol_logits(batch).sigmoid().detach()
@@ -166,7 +169,7 @@ class Advise(Model[AdviseConfig, Ads]):
 
     def read(self, batch: Ads, member: int | None = None) -> Reading:
         network = self.members[int(self.chosen) if member is None else member]
-        return network(batch, self.knowing * self.symbol_chances(batch))
+        return network(batch, self.knowing * self.symbol_probs(batch))
 
     def forward(self, batch: Ads) -> Tensor:
         """B x S cosines of each ad with its own statements; 0 for padding."""
@@ -179,9 +182,9 @@ class Advise(Model[AdviseConfig, Ads]):
         if stage == "knowledge":
             self.eval()
         total = batch.features.new_zeros(())
-        chances = self.knowing * self.symbol_chances(batch)
+        probs = self.knowing * self.symbol_probs(batch)
         for member, weights in zip(self.members, self.config.weights, strict=True):
-            total = total + member.loss(batch, chances, *weights, frozen=stage == "knowledge")
+            total = total + member.loss(batch, probs, *weights, frozen=stage == "knowledge")
         if self.classifier is not None and stage != "knowledge":
             errors = F.binary_cross_entropy_with_logits(self._symbol_logits(batch), batch.symbols, reduction="none")
             total = total + mean_where(errors.sum(1), batch.symbols.any(1))
@@ -216,12 +219,12 @@ class Advise(Model[AdviseConfig, Ads]):
         reading = self.read(batch)
         texts = reading.statements[0]
         places = [None, *self._salient(scene)]
-        pulls, likely = texts @ reading.symbols[0].T, self.knowing * self.symbol_chances(batch)[0] >= 0.5
+        pulls, likely = texts @ reading.symbols[0].T, self.knowing * self.symbol_probs(batch)[0] >= 0.5
         return Evidence(
             (texts @ reading.image[0]).cpu().numpy(),
             [places[at] for at in (texts @ reading.regions[0].T).argmax(1).tolist()],
             [
-                tuple(self.facts.labels[k] for k in (-row).argsort().tolist() if likely[k] and row[k] > 0)
+                tuple(self.spec.labels[k] for k in (-row).argsort().tolist() if likely[k] and row[k] > 0)
                 for row in pulls
             ],
         )
@@ -231,17 +234,17 @@ class Advise(Model[AdviseConfig, Ads]):
         return self.classifier(F.layer_norm(batch.features[:, 0], batch.features.shape[-1:])).float()
 
     def _tokens(self, texts: Sequence[str]) -> np.ndarray:
-        return id_lines(self.facts.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
+        return id_lines(self.spec.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
 
     def _said(self, row: AdRow) -> tuple[Any, ...]:
         """The fields of an example that come from its row."""
         phrases = list(dict.fromkeys(row.dense_captions))[:CAPTIONS]
         words = [word for phrase in phrases for word in tokenize(phrase)[:CAPTION_TOKENS]]
         names = _symbols(row)
-        symbols = np.array([name in names for name in self.facts.labels], np.float32)
+        symbols = np.array([name in names for name in self.spec.labels], np.float32)
         return (
             self._tokens(row.statements),
-            np.array(self.facts.vocabulary.encode(words), np.int64),
+            np.array(self.spec.vocabulary.encode(words), np.int64),
             symbols,
             row.statements,
         )

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from foveal.models.spec import DataSpec
 from foveal.nn.layers import MaskedBatchNorm, main_axes
 from foveal.nn.losses import violations
 from foveal.nn.masking import masked_mean, masked_softmax
-from foveal.text.vocabulary import PAD, UNKNOWN, Facts
+from foveal.text.vocabulary import PAD, UNKNOWN
 
 if TYPE_CHECKING:
     from foveal.models.advise.model import AdviseConfig
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 class Ads(NamedTuple):
     features: Tensor  # B x R x D
-    real: Tensor  # B x R
+    mask: Tensor  # B x R
     objects: Tensor  # B x O: the detector's confidence in each kind
     statements: Tensor  # B x S x T word ids
     captions: Tensor  # B x T: the words of all the dense captions; for training only
@@ -48,17 +49,17 @@ class MeanWords(nn.Module):
 
 
 class Embedding(nn.Module):
-    def __init__(self, config: "AdviseConfig", facts: Facts) -> None:
+    def __init__(self, config: "AdviseConfig", spec: DataSpec) -> None:
         super().__init__()
         self.config = config
-        width, symbols = config.width, len(facts.labels)
+        width, symbols = config.width, len(spec.labels)
         self.dropout = nn.Dropout(config.dropout)
-        self.project, self.region_norm = nn.Linear(facts.feature_width, width, bias=False), MaskedBatchNorm(width)
+        self.project, self.region_norm = nn.Linear(spec.feature_width, width, bias=False), MaskedBatchNorm(width)
         # At the length of a symbol's vector, a sum of regions leaves the knowledge branch room to matter.
         self.scale = width**-0.5
         self.attend, self.attention_norm = nn.Linear(width, 1, bias=False), MaskedBatchNorm(1)
-        self.statements = MeanWords(len(facts.vocabulary), width, config.dropout)
-        self.captions = MeanWords(len(facts.vocabulary), width, config.dropout)
+        self.statements = MeanWords(len(spec.vocabulary), width, config.dropout)
+        self.captions = MeanWords(len(spec.vocabulary), width, config.dropout)
         self.symbols = nn.Parameter(torch.randn(symbols, width) / width**0.5)
         self.theta = nn.Parameter(torch.full((symbols,), -3.0))
 
@@ -79,20 +80,20 @@ class Embedding(nn.Module):
     def confidences(self) -> Tensor:
         return 2 * self.theta.sigmoid()
 
-    def forward(self, batch: Ads, chances: Tensor, frozen: bool = False) -> Reading:
-        """`chances` are B x K. With `frozen`, only the symbols' confidences get a gradient."""
+    def forward(self, batch: Ads, probs: Tensor, frozen: bool = False) -> Reading:
+        """`probs` are B x K. With `frozen`, only the symbols' confidences get a gradient."""
         with torch.set_grad_enabled(torch.is_grad_enabled() and not frozen):
-            regions = self.region_norm(self.project(self.dropout(batch.features)), batch.real)
-            logits = self.attention_norm(self.attend(self.dropout(regions)), batch.real)
-            attention = masked_softmax(logits[..., 0], batch.real)
+            regions = self.region_norm(self.project(self.dropout(batch.features)), batch.mask)
+            logits = self.attention_norm(self.attend(self.dropout(regions)), batch.mask)
+            attention = masked_softmax(logits[..., 0], batch.mask)
             regions = self.scale * attention[..., None] * regions
             statements, table = self.statements(batch.statements), F.normalize(self.symbols, dim=1)
-        symbols = (self.confidences * chances)[..., None] * table
+        symbols = (self.confidences * probs)[..., None] * table
         return Reading(F.normalize(regions.sum(1) + symbols.sum(1), dim=1), statements, attention, regions, symbols)
 
-    def loss(self, batch: Ads, chances: Tensor, symbol_weight: float, caption_weight: float, frozen: bool) -> Tensor:
-        reading = self(batch, chances, frozen)
-        ads = torch.arange(len(reading.image), device=chances.device)
+    def loss(self, batch: Ads, probs: Tensor, symbol_weight: float, caption_weight: float, frozen: bool) -> Tensor:
+        reading = self(batch, probs, frozen)
+        ads = torch.arange(len(reading.image), device=probs.device)
         said = (batch.statements != PAD).any(-1)
         images, statements = (reading.image, ads), (reading.statements[said], said.nonzero()[:, 0])
         total = self.triplets(*images, *statements) + self.triplets(*statements, *images)

@@ -22,13 +22,14 @@ from foveal.metrics.cider import CiderD
 from foveal.metrics.ptb import tokenize
 from foveal.models.base import Model, collate, spaced
 from foveal.models.regions import read_regions
-from foveal.models.settings import Portion, Positive, Schedule, Settings, Share, Size
+from foveal.models.settings import PositiveFloat, PositiveFraction, PositiveInt, Probability, Schedule, Settings
+from foveal.models.spec import DataSpec
 from foveal.nn import decoding
 from foveal.nn.decoding import Decoded, Rules, State, previous_words, real_tokens
 from foveal.nn.layers import FeatureScaler
 from foveal.nn.masking import Packing
 from foveal.scenes import OnDemand, Scene
-from foveal.text.vocabulary import END, UNKNOWN, Facts, Vocabulary
+from foveal.text.vocabulary import END, UNKNOWN, Vocabulary
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -43,20 +44,22 @@ STATISTICS_IMAGES = 2000
 class CaptionConfig(Settings):
     """The settings that every captioner has."""
 
-    coverage: Portion = 0.97  # the vocabulary is the commonest words that make up this share of the training text
-    max_vocabulary: Size = 10_006
-    width: Size = 256
-    dropout: Share = 0.1
-    max_words: Size = 40
+    coverage: PositiveFraction = (
+        0.97  # the vocabulary is the commonest words that make up this share of the training text
+    )
+    max_vocabulary: PositiveInt = 10_006
+    width: PositiveInt = 256
+    dropout: Probability = 0.1
+    max_words: PositiveInt = 40
     max_regions: int = 24
     whole_image_input: bool = True  # give the decoder the whole-image vector at every word
     tie_embeddings: bool = True
     embedding_rate: float = 4.0  # times the learning rate, for the word embedding
     encoder_rate: float = 0.5  # and for the layers that read the image
-    feature_dropout: Share = 0.2
-    label_smoothing: Share = 0.0
-    samples: Size = 5  # per image, in self-critical training
-    temperature: Positive = 0.5  # of those samples
+    feature_dropout: Probability = 0.2
+    label_smoothing: Probability = 0.0
+    samples: PositiveInt = 5  # per image, in self-critical training
+    temperature: PositiveFloat = 0.5  # of those samples
     baseline: Literal["mean", "greedy"] = "mean"  # of the image's other samples, or the greedy caption's reward
     length_power: float = 0.0  # beam search ranks by log-probability over length to this power
 
@@ -121,12 +124,12 @@ class Captioner(Model[Config, CaptionBatch]):
     reads = CaptionRow
     metric = "CIDEr-D"
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
-        self.scaler = FeatureScaler(facts.feature_width)
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.scaler = FeatureScaler(spec.feature_width)
         self.feature_dropout = nn.Dropout(config.feature_dropout)
         self.dropout = nn.Dropout(config.dropout)
-        words = len(facts.vocabulary)
+        words = len(spec.vocabulary)
         self.embed_words = nn.Embedding(words, config.width)
         nn.init.normal_(self.embed_words.weight, std=config.width**-0.5 / 2)
         self.unembed = None if config.tie_embeddings else nn.Linear(config.width, words, bias=False)
@@ -140,7 +143,7 @@ class Captioner(Model[Config, CaptionBatch]):
         """The state before the first word, from scaled features (B x R x D), boxes (B x R x 4) and mask (B x R)."""
 
     @abstractmethod
-    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
+    def read(self, state: State, words: Tensor, mask: Tensor) -> Tensor:
         """Teacher forcing: the output after each real word of B x K x T, as N x width in row-major order."""
 
     @abstractmethod
@@ -161,14 +164,14 @@ class Captioner(Model[Config, CaptionBatch]):
         return self.config.encoder_rate if reads_image else 1.0
 
     @classmethod
-    def survey(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> DataSpec:
         sentences = [words for row in rows for words in _references(row)]
         counts = np.sort([*Counter(word for words in sentences for word in words).values()])[::-1]
         if not len(counts):
             raise InputError("the captions hold no words to learn from")
         min_count = counts[np.searchsorted(counts.cumsum(), config.coverage * counts.sum())]
         vocabulary = Vocabulary.build(sentences, min_count, config.max_vocabulary)
-        return Facts(len(feature_store.scene(rows[0].image).vector), vocabulary)
+        return DataSpec(len(feature_store.scene(rows[0].image).vector), vocabulary)
 
     def examples(
         self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", training: bool
@@ -184,10 +187,12 @@ class Captioner(Model[Config, CaptionBatch]):
 
     def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch:
         features, boxes, mask = read_regions(scene, slice(self.config.max_regions))
-        tokens = decoding.token_lines(self.facts.vocabulary, references, self.config.max_words)
+        tokens = decoding.token_lines(self.spec.vocabulary, references, self.config.max_words)
         return CaptionBatch(features.astype(np.float16), boxes, mask, tokens, references, row)
 
-    def begin(self, examples: Sequence[CaptionBatch], fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[CaptionRow], examples: Sequence[CaptionBatch], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
         self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
         uses, dangling = decoding.word_statistics(tokens, len(self.dangling))
@@ -214,22 +219,22 @@ class Captioner(Model[Config, CaptionBatch]):
 
     def predict(self, state: State, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The logits for each real token given those before it (N x V), and which of B x K x T are real."""
-        real = real_tokens(tokens)
-        return self.logits(self.read(state, previous_words(tokens), real)), real
+        mask = real_tokens(tokens)
+        return self.logits(self.read(state, previous_words(tokens), mask)), mask
 
     def forward(self, batch: CaptionBatch) -> Tensor:
         """Teacher-forced logits, B x K x T x V, with zeros at padding."""
-        logits, real = self.predict(self.start(batch), batch.tokens)
-        return Packing(real).pad(logits)
+        logits, mask = self.predict(self.start(batch), batch.tokens)
+        return Packing(mask).pad(logits)
 
     def loss(self, batch: CaptionBatch, stage: str) -> Tensor:
         """The mean over captions of a sum over their tokens."""
         if stage == SELF_CRITICAL:
             return self._self_critical_loss(batch)
-        logits, real = self.predict(self.start(batch), batch.tokens)
+        logits, mask = self.predict(self.start(batch), batch.tokens)
         smoothing = self.config.label_smoothing
-        total = F.cross_entropy(logits, batch.tokens[real], reduction="sum", label_smoothing=smoothing)
-        return total / real[..., 0].sum()
+        total = F.cross_entropy(logits, batch.tokens[mask], reduction="sum", label_smoothing=smoothing)
+        return total / mask[..., 0].sum()
 
     def loss_terms(self, batch: CaptionBatch, stage: str) -> int:
         return len(batch.row) if stage == SELF_CRITICAL else sum(map(len, batch.references))
@@ -252,20 +257,20 @@ class Captioner(Model[Config, CaptionBatch]):
 
     def policy_loss(self, state: State, tokens: Tensor, advantages: Tensor) -> Tensor:
         """The mean over sampled captions (B x K x T) of -advantage (B x K) times log-probability."""
-        logits, real = self.predict(state, tokens)
+        logits, mask = self.predict(state, tokens)
         logits = decoding.policy(logits, self.rules, self.config.temperature)
-        surprise = F.cross_entropy(logits, tokens[real], reduction="none")
-        return (Packing(real).pad(surprise).sum(dim=-1) * advantages.detach()).mean()
+        surprise = F.cross_entropy(logits, tokens[mask], reduction="none")
+        return (Packing(mask).pad(surprise).sum(dim=-1) * advantages.detach()).mean()
 
     def rewards(self, captions: Sequence[Sequence[int]], rows: Any) -> Tensor:
         assert self.reward is not None, "begin() comes before the first step"
-        words = [self.facts.vocabulary.decode(ids) for ids in captions]
+        words = [self.spec.vocabulary.decode(ids) for ids in captions]
         return torch.from_numpy(self.reward.score(words, rows, finished=[END in ids for ids in captions]))
 
     def validate(self, batches: Iterable[CaptionBatch]) -> dict[str, float]:
         candidates, references = [], []
         for batch in batches:
-            candidates += [self.facts.vocabulary.decode(caption.words) for caption in self.search(batch)]
+            candidates += [self.spec.vocabulary.decode(caption.words) for caption in self.search(batch)]
             references += batch.references
         return {self.metric: 100 * float(CiderD(references).score(candidates).mean())}
 

@@ -21,12 +21,12 @@ from foveal.models.captioning.base import (
     Captioner,
     small_stages,
 )
-from foveal.models.settings import Preset, Schedule, Size
+from foveal.models.settings import PositiveInt, Preset, Schedule
+from foveal.models.spec import DataSpec
 from foveal.nn.attention import AdditiveAttention, dot_attention, join_heads, scaled_dots, split_heads
 from foveal.nn.decoding import State
 from foveal.nn.geometry import GeometryScores, embed_pairs, sinusoids
 from foveal.nn.masking import Packing, masked_mean, masked_softmax
-from foveal.text.vocabulary import Facts
 
 Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
 
@@ -35,10 +35,10 @@ Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
 class FineFormerConfig(CaptionConfig):
     asfa: bool = True
     relations: Relations = "two-sided"  # how AORA's gate mixes appearance and geometry; plain ignores the boxes
-    heads: Size = 4
-    feed_forward: Size = 512
-    encoder_layers: Size = 1
-    decoder_layers: Size = 2
+    heads: PositiveInt = 4
+    feed_forward: PositiveInt = 512
+    encoder_layers: PositiveInt = 1
+    decoder_layers: PositiveInt = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -184,15 +184,15 @@ class FineFormer(Captioner[FineFormerConfig]):
         ),
     }
 
-    def __init__(self, config: FineFormerConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: FineFormerConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         width = config.width
-        self.embed_regions = nn.Linear(facts.feature_width, width)
+        self.embed_regions = nn.Linear(spec.feature_width, width)
         self.foreground = SoftForeground(width) if config.asfa else None
         self.encoder = nn.ModuleList(RelationLayer(config) for _ in range(config.encoder_layers))
         self.decoder: Any = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.norm = nn.LayerNorm(width)
-        self.embed_image = nn.Linear(facts.feature_width, width) if config.whole_image_input else None
+        self.embed_image = nn.Linear(spec.feature_width, width) if config.whole_image_input else None
         if self.embed_image is not None:
             self.embed_image.weight.data *= 0.3  # so that it does not drown the words at first
 
@@ -206,22 +206,22 @@ class FineFormer(Captioner[FineFormerConfig]):
         gist = torch.zeros_like(regions[:, 0]) if self.embed_image is None else self.embed_image(features[:, 0])
         return State((mask, gist, *(layer.remember(regions) for layer in self.decoder)))
 
-    def _decode(self, state: State, words: Tensor, real: Tensor) -> tuple[Tensor, list[Tensor], State]:
-        mask, gist, *memories = state.shared
+    def _decode(self, state: State, words: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor], State]:
+        region_mask, gist, *memories = state.shared
         width, offset = self.config.width, state.past[0].shape[-2] if state.past else 0
         positions = sinusoids(torch.arange(offset, offset + words.shape[-1], device=words.device), width // 2, 10_000)
-        image, _, position = real.nonzero().unbind(dim=1)
-        tokens = self.dropout(self.embed(words[real]) + positions[position] + gist.index_select(0, image))
-        packing, attentions, pasts = Packing(real), [], []
+        image, _, position = mask.nonzero().unbind(dim=1)
+        tokens = self.dropout(self.embed(words[mask]) + positions[position] + gist.index_select(0, image))
+        packing, attentions, pasts = Packing(mask), [], []
         for index, layer in enumerate(self.decoder):
             past = state.past[index] if state.past else None
-            tokens, attention, past = layer(tokens, packing, memories[index], mask, past)
+            tokens, attention, past = layer(tokens, packing, memories[index], region_mask, past)
             attentions.append(attention)
             pasts.append(past)
         return self.norm(tokens), attentions, State(state.shared, tuple(pasts))
 
-    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
-        return self._decode(state, words, real)[0]
+    def read(self, state: State, words: Tensor, mask: Tensor) -> Tensor:
+        return self._decode(state, words, mask)[0]
 
     def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
         """The attention is the mean over every head of every layer."""

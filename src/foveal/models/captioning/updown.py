@@ -18,11 +18,11 @@ from foveal.models.captioning.base import (
     Captioner,
     small_stages,
 )
-from foveal.models.settings import Preset, Schedule, Size
+from foveal.models.settings import PositiveInt, Preset, Schedule
+from foveal.models.spec import DataSpec
 from foveal.nn.attention import AdditiveAttention
 from foveal.nn.decoding import State
 from foveal.nn.masking import Packing, masked_mean
-from foveal.text.vocabulary import Facts
 
 OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take long to grow to match
 
@@ -30,7 +30,7 @@ OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take l
 @dataclass(frozen=True)
 class UpDownConfig(CaptionConfig):
     region_width: int = 256  # regions are first projected to this width; 0 leaves them as they are, like the paper
-    attention_width: Size = 128
+    attention_width: PositiveInt = 128
 
 
 def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,12 +62,12 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
         ),
     }
 
-    def __init__(self, config: UpDownConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: UpDownConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         width = config.width
-        region_width = config.region_width or facts.feature_width
-        self.embed_regions = nn.Linear(facts.feature_width, region_width) if config.region_width else nn.Identity()
-        self.embed_image = nn.Linear(facts.feature_width, region_width) if config.whole_image_input else None
+        region_width = config.region_width or spec.feature_width
+        self.embed_regions = nn.Linear(spec.feature_width, region_width) if config.region_width else nn.Identity()
+        self.embed_image = nn.Linear(spec.feature_width, region_width) if config.whole_image_input else None
         self.image_gates = nn.Linear(region_width, 4 * width)
         self.word_gates = nn.Linear(width, 4 * width, bias=False)
         self.attention_gates = nn.Linear(2 * width, 4 * width, bias=False)
@@ -96,9 +96,9 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
         h_lang, c_lang = lstm(gates, c_lang)
         return h_lang, attention, State(state.shared, (h_att, c_att, h_lang, c_lang))
 
-    def read(self, state: State, words: Tensor, real: Tensor) -> Tensor:
+    def read(self, state: State, words: Tensor, mask: Tensor) -> Tensor:
         """Images are put in order of their longest caption, so that each leaves the loop when that is read."""
-        lengths, order = real.any(dim=1).sum(dim=1).sort(descending=True, stable=True)
+        lengths, order = mask.any(dim=1).sum(dim=1).sort(descending=True, stable=True)
         counts = (lengths > torch.arange(int(lengths[0]), device=words.device)[:, None]).sum(dim=1).tolist()
         steps = [words[order[:count], :, position] for position, count in enumerate(counts)]
         state, outputs = state.of_images(order), []
@@ -107,7 +107,7 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
                 state = state.of_images(slice(len(heard)))
             output, _, state = self._recur(state, heard)
             outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(heard))))
-        return Packing(real[..., : len(counts)]).pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()))
+        return Packing(mask[..., : len(counts)]).pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()))
 
     def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
         return self._recur(state, self._hear(words))

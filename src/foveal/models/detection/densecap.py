@@ -35,12 +35,13 @@ from foveal.models.detection.localisation import (
     refinement_targets,
     sample_regions,
 )
-from foveal.models.settings import Portion, Preset, Schedule, Share, Size
+from foveal.models.settings import PositiveFraction, PositiveInt, Preset, Probability, Schedule
+from foveal.models.spec import DataSpec
 from foveal.nn import decoding
 from foveal.nn.decoding import Decoded, Rules, State, real_tokens
 from foveal.perception.image import ImageSource, read_image
 from foveal.perception.trained import square_pixels
-from foveal.text.vocabulary import Facts, Vocabulary
+from foveal.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -52,17 +53,17 @@ Described = tuple[Box, str, float]
 class DenseCapConfig(RegionConfig):
     backbone: BackboneName = "detr-resnet50"
     frozen_stages: Stages = STAGES
-    side: Size = 224
-    width: Size = 256
-    samples: Size = 40
-    foreground_share: Portion = 0.4
-    nms_iou: Portion = 0.3
-    language_width: Size = 256
+    side: PositiveInt = 224
+    width: PositiveInt = 256
+    samples: PositiveInt = 40
+    foreground_share: PositiveFraction = 0.4
+    nms_iou: PositiveFraction = 0.3
+    language_width: PositiveInt = 256
     code_at_every_word: bool = True  # the paper shows the LSTM the region only once, which learns more slowly
-    dropout: Share = 0.1
+    dropout: Probability = 0.1
     min_count: int = 5  # of a word in the training phrases
-    max_words: Size = 15
-    max_regions: Size = 20
+    max_words: PositiveInt = 15
+    max_regions: PositiveInt = 20
     localisation_weight: float = 1.0  # of the four objectness and box losses, beside the captions'
     offset_penalty: float = 0.0
     box_gradient: float = 0.1  # the share of the later layers' gradient that reaches a foreground proposal's box
@@ -120,13 +121,13 @@ class PhraseModel(nn.Module):
 
     def loss(self, codes: Tensor, tokens: Tensor) -> Tensor:
         """The mean cross-entropy of the real tokens (R x T), given R x E codes."""
-        real = real_tokens(tokens)
+        mask = real_tokens(tokens)
         state, outputs = self.start(codes), []
-        for words in decoding.previous_words(tokens).T[: int(real.any(dim=0).sum())]:
+        for words in decoding.previous_words(tokens).T[: int(mask.any(dim=0).sum())]:
             state = self.advance(state, words[:, None])
             outputs.append(state.past[0])
-        hidden = torch.cat(outputs, dim=1)[real[:, : len(outputs)]]
-        return F.cross_entropy(self.unembed(hidden), tokens[real])
+        hidden = torch.cat(outputs, dim=1)[mask[:, : len(outputs)]]
+        return F.cross_entropy(self.unembed(hidden), tokens[mask])
 
     def say(self, codes: Tensor) -> list[Decoded]:
         return decoding.greedy(self.step, self.start(codes), Rules(self.max_words, self.unsayable, self.dangling))
@@ -150,8 +151,8 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         "paper": Preset(PAPER, {"train": Schedule(8, 1, 1e-5, weight_decay=1e-6, decay="none")}),
     }
 
-    def __init__(self, config: DenseCapConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: DenseCapConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         self.backbone = config.build_backbone()
         self.proposer = Proposer(config)
         self.recognition = nn.Sequential(
@@ -162,27 +163,29 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
             ),
         )
         self.predictor = box_predictor(config.hidden_width, classes=1)
-        self.language = PhraseModel(config, len(facts.vocabulary))
+        self.language = PhraseModel(config, len(spec.vocabulary))
 
     @classmethod
-    def survey(cls, config: DenseCapConfig, rows: Sequence[RegionRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: DenseCapConfig, rows: Sequence[RegionRow], feature_store: "FeatureStore") -> DataSpec:
         vocabulary = Vocabulary.build((tokenize(r.phrase) for row in rows for r in row.regions), config.min_count)
         if not vocabulary.words:
             raise InputError(f"no word of the phrases occurs min_count={config.min_count} times; lower it with --set")
-        return Facts(config.width, vocabulary)
+        return DataSpec(config.width, vocabulary)
 
     def examples(self, rows: Sequence[RegionRow], feature_store: "FeatureStore", training: bool) -> Sequence[BoxBatch]:
         items = [Annotated(row.image, [r.box for r in row.regions], [r.phrase for r in row.regions]) for row in rows]
         return box_examples(items, self.config.side, self.encode)
 
     def encode(self, phrases: Sequence[str]) -> np.ndarray:
-        return decoding.token_lines(self.facts.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
+        return decoding.token_lines(self.spec.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
 
-    def prime(self, rows: Sequence[RegionRow], feature_store: "FeatureStore", fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[RegionRow], examples: Sequence[BoxBatch], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         if fresh:
             self.backbone.load_pretrained()
             tokens = self.encode([region.phrase for row in rows for region in row.regions])
-            uses, dangling = decoding.word_statistics(tokens.ravel(), len(self.facts.vocabulary))
+            uses, dangling = decoding.word_statistics(tokens.ravel(), len(self.spec.vocabulary))
             self.language.dangling.copy_(dangling)
             self.language.unembed.bias.data.copy_(decoding.log_prior(uses))
 
@@ -271,4 +274,4 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         return list(zip(placed, map(self._text, self.language.say(codes)), scores.tolist(), strict=True))
 
     def _text(self, phrase: Decoded) -> str:
-        return " ".join(self.facts.vocabulary.decode(phrase.words))
+        return " ".join(self.spec.vocabulary.decode(phrase.words))

@@ -15,7 +15,7 @@ from torchvision.models.detection.faster_rcnn import TwoMLPHead
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 
 from foveal.boxes import to_unit
-from foveal.data.rows import BoxRow
+from foveal.data.rows import BoxRow, RegionRow
 from foveal.errors import InputError
 from foveal.metrics.detection import average_precision
 from foveal.models.base import Model
@@ -33,8 +33,9 @@ from foveal.models.detection.localisation import (
     truncated,
 )
 from foveal.models.settings import Preset, Schedule
+from foveal.models.spec import DataSpec
 from foveal.perception.trained import select
-from foveal.text.vocabulary import Facts, commonest
+from foveal.text.vocabulary import commonest
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -67,21 +68,21 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
         ),
     }
 
-    def __init__(self, config: FasterRcnnConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: FasterRcnnConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         self.backbone = config.build_backbone()
         self.proposer = Proposer(config) if config.mode == "faster" else None
         self.head = TwoMLPHead(config.width * config.bins**2, config.hidden_width)
-        self.predictor = box_predictor(config.hidden_width, len(facts.labels))
+        self.predictor = box_predictor(config.hidden_width, len(spec.labels))
 
     @classmethod
-    def survey(cls, config: FasterRcnnConfig, rows: Sequence[BoxRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: FasterRcnnConfig, rows: Sequence[BoxRow], feature_store: "FeatureStore") -> DataSpec:
         if not (labels := commonest(item.label for row in rows for item in row.objects)):
             raise InputError("no training image has a box, so there is no class to learn")
-        return Facts(config.width, labels=labels)
+        return DataSpec(config.width, labels=labels)
 
     def examples(self, rows: Sequence[BoxRow], feature_store: "FeatureStore", training: bool) -> Sequence[BoxBatch]:
-        classes = {label: index for index, label in enumerate(self.facts.labels, 1)}
+        classes = {label: index for index, label in enumerate(self.spec.labels, 1)}
         if training and (new := {item.label for row in rows for item in row.objects} - classes.keys()):
             raise InputError(f"--from keeps the run's classes, and {min(new)!r} is not among them; train a new run")
         items = [Annotated(row.image, [o.box for o in row.objects], [o.label for o in row.objects]) for row in rows]
@@ -93,7 +94,9 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
             ]
         return box_examples(items, self.config.side, lambda names: np.array([classes.get(n, 0) for n in names], int))
 
-    def begin(self, examples: Sequence[BoxBatch], fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[RegionRow], examples: Sequence[BoxBatch], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         if fresh:
             self.backbone.load_pretrained()
 
@@ -113,7 +116,7 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
             proposals = self.proposer.propose(logits[0], offsets[0])
         assert proposals is not None
         logits, offsets = self.classify(roi_align(features, proposals, self.config.bins))
-        boxes = REFINER.decode_single(offsets[:, 4:], proposals).unflatten(1, (len(self.facts.labels), 4))
+        boxes = REFINER.decode_single(offsets[:, 4:], proposals).unflatten(1, (len(self.spec.labels), 4))
         return logits.softmax(dim=-1)[:, 1:], boxes / self.config.side
 
     def classify(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
@@ -145,7 +148,7 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
         for batch in batches:
             for truth, names, *outputs in zip(batch.truths(), batch.names, *self(batch), strict=True):
                 probabilities, boxes = (output.cpu().numpy() for output in outputs)
-                found = select(probabilities, boxes, self.facts.labels, self.config.nms_iou)
+                found = select(probabilities, boxes, self.spec.labels, self.config.nms_iou)
                 truths.append(list(zip(names, truth.tolist(), strict=True)))
                 predictions.append(found.listed((self.config.side, self.config.side)))
         report = average_precision(predictions, truths)

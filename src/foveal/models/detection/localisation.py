@@ -18,7 +18,7 @@ from torchvision.ops import box_iou, nms
 
 from foveal.errors import InputError
 from foveal.models.detection.backbones import STAGES, STRIDE, Backbone, BackboneName
-from foveal.models.settings import Portion, Positive, Settings, Size, at_most
+from foveal.models.settings import PositiveFloat, PositiveFraction, PositiveInt, Settings, at_most
 
 ASPECTS = (0.5, 1.0, 2.0)
 PROPOSAL_NMS = 0.7
@@ -34,23 +34,23 @@ class RegionConfig(Settings):
     backbone: BackboneName = "resnet18"
     frozen_stages: Stages = 3  # of the backbone's five
     backbone_rate: float = 0.1  # of the learning rate, for the pretrained stages that are not frozen
-    side: Size = 256  # every image is resized to this square
-    width: Size = 128  # of the feature map
-    hidden_width: Size = 512
-    bins: Size = 5
-    largest_anchor: Positive = 192.0  # its side in pixels of the square; each further size is half the last
-    anchor_sizes: Size = 4
-    anchor_samples: Size = 256  # for each image
-    train_candidates: Size = 400  # proposals before suppression
-    train_proposals: Size = 128  # and after it
-    candidates: Size = 400
-    proposals: Size = 64
-    samples: Size = 48  # regions of each image that a step trains on
-    foreground_share: Portion = 0.25
+    side: PositiveInt = 256  # every image is resized to this square
+    width: PositiveInt = 128  # of the feature map
+    hidden_width: PositiveInt = 512
+    bins: PositiveInt = 5
+    largest_anchor: PositiveFloat = 192.0  # its side in pixels of the square; each further size is half the last
+    anchor_sizes: PositiveInt = 4
+    anchor_samples: PositiveInt = 256  # for each image
+    train_candidates: PositiveInt = 400  # proposals before suppression
+    train_proposals: PositiveInt = 128  # and after it
+    candidates: PositiveInt = 400
+    proposals: PositiveInt = 64
+    samples: PositiveInt = 48  # regions of each image that a step trains on
+    foreground_share: PositiveFraction = 0.25
     foreground_iou: float = 0.5
     background_iou: float = 0.5
     min_background_iou: float = 0.0
-    nms_iou: Portion = 0.4
+    nms_iou: PositiveFraction = 0.4
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,12 +14,13 @@ from foveal.errors import InputError
 from foveal.models.grounding.candidates import Sight, given_scene, read_queries
 from foveal.models.grounding.inputs import Config, Inputs, make_inputs
 from foveal.models.grounding.synthesis import synthesise
+from foveal.models.spec import DataSpec
 from foveal.nn.padding import stack_padded
 from foveal.perception.image import read_image
 from foveal.progress import track
 from foveal.scenes import OnDemand
 from foveal.text.grammar import attributes, parse, split_words
-from foveal.text.vocabulary import Facts, Vocabulary, commonest
+from foveal.text.vocabulary import Vocabulary, commonest
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -29,11 +30,11 @@ MAX_EXPRESSIONS = 10  # in one example
 IMAGES_AT_ONCE = 64  # whose expressions are encoded together
 
 
-def survey(config: Config, rows: Sequence[ExpressionRow], feature_store: "FeatureStore") -> Facts:
+def build_spec(config: Config, rows: Sequence[ExpressionRow], feature_store: "FeatureStore") -> DataSpec:
     if config.candidates == "given":
         require_candidates(rows)
     found = (word for row in rows for word in attributes(row.expression, config.merge_synonyms))
-    return Facts(
+    return DataSpec(
         feature_store.phrases([rows[0].expression]).shape[1],
         Vocabulary.build((split_words(row.expression) for row in rows), config.min_count),
         commonest(found, limit=config.attribute_count),
@@ -84,21 +85,21 @@ def mean_word(rows: Sequence[ExpressionRow], feature_store: "FeatureStore", conf
 
 
 def object_attributes(
-    rows: Sequence[ExpressionRow], config: Config, facts: Facts
+    rows: Sequence[ExpressionRow], config: Config, spec: DataSpec
 ) -> dict[tuple[Path, Box | None], Floats]:
     """For each object, a 1 for each attribute that any of its expressions gives it."""
-    described: dict[Any, Floats] = defaultdict(lambda: np.zeros(max(1, len(facts.labels)), np.float32))
+    described: dict[Any, Floats] = defaultdict(lambda: np.zeros(max(1, len(spec.labels)), np.float32))
     for row in rows:
         said = attributes(row.expression, config.merge_synonyms)
-        described[row.image, row.box][[label in said for label in facts.labels] or [False]] = 1
+        described[row.image, row.box][[label in said for label in spec.labels] or [False]] = 1
     return described
 
 
 def labelled_examples(
-    rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: Config, facts: Facts, training: bool
+    rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: Config, spec: DataSpec, training: bool
 ) -> Sequence[Inputs]:
     """Images with their expressions and labels. The patches and the words' vectors are put in at each use."""
-    described, random = object_attributes(rows, config, facts), np.random.default_rng(0)
+    described, random = object_attributes(rows, config, spec), np.random.default_rng(0)
 
     def parts(indices: list[int]) -> Iterator[list[ExpressionRow]]:
         """An image's rows, as those of one example or more."""
@@ -123,7 +124,7 @@ def labelled_examples(
             unlabelled = (0, len(part) - len(own)), (0, 0)
             truths = np.pad(to_unit([row.box for row in own if row.box], sight.scene.size_wh).clip(0, 1), unlabelled)
             labels = np.pad(np.stack([described[image, row.box] for row in own]), unlabelled)
-            inputs = make_inputs(sight, asked, config, facts.vocabulary, truths if training else None)
+            inputs = make_inputs(sight, asked, config, spec.vocabulary, truths if training else None)
             inputs = inputs._replace(overlaps=iou(truths, inputs.boxes), attributes=labels)
             said = [query.phrase.words for query in asked]
             kept.append((image, said, inputs._replace(early=None, last=None, word_vectors=None)))

@@ -12,7 +12,7 @@ import numpy as np
 from foveal.boxes import Floats, area, as_boxes, cell_weights, centres, grid_boxes, intersection, iou, sizes_wh
 from foveal.errors import InputError
 from foveal.models.grounding.candidates import Query, Sight, fit, map_boxes
-from foveal.models.settings import Settings, Share, Size
+from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.nn.padding import id_lines, stack_padded
 from foveal.probs import softmax
 from foveal.text.grammar import ARTICLES, COLOURS, LINKS, PLACES, SIZES, WORN
@@ -28,12 +28,12 @@ CLEAR = 0.5  # a detection this confident can be a neighbour
 
 @dataclass(frozen=True)
 class Config(Settings):
-    width: Size = 48
-    dropout: Share = 0.3  # in the matching networks
-    word_dropout: Share = 0.2
+    width: PositiveInt = 48
+    dropout: Probability = 0.3  # in the matching networks
+    word_dropout: Probability = 0.2
     min_count: int = 3
-    max_words: Size = 20
-    attribute_count: Size = 50
+    max_words: PositiveInt = 20
+    attribute_count: PositiveInt = 50
     candidates: Literal["detected", "given"] = "detected"
     # The paper's parts.
     word_attention: bool = True
@@ -53,7 +53,7 @@ class Config(Settings):
     shared_neighbours: bool = True  # one neighbour may serve both the location and the relationship module
     merge_synonyms: bool = False
     # For small data.
-    members: Size = 4  # networks that are trained side by side and averaged
+    members: PositiveInt = 4  # networks that are trained side by side and averaged
     zero_shot: bool = True  # each module's score is a residual on a weighted sum of ready-made cues
     close_looks: int = 6  # how many look-alike objects of an image are also encoded as crops
     listwise_weight: float = 3.0  # of a cross-entropy over all candidates
@@ -159,8 +159,8 @@ def likelihoods(total: Floats, boxes: Floats, eligible: np.ndarray) -> Floats:
     Boxes that overlap pool their chances, so that an object found twice is not beaten by one found once.
     """
     logits = np.where(eligible, 0.4 * SHARPNESS * total, np.float32(-1e4))  # training leaves the logits too sure
-    chances = softmax(logits)
-    pooled = chances @ np.clip((iou(boxes, boxes) - 0.3) / 0.6, 0, 1) + 1e-3 * chances
+    probs = softmax(logits)
+    pooled = probs @ np.clip((iou(boxes, boxes) - 0.3) / 0.6, 0, 1) + 1e-3 * probs
     return pooled * eligible
 
 

@@ -17,7 +17,13 @@ from torch.nn import functional as F
 from foveal.data.rows import ExpressionRow
 from foveal.metrics.grounding import IOU_THRESHOLD
 from foveal.models.base import Model
-from foveal.models.grounding.examples import labelled_examples, mean_word, object_attributes, survey, synthesise_rows
+from foveal.models.grounding.examples import (
+    build_spec,
+    labelled_examples,
+    mean_word,
+    object_attributes,
+    synthesise_rows,
+)
 from foveal.models.grounding.inputs import (
     NEIGHBOURS,
     PAIR_CUES,
@@ -31,11 +37,11 @@ from foveal.models.grounding.inputs import (
     likelihoods,
 )
 from foveal.models.settings import Options, Preset, Schedule
+from foveal.models.spec import DataSpec
 from foveal.nn.attention import additive_logits
 from foveal.nn.layers import MaskedBatchNorm, NormedLinear, Recurrent
 from foveal.nn.losses import hinge
 from foveal.nn.masking import masked_max, masked_softmax, mean_where
-from foveal.text.vocabulary import Facts
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -91,15 +97,15 @@ class CueWeights(nn.Module):
 
 
 class Language(nn.Module):
-    def __init__(self, config: Config, facts: Facts) -> None:
+    def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
         width = config.width
-        self.embedding = nn.Embedding(len(facts.vocabulary), width)
+        self.embedding = nn.Embedding(len(spec.vocabulary), width)
         if config.zero_shot:
             nn.init.normal_(self.embedding.weight, std=0.3)
-            self.mean_word = nn.Buffer(torch.zeros(facts.feature_width))
-            self.meaning, self.role = nn.Linear(facts.feature_width, width), nn.Linear(WORD_CUES, width)
+            self.mean_word = nn.Buffer(torch.zeros(spec.feature_width))
+            self.meaning, self.role = nn.Linear(spec.feature_width, width), nn.Linear(WORD_CUES, width)
             self.roles = nn.Parameter(torch.tensor(ROLE_START, dtype=torch.float32).T.contiguous())
             self.relating = nn.Parameter(torch.tensor([0.0, 0.0, 1.0]))
         self.layer = nn.Sequential(nn.Dropout(config.word_dropout), nn.Linear(width, width), nn.ReLU())
@@ -127,14 +133,14 @@ class Language(nn.Module):
 
 
 class Subject(nn.Module):
-    def __init__(self, config: Config, facts: Facts) -> None:
+    def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
-        width, features = config.width, facts.feature_width
+        width, features = config.width, spec.feature_width
         # A patch is its last state joined to its attribute features; each gives a share of its key and its value.
         self.early, self.last = NormedLinear(features, width), NormedLinear(features, 3 * width)
         self.looks, self.looks_norm = NormedLinear(width, 2 * width), MaskedBatchNorm(width)
-        self.classify = nn.Sequential(nn.Dropout(0.2), nn.Linear(width, max(1, len(facts.labels))))
+        self.classify = nn.Sequential(nn.Dropout(0.2), nn.Linear(width, max(1, len(spec.labels))))
         self.query, self.attend = NormedLinear(width, width), nn.Linear(width, 1, bias=False)
         self.matching = Matching(config)
         if config.zero_shot:
@@ -192,10 +198,10 @@ class Location(nn.Module):
 
 
 class Relationship(nn.Module):
-    def __init__(self, config: Config, facts: Facts) -> None:
+    def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
-        self.looks, self.offsets = NormedLinear(facts.feature_width, config.width), NormedLinear(5, config.width)
+        self.looks, self.offsets = NormedLinear(spec.feature_width, config.width), NormedLinear(5, config.width)
         self.project, self.matching = nn.Linear(config.width, config.width), Matching(config)
         if config.zero_shot:
             self.cue_weights = nn.Parameter(torch.tensor([0.0, 0.2, 6.0, 0.0]))
@@ -216,12 +222,12 @@ class Relationship(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, config: Config, facts: Facts) -> None:
+    def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
-        self.language = Language(config, facts)
-        self.subject = Subject(config, facts) if config.subject else None
+        self.language = Language(config, spec)
+        self.subject = Subject(config, spec) if config.subject else None
         self.location = Location(config) if config.location else None
-        self.relationship = Relationship(config, facts) if config.relationship else None
+        self.relationship = Relationship(config, spec) if config.relationship else None
         self.residual = nn.Parameter(torch.full((3,), 0.1 if config.zero_shot else 1.0), config.zero_shot)
 
     def forward(self, batch: Inputs) -> Scores:
@@ -239,10 +245,10 @@ class Network(nn.Module):
         if self.relationship:
             match, cued = self.relationship(batch, phrases[:, :, 2], attention[..., 2])
             pairs = (self.residual[2] * match + cued / SHARPNESS).unflatten(2, (-1, NEIGHBOURS))
-            real = batch.neighbour_mask[:, None].expand_as(pairs)
-            related, winner = masked_max(pairs, real)
+            mask = batch.neighbour_mask[:, None].expand_as(pairs)
+            related, winner = masked_max(pairs, mask)
             support = batch.neighbours[:, None].expand_as(pairs).gather(3, winner[..., None])[..., 0]
-            support = support.masked_fill(~real[..., 0], -1)
+            support = support.masked_fill(~mask[..., 0], -1)
         modules = torch.stack([subject, location, related], -1)
         return Scores((modules * weights[:, :, None]).sum(-1), modules, weights, attention, shares, support, attributes)
 
@@ -278,10 +284,10 @@ class MAttNet(Model[Config, Inputs]):
         ),
     }  # fmt: skip
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
-        self.members: Any = nn.ModuleList(Network(config, facts) for _ in range(config.members))
-        self.attribute_weights = nn.Buffer(torch.ones(max(1, len(facts.labels))))
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.members: Any = nn.ModuleList(Network(config, spec) for _ in range(config.members))
+        self.attribute_weights = nn.Buffer(torch.ones(max(1, len(spec.labels))))
 
     @classmethod
     def synthesise(
@@ -290,16 +296,18 @@ class MAttNet(Model[Config, Inputs]):
         return synthesise_rows(config, images, feature_store)
 
     @classmethod
-    def survey(cls, config: Config, rows: Sequence[ExpressionRow], feature_store: "FeatureStore") -> Facts:
-        return survey(config, rows, feature_store)
+    def build_spec(cls, config: Config, rows: Sequence[ExpressionRow], feature_store: "FeatureStore") -> DataSpec:
+        return build_spec(config, rows, feature_store)
 
     def examples(
         self, rows: Sequence[ExpressionRow], feature_store: "FeatureStore", training: bool
     ) -> Sequence[Inputs]:
-        return labelled_examples(rows, feature_store, self.config, self.facts, training)
+        return labelled_examples(rows, feature_store, self.config, self.spec, training)
 
-    def prime(self, rows: Sequence[ExpressionRow], feature_store: "FeatureStore", fresh: bool) -> None:
-        counts = np.sum([*object_attributes(rows, self.config, self.facts).values()], axis=0)
+    def init_from_data(
+        self, rows: Sequence[ExpressionRow], examples: Sequence[Any], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
+        counts = np.sum([*object_attributes(rows, self.config, self.spec).values()], axis=0)
         rarity = torch.from_numpy(counts).clamp(min=1).rsqrt()
         self.attribute_weights.copy_(1 + 9 * (rarity - rarity.min()) / (rarity.max() - rarity.min()).clamp(min=1e-6))
         if fresh and self.config.zero_shot:
@@ -337,10 +345,10 @@ class MAttNet(Model[Config, Inputs]):
         ranking = config.wrong_object_weight * wrong_object + config.wrong_expression_weight * wrong_expression
         loss = mean_where(ranking, labelled)
         if config.listwise_weight:
-            chances = (SHARPNESS * total).masked_fill(~batch.eligible, -1e4).log_softmax(-1)
+            probs = (SHARPNESS * total).masked_fill(~batch.eligible, -1e4).log_softmax(-1)
             # A loose box is only partly right, so a tight one comes to be preferred.
             credit = (overlaps / overlaps.amax(-1, keepdim=True).clamp(min=1e-6)).clamp(min=1e-6).log()
-            listwise = -(((chances + 4 * credit).exp() * right).sum(-1) + DOUBT).log()
+            listwise = -(((probs + 4 * credit).exp() * right).sum(-1) + DOUBT).log()
             loss = loss + config.listwise_weight * mean_where(listwise, labelled)
         if config.subject and config.attributes:
             logits = scores.attributes.float().gather(1, target[..., None].expand_as(batch.attributes))

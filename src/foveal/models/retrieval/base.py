@@ -21,12 +21,12 @@ from foveal.metrics.retrieval import recall_both_ways
 from foveal.models.base import Model, collate, spaced
 from foveal.models.regions import Regions, read_regions
 from foveal.models.retrieval.matching import Encode, Pairs, rerank_both_ways
-from foveal.models.settings import Settings, Share, Size
+from foveal.models.settings import PositiveInt, Probability, Settings
+from foveal.models.spec import DataSpec
 from foveal.nn.layers import FeatureScaler, MaskedBatchNorm, products
 from foveal.nn.masking import masked_mean
 from foveal.perception.text import clean_text
 from foveal.scenes import OnDemand, Scene
-from foveal.text.vocabulary import Facts
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -49,9 +49,9 @@ class RetrievalConfig(Settings):
     residual: bool = True  # start from the text encoder's vectors, and from their alignment with the features
     captions: int = 0  # how many of each image's captions are used, from the first; 0 is all
     linear: bool = True  # a residual on aligned features has no hidden layer, which a few thousand images overfit
-    hidden_width: Size = 1024  # of each branch of the embedding
-    embedding_width: Size = 512  # unless it is a residual on aligned features, whose width it then keeps
-    dropout: Share = 0.3
+    hidden_width: PositiveInt = 1024  # of each branch of the embedding
+    embedding_width: PositiveInt = 512  # unless it is a residual on aligned features, whose width it then keeps
+    dropout: Probability = 0.3
     memory: int = 8192  # training sentences that are kept, embedded, to tell which images match nearly anything
     hub_share: float = 0.45  # of its cosine with the nearest of them, which an image's scores lose
     max_regions: int = 36
@@ -131,22 +131,22 @@ def used_captions(config: RetrievalConfig, row: CaptionRow) -> tuple[str, ...]:
 
 
 class RetrievalModel(Model[Config, MatchBatch]):
-    """Embeds whole images and sentences, if its facts have a text width. An architecture supplies `batch_loss`."""
+    """Embeds whole images and sentences, if its spec has a text width. An architecture supplies `batch_loss`."""
 
     task = "search"
     reads = CaptionRow
     metric = "rsum"
     reads_regions = False
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
-        self.aligned = config.residual and facts.aligned
-        self.scaler = FeatureScaler(facts.feature_width)
-        width = facts.feature_width if self.aligned else config.embedding_width
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.aligned = config.residual and spec.aligned
+        self.scaler = FeatureScaler(spec.feature_width)
+        width = spec.feature_width if self.aligned else config.embedding_width
         if self.shortlists:
-            self.text_scaler = FeatureScaler(facts.text_width)
-            self.image_branch = Branch(facts.feature_width, width, config, self.aligned)
-            self.text_branch = Branch(facts.text_width, width, config, self.aligned)
+            self.text_scaler = FeatureScaler(spec.text_width)
+            self.image_branch = Branch(spec.feature_width, width, config, self.aligned)
+            self.text_branch = Branch(spec.text_width, width, config, self.aligned)
         remembers = self.shortlists and config.memory and config.hub_share
         self.memory = SentenceMemory(config.memory, width) if remembers else None
         self.steps: Tensor = nn.Buffer(torch.zeros(()))
@@ -154,12 +154,12 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
     @property
     def shortlists(self) -> bool:
-        return self.facts.text_width > 0
+        return self.spec.text_width > 0
 
     @classmethod
-    def survey(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> DataSpec:
         widths = len(feature_store.scene(rows[0].image).vector), feature_store.phrases(rows[0].captions[:1]).shape[1]
-        return Facts(widths[0], text_width=widths[1], aligned=feature_store.pipeline.features is None)
+        return DataSpec(widths[0], text_width=widths[1], aligned=feature_store.pipeline.features is None)
 
     def examples(
         self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", training: bool
@@ -167,7 +167,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         scenes = feature_store.scenes([row.image for row in rows])
         captions = [[clean_text(text) for text in used_captions(self.config, row)] for row in rows]
         places = {text: place for place, text in enumerate(dict.fromkeys(text for own in captions for text in own))}
-        sentences = np.empty((len(places), self.facts.text_width), np.float16)
+        sentences = np.empty((len(places), self.spec.text_width), np.float16)
         for block, texts in zip(sliced(sentences, ENCODED_AT_ONCE), sliced([*places], ENCODED_AT_ONCE), strict=True):
             block[:] = self.sentence_vectors(texts, feature_store.phrases)
 
@@ -178,7 +178,9 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
         return OnDemand(range(len(rows)), example)
 
-    def begin(self, examples: Sequence[MatchBatch], fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         if fresh:
             sample = spaced(examples, STATISTICS_IMAGES)
             self.scaler.fit([example.features for example in sample])
@@ -224,15 +226,15 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
     def sides(self, batch: MatchBatch) -> tuple[Side, Side, Tensor]:
         """The batch's real sentences, its images, and the image of each sentence."""
-        real = batch.identity > 0
-        texts = Side(self.embed_texts(batch.sentences[real]), *self.text_fragments(batch.words[real]))
+        mask = batch.identity > 0
+        texts = Side(self.embed_texts(batch.sentences[mask]), *self.text_fragments(batch.words[mask]))
         if self.training and self.memory:
-            self.memory.keep(texts.vectors[:, :-1], batch.identity[real])
+            self.memory.keep(texts.vectors[:, :-1], batch.identity[mask])
         vectors = self.embed_images(batch.features[:, 0], batch.identity if self.training else None)
         return (
             texts,
             Side(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)),
-            real.nonzero()[:, 0],
+            mask.nonzero()[:, 0],
         )
 
     def forward(self, batch: MatchBatch) -> Tensor:

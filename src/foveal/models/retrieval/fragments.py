@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from foveal.data.rows import CaptionRow
-from foveal.models.retrieval.base import RetrievalConfig, RetrievalModel, Side, used_captions
+from foveal.models.retrieval.base import MatchBatch, RetrievalConfig, RetrievalModel, Side, used_captions
 from foveal.models.retrieval.matching import WHOLE_IMAGE, Encode
-from foveal.models.settings import Positive, Schedule, Size
+from foveal.models.settings import PositiveFloat, PositiveInt, Schedule
+from foveal.models.spec import DataSpec
 from foveal.nn.layers import Recurrent, main_axes, products
 from foveal.nn.losses import ranking_loss
 from foveal.nn.masking import masked_softmax
@@ -24,7 +25,7 @@ from foveal.nn.padding import id_lines
 from foveal.scenes import Scene
 from foveal.text.grammar import split_words
 from foveal.text.phrases import content_words
-from foveal.text.vocabulary import PAD, UNKNOWN, Facts, Vocabulary
+from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -39,11 +40,13 @@ WORD_RATE, ALIGNED_RATE = 10.0, 0.2
 
 @dataclass(frozen=True)
 class FragmentConfig(RetrievalConfig):
-    width: Size = 256  # of a word or a region
-    context_width: Size = 32  # of each direction of the GRU that adjusts the words; without `residual`, it is `width`
+    width: PositiveInt = 256  # of a word or a region
+    context_width: PositiveInt = (
+        32  # of each direction of the GRU that adjusts the words; without `residual`, it is `width`
+    )
     min_count: int = 4  # of a word in the vocabulary
-    max_words: Size = 12  # with `residual`, function words and unknown ones do not count
-    sharpness: Positive = 9.0  # of the attention from words to regions
+    max_words: PositiveInt = 12  # with `residual`, function words and unknown ones do not count
+    sharpness: PositiveFloat = 9.0  # of the attention from words to regions
     share: float = 0.04  # of the fragments' score, beside the embedding's cosine, on aligned features
     trust: float = 0.4  # times that share outside training, since fragments fit training images better than new ones
     negatives: int = 3  # sentences and images scored against each, the nearest in the embedding; 0 is the whole batch
@@ -100,11 +103,11 @@ class FragmentMatcher(RetrievalModel[Config]):
 
     reads_regions = True
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
-        self.project_regions = nn.Linear(facts.feature_width, config.width)
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.project_regions = nn.Linear(spec.feature_width, config.width)
         word_width = config.width if config.residual else PUBLISHED_WORD_WIDTH
-        self.embed_words = nn.Embedding(len(facts.vocabulary), word_width)
+        self.embed_words = nn.Embedding(len(spec.vocabulary), word_width)
         nn.init.uniform_(self.embed_words.weight, -0.1, 0.1)
         self.context = Recurrent(word_width, config.context_width if config.residual else config.width, both_ways=True)
         if config.residual:
@@ -128,17 +131,20 @@ class FragmentMatcher(RetrievalModel[Config]):
         return ALIGNED_RATE if self.aligned and adjusts else 1.0
 
     @classmethod
-    def survey(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> DataSpec:
         split = content_words if config.residual else split_words
         sentences = (split(text) for row in rows for text in used_captions(config, row))
-        facts = replace(
-            super().survey(config, rows, feature_store), vocabulary=Vocabulary.build(sentences, config.min_count)
+        spec = replace(
+            super().build_spec(config, rows, feature_store), vocabulary=Vocabulary.build(sentences, config.min_count)
         )
-        return facts if config.residual else replace(facts, text_width=0)
+        return spec if config.residual else replace(spec, text_width=0)
 
-    def prime(self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         """Start each word from the text encoder's vector for it, and project both sides on the words' main axes."""
-        words = self.facts.vocabulary.words
+        super().init_from_data(rows, examples, feature_store, fresh)
+        words = self.spec.vocabulary.words
         if not (fresh and self.config.residual and len(words) > 1):
             return
         vectors = torch.from_numpy(feature_store.phrases(words))
@@ -153,12 +159,12 @@ class FragmentMatcher(RetrievalModel[Config]):
         """Those that are read. The sentence's own vector speaks for any that a residual model does not know."""
         words = split_words(text)
         if self.config.residual:
-            ids = self.facts.vocabulary.encode(words)
+            ids = self.spec.vocabulary.encode(words)
             words = [word for word, known in zip(words, ids, strict=True) if known != UNKNOWN]
         return words[: self.config.max_words]
 
     def word_ids(self, texts: Sequence[str]) -> np.ndarray:
-        return id_lines(self.facts.vocabulary.encode(self.words_of(text)) or [UNKNOWN] for text in texts)
+        return id_lines(self.spec.vocabulary.encode(self.words_of(text)) or [UNKNOWN] for text in texts)
 
     def text_fragments(self, words: Tensor) -> tuple[Tensor, Tensor]:
         mask, embedded = words != PAD, self.embed_words(words)

@@ -18,7 +18,7 @@ from foveal.models.retrieval.fragments import (
     cross_attention,
     word_region_dots,
 )
-from foveal.models.settings import Fraction, Positive, Preset
+from foveal.models.settings import Fraction, PositiveFloat, Preset
 from foveal.nn.focus import RELATION_SHARPNESS, focus
 from foveal.nn.masking import masked_mean, masked_softmax
 
@@ -27,16 +27,16 @@ from foveal.nn.masking import masked_mean, masked_softmax
 class MaskedAttentionConfig(FragmentConfig):
     mask: Literal["prob", "equal", "off"] = "prob"
     support: Fraction = 0.5  # the share of a fragment's relevance that comes from related fragments
-    region_sharpness: Positive = 4.0  # of the attention from regions to words
+    region_sharpness: PositiveFloat = 4.0  # of the attention from regions to words
 
 
 def masked_weights(weights: Tensor, gram: Tensor, context_mask: Tensor, config: MaskedAttentionConfig) -> Tensor:
     """Attention (... x Q x C) without the irrelevant fragments. `gram` holds the context's cosines, ... x C x C."""
     if config.mask == "off":
         return weights
-    real = context_mask[..., None, :]
+    mask = context_mask[..., None, :]
     with torch.no_grad():
-        kept = focus(weights, masked_softmax(RELATION_SHARPNESS * gram, real), real, config.support, config.mask)
+        kept = focus(weights, masked_softmax(RELATION_SHARPNESS * gram, mask), mask, config.support, config.mask)
     weights = weights * kept
     return weights / weights.sum(-1, keepdim=True).clamp(min=1e-30)
 

@@ -12,17 +12,17 @@ from torch.nn import functional as F
 
 from foveal.models.retrieval.fragments import PUBLISHED_STAGES, SMALL_STAGES, FragmentMatcher
 from foveal.models.retrieval.similarity_transformer import PUBLISHED_REASONING, ReasoningConfig, SimilarityReasoning
-from foveal.models.settings import Preset, Size
+from foveal.models.settings import PositiveInt, Preset
+from foveal.models.spec import DataSpec
 from foveal.nn.attention import scaled_dots
 from foveal.nn.geometry import GeometryScores, embed_pairs
 from foveal.nn.masking import masked_softmax
-from foveal.text.vocabulary import Facts
 
 
 @dataclass(frozen=True)
 class RelationConfig(ReasoningConfig):
     graph_layers: int = 1
-    graph_width: Size = 64
+    graph_width: PositiveInt = 64
     neighbours: int = 0  # how many edges each node keeps, the strongest; 0 is all
     geometry: bool = True  # let the boxes weigh the edges between regions
 
@@ -61,8 +61,8 @@ class RelationAware(FragmentMatcher[RelationConfig]):
         "paper": Preset(RelationConfig(**PUBLISHED_REASONING, graph_width=1024), PUBLISHED_STAGES),
     }
 
-    def __init__(self, config: RelationConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: RelationConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         self.reasoning = SimilarityReasoning(config)
         self.word_graph = nn.ModuleList(GraphLayer(config, False) for _ in range(config.graph_layers))
         self.region_graph = nn.ModuleList(GraphLayer(config, config.geometry) for _ in range(config.graph_layers))

@@ -18,18 +18,18 @@ from foveal.models.retrieval.fragments import (
     cross_attention,
     word_region_dots,
 )
-from foveal.models.settings import Preset, Size
+from foveal.models.settings import PositiveInt, Preset
+from foveal.models.spec import DataSpec
 from foveal.nn.masking import masked_mean
-from foveal.text.vocabulary import Facts
 
 
 @dataclass(frozen=True)
 class ReasoningConfig(FragmentConfig):
-    blocks: Size = 16
-    similarity_width: Size = 32
+    blocks: PositiveInt = 16
+    similarity_width: PositiveInt = 32
     layers: int = 1  # with 0, the similarity vectors are averaged
-    heads: Size = 2
-    feed_forward: Size = 64
+    heads: PositiveInt = 2
+    feed_forward: PositiveInt = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,8 +96,8 @@ class SimilarityTransformer(FragmentMatcher[ReasoningConfig]):
         "paper": Preset(ReasoningConfig(**PUBLISHED_REASONING), PUBLISHED_STAGES),
     }
 
-    def __init__(self, config: ReasoningConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: ReasoningConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         self.reasoning = SimilarityReasoning(config)
 
     def similarity(self, words: Tensor, word_mask: Tensor, regions: Tensor, region_mask: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from foveal.errors import InputError
 from foveal.models.registry import SMALL_BERT
-from foveal.models.settings import Positive, Preset, Schedule, Settings, Share, Size, at_least
+from foveal.models.settings import PositiveFloat, PositiveInt, Preset, Probability, Schedule, Settings, at_least
 
 NO_BERT = "none"
 Objective = Literal["pretrain", "questions", "choices", "grounding", "retrieval"]
@@ -18,27 +18,29 @@ class Config(Settings):
     objective: Objective = "pretrain"  # unless it is set, the data decides
     # A hub name or a folder; "none" starts from random weights.
     bert: str = field(default="google-bert/bert-base-uncased", metadata={"path": True})
-    text_width: Size = 768  # these three are read from `bert`
-    text_heads: Size = 12
-    text_feed_forward: Size = 3072
-    text_layers: Size = 12  # BERT's first layers; each of the last `exchanges` follows a co-attention layer
+    text_width: PositiveInt = 768  # these three are read from `bert`
+    text_heads: PositiveInt = 12
+    text_feed_forward: PositiveInt = 3072
+    text_layers: PositiveInt = 12  # BERT's first layers; each of the last `exchanges` follows a co-attention layer
     frozen_layers: int = 0  # with any, the embeddings are frozen too
-    bert_rate: Positive = 1.0  # the learning rate of BERT's layers, as a share of the schedule's
+    bert_rate: PositiveFloat = 1.0  # the learning rate of BERT's layers, as a share of the schedule's
     exchanges: int = 6
-    exchange_feed_forward: Size = 3072  # the words' feed-forward width in a co-attention layer
-    visual_width: Size = 1024  # also that of co-attention, of the regions' feed-forward layers and of the joint vector
-    visual_heads: Size = 8
-    dropout: Share = 0.1
+    exchange_feed_forward: PositiveInt = 3072  # the words' feed-forward width in a co-attention layer
+    visual_width: PositiveInt = (
+        1024  # also that of co-attention, of the regions' feed-forward layers and of the joint vector
+    )
+    visual_heads: PositiveInt = 8
+    dropout: Probability = 0.1
     initial_deviation: float = 0.02  # 0 scales each layer's by its input width
     image_token: Literal["mean", "whole"] = "mean"  # of the regions' features, or the scene's own vector
     text_pooling: Literal["first", "mean"] = "first"
     max_tokens: Annotated[int, at_least(5)] = 60
-    max_regions: Size = 36
-    masked_words: Share = 0.15
-    masked_regions: Share = 0.15
+    max_regions: PositiveInt = 36
+    masked_words: Probability = 0.15
+    masked_regions: Probability = 0.15
     early_alignment: float = 0.0  # the weight of a further pretraining loss, before the first exchange
     all_pieces: bool = True  # or else a masked word is sought only among the word pieces of the training data
-    max_answers: Size = 3129
+    max_answers: PositiveInt = 3129
     answer_loss: Literal["binary", "softmax"] = "binary"
     region_head: Literal["linear", "joint"] = "linear"  # joint grounds by the alignment head, with a softmax
 

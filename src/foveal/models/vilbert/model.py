@@ -21,6 +21,7 @@ from foveal.metrics.grounding import IOU_THRESHOLD
 from foveal.models.base import Model, collate
 from foveal.models.retrieval import matching
 from foveal.models.settings import Preset
+from foveal.models.spec import DataSpec
 from foveal.models.vilbert.config import NO_BERT, PRESETS, Config
 from foveal.models.vilbert.examples import Pairing, Pairs, bert_sizes, class_shares, find_pieces, items_of, options
 from foveal.models.vilbert.pretraining import Pretraining, true_pairs
@@ -28,7 +29,7 @@ from foveal.models.vilbert.streams import Maps, Side, Streams
 from foveal.models.vqa.answering import answer_labels, attended, choose, targets
 from foveal.nn.masking import masked_mean
 from foveal.scenes import Scene
-from foveal.text.vocabulary import Facts, Vocabulary
+from foveal.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -43,7 +44,7 @@ NEVER = -1e4  # the logit of what must not be chosen
 class Located(NamedTuple):
     """What a phrase says of each of `Pairing.boxes`."""
 
-    chances: Floats  # R: that the box is the one meant
+    probs: Floats  # R: that the box is the one meant
     words: list[tuple[str, Floats]]  # each word piece, with every box's attention to it in the last exchange
 
 
@@ -56,21 +57,21 @@ class Vilbert(Model[Config, Pairs]):
     metric = "accuracy"
     presets = PRESETS
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
-        pieces, width = facts.vocabulary.words, config.visual_width
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        pieces, width = spec.vocabulary.words, config.visual_width
         self.pairing = Pairing(config, pieces)
-        self.streams = Streams(config, len(pieces), facts.feature_width)
+        self.streams = Streams(config, len(pieces), spec.feature_width)
         self.by_joint = config.objective == "grounding" and config.region_head == "joint"
         self.aligns = self.by_joint or config.objective in ("pretrain", "retrieval", "choices")  # what its head says
         by_softmax = config.objective == "questions" and config.answer_loss == "softmax"
         self.exclusive = self.aligns or by_softmax  # the logits of `forward` compete in a softmax
         self.head: nn.Module = nn.Linear(width, 1)
         if config.objective == "questions":
-            answers = nn.Linear(2 * width, max(len(facts.labels), 1))
+            answers = nn.Linear(2 * width, max(len(spec.labels), 1))
             self.head = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Dropout(0.5), answers)
         if config.objective == "pretrain":
-            self.pretraining = Pretraining(config, len(pieces), len(facts.labels), self.pairing.ids)
+            self.pretraining = Pretraining(config, len(pieces), len(spec.labels), self.pairing.ids)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=config.initial_deviation or (2 * layer.in_features) ** -0.5)
@@ -79,7 +80,9 @@ class Vilbert(Model[Config, Pairs]):
                 nn.init.normal_(layer.weight, std=0.02)
 
     @classmethod
-    def suit(cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool) -> Preset[Config]:
+    def resolve_preset(
+        cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool
+    ) -> Preset[Config]:
         config, possible = preset.config, _objectives(rows, fresh)
         if "objective" not in asked:
             config = replace(config, objective=possible[0])
@@ -96,18 +99,18 @@ class Vilbert(Model[Config, Pairs]):
         return TASKS[config.objective]
 
     @classmethod
-    def survey(cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore") -> DataSpec:
         texts = [part for item in items_of(config.objective, rows) for text in item.texts for part in text if part]
         width = len(feature_store.scenes([rows[0].image])[0].vector)
-        return Facts(width, Vocabulary(find_pieces(config, texts)), _labels(config, rows, feature_store))
+        return DataSpec(width, Vocabulary(find_pieces(config, texts)), _labels(config, rows, feature_store))
 
     @classmethod
-    def resurvey(
+    def spec_from_run(
         cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", earlier: Model[Any, Any]
-    ) -> Facts:
+    ) -> DataSpec:
         if config.objective == earlier.config.objective:
-            return earlier.facts
-        return replace(earlier.facts, labels=_labels(config, rows, feature_store))
+            return earlier.spec
+        return replace(earlier.spec, labels=_labels(config, rows, feature_store))
 
     def inherit(self, earlier: Model[Any, Any]) -> None:
         """The streams always carry over, and the head where it means the same."""
@@ -119,7 +122,7 @@ class Vilbert(Model[Config, Pairs]):
             self.head.load_state_dict(earlier.head.state_dict())
 
     def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Pairs]:
-        objective, labels = self.config.objective, self.facts.labels
+        objective, labels = self.config.objective, self.spec.labels
         places = {label: place for place, label in enumerate(labels)}
         vectors = feature_store.phrases(labels) if objective == "pretrain" and labels else None
 
@@ -135,7 +138,9 @@ class Vilbert(Model[Config, Pairs]):
 
         return self.pairing.examples(items_of(objective, rows), feature_store, target)
 
-    def begin(self, examples: Sequence[Pairs], fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[Any], examples: Sequence[Pairs], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         sample = collate(list(examples[:: -(-len(examples) // SAMPLE)]))
         if fresh:
             self.streams.start(sample.features, sample.region_mask)
@@ -144,8 +149,6 @@ class Vilbert(Model[Config, Pairs]):
             wanted = self._wanted(sample)
             wanted = wanted[sample.region_mask] if objective == "grounding" else wanted
             bias.copy_(((wanted.sum(0) + 0.5) / (len(wanted) + 1)).logit())
-
-    def prime(self, rows: Sequence[Any], feature_store: "FeatureStore", fresh: bool) -> None:
         if self.config.objective == "pretrain":
             pieces = [piece for item in items_of("pretrain", rows) for piece in self.pairing.encode(item.texts[0]).ids]
             self.pretraining.count(torch.tensor(pieces), not self.pretraining.bias.any())
@@ -155,10 +158,10 @@ class Vilbert(Model[Config, Pairs]):
 
     def forward(self, batch: Pairs, maps: list[Maps] | None = None) -> Tensor:
         """Logits: B x answers for questions, B x R for grounding, and otherwise B x C."""
-        real = batch.token_mask[:, :, 0]
-        texts = self.streams.read(batch.tokens[real], batch.segments[real], batch.token_mask[real])
+        mask = batch.token_mask[:, :, 0]
+        texts = self.streams.read(batch.tokens[mask], batch.segments[mask], batch.token_mask[mask])
         images = self.streams.see(batch.features, batch.places, batch.region_mask)
-        fused = self.streams(texts, images.take(real.nonzero()[:, 0]), maps)
+        fused = self.streams(texts, images.take(mask.nonzero()[:, 0]), maps)
         if self.config.objective == "grounding":
             states = fused.regions
             if self.by_joint:
@@ -168,7 +171,7 @@ class Vilbert(Model[Config, Pairs]):
         logits: Tensor = self.head(fused.joint).float()
         if self.config.objective == "questions":
             return logits
-        return logits.new_full(real.shape, NEVER).masked_scatter(real, logits)
+        return logits.new_full(mask.shape, NEVER).masked_scatter(mask, logits)
 
     def contest(self, batch: Pairs) -> Tensor:
         """Logits, B x 4: each pair, then with another text, another image, and the most similar other image."""
@@ -241,11 +244,11 @@ class Vilbert(Model[Config, Pairs]):
         for some in sliced([(text, None) for text in texts], TOGETHER):
             maps: list[Maps] = []
             logits = self(collate([self.pairing.pair([text], scene) for text in some], self.device), maps)
-            chances = self._chances(logits).cpu().numpy()
+            probs = self._chances(logits).cpu().numpy()
             for index, text in enumerate(some):
                 weights = maps[-1].regions_to_words[index].T.cpu().numpy() if maps else ()
                 words = list(zip(self.pairing.encode(text).tokens, weights, strict=False))[1:-1]
-                found.append(Located(chances[index], words))
+                found.append(Located(probs[index], words))
         return found
 
     def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
@@ -261,15 +264,15 @@ class Vilbert(Model[Config, Pairs]):
         maps: list[Maps] = []
         logits = self(batch, maps)
         scores = self._chances(logits).tolist()
-        real = batch.token_mask[batch.token_mask[:, :, 0]]
-        looks = masked_mean(maps[-1].words_to_regions, real).split([*map(len, texts)]) if maps else None
+        mask = batch.token_mask[batch.token_mask[:, :, 0]]
+        looks = masked_mean(maps[-1].words_to_regions, mask).split([*map(len, texts)]) if maps else None
         for index, (place, question, scene) in enumerate(zip(asked, own, scenes, strict=True)):
             best = int(logits[index].argmax()) if by_option else 0
             evidence = attended(scene, looks[index][best].tolist(), SHOWN_REGIONS) if looks else []
             answers[place] = (
                 Answer.best_of(zip(question.choices, scores[index], strict=False), evidence, keep=None)
                 if by_option
-                else choose(self.facts.labels, scores[index], question.choices, evidence)
+                else choose(self.spec.labels, scores[index], question.choices, evidence)
             )
         return answers
 

@@ -15,7 +15,8 @@ from torch.nn import functional as F
 from foveal.answers import RANKED, Answer, Question
 from foveal.errors import InputError
 from foveal.metrics.vqa import normalise
-from foveal.models.settings import Positive, Preset, Schedule, Size
+from foveal.models.settings import PositiveFloat, PositiveInt, Preset, Schedule
+from foveal.models.spec import DataSpec
 from foveal.models.vqa.base import PictureAnswerer, Trust, answer_words, small_stage, spread
 from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
 from foveal.nn.attention import additive_logits, pool
@@ -23,7 +24,7 @@ from foveal.nn.layers import Recurrent, products
 from foveal.nn.masking import masked_max, masked_mean, masked_softmax
 from foveal.nn.padding import id_lines
 from foveal.scenes import Scene
-from foveal.text.vocabulary import PAD, UNKNOWN, Facts
+from foveal.text.vocabulary import PAD, UNKNOWN
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -37,10 +38,10 @@ class AnswerEmbeddingConfig(AnswerConfig):
 
     encoder: Literal["mlp", "san"] = "san"
     answer_encoder: Literal["mean", "lstm"] = "mean"
-    hidden: Size = 256
-    groups: Size = 1  # of the MLP's second layer
-    temperature: Positive = 0.07
-    candidates: Size = 3000  # answers in a step's softmax: the batch's own, and random others
+    hidden: PositiveInt = 256
+    groups: PositiveInt = 1  # of the MLP's second layer
+    temperature: PositiveFloat = 0.07
+    candidates: PositiveInt = 3000  # answers in a step's softmax: the batch's own, and random others
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,8 +82,8 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         ),
     }
 
-    def __init__(self, config: AnswerEmbeddingConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: AnswerEmbeddingConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         half, question_width = config.width // 2, config.width if self.attends else config.word_width
         if self.attends:
             self.question = Recurrent(config.word_width, half, "lstm", both_ways=True)
@@ -104,11 +105,11 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         """f(i, q), whose dot product with g(a) is a logit; and the weight of each region."""
         seen = self.see(batch)
         if self.attends:
-            question = self.question(seen.words, seen.real)[1]
+            question = self.question(seen.words, seen.word_mask)[1]
             logits = additive_logits(self.maps, self.keys(seen.regions), self.query(question)[:, None], F.leaky_relu)
             maps = masked_softmax(logits[:, 0].mT + seen.lead[:, None], seen.mask[:, None])
         else:
-            question = F.normalize(masked_mean(seen.words, seen.real), dim=-1) * self.config.word_width**0.5
+            question = F.normalize(masked_mean(seen.words, seen.word_mask), dim=-1) * self.config.word_width**0.5
             maps = masked_softmax(seen.lead[:, None], seen.mask[:, None])
         image, weights = pool(maps, seen.regions), maps.mean(1)
         vectors = F.normalize(self.joint(torch.cat([image, question], -1)).float(), dim=-1) / self.config.temperature
@@ -116,16 +117,16 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
             vectors = torch.cat([vectors, self.trust(question, pool(weights, seen.scaled))], -1)
         return vectors, weights
 
-    def encode_answers(self, words: Tensor, real: Tensor) -> Tensor:
+    def encode_answers(self, words: Tensor, mask: Tensor) -> Tensor:
         """g(a), from centred word vectors, A x L x E, and their mask."""
-        mean = F.normalize(masked_mean(words, real), dim=-1)
+        mean = F.normalize(masked_mean(words, mask), dim=-1)
         if self.config.answer_encoder == "mean":
             vectors = self.answer_mlp(self.embed(mean))
         else:
             states = self.embed(words)
             for layer in self.answer_layers:
-                states = layer(states, real)[0]
-            vectors = masked_max(states, real[..., None], dim=1)[0]
+                states = layer(states, mask)[0]
+            vectors = masked_max(states, mask[..., None], dim=1)[0]
         vectors = F.normalize(vectors.float(), dim=-1)
         return torch.cat([vectors, mean], -1) if self.trust else vectors
 
@@ -137,7 +138,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         """g(a) for any answers. New words are encoded in memory, and never cached."""
         spelt = [answer_words(normalise(text) or text) for text in texts]
         words = list(dict.fromkeys(word for answer in spelt for word in answer))
-        ids = self.facts.vocabulary.encode(words)
+        ids = self.spec.vocabulary.encode(words)
         vectors = self.word_table[ids]
         if new := [place for place, index in enumerate(ids) if index == UNKNOWN]:
             vectors[new] = self.centred(feature_store.extractor.text.encode([words[place] for place in new]))
@@ -152,7 +153,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         return products(vectors, self.encode_labels()), weights
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
-        shares = spread(batch, batch.shares, len(self.facts.labels))
+        shares = spread(batch, batch.shares, len(self.spec.labels))
         own = shares.any(0)
         count = min(max(self.config.candidates, int(own.sum())), len(own))
         chosen = (own + torch.rand_like(shares[0])).topk(count).indices
@@ -173,7 +174,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         }
         answers = []
         for asked, vector, evidence in zip(questions, vectors, self.evidence(scenes, attention), strict=True):
-            chances = self.chances(products(vector, encoded[asked.choices])).tolist()
-            scores = zip(asked.choices or self.facts.labels, chances, strict=True)
+            probs = self.probs(products(vector, encoded[asked.choices])).tolist()
+            scores = zip(asked.choices or self.spec.labels, probs, strict=True)
             answers.append(Answer.best_of(scores, evidence, keep=len(asked.choices) or RANKED))
         return answers

@@ -18,7 +18,8 @@ from foveal.data.rows import QuestionRow
 from foveal.errors import InputError
 from foveal.knowledge.index import Sources
 from foveal.models.base import collate
-from foveal.models.settings import Preset, Schedule, Size, at_least
+from foveal.models.settings import PositiveInt, Preset, Schedule, at_least
+from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import choose, score
 from foveal.models.vqa.article_examples import WORD_HINTS, Line, Retriever, line_arrays, query_words
 from foveal.models.vqa.base import Classifier, PictureAnswerer
@@ -28,7 +29,6 @@ from foveal.nn.attention import attend, pool
 from foveal.nn.layers import MaskedBatchNorm, Recurrent
 from foveal.nn.masking import Packing, mean_where
 from foveal.scenes import OnDemand, Scene
-from foveal.text.vocabulary import Facts
 from foveal.text.words import stem, words
 
 if TYPE_CHECKING:
@@ -41,13 +41,13 @@ KEPT_EXAMPLES = 4000
 class ArticleConfig(MutanConfig):
     articles: str = field(default="", metadata={"path": True})  # the collection to train with
     mutan: bool = False  # answer from MUTAN's labels, with the best sentences as its memory
-    article_width: Size = 48
+    article_width: PositiveInt = 48
     buckets: Annotated[int, at_least(2)] = 16_384  # rows of the table of the articles' words
-    max_articles: Size = 16
-    sentences: Size = 5  # of each article
+    max_articles: PositiveInt = 16
+    sentences: PositiveInt = 5  # of each article
     query_labels: int = 3
-    memories: Size = 20
-    hops: Size = 2
+    memories: PositiveInt = 20
+    hops: PositiveInt = 2
 
 
 class ArticleBatch(NamedTuple):
@@ -84,13 +84,13 @@ class ArticleScorer(nn.Module):
 
     def forward(self, batch: ArticleBatch, asked: Tensor) -> Read:
         """`asked`, B x D, is the question and its image."""
-        real = batch.words != 0
-        present = real.any(-1)
+        mask = batch.words != 0
+        present = mask.any(-1)
         context = self.context_norm(self.context(asked).float(), torch.ones_like(present[:, 0])).relu()
         # Only real lines are read. The first always is, so that there is at least one.
-        packing = Packing(present | (torch.arange(present.shape[1], device=real.device) == 0))
+        packing = Packing(present | (torch.arange(present.shape[1], device=mask.device) == 0))
         ids = packing.pack(batch.words)
-        steps = packing.pack(context[:, None].expand(-1, real.shape[1], -1))[:, None].expand(-1, real.shape[2], -1)
+        steps = packing.pack(context[:, None].expand(-1, mask.shape[1], -1))[:, None].expand(-1, mask.shape[2], -1)
         hints = packing.pack(batch.hints.flatten(2)).unflatten(1, (-1, WORD_HINTS))
         each, last = self.gru(torch.cat([self.dropout(self.embed(ids)), hints, steps], -1), ids != 0)
         word, states = packing.pad(self.word(each)[..., 0].float()), packing.pad(last) * present[..., None]
@@ -101,9 +101,9 @@ class ArticleScorer(nn.Module):
         return Read(word, line.float(), self.article(pooled)[..., 0].float(), states, members)
 
 
-def word_scores(read: Read, real: Tensor) -> Tensor:
+def word_scores(read: Read, mask: Tensor) -> Tensor:
     """B x S x T: a word's score times its line's."""
-    return read.word.sigmoid() * read.line.sigmoid()[..., None] * real
+    return read.word.sigmoid() * read.line.sigmoid()[..., None] * mask
 
 
 def _balanced(logits: Tensor, right: Tensor, mask: Tensor) -> Tensor:
@@ -127,8 +127,8 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         ),
     }
 
-    def __init__(self, config: ArticleConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: ArticleConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         self.question = Recurrent(config.word_width, config.width)
         self.scorer = ArticleScorer(config, self.region_width)
         if config.mutan:
@@ -144,15 +144,15 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         return self.config.mutan and self.config.attention
 
     @classmethod
-    def survey(cls, config: ArticleConfig, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: ArticleConfig, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> DataSpec:
         if not config.articles:
             raise InputError("articlenet needs articles to train with; add --set articles=PATH")
         Sources.of_setting("articles", config.articles)  # so that a bad path is refused before any image is read
-        return super().survey(config, rows, feature_store)
+        return super().build_spec(config, rows, feature_store)
 
     def examples(self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool) -> Sequence[Any]:
         reader, scenes = (
-            Reader(self.config, self.facts, feature_store),
+            Reader(self.config, self.spec, feature_store),
             feature_store.scenes([row.image for row in rows]),
         )
         retriever = self._retriever(Sources.of_setting("articles", self.config.articles))
@@ -183,8 +183,10 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         arrays = line_arrays(lines, terms, answers, self.config.buckets)
         return ArticleBatch(reader.example(scene, question, answers), *arrays, article, is_title > 0, lines)
 
-    def begin(self, examples: Sequence[Any], fresh: bool) -> None:
-        super().begin(OnDemand(examples, lambda example: example.picture), fresh)
+    def init_from_data(
+        self, rows: Sequence[QuestionRow], examples: Sequence[Any], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
+        super().init_from_data(rows, OnDemand(examples, lambda example: example.picture), feature_store, fresh)
 
     def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
         """Alone, each word's score, B x S x T; with MUTAN, the labels' logits, B x A. Then lines' weights, B x S."""
@@ -192,14 +194,14 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
 
     def _run(self, batch: ArticleBatch) -> tuple[Tensor, Tensor, Read, QuestionBatch]:
         picture: QuestionBatch = collate(batch.picture, batch.words.device)
-        seen, real = self.see(picture), batch.words != 0
-        question = self.question(seen.words, seen.real)[1]
+        seen, mask = self.see(picture), batch.words != 0
+        question = self.question(seen.words, seen.word_mask)[1]
         asked = torch.cat([question, seen.regions[:, 0]], -1)
         read = self.scorer(batch, asked)
         if not self.config.mutan:
-            scores = word_scores(read, real)
+            scores = word_scores(read, mask)
             return scores, scores.amax(-1), read, picture
-        sentences = real.any(-1) & ~batch.is_title
+        sentences = mask.any(-1) & ~batch.is_title
         rank = read.line.masked_fill(~sentences, -torch.inf).argsort(dim=1, descending=True, stable=True).argsort(1)
         kept = sentences & (rank < self.config.memories)
         query, keys, values = self.query(asked), self.key(read.states), self.value(read.states)
@@ -213,10 +215,10 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
 
     def loss(self, batch: Any, stage: str) -> Tensor:
         output, _, read, picture = self._run(batch)
-        real, holds = batch.words != 0, batch.right.any(-1)
-        loss = _balanced(read.word, batch.right, real)
+        mask, holds = batch.words != 0, batch.right.any(-1)
+        loss = _balanced(read.word, batch.right, mask)
         for kind in (True, False):
-            loss = loss + _balanced(read.line, holds, real.any(-1) & (batch.is_title == kind))
+            loss = loss + _balanced(read.line, holds, mask.any(-1) & (batch.is_title == kind))
         loss = loss + _balanced(read.article, (read.members & holds[:, None]).any(-1), read.members.any(-1))
         return loss + answer_loss(output, picture, self.config.sample_answer) if self.config.mutan else loss
 
@@ -230,7 +232,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         return score(predictions, truth) | {"answer retrieved": 100 * float(np.mean(retrieved))}
 
     def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
-        reader, retriever = Reader(self.config, self.facts, feature_store), self._retriever(sources)
+        reader, retriever = Reader(self.config, self.spec, feature_store), self._retriever(sources)
         examples = [
             self._example(reader, retriever, scene, asked.text, names=[entity.name for entity in asked.entities])
             for asked, scene in zip(questions, feature_store.scenes([asked.image for asked in questions]), strict=True)
@@ -248,7 +250,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
     def _choose(self, output: Tensor, lines: Sequence[Line], choices: Sequence[str]) -> tuple[Answer, int | None]:
         """The answer, and the line that it was taken from."""
         if self.config.mutan:
-            return choose(self.facts.labels, self.chances(output).tolist(), choices), None
+            return choose(self.spec.labels, self.probs(output).tolist(), choices), None
         best: dict[str, tuple[float, int]] = {}
         for at, (line, scores) in enumerate(zip(lines, output.tolist(), strict=False)):
             for word, value in zip(line.words, scores, strict=False):

@@ -18,6 +18,7 @@ from foveal.data.rows import QuestionRow
 from foveal.metrics.vqa import votes
 from foveal.models.base import Model, collate, spaced
 from foveal.models.settings import Schedule
+from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import METRIC, answer_labels, attended, choose, score
 from foveal.models.vqa.examples import HINTS, NAMED, WHOLE, AnswerConfig, QuestionBatch, Reader
 from foveal.nn.layers import FeatureScaler
@@ -25,7 +26,7 @@ from foveal.nn.masking import masked_max, masked_mean
 from foveal.nn.padding import id_lines
 from foveal.scenes import Scene
 from foveal.text.grammar import split_words
-from foveal.text.vocabulary import PAD, UNKNOWN, Facts, Vocabulary, commonest
+from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -50,7 +51,7 @@ class Seen(NamedTuple):
     lead: Tensor  # B x R: to be added to attention logits; it comes from the hints
     scaled: Tensor  # B x R x D: centred features, still in the text encoder's space
     words: Tensor  # B x T x word_width
-    real: Tensor  # B x T
+    word_mask: Tensor  # B x T
 
 
 class PictureAnswerer(Model[Config, QuestionBatch]):
@@ -63,17 +64,17 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
     reads = QuestionRow
     metric = METRIC
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
-        self.zero_shot = config.zero_shot and config.image and facts.aligned
-        self.region_width = config.region_width or facts.feature_width
-        self.scaler = FeatureScaler(facts.feature_width)
-        self.word_table: Tensor = nn.Buffer(torch.zeros(len(facts.vocabulary), facts.text_width))
-        self.word_centre: Tensor = nn.Buffer(torch.zeros(facts.text_width))
-        spelt = id_lines(facts.vocabulary.encode(answer_words(label)) for label in facts.labels)
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.zero_shot = config.zero_shot and config.image and spec.aligned
+        self.region_width = config.region_width or spec.feature_width
+        self.scaler = FeatureScaler(spec.feature_width)
+        self.word_table: Tensor = nn.Buffer(torch.zeros(len(spec.vocabulary), spec.text_width))
+        self.word_centre: Tensor = nn.Buffer(torch.zeros(spec.text_width))
+        spelt = id_lines(spec.vocabulary.encode(answer_words(label)) for label in spec.labels)
         self.label_words: Tensor = nn.Buffer(torch.from_numpy(spelt), persistent=False)
-        self.project_words = nn.Linear(facts.text_width, config.word_width)
-        self.project = nn.Linear(facts.feature_width, config.region_width) if config.region_width else None
+        self.project_words = nn.Linear(spec.text_width, config.word_width)
+        self.project = nn.Linear(spec.feature_width, config.region_width) if config.region_width else None
         self.read_hints = nn.Linear(HINTS + 1, self.region_width, bias=False) if config.hints else None
         self.lead = nn.Parameter(torch.zeros(HINTS + 1)) if config.hints and self.attends else None
         if self.lead is not None:
@@ -89,11 +90,11 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
         """A logit for each label, B x A, and the weight of each region, B x R."""
 
-    def chances(self, logits: Tensor) -> Tensor:
+    def probs(self, logits: Tensor) -> Tensor:
         return logits.float().softmax(-1)
 
     @classmethod
-    def survey(cls, config: Config, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: Config, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> DataSpec:
         labels = answer_labels(rows, config.min_votes, config.max_answers)
         asked = commonest((word for row in rows for word in split_words(row.question)), config.min_count)
         words = tuple(dict.fromkeys([*asked, *(word for label in labels for word in answer_words(label))]))
@@ -101,30 +102,29 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
             len(feature_store.scenes([rows[0].image])[0].vector),
             feature_store.phrases(words[:1]).shape[1],
         )
-        return Facts(width, Vocabulary(words), labels, text_width, aligned=feature_store.pipeline.features is None)
+        return DataSpec(width, Vocabulary(words), labels, text_width, aligned=feature_store.pipeline.features is None)
 
     def examples(
         self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool
     ) -> Sequence[QuestionBatch]:
-        reader = Reader(self.config, self.facts, feature_store)
+        reader = Reader(self.config, self.spec, feature_store)
         learnable = [row for row in rows if not training or not reader.places.keys().isdisjoint(votes(row.answers))]
         return reader.examples(learnable)
 
-    def begin(self, examples: Sequence[QuestionBatch], fresh: bool) -> None:
+    def init_from_data(
+        self, rows: Sequence[QuestionRow], examples: Sequence[QuestionBatch], feature_store: "FeatureStore", fresh: bool
+    ) -> None:
         if fresh:
             sample = spaced(examples, STATISTICS_EXAMPLES)
             self.scaler.fit([example.features for example in sample])
-            totals = np.full(len(self.facts.labels), 0.5)
+            totals = np.full(len(self.spec.labels), 0.5)
             for example in sample:
                 totals[example.answers] += example.shares
             # Otherwise the first steps bend every layer towards saying how common each answer is.
             for module in self.modules():
                 if isinstance(module, Classifier):
                     module.linear.bias.data.copy_(torch.from_numpy(np.log(totals / totals.sum())))
-
-    def prime(self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", fresh: bool) -> None:
-        if fresh:
-            vectors = feature_store.phrases(self.facts.vocabulary.words)
+            vectors = feature_store.phrases(self.spec.vocabulary.words)
             self.word_centre.copy_(torch.from_numpy(vectors.mean(0)))
             self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
 
@@ -141,17 +141,17 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         return F.normalize(masked_mean(self.word_table[self.label_words], self.label_words != PAD), dim=-1)
 
     def see(self, batch: QuestionBatch) -> Seen:
-        vectors, real = self.word_table[batch.words], batch.words != PAD
+        vectors, mask = self.word_table[batch.words], batch.words != PAD
         scaled = self.scaler(batch.features)
         regions = self.feature_dropout(scaled)
         regions = self.project(regions) if self.project else regions
         lead = torch.zeros_like(scaled[..., 0])
         if self.read_hints:
-            likeness = masked_max(scaled @ vectors.mT, real[:, None])[0] if self.zero_shot else lead
+            likeness = masked_max(scaled @ vectors.mT, mask[:, None])[0] if self.zero_shot else lead
             hints = torch.cat([batch.hints, likeness[..., None] / HINT_GAIN], -1)
             regions = regions + self.read_hints(HINT_GAIN * hints)
             lead = lead if self.lead is None else hints @ self.lead
-        return Seen(regions, batch.mask, lead, scaled, self.dropout(self.embed(vectors)), real)
+        return Seen(regions, batch.mask, lead, scaled, self.dropout(self.embed(vectors)), mask)
 
     def rate_factor(self, parameter_name: str) -> float:
         """The wide projections would otherwise learn the training images by heart first."""
@@ -160,13 +160,13 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
     def validate(self, batches: Iterable[QuestionBatch]) -> dict[str, float]:
         predictions, truth = [], []
         for batch in batches:
-            predictions += [self.facts.labels[best] for best in self(batch)[0].argmax(-1).tolist()]
+            predictions += [self.spec.labels[best] for best in self(batch)[0].argmax(-1).tolist()]
             truth += batch.truth
         return score(predictions, truth)
 
     def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
         reader, scenes = (
-            Reader(self.config, self.facts, feature_store),
+            Reader(self.config, self.spec, feature_store),
             feature_store.scenes([asked.image for asked in questions]),
         )
         examples = [reader.example(scene, asked.text) for scene, asked in zip(scenes, questions, strict=True)]
@@ -185,8 +185,8 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
     ) -> list[Answer]:
         """The best of the labels, or of a question's choices."""
         logits, attention = self(batch)
-        scored = zip(questions, self.chances(logits).tolist(), self.evidence(scenes, attention), strict=True)
-        return [choose(self.facts.labels, scores, asked.choices, shown) for asked, scores, shown in scored]
+        scored = zip(questions, self.probs(logits).tolist(), self.evidence(scenes, attention), strict=True)
+        return [choose(self.spec.labels, scores, asked.choices, shown) for asked, scores, shown in scored]
 
     def evidence(self, scenes: Sequence[Scene], attention: Tensor) -> list[list[Evidence]]:
         looks = zip(scenes, attention.tolist(), strict=True)
@@ -198,8 +198,8 @@ class Classifier(nn.Module):
 
     def __init__(self, width: int, question_width: int, model: PictureAnswerer[Any]) -> None:
         super().__init__()
-        self.linear = nn.Linear(width, len(model.facts.labels))
-        self.to_words = nn.Linear(width, model.facts.text_width, bias=False) if model.config.zero_shot else None
+        self.linear = nn.Linear(width, len(model.spec.labels))
+        self.to_words = nn.Linear(width, model.spec.text_width, bias=False) if model.config.zero_shot else None
         self.trust = Trust(question_width) if model.zero_shot else None
 
     def forward(self, hidden: Tensor, question: Tensor, pooled: Tensor, labels: Tensor) -> Tensor:

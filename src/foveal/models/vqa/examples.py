@@ -13,12 +13,13 @@ from cachetools import LRUCache, cached
 from foveal.boxes import Floats, area
 from foveal.data.rows import QuestionRow
 from foveal.models.regions import read_regions
-from foveal.models.settings import Settings, Share, Size
+from foveal.models.settings import PositiveInt, Probability, Settings
+from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import targets
 from foveal.scenes import OnDemand, Scene
 from foveal.text.grammar import split_words
 from foveal.text.mentions import count_chances, counted, detections, mentioned
-from foveal.text.vocabulary import UNKNOWN, Facts
+from foveal.text.vocabulary import UNKNOWN
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -33,15 +34,15 @@ KEPT_BYTES = 256 * 2**20  # of examples already built
 class AnswerConfig(Settings):
     """The settings that every answerer over regions has."""
 
-    width: Size = 128
-    word_width: Size = 128
+    width: PositiveInt = 128
+    word_width: PositiveInt = 128
     region_width: int = 128  # regions are first projected to this; 0 takes them as they are
-    dropout: Share = 0.3
-    feature_dropout: Share = 0.3
-    min_votes: Size = 6  # for an answer to be learned
-    max_answers: Size = 3129
-    min_count: Size = 2  # for a question's word to be known
-    max_words: Size = 14
+    dropout: Probability = 0.3
+    feature_dropout: Probability = 0.3
+    min_votes: PositiveInt = 6  # for an answer to be learned
+    max_answers: PositiveInt = 3129
+    min_count: PositiveInt = 2  # for a question's word to be known
+    max_words: PositiveInt = 14
     max_regions: int = 16
     image: bool = True  # false gives the question-only baseline
     hints: bool = True  # each region's box and confidence, whether the question names it, and the count of those
@@ -75,9 +76,9 @@ class QuestionBatch(NamedTuple):
 class Reader:
     """Makes examples for one model."""
 
-    def __init__(self, config: AnswerConfig, facts: Facts, feature_store: "FeatureStore") -> None:
-        self.config, self.vocabulary, self.feature_store = config, facts.vocabulary, feature_store
-        self.places = {label: place for place, label in enumerate(facts.labels)}
+    def __init__(self, config: AnswerConfig, spec: DataSpec, feature_store: "FeatureStore") -> None:
+        self.config, self.vocabulary, self.feature_store = config, spec.vocabulary, feature_store
+        self.places = {label: place for place, label in enumerate(spec.labels)}
         self.class_names = feature_store.class_names if config.hints and feature_store.pipeline.features is None else ()
 
     def examples(self, rows: Sequence[QuestionRow]) -> Sequence[QuestionBatch]:

@@ -23,7 +23,8 @@ from foveal.knowledge.index import Sources
 from foveal.knowledge.index.facts import Step
 from foveal.metrics.vqa import normalise
 from foveal.models.base import Model, collate, spaced
-from foveal.models.settings import Preset, Schedule, Settings, Share, Size
+from foveal.models.settings import PositiveInt, Preset, Probability, Schedule, Settings
+from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import METRIC, choose, score
 from foveal.models.vqa.memory_facts import NOWHERE, PICTURE, Memory, Recall, Slot
 from foveal.nn.attention import attend, pool
@@ -31,7 +32,7 @@ from foveal.nn.layers import Recurrent
 from foveal.nn.masking import mean_where
 from foveal.nn.padding import id_lines
 from foveal.scenes import OnDemand
-from foveal.text.vocabulary import PAD, UNKNOWN, Facts, Vocabulary, commonest
+from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -45,14 +46,14 @@ LOGIT_LIMIT = 15.0
 @dataclass(frozen=True)
 class MemoryConfig(Settings):
     facts: str = field(default="", metadata={"path": True})  # the file to train with
-    width: Size = 64
-    hops: Size = 3
+    width: PositiveInt = 64
+    hops: PositiveInt = 3
     linked: bool = True
-    max_facts: Size = 600
-    max_answers: Size = 5000
-    min_count: Size = 2  # for a word to be known
-    word_dropout: Share = 0.05
-    withheld: Share = 0.1  # of training questions, which lose their answer's facts to teach saying so
+    max_facts: PositiveInt = 600
+    max_answers: PositiveInt = 5000
+    min_count: PositiveInt = 2  # for a word to be known
+    word_dropout: Probability = 0.05
+    withheld: Probability = 0.1  # of training questions, which lose their answer's facts to teach saying so
 
 
 class MemoryBatch(NamedTuple):
@@ -82,20 +83,20 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         ),
     }
 
-    def __init__(self, config: MemoryConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: MemoryConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         width, half = config.width, (config.width + 1) // 2
-        self.embed = nn.Embedding(len(facts.vocabulary), width, PAD)
+        self.embed = nn.Embedding(len(spec.vocabulary), width, PAD)
         self.question, self.fact = (Recurrent(width, half, "lstm", both_ways=True) for _ in range(2))
         self.query, self.key, self.value = (nn.Linear(2 * half, width) for _ in range(3))
-        self.classify = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, len(facts.labels)))
+        self.classify = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, len(spec.labels)))
         if config.linked:  # one more hop than `hops`: the first leads from the picture to an entity
             self.focus = nn.ModuleList(nn.Linear(width, 2 * half) for _ in range(config.hops + 1))
             self.aim = nn.Linear(2 * half + width, width + 2)  # a query, and the logits of staying and of giving up
             self.gate = nn.Linear(width, 1)
 
     @classmethod
-    def survey(cls, config: MemoryConfig, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> Facts:
+    def build_spec(cls, config: MemoryConfig, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> DataSpec:
         if not any(row.entities for row in rows):
             raise InputError(
                 "memory-network needs rows with 'entities': the names, and perhaps boxes, of what is shown"
@@ -112,13 +113,13 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             }
             answers = [answer for answer in answers if answer not in named]
         labels = commonest(filter(None, map(normalise, ["yes", "no", *answers])), 1, config.max_answers)
-        return Facts(0, Vocabulary.build([*asked, *told], config.min_count), labels)
+        return DataSpec(0, Vocabulary.build([*asked, *told], config.min_count), labels)
 
     def examples(
         self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool
     ) -> Sequence[MemoryBatch]:
         recall = _recall(self.config, Sources.of_setting("facts", self.config.facts))
-        labels = {label: place for place, label in enumerate(self.facts.labels)}
+        labels = {label: place for place, label in enumerate(self.spec.labels)}
 
         @lru_cache(KEPT_EXAMPLES)
         def make(row: QuestionRow) -> MemoryBatch:
@@ -127,14 +128,14 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         return OnDemand(rows, make)
 
     def _example(self, memory: Memory, answers: tuple[str, ...], labels: Mapping[str, int]) -> MemoryBatch:
-        encode, distinct = self.facts.vocabulary.encode, dict[tuple[str, ...], int]()
+        encode, distinct = self.spec.vocabulary.encode, dict[tuple[str, ...], int]()
         wording = [distinct.setdefault(text, len(distinct)) for text in _wordings(self.config, memory)]
         wordings = id_lines(encode(text[:MAX_WORDS]) for text in [*distinct] or [()])
         right = set(map(normalise, answers))
-        wanted = np.zeros(len(self.facts.labels) + len(memory.names) * self.config.linked, np.float32)
+        wanted = np.zeros(len(self.spec.labels) + len(memory.names) * self.config.linked, np.float32)
         wanted[[labels[answer] for answer in right if answer in labels]] = 1
         if self.config.linked:
-            wanted[len(self.facts.labels) :] = [bool(name) and normalise(name) in right for name in memory.names]
+            wanted[len(self.spec.labels) :] = [bool(name) and normalise(name) in right for name in memory.names]
         # One fact of padding, so that no axis is ever empty.
         starts, ends = np.array([(slot.start, slot.end) for slot in memory.slots] + [(NOWHERE, NOWHERE)]).T
         question = np.array(encode(memory.question[:MAX_WORDS]) or [UNKNOWN])
@@ -145,10 +146,10 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         """The chances of the labels and then the nodes, B x (A + N); and for each of K hops the attention on facts,
         B x K x M, and what stayed at each node, B x K x N."""
         with torch.autocast(batch.words.device.type, enabled=False):
-            words, real = batch.words, batch.words != PAD
+            words, mask = batch.words, batch.words != PAD
             if self.training:
-                words = words.masked_fill(real & (torch.rand(words.shape) < self.config.word_dropout).to(real), UNKNOWN)
-            states, last = self.question(self.embed(words), real)
+                words = words.masked_fill(mask & (torch.rand(words.shape) < self.config.word_dropout).to(mask), UNKNOWN)
+            states, last = self.question(self.embed(words), mask)
             distinct, where = batch.wordings.flatten(0, 1).unique(dim=0, return_inverse=True)
             codes = self.fact(self.embed(distinct), distinct != PAD)[1]
             where = where.view(batch.wordings.shape[:2])
@@ -172,7 +173,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         self, batch: MemoryBatch, query: Tensor, states: Tensor, keys: Tensor, values: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """At each hop, a node shares its attention among its own facts, staying where it is, and giving up."""
-        count = batch.wanted.shape[1] - len(self.facts.labels)
+        count = batch.wanted.shape[1] - len(self.spec.labels)
         at = F.one_hot(torch.full_like(batch.starts[:, 0], PICTURE), count).float()
         nowhere = F.one_hot(torch.tensor(NOWHERE, device=at.device), count)
         flows, stays = [], []
@@ -193,8 +194,8 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             used = torch.zeros_like(keys[..., 0]).scatter_add(1, batch.wording, flows[-1])
             query = query + pool(used, values)
         listed = torch.sigmoid(self.gate(query))
-        chances = torch.cat([listed * self.classify(query).softmax(-1), (1 - listed) * at], -1)
-        return chances, torch.stack(flows, 1), torch.stack(stays, 1)
+        probs = torch.cat([listed * self.classify(query).softmax(-1), (1 - listed) * at], -1)
+        return probs, torch.stack(flows, 1), torch.stack(stays, 1)
 
     def loss(self, batch: MemoryBatch, stage: str) -> Tensor:
         if self.config.linked:
@@ -203,7 +204,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
 
     def _withhold(self, batch: MemoryBatch) -> MemoryBatch:
         """Take away the facts that lead to some answers. Those questions, and any without one, should end nowhere."""
-        labels = len(self.facts.labels)
+        labels = len(self.spec.labels)
         leads = (batch.wanted[:, labels:].gather(1, batch.ends) > 0) & batch.mask
         chosen = (torch.rand(len(leads), 1) < self.config.withheld).to(leads) & leads.any(1, keepdim=True)
         wanted = batch.wanted * ~chosen
@@ -215,7 +216,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         for batch in batches:
             best = self(batch)[0].argmax(-1).tolist()
             predictions += [
-                [*self.facts.labels, *memory.names][at] for memory, at in zip(batch.memory, best, strict=True)
+                [*self.spec.labels, *memory.names][at] for memory, at in zip(batch.memory, best, strict=True)
             ]
             truth += batch.truth
         return score(predictions, truth)
@@ -232,14 +233,14 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         outputs = (output.cpu().numpy() for output in self(batch))
         return [self._answer(*parts) for parts in zip(questions, memories, *outputs, strict=True)]
 
-    def _answer(self, asked: Question, memory: Memory, chances: Any, flows: Any, stays: Any) -> Answer:
+    def _answer(self, asked: Question, memory: Memory, probs: Any, flows: Any, stays: Any) -> Answer:
         if not memory.slots:
             return Answer.none("nothing supports an answer: name what the question is about with --entity")
-        labels = self.facts.labels
-        texts = [*labels, *memory.names][: len(chances)]
-        chances = chances[: len(texts)]
+        labels = self.spec.labels
+        texts = [*labels, *memory.names][: len(probs)]
+        probs = probs[: len(texts)]
         scores: dict[str, float] = {}
-        for text, chance in zip(texts, chances.tolist(), strict=True):
+        for text, chance in zip(texts, probs.tolist(), strict=True):
             scores[text] = scores.get(text, 0) + chance
         if not max(scores, key=scores.__getitem__):
             return Answer.none("nothing supports an answer")
@@ -247,7 +248,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         answer = choose([*map(normalise, scores)] if asked.choices else [*scores], [*scores.values()], asked.choices)
         if not answer.score:
             return Answer.none("nothing supports any of the choices")
-        best = int(np.argmax(chances * [bool(text) and normalise(text) == normalise(answer.text) for text in texts]))
+        best = int(np.argmax(probs * [bool(text) and normalise(text) == normalise(answer.text) for text in texts]))
         return replace(answer, evidence=_trace(memory.slots, flows, stays, best - len(labels)))
 
 

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.settings import Preset, Schedule, Size
+from foveal.models.settings import PositiveInt, Preset, Schedule
+from foveal.models.spec import DataSpec
 from foveal.models.vqa.base import Classifier, PictureAnswerer, Seen, small_stage, spread
 from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import masked_softmax
-from foveal.text.vocabulary import Facts
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class MutanConfig(AnswerConfig):
     """`width` is the question vector's."""
 
     attention: bool = True
-    glimpses: Size = 2
-    core: Size = 64  # the side of the core tensor, towards the question and towards the image
-    fused: Size = 96  # and towards the output
-    rank: Size = 3
+    glimpses: PositiveInt = 2
+    core: PositiveInt = 64  # the side of the core tensor, towards the question and towards the image
+    fused: PositiveInt = 96  # and towards the output
+    rank: PositiveInt = 3
     sample_answer: bool = False  # learn one annotator's answer, drawn at each step, rather than all by their votes
 
 
@@ -109,8 +109,8 @@ class Mutan(PictureAnswerer[MutanConfig]):
         ),
     }
 
-    def __init__(self, config: MutanConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: MutanConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         self.question = Recurrent(config.word_width, config.width)
         self.glimpses = Glimpses(config, self.region_width)
         self.fusion = Fusion(config, self.glimpses.count * self.region_width, self.glimpses.count)
@@ -123,7 +123,7 @@ class Mutan(PictureAnswerer[MutanConfig]):
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
         """B x A logits, and the B x R weights of the regions."""
         seen = self.see(batch)
-        question = self.question(seen.words, seen.real)[1]
+        question = self.question(seen.words, seen.word_mask)[1]
         image, weights = self.glimpses(question, seen)
         hidden = self.dropout(self.fusion(question, image))
         return self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors()), weights

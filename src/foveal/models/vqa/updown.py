@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from foveal.models.settings import Preset, Schedule
+from foveal.models.spec import DataSpec
 from foveal.models.vqa.base import Classifier, PictureAnswerer, small_stage, spread
 from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import masked_softmax
-from foveal.text.vocabulary import Facts
 
 
 class GatedTanh(nn.Module):
@@ -42,8 +42,8 @@ class UpDownVqa(PictureAnswerer[AnswerConfig]):
         ),
     }
 
-    def __init__(self, config: AnswerConfig, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: AnswerConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
         width = config.width
         self.question = Recurrent(config.word_width, width)
         self.attend = nn.Sequential(GatedTanh(self.region_width + width, width), nn.Linear(width, 1, bias=False))
@@ -54,14 +54,14 @@ class UpDownVqa(PictureAnswerer[AnswerConfig]):
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
         """B x A logits, and the B x R weights of the regions."""
         seen = self.see(batch)
-        question = self.question(seen.words, seen.real)[1]
+        question = self.question(seen.words, seen.word_mask)[1]
         beside = question[:, None].expand(-1, seen.regions.shape[1], -1)
         weights = masked_softmax(self.attend(torch.cat([seen.regions, beside], -1))[..., 0] + seen.lead, seen.mask)
         joint = self.from_question(question) * self.from_image(pool(weights, seen.regions))
         hidden = self.dropout(self.output(joint))
         return self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors()), weights
 
-    def chances(self, logits: Tensor) -> Tensor:
+    def probs(self, logits: Tensor) -> Tensor:
         return logits.float().sigmoid()
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:

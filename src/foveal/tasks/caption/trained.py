@@ -73,7 +73,7 @@ class TrainedCaptioner:
         return captions
 
     def _present(self, scene: Scene, decoded: "Decoded") -> Caption:
-        words = self.run.facts.vocabulary.decode(decoded.words)
+        words = self.run.spec.vocabulary.decode(decoded.words)
         boxes = pixel_boxes(scene)
         weights, regions = decoded.attention.max(dim=-1)
         looks = zip(words, regions.tolist(), weights.tolist(), strict=True)

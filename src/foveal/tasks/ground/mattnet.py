@@ -121,7 +121,7 @@ class Grounder:
     def ground(self, sight: Sight, queries: Sequence[Query]) -> list[Grounding]:
         found = []
         for some in sliced(queries, TOGETHER):
-            inputs = make_inputs(sight, some, self.config, self.run.facts.vocabulary)
+            inputs = make_inputs(sight, some, self.config, self.run.spec.vocabulary)
             scores = Scores(*(output[0] for output in self.network(*(array[None] for array in inputs))))
             found += [_grounding(sight, query, inputs, scores, index) for index, query in enumerate(some)]
         return found

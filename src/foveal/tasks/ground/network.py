@@ -25,7 +25,7 @@ def runner(model: nn.Module, device: str) -> TorchRunner:
 
 def export(_weights_digest: str) -> Export:
     run = read_run(DEFAULT_RUN)
-    example, larger = (blank_inputs(run.facts.feature_width, size) for size in (2, 3))
+    example, larger = (blank_inputs(run.spec.feature_width, size) for size in (2, 3))
     shapes = [
         (1, *np.where(np.equal(a.shape, b.shape), a.shape, -1).tolist()) for a, b in zip(example, larger, strict=True)
     ]
