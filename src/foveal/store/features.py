@@ -35,7 +35,7 @@ HELD_SCENES = 5000
 
 
 @dataclass(frozen=True)
-class _Subject:
+class LazyImage:
     """An image that is known by its content, and decoded only on demand."""
 
     content: bytes
@@ -60,7 +60,7 @@ class FeatureStore:
         return ArrayCache(cache_dir())
 
     def scene(self, image: ImageSource) -> Scene:
-        subject = self._subject(image)
+        subject = self.lazy_image(image)
         if recent := self._recall(subject):
             return recent[0]
         return self.store.scene(self.pipeline_id, subject.content) or self._extract(subject)
@@ -92,7 +92,7 @@ class FeatureStore:
         return Ingest(self.store, self.extractor, regions=True).run(entries, "Looking at images", ray, device)
 
     def grid(self, image: ImageSource) -> Grid:
-        subject = self._subject(image)
+        subject = self.lazy_image(image)
         if recent := self._recall(subject):
             return recent[1]
         encoder = self.extractor.encoder
@@ -110,7 +110,7 @@ class FeatureStore:
         encoder, boxes = self.extractor.encoder, as_boxes(boxes)
         if not len(boxes):
             return np.zeros((0, encoder.width), np.float32)
-        subject = self._subject(image)
+        subject = self.lazy_image(image)
         key = (*self._encoder_key, subject.content, boxes.tobytes())
         with self._lock:
             vectors = self._recent_crops.get(key)
@@ -163,23 +163,23 @@ class FeatureStore:
         lead = cosines.max(axis=1, keepdims=True) - cosines.mean(axis=1, keepdims=True)
         return sigmoid((lead - 0.085) / 0.01) * softmax(cosines / 0.01)
 
-    def _subject(self, image: ImageSource) -> _Subject:
+    def lazy_image(self, image: ImageSource) -> LazyImage:
         _refuse_features(image)
         if isinstance(image, str | os.PathLike):
             path, status = file_key(image), file_status(image)
             content = self.store.content_of(path, status, image)
-            return _Subject(content, partial(_read_unchanged, image, content), FileRecord(path, status, content))
+            return LazyImage(content, partial(_read_unchanged, image, content), FileRecord(path, status, content))
         if isinstance(image, Encoded):
-            return _Subject(content_key(image.data), partial(read_image, image))
+            return LazyImage(content_key(image.data), partial(read_image, image))
         read = cache(partial(read_image, image))
         picture = read(self.extractor.min_side)
-        return _Subject(content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), read)
+        return LazyImage(content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), read)
 
-    def _recall(self, subject: _Subject) -> tuple[Scene, Grid] | None:
+    def _recall(self, subject: LazyImage) -> tuple[Scene, Grid] | None:
         with self._lock:
             return self._recent.get(subject.content)
 
-    def _extract(self, subject: _Subject) -> Scene:
+    def _extract(self, subject: LazyImage) -> Scene:
         picture = subject.read(self.extractor.min_side)
         self.extractor.prepare()
         [(scene, grid)] = self.extractor.extract([picture])
@@ -192,7 +192,7 @@ class FeatureStore:
             self._recent[subject.content] = scene, grid
         return scene
 
-    def _keep_grid(self, subject: _Subject, grid: Grid) -> Grid:
+    def _keep_grid(self, subject: LazyImage, grid: Grid) -> Grid:
         states = as_cached(np.stack([grid.early, grid.last]))
         if subject.file:
             self.cache.put({(*self._encoder_key, subject.content): states})
@@ -214,7 +214,7 @@ class PrecomputedFeatureStore(FeatureStore):
     def scenes(self, images: Sequence[ImageSource]) -> Sequence[Scene]:
         return OnDemand(images, self.scene)
 
-    def _subject(self, image: ImageSource) -> _Subject:
+    def lazy_image(self, image: ImageSource) -> LazyImage:
         raise InputError("this model reads an image's pixels, which precomputed features do not have")
 
 
