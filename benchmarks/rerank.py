@@ -16,7 +16,7 @@ from foveal.models.retrieval.fragments import cross_attention
 from foveal.models.retrieval.masked_attention import MaskedAttention, masked_weights
 from foveal.models.spec import DataSpec
 from foveal.store.features import get_feature_store
-from foveal.text.grammar import split_words
+from foveal.text.words import split_words
 
 REGIONS = 36
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from foveal.boxes import suppress
 from foveal.scenes import Scene
-from foveal.text.grammar import PEOPLE, singular, split_words
+from foveal.text.lexicon import PEOPLE
+from foveal.text.words import singular, split_words
 
 _SAME = {
     "people": "person", "human": "person", "individual": "person", "plane": "airplane", "jet": "airplane",
@@ -20,7 +21,7 @@ _GROUPS = {
     "animal": ("bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"),
     "vehicle": ("car", "motorcycle", "bus", "truck"),
 }
-_SOME_PEOPLE = PEOPLE | {"player", "skier", "surfer", "rider", "passenger", "skateboarder", "snowboarder"}
+_SOME_PEOPLE = PEOPLE | {"passenger"}
 _COUNTING = re.compile(r"(?:\bhow many(?: of the)?|\bnumber of|^count the) (.+)")
 # Words that ask for nothing more than how many there are.
 _IDLE = frozenset({

@@ -1,20 +1,24 @@
 """The words and phrases of an English sentence that can be looked for in a picture."""
 
-from foveal.text.grammar import ARTICLES, LINKS, is_verb, split_words
+from foveal.text.grammar import is_verb
+from foveal.text.lexicon import DETERMINERS, LINKS, word_set
+from foveal.text.words import split_words
 
-_OTHERS = "and or there it as be been they them he she each other one very all both top front side"
-_FUNCTION_WORDS = ARTICLES | LINKS | set(_OTHERS.split())
+# These end a noun phrase, and cannot be seen in a picture.
+_BREAKS = (DETERMINERS | LINKS) | word_set(
+    "and or there it as be been they them he she each other one very all both top front side"
+)
 
 
-def content_words(text: str) -> list[str]:
-    return [word for word in split_words(text) if word not in _FUNCTION_WORDS]
+def visual_words(text: str) -> list[str]:
+    return [word for word in split_words(text) if word not in _BREAKS]
 
 
 def noun_phrases(text: str) -> list[str]:
     """ "A little girl riding on two horses" has "little girl" and "two horses". Other languages stay in one piece."""
     runs: list[list[str]] = [[]]
     for word in split_words(text):
-        if word in _FUNCTION_WORDS or (is_verb(word) and runs[-1]):
+        if word in _BREAKS or (is_verb(word) and runs[-1]):
             runs.append([])
         else:
             runs[-1].append(word)

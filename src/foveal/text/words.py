@@ -1,4 +1,4 @@
-"""English words and sentences, as the readers of facts and articles compare them."""
+"""The tokeniser, and the forms in which words and names are compared."""
 
 import re
 import unicodedata
@@ -6,23 +6,9 @@ from functools import lru_cache
 
 import snowballstemmer
 
+from foveal.text.lexicon import FUNCTION_WORDS
 
-def word_set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-ASKING = word_set("what which who whom whose where when why how")
-BEING = word_set("is are was were be been being am")
-HELPING = word_set("do does did can could would will should shall may might must")
-PREPOSITIONS = word_set(
-    "of in on at to for from by with as into onto about after before under over near between during through like within"
-)
-DETERMINERS = word_set("the a an this that these those some any its his her their my your our")
-FUNCTION_WORDS = (ASKING | BEING | HELPING | PREPOSITIONS | DETERMINERS) | word_set(
-    "has have had having and or but if than then so it he she they him them i me you we us one ones there here s 's "
-    "get got gets also too very many much up out please tell know now still ever actually exactly really"
-)
-
+_TOKEN = re.compile(r"[^\s.,;:!?\"()\[\]{}/]+")
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ACCENTS = re.compile("[\u0300-\u036f]")
@@ -32,8 +18,18 @@ _FULL_STOP = re.compile(r"""([.!?]["'\u201d)]?) (?![a-z])""")
 _SHORT_FORM = re.compile(rf"\b([A-Z]|{'|'.join(map(re.escape, _SHORT_FORMS))})\.$")
 
 
+def split_words(text: str) -> list[str]:
+    """Lower-case tokens. "T-shirt" and "man's" are one each."""
+    return _TOKEN.findall(text.lower().replace(" - ", "-").replace("\u2019", "'"))
+
+
 def words(text: str) -> list[str]:
+    """The tokens' runs of letters and digits, as a full-text index has them: "man's" gives "man" and "s"."""
     return _WORD.findall(text.lower())
+
+
+def singular(noun: str) -> str:
+    return re.sub(r"(?<=ch|sh|ss)es$|(?<=^bus)es$|(?<![su])s$", "", noun)
 
 
 def content_words(text: str) -> list[str]:

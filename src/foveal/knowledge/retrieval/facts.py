@@ -29,7 +29,8 @@ from foveal.knowledge.retrieval.relations import (
 from foveal.knowledge.retrieval.senses import Senses, senses
 from foveal.perception.reading import get_span_reader
 from foveal.probs import sigmoid
-from foveal.text.words import BEING, content_words, words
+from foveal.text.lexicon import BEING
+from foveal.text.words import content_words, words
 
 STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
 MAX_VALUES = 50  # of one relation

@@ -5,7 +5,8 @@ import re
 from foveal.knowledge.retrieval.question import Clause
 from foveal.knowledge.retrieval.senses import senses, terms
 from foveal.metrics.vqa import NUMBER_WORDS
-from foveal.text.words import BEING, HELPING, PREPOSITIONS, word_set, words
+from foveal.text.lexicon import BEING, HELPING, PREPOSITIONS, word_set
+from foveal.text.words import words
 
 TIME, PLACE, SOMEONE, AMOUNT, QUALITY = "time", "place", "someone", "amount", "quality"
 AREAS = word_set("country nation state continent region province county city town")

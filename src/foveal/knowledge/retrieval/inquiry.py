@@ -19,8 +19,8 @@ from foveal.knowledge.retrieval.forms import NUMBER
 from foveal.knowledge.retrieval.question import SLOT, Clause, Mention, Tokens, capitalised, mentions, parses
 from foveal.perception.image import ImageSource, read_image
 from foveal.store.features import get_feature_store
-from foveal.text.grammar import PEOPLE, singular
-from foveal.text.words import ASKING, BEING, FUNCTION_WORDS, HELPING, content_words, folded, holds
+from foveal.text.lexicon import ASKING, BEING, FUNCTION_WORDS, HELPING, PEOPLE
+from foveal.text.words import content_words, folded, holds, singular
 
 NOTHING = "nothing supports an answer"
 MAX_NAME_WORDS = 8

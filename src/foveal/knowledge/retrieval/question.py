@@ -13,18 +13,8 @@ from itertools import islice, takewhile
 from foveal.data.rows import Named
 from foveal.knowledge.positions import ORDINALS, SIDES, along, places
 from foveal.knowledge.retrieval.senses import VAGUE, Meanings, meanings
-from foveal.text.grammar import singular
-from foveal.text.words import (
-    ASKING,
-    BEING,
-    DETERMINERS,
-    FUNCTION_WORDS,
-    HELPING,
-    PREPOSITIONS,
-    folded,
-    word_set,
-    words,
-)
+from foveal.text.lexicon import ASKING, BEING, DETERMINERS, FUNCTION_WORDS, HELPING, PREPOSITIONS, word_set
+from foveal.text.words import folded, singular, words
 
 SLOT = "_"
 MAX_HOPS = 3

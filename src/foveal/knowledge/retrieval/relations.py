@@ -6,7 +6,8 @@ from foveal.knowledge.index.facts import Step
 from foveal.knowledge.retrieval.forms import FORM_WORDS, SOMEONE, fits_form, given_forms
 from foveal.knowledge.retrieval.question import SLOT, Clause, Tokens
 from foveal.knowledge.retrieval.senses import DOER, DONE, VAGUE, Senses, senses, terms
-from foveal.text.words import BEING, DETERMINERS, FUNCTION_WORDS, HELPING, PREPOSITIONS, stem, word_set, words
+from foveal.text.lexicon import BEING, DETERMINERS, FUNCTION_WORDS, HELPING, PREPOSITIONS, word_set
+from foveal.text.words import stem, words
 
 _MUTUAL = word_set("spouse married husband wife sibling brother sister cousin partner border borders twinned")
 _TRAITS = word_set("color colour material type kind category instance occupation profession nationality")

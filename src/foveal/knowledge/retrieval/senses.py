@@ -9,7 +9,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.text.words import FUNCTION_WORDS, stem, word_set
+from foveal.text.lexicon import FUNCTION_WORDS, word_set
+from foveal.text.words import stem
 
 Senses = frozenset[str]
 Meanings = Mapping[str, Senses]  # a word that is not in the list has no sense

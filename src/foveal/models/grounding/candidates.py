@@ -15,7 +15,9 @@ from foveal.boxes import Floats, area, as_boxes, grid_boxes, hull, intersection,
 from foveal.data.rows import Object
 from foveal.perception.image import ImageSource
 from foveal.scenes import Grid, Scene
-from foveal.text.grammar import COLOURS, NUMBER_OF, PEOPLE, WORN, Phrase, parse, singular
+from foveal.text.grammar import Phrase, parse
+from foveal.text.lexicon import COLOURS, NUMBER_OF, PEOPLE, WORN
+from foveal.text.words import singular
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore

@@ -19,8 +19,9 @@ from foveal.nn.padding import stack_padded
 from foveal.perception.image import read_image
 from foveal.progress import track
 from foveal.scenes import OnDemand
-from foveal.text.grammar import attributes, parse, split_words
+from foveal.text.grammar import attributes, parse
 from foveal.text.vocabulary import Vocabulary, commonest
+from foveal.text.words import split_words
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore

@@ -15,7 +15,7 @@ from foveal.models.grounding.candidates import Query, Sight, fit, map_boxes
 from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.nn.padding import id_lines, stack_padded
 from foveal.probs import softmax
-from foveal.text.grammar import ARTICLES, COLOURS, LINKS, PLACES, SIZES, WORN
+from foveal.text.lexicon import COLOURS, DETERMINERS, LINKS, PLACES, SIZES, WORN
 from foveal.text.vocabulary import Vocabulary
 
 MODULES = ("subject", "location", "relationship")
@@ -248,7 +248,7 @@ def _close_matches(sight: Sight, texts: Floats, found: Candidates) -> Floats:
 def _word_cues(query: Query) -> Floats:
     """The order is that of `mattnet.ROLE_START`. The last marks another object, named after the subject."""
     phrase = query.phrase
-    kinds = (phrase.noun.split(), ARTICLES | LINKS - PLACES, PLACES, COLOURS, SIZES)
+    kinds = (phrase.noun.split(), DETERMINERS | LINKS - PLACES, PLACES, COLOURS, SIZES)
     member = np.array([[word in kind for word in phrase.words] for kind in kinds])
     own, named = np.arange(len(phrase.words)) < phrase.subject_length, query.word_classes.sum(axis=1)
     return _cues(*member, own, named, named * ~own * ~member.any(axis=0))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from foveal.boxes import Floats, area, centres, hull, intersection, placed
 from foveal.models.grounding.candidates import BACKGROUND, Sight, map_boxes
-from foveal.text.grammar import WORN
+from foveal.text.lexicon import WORN
 
 MIN_SCORE = 0.8
 MIN_AREA = 0.015  # of the image: people seldom refer to less

@@ -23,9 +23,9 @@ from foveal.nn.losses import ranking_loss
 from foveal.nn.masking import masked_softmax
 from foveal.nn.padding import id_lines
 from foveal.scenes import Scene
-from foveal.text.grammar import split_words
-from foveal.text.phrases import content_words
+from foveal.text.phrases import visual_words
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary
+from foveal.text.words import split_words
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -132,7 +132,7 @@ class FragmentMatcher(RetrievalModel[Config]):
 
     @classmethod
     def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> DataSpec:
-        split = content_words if config.residual else split_words
+        split = visual_words if config.residual else split_words
         sentences = (split(text) for row in rows for text in used_captions(config, row))
         spec = replace(
             super().build_spec(config, rows, feature_store), vocabulary=Vocabulary.build(sentences, config.min_count)

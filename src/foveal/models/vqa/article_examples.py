@@ -11,7 +11,8 @@ import numpy as np
 
 from foveal.knowledge.index.articles import ArticleIndex, Passage
 from foveal.scenes import Scene
-from foveal.text.words import FUNCTION_WORDS, content_words, stem, words
+from foveal.text.lexicon import FUNCTION_WORDS
+from foveal.text.words import content_words, stem, words
 
 MAX_QUERY_WORDS = 14
 MAX_LINE_WORDS = 40

@@ -25,8 +25,8 @@ from foveal.nn.layers import FeatureScaler
 from foveal.nn.masking import masked_max, masked_mean
 from foveal.nn.padding import id_lines
 from foveal.scenes import Scene
-from foveal.text.grammar import split_words
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
+from foveal.text.words import split_words
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore

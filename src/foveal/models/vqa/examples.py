@@ -17,9 +17,9 @@ from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import targets
 from foveal.scenes import OnDemand, Scene
-from foveal.text.grammar import split_words
 from foveal.text.mentions import count_chances, counted, detections, mentioned
 from foveal.text.vocabulary import UNKNOWN
+from foveal.text.words import split_words
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore

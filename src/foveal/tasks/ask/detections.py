@@ -10,8 +10,8 @@ from foveal.answers import Evidence
 from foveal.boxes import Floats, centres, to_box, to_unit
 from foveal.probs import softmax
 from foveal.scenes import Scene
-from foveal.text.grammar import split_words
 from foveal.text.mentions import classes_of, count_chances, detections
+from foveal.text.words import split_words
 
 MOST = 20  # the counts from 0 to this are weighed
 SURE = 0.9  # the confidence of a detection that a position may rest on

@@ -18,8 +18,7 @@ from foveal.knowledge.retrieval.question import capitalised, tokenize
 from foveal.perception.image import ImageSource, read_image
 from foveal.perception.runtime.devices import resolve_device
 from foveal.store.features import get_feature_store
-from foveal.text.grammar import singular
-from foveal.text.words import folded, holds
+from foveal.text.words import folded, holds, singular
 
 MAX_WORDS = 60
 MAX_ENTITIES = 20

@@ -24,8 +24,8 @@ from foveal.probs import softmax
 from foveal.store.features import get_feature_store
 from foveal.store.records import content_key
 from foveal.tasks.ask.detections import COUNTING, MOST, RIVAL, Position, shown
-from foveal.text.grammar import singular, split_words
 from foveal.text.mentions import counted, detections
+from foveal.text.words import singular, split_words
 
 __all__ = ["Answer", "Evidence", "GeneralAnswerer", "Question"]
 

@@ -21,7 +21,7 @@ from foveal.store.features import get_feature_store
 from foveal.tasks.draw import PALETTE, Mark, draw_boxes, save_drawing
 from foveal.tasks.ground.presence import presence
 from foveal.tasks.runs import loaded
-from foveal.text.grammar import split_words
+from foveal.text.words import split_words
 from foveal.training.run import CONFIG, WEIGHTS, Run
 
 log = logging.getLogger("foveal")

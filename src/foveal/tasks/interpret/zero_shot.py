@@ -10,7 +10,8 @@ from foveal.perception.ocr import Line
 from foveal.probs import softmax
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
-from foveal.text.words import FUNCTION_WORDS, folded, stem, word_set, words
+from foveal.text.lexicon import FUNCTION_WORDS, word_set
+from foveal.text.words import folded, stem, words
 
 SYMBOLS = word_set(
     "adventure beauty childhood cleanliness comfort cruelty danger death energy family fashion flavor freedom "

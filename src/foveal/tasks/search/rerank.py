@@ -19,8 +19,9 @@ from foveal.store.features import FeatureStore
 from foveal.store.gallery import NO_LABEL
 from foveal.tasks.search.bank import Bank, bank_for
 from foveal.tasks.search.scoring import PhraseMatch, Term, common_direction, text_term
-from foveal.text.grammar import NUMBER_OF, PEOPLE, singular
+from foveal.text.lexicon import NUMBER_OF, PEOPLE
 from foveal.text.phrases import noun_phrases
+from foveal.text.words import singular
 
 DEPTH = 100  # how many of the first stage's best are re-ranked
 MAX_PHRASES = 5  # each costs a pass of the text encoder
