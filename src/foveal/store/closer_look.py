@@ -26,7 +26,7 @@ class CloserLook:
         self._min_side = 0
 
     def patches(self, view: View = WHOLE) -> Floats:
-        """DINOv2's patch states for a view, rows x columns x 384. Those of a flipped view are in its own mirrored order."""
+        """DINOv2's patch states for a view, rows x columns x 384. A flipped view's are in mirrored order."""
         states = self.cached(
             (dino.NAME, dino.REVISION, *map(float, view.unit_box), view.flip, *map(int, view.grid_hw)),
             lambda: get_dino(self.features.device).encode(self.picture(view.min_side).image, view),
