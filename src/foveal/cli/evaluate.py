@@ -1,7 +1,7 @@
 """`foveal eval`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,9 @@ def evaluate(
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the data's splits.")] = None,
     predictions: Annotated[Path | None, typer.Option(metavar="FILE", help="Score these, in place of a model.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the predictions to this new file.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="RUN|default", help="Also score this, or a file of predictions, and compare.")
+    ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An option from the task's page.")
     ] = None,
@@ -32,14 +35,25 @@ def evaluate(
         "split": split,
         "predictions": predictions,
         "save": save,
+        "against": against,
         "device": device,
     }
     options = read_settings(settings)
     if taken := options.keys() & {*given, "task", "data"}:
         raise InputError(f"{min(taken)} is an argument of the command itself, and cannot be given with --set")
     report = evaluate(task, data, **given, **options)  # type: ignore[arg-type]
-    width = max(map(len, report))
-    lines = [
-        f"{name:{width}}  {format(value, '.2f' if isinstance(value, float) else '')}" for name, value in report.items()
-    ]
-    emit(report, as_json, "\n".join(map(printable, lines)))
+    emit(report, as_json, "\n".join(map(printable, _lines(report))))
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
+    """An interval goes on the line of its score."""
+    from foveal.evaluation.intervals import INTERVAL
+
+    figures = {name: value for name, value in report.items() if name == name.removesuffix(INTERVAL)}
+    width, lines = max(map(len, figures)), []
+    for name, value in figures.items():
+        line = f"{name:{width}}  {format(value, '.2f' if isinstance(value, float) else '')}"
+        if interval := report.get(name + INTERVAL):
+            line += f"  (95% interval {interval[0]:.2f} to {interval[1]:.2f})"
+        lines.append(line)
+    return lines

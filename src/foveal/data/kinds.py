@@ -66,7 +66,11 @@ class Check:
 
 
 def _objects(record: Record, key: str, check: Check) -> tuple[Object, ...]:
-    return tuple(Object(item.label(), box) for item in record.records(key) if (box := check.box(item)))
+    return tuple(
+        Object(item.label(), box, bool(item.fields.get("difficult")))
+        for item in record.records(key)
+        if (box := check.box(item))
+    )
 
 
 def _regions(record: Record, check: Check) -> tuple[Region, ...]:

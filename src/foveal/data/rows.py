@@ -31,6 +31,7 @@ IMAGE_SUFFIXES = frozenset(
 class Object:
     label: str
     box: Box
+    difficult: bool = field(default=False, compare=False, repr=False)  # of an ignored box: one object, not a crowd
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,7 @@ class ExpressionRow(ImageRow):
 @dataclass(frozen=True)
 class BoxRow(ImageRow):
     objects: tuple[Object, ...] = ()
-    ignored: tuple[Object, ...] = field(
-        default=(), compare=False
-    )  # crowds and difficult objects, which count neither way
+    ignored: tuple[Object, ...] = field(default=(), compare=False)  # crowds and difficult objects
 
 
 @dataclass(frozen=True)

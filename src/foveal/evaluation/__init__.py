@@ -1,21 +1,25 @@
 """Scores any task on labelled data.
 
 Each task is a module here with `Options`, the frozen dataclass of what `--set` takes; `MODEL_OPTIONS`, those of them
-that only concern a model; and `score(request, options)`, which gives the report.
+that only concern a model; and `score(request, options)`, which gives the report. A headline score is
+an `Estimate` in it, which becomes a number with an interval here.
 """
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from foveal.data.rows import IMAGE_SUFFIXES
-from foveal.disk import StrPath
+from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
+from foveal.evaluation.intervals import with_intervals
 from foveal.evaluation.request import Report, Request
 from foveal.models.settings import change
 from foveal.tasks.outputs import output_path
 
 TASKS = ("search", "ground", "caption", "describe", "detect", "ask", "interpret")
+# These options make another model of the one that is named, so the baseline of a comparison is scored without them.
+MODEL_VARIANTS = frozenset({"encoder", "detector", "detail", "svd_rank", "plain", "beam"})
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,14 @@ def evaluate(
     split: str | None = None,
     predictions: StrPath | None = None,
     save: StrPath | None = None,
+    against: StrPath | None = None,
     device: str | None = None,
     **options: Any,
 ) -> Report:
     """A flat report of the task's metrics. `options` are the task's own, as on its page of the docs.
 
     `predictions` scores a saved file in place of a model, and `save` writes the model's predictions to a new file.
+    `against` is a run, "default" or a file of predictions. It is scored too, and the paired differences are reported.
     """
     if task not in TASKS:
         raise InputError(f"the task is one of {', '.join(TASKS)}; got {task!r}")
@@ -56,4 +62,17 @@ def evaluate(
         raise InputError(f"{save}: predictions are saved as .jsonl or .json, never under an image's name")
     limit = change(_Limit(), given).limit or None
     request = Request(data, model, images, split, predictions, save, device, limit, frozenset(given))
-    return scorer.score(request, change(scorer.Options(), given))
+    own_options, baseline = change(scorer.Options(), given), None
+    if against is not None:  # first, so that nothing is saved if it is refused
+        shared = {key: value for key, value in given.items() if key not in MODEL_VARIANTS}
+        baseline = scorer.score(
+            _baseline_request(request, against, frozenset(shared)), change(scorer.Options(), shared)
+        )
+    return with_intervals(scorer.score(request, own_options), baseline)
+
+
+def _baseline_request(request: Request, against: StrPath, given: frozenset[str]) -> Request:
+    request = replace(request, model=None, predictions=None, save=None, given=given)
+    if against == "default":
+        return request
+    return replace(request, predictions=against) if user_path(against).is_file() else replace(request, model=against)

@@ -12,6 +12,7 @@ from foveal.data.rows import QuestionRow
 from foveal.errors import ImageError, InputError
 from foveal.evaluation.request import LEFT_OUT, Report, Request
 from foveal.metrics import vqa
+from foveal.metrics.bootstrap import Estimate
 from foveal.perception.vlm import DEFAULT_VLM
 from foveal.tasks.ask import Asker
 from foveal.tasks.ask.vlm import TUNED_IMAGES, Question
@@ -78,10 +79,11 @@ def _report(answered: Sequence[tuple[str, QuestionRow]], options: Options, by_ch
     scores, by_type = scores_by(protocol), defaultdict(list)
     for row, value in zip(rows, scores, strict=True):
         by_type[f"accuracy {row.type or vqa.answer_type(row.answers)}"].append(value)
-    parts = {"accuracy": scores, **dict(sorted(by_type.items()))}
+    parts = dict(sorted(by_type.items()))
     if protocol == "official" and (lenient := scores_by("normalised")) != scores:
         parts["accuracy if always normalised"] = lenient
-    report: Report = {name: 100 * fmean(values) for name, values in parts.items()}
+    report: Report = {"accuracy": Estimate.percent([row.image for row in rows], scores)}
+    report |= {name: 100 * fmean(values) for name, values in parts.items()}
     if unanswered := sum(not text for text, _ in answered):
         report["unanswered"] = unanswered
     by_choices = "multiple choice: the share of questions with the right choice"

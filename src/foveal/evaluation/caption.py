@@ -10,7 +10,8 @@ from foveal.disk import StrPath
 from foveal.errors import ImageError, InputError
 from foveal.evaluation.request import Report, Request
 from foveal.metrics.absent import absent_share
-from foveal.metrics.caption import score_captions
+from foveal.metrics.bootstrap import Estimate
+from foveal.metrics.caption import caption_report
 from foveal.metrics.java import runnable
 from foveal.perception.vlm import DEFAULT_VLM
 from foveal.tasks.caption import captioner_for
@@ -44,7 +45,8 @@ def score(request: Request, options: Options) -> Report:
         write_predictions(request.save, rows, [{"caption": text} for text in texts])
     if not scored:
         return {"images": len(rows), **request.unscored("no image has a caption")}
-    report = score_captions([texts[place] for place in scored], [rows[place].captions for place in scored], extra=extra)
+    report, headlines = caption_report([texts[at] for at in scored], [rows[at].captions for at in scored], extra)
+    report |= {name: Estimate([rows[at].image for at in scored], statistic) for name, statistic in headlines.items()}
     if seen:
         report["training images left out"] = len(seen)
     if labels:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from foveal.boxes import Box
@@ -13,6 +12,7 @@ from foveal.errors import InputError
 from foveal.evaluation.detect import detections
 from foveal.evaluation.request import Report, Request
 from foveal.metrics import dense, java
+from foveal.metrics.bootstrap import Estimate
 from foveal.progress import track
 from foveal.tasks.describe import DefaultDescriber, TrainedDescriber, describer_for
 from foveal.tasks.describe.phrasebook import with_article
@@ -45,13 +45,20 @@ def score(request: Request, options: Options) -> Report:
         write_predictions(request.save, rows, [{"regions": regions} for regions in saved])
     if note:
         return {"images": len(rows), **note}
-    figures = partial(dense.dense_map, truths=truths, scorer=java.meteor_each if options.meteor else dense.stem_matches)
+    scorer = java.meteor_each if options.meteor else dense.stem_matches
+
+    def figures(regions: Found) -> dict[str, Estimate]:
+        statistics = dense.dense_statistics(regions, truths, scorer)
+        return {name: Estimate([row.image for row in rows], statistic) for name, statistic in statistics.items()}
+
+    own = figures(found)
     return {
         "images": len(rows),
         "phrase score": "METEOR" if options.meteor else dense.STAND_IN,
         "regions per image": sum(map(len, found)) / len(rows),
-        **figures(found),
-        **{f"mAP, {name}": figures(baseline)["mAP"] for name, baseline in baselines.items()},
+        "mAP": own["mAP"],
+        "localisation mAP": own["localisation mAP"].value,
+        **{f"mAP, {name}": figures(baseline)["mAP"].value for name, baseline in baselines.items()},
     }
 
 

@@ -9,8 +9,8 @@ from foveal.boxes import Scored, to_box, to_unit
 from foveal.data.detections import read_detections, write_detections
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
+from foveal.evaluation.intervals import box_scores
 from foveal.evaluation.request import Report, Request
-from foveal.metrics.detection import average_precision
 from foveal.perception.image import read_image
 from foveal.perception.runtime.devices import cpu_streams, resolve_device
 from foveal.perception.trained import TrainedDetector, run_digest
@@ -50,9 +50,7 @@ def score(request: Request, options: Options) -> Report:
         found = _detect(detector, images, request.device)
     if request.save is not None:
         write_detections(request.save, rows, found, request.data)
-    truths = [[(item.label, item.box) for item in row.objects] for row in rows]
-    ignored = [[(item.label, item.box) for item in row.ignored] for row in rows]
-    return report | (note or average_precision(found, truths, ignored))
+    return report | (note or box_scores(rows, found))
 
 
 def detections(scene: Scene) -> list[Scored]:

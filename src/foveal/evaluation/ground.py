@@ -13,6 +13,7 @@ from foveal.data.predictions import predicted_boxes, write_predictions
 from foveal.data.rows import BoxRow, ExpressionRow, Row
 from foveal.errors import InputError, check_min_score
 from foveal.evaluation.request import LEFT_OUT, Report, Request
+from foveal.metrics.bootstrap import Estimate
 from foveal.metrics.grounding import hits
 from foveal.progress import track
 from foveal.tasks.ground import grounder_for
@@ -89,14 +90,15 @@ def _answers(grounder: Grounder, rows: Sequence[ExpressionRow], given: bool) -> 
     return [answers[index] for index in range(len(rows))]
 
 
-def _accuracies(rows: Sequence[ExpressionRow], boxes: Sequence[Box | None]) -> dict[str, float]:
+def _accuracies(rows: Sequence[ExpressionRow], boxes: Sequence[Box | None]) -> Report:
     """Over all the rows, and for each source or type."""
     right = list(hits(boxes, [row.box for row in rows if row.box]))
     by_source = defaultdict(list)
     for row, hit in zip(rows, right, strict=True):
         if row.source:
             by_source[f"Acc@0.5 {row.source}"].append(hit)
-    return {name: 100 * fmean(found) for name, found in [("Acc@0.5", right), *sorted(by_source.items())]}
+    overall = Estimate.percent([row.image for row in rows], right)
+    return {"Acc@0.5": overall, **{name: 100 * fmean(found) for name, found in sorted(by_source.items())}}
 
 
 def _refusals(request: Request, options: Options, grounder: Grounder, rows: list[BoxRow]) -> Report:
@@ -113,10 +115,10 @@ def _refusals(request: Request, options: Options, grounder: Grounder, rows: list
         write_predictions(request.save, rows, [{"scores": dict(zip(labels, row, strict=True))} for row in scores])
     there = np.array([np.isin(labels, [found.label for found in row.objects]) for row in rows])
     report |= {"images": len(rows), "classes": len(labels)}
-    for name, asked in (("absent", scores[~there]), ("present", scores[there])):
-        report[f"{name} asked"] = len(asked)
-        if len(asked):
-            report[f"{name} refused"] = 100 * fmean(asked < options.min_score)
+    for name, asked in (("absent", ~there), ("present", there)):
+        report[f"{name} asked"] = int(asked.sum())
+        if images := [rows[index].image for index in asked.nonzero()[0]]:
+            report[f"{name} refused"] = Estimate.percent(images, scores[asked] < options.min_score)
     return report
 
 

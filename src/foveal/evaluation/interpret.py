@@ -10,7 +10,8 @@ from foveal.data.rows import AdRow
 from foveal.data.source import Record
 from foveal.errors import InputError
 from foveal.evaluation.request import Report, Request
-from foveal.metrics.ads import draw_candidates, plain, ranking_scores
+from foveal.metrics.ads import draw_candidates, plain, scores_by_ad
+from foveal.metrics.bootstrap import Estimate, mean_of
 from foveal.progress import track
 from foveal.tasks.interpret import Interpreter
 
@@ -49,8 +50,12 @@ def score(request: Request, options: Options) -> Report:
             scored = [at for at, row in enumerate(rows) if row.statements and lists[at] and topic in (None, row.topic)]
             if scored:
                 values = [[scores[at].get(text, math.nan) for text in lists[at]] for at in scored]
-                figures = ranking_scores([lists[at] for at in scored], values, [rows[at].statements for at in scored])
-                report |= {f"{key}, {name}{f', {topic}' if topic else ''}": value for key, value in figures.items()}
+                figures = scores_by_ad([lists[at] for at in scored], values, [rows[at].statements for at in scored])
+                for key, each in figures.items():
+                    if topic:
+                        report[f"{key}, {name}, {topic}"] = float(each.mean())
+                    else:
+                        report[f"{key}, {name}"] = Estimate([rows[at].image for at in scored], mean_of(each))
     return report | note
 
 

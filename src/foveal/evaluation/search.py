@@ -16,7 +16,17 @@ from foveal.data.write import write_jsonl
 from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.evaluation.request import Report, Request
-from foveal.metrics.retrieval import average_precision, pair_accuracy, recall_at_k, recall_both_ways, recall_in_folds
+from foveal.metrics.bootstrap import Estimate, mean_where_defined
+from foveal.metrics.retrieval import (
+    ap_statistic,
+    average_precision,
+    pair_accuracy,
+    pairs_won,
+    recall_at_k,
+    recall_both_ways,
+    recall_in_folds,
+    recall_statistics,
+)
 from foveal.perception.pipeline import Pipeline
 from foveal.probs import sigmoid
 from foveal.store.features import get_feature_store
@@ -98,7 +108,7 @@ def _captions(scorer: Scorer, rows: Sequence[CaptionRow], options: Options, save
 
     by_text, by_image = reranked(slice(None), slice(None))
     _save_rankings(save, queries, scorer.images, by_text)
-    report = {"images": len(rows), "queries": len(queries), **recall_both_ways(by_text, by_image, owners)}
+    report: Report = {"images": len(rows), "queries": len(queries), **_recalls(rows, by_text, by_image)}
     report |= recall_in_folds(reranked, owners, options.fold)
     for variant, matrix in baselines.items():
         report |= {name + variant: value for name, value in recall_at_k(matrix, owners).items()}
@@ -108,12 +118,18 @@ def _captions(scorer: Scorer, rows: Sequence[CaptionRow], options: Options, save
 def _saved(rows: Sequence[CaptionRow], predictions: StrPath, options: Options) -> Report:
     scores, both_ways = predicted_scores(predictions, rows)
     owners = _owners(rows)
-    report = recall_at_k(scores, owners)
+    report = _recalls(rows, scores, scores)
     if both_ways:
         report |= recall_in_folds(lambda texts, pictures: (scores[texts, pictures],) * 2, owners, options.fold)
     else:
         report = {name: value for name, value in report.items() if name.startswith("text_to_image")}
     return {"images": len(rows), "queries": len(owners), **report}
+
+
+def _recalls(rows: Sequence[CaptionRow], by_text: np.ndarray, by_image: np.ndarray) -> Report:
+    images, owners = [row.image for row in rows], _owners(rows)
+    headlines = {name: Estimate(images, one) for name, one in recall_statistics(by_text, by_image, owners).items()}
+    return {**recall_both_ways(by_text, by_image, owners), **headlines}
 
 
 def _owners(rows: Sequence[CaptionRow]) -> np.ndarray:
@@ -136,7 +152,9 @@ def _pairs(scorer: Scorer, rows: Sequence[PairRow], save: StrPath | None) -> Rep
 
 
 def _pairs_report(rows: Sequence[PairRow], scores: np.ndarray, variant: str = "") -> Report:
-    accuracies = pair_accuracy(scores, [row.kind for row in rows])
+    accuracies: Report = pair_accuracy(scores, [row.kind for row in rows])
+    if not variant:
+        accuracies["accuracy"] = Estimate.percent([row.image for row in rows], pairs_won(scores))
     return {"pairs": len(rows)} | {name + variant: value for name, value in accuracies.items()}
 
 
@@ -150,6 +168,8 @@ def _words(scorer: Scorer, sizes: dict[str, np.ndarray], objects: bool, save: St
     _save_rankings(save, list(sizes), scorer.images, scores[""])
     report: Report = {"images": len(scorer.images), "queries": len(sizes)}
     report |= {f"map{variant}": _mean_ap(matrix, largest) for variant, matrix in scores.items()}
+    each = [ap_statistic(row, relevant) for row, relevant in zip(scores[""], largest > 0, strict=True)]
+    report["map"] = Estimate(scorer.images, lambda weights: mean_where_defined([one(weights) for one in each]))
     if objects:
         report |= {f"map_{name}": _mean_ap(scores[""], largest, *limits) for name, limits in SIZES.items()}
         report |= _refusals(scores[""], largest > 0)

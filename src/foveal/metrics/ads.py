@@ -33,10 +33,16 @@ def ranking_scores(
     candidates: Sequence[Sequence[str]], scores: Sequence[ArrayLike], statements: Sequence[Sequence[str]]
 ) -> dict[str, float]:
     """`Rank` of the best true statement, `Recall@3` from 0 to 3, and `accuracy` in percent. Ties count as wrong."""
+    return {name: float(each.mean()) for name, each in scores_by_ad(candidates, scores, statements).items()}
+
+
+def scores_by_ad(
+    candidates: Sequence[Sequence[str]], scores: Sequence[ArrayLike], statements: Sequence[Sequence[str]]
+) -> dict[str, np.ndarray]:
     figures = []
     for texts, values, own in zip(candidates, scores, statements, strict=True):
         known = set(map(plain, own))
         true = np.array([plain(text) in known for text in texts])
         ranked = true[np.lexsort((true, -np.nan_to_num(np.asarray(values, float), nan=-np.inf)))]
         figures.append((1 + ranked.argmax() if ranked.any() else 1 + len(texts), ranked[:3].sum(), 100.0 * ranked[0]))
-    return dict(zip(("Rank", "Recall@3", "accuracy"), np.array(figures).mean(axis=0).tolist(), strict=True))
+    return dict(zip(("Rank", "Recall@3", "accuracy"), np.array(figures, dtype=float).T, strict=True))

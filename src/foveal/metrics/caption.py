@@ -6,8 +6,9 @@ from typing import Any
 
 from foveal.errors import FovealError, InputError
 from foveal.metrics import java
+from foveal.metrics.bootstrap import Statistic, mean_of
 from foveal.metrics.cider import CiderD
-from foveal.metrics.overlap import bleu, rouge_l
+from foveal.metrics.overlap import bleu_counts, bleu_from, rouge_l
 from foveal.metrics.ptb import tokenize
 
 log = logging.getLogger("foveal")
@@ -22,12 +23,20 @@ def score_captions(
     `extra` adds METEOR or SPICE; `foveal.metrics.java.runnable()` gives those that can run. If one fails, the
     report holds the reason in place of its number and keeps the other scores.
     """
+    return caption_report(candidates, references, extra)[0]
+
+
+def caption_report(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], extra: Sequence[str] = ()
+) -> tuple[dict[str, Any], dict[str, Statistic]]:
+    """That of `score_captions`, and its headline scores for resampling. CIDEr-D keeps the whole set's frequencies."""
     if len(candidates) != len(references) or any(isinstance(group, str) for group in references):
         raise InputError(f"expected a list of references for each of {len(candidates)} candidates")
     ours = [tokenize(caption) for caption in candidates]
     theirs = [[tokenize(caption) for caption in group] for group in references]
-    scores = {f"BLEU-{n}": value for n, value in enumerate(bleu(ours, theirs), 1)}
-    scores |= {"ROUGE-L": rouge_l(ours, theirs), "CIDEr-D": float(CiderD(theirs).score(ours).mean())}
+    counts, cider = bleu_counts(ours, theirs), CiderD(theirs).score(ours)
+    scores = {f"BLEU-{n}": value for n, value in enumerate(bleu_from(counts.sum(axis=1)).tolist(), 1)}
+    scores |= {"ROUGE-L": rouge_l(ours, theirs), "CIDEr-D": float(cider.mean())}
     report: dict[str, Any] = {"images": len(ours), "tokeniser": "PTB"}
     report |= {name: 100 * value for name, value in scores.items()}
     for name in extra:
@@ -38,4 +47,4 @@ def score_captions(
     if len(ours) == 1:
         report["note"] = "CIDEr-D is always 0 for one image: it weighs words by how rare they are among the images"
         log.warning(report["note"])
-    return report
+    return report, {"BLEU-4": lambda weights: 100 * bleu_from(counts @ weights)[-1], "CIDEr-D": mean_of(100 * cider)}

@@ -9,10 +9,13 @@ import numpy as np
 import snowballstemmer
 
 from foveal.boxes import Box, Floats, as_boxes, iou
+from foveal.metrics.bootstrap import Statistic, observed
+from foveal.metrics.detection import Ranking
 from foveal.metrics.ptb import tokenize
 
 OVERLAPS = (0.3, 0.4, 0.5, 0.6, 0.7)
 PHRASE_SCORES = (0, 0.05, 0.1, 0.15, 0.2, 0.25)
+RECALLS = np.arange(101) / 100
 SAME_BOX = 0.7
 STAND_IN = "stem match (a stand-in for METEOR; not comparable with published figures)"
 _FUNCTION_WORDS = frozenset(
@@ -21,6 +24,8 @@ _FUNCTION_WORDS = frozenset(
 _stem = cache(snowballstemmer.stemmer("english").stemWord)
 
 Tokens = Sequence[str]
+Predicted = Sequence[Sequence[tuple[Box, str, float]]]
+Truths = Sequence[Sequence[tuple[Box, str]]]
 Scorer = Callable[[Sequence[Tokens], Sequence[Sequence[Tokens]]], Sequence[float]]
 
 
@@ -69,32 +74,36 @@ def merge_regions(regions: Sequence[tuple[Box, str]]) -> tuple[Floats, list[list
 
 
 class _Claim(NamedTuple):
+    image: int
     confidence: float
     overlap: float  # 0 for a prediction whose box was already claimed
     text: str
     phrases: list[str]
 
 
-def dense_map(
-    predictions: Sequence[Sequence[tuple[Box, str, float]]],
-    truths: Sequence[Sequence[tuple[Box, str]]],
-    scorer: Scorer = stem_matches,
-) -> dict[str, float]:
+def dense_map(predictions: Predicted, truths: Truths, scorer: Scorer = stem_matches) -> dict[str, float]:
     """`mAP` and `localisation mAP`, times 100, from each image's (box, text, score) and its true (box, phrase)."""
+    statistics = dense_statistics(predictions, truths, scorer)
+    return {name: observed(statistic, len(truths)) for name, statistic in statistics.items()}
+
+
+def dense_statistics(predictions: Predicted, truths: Truths, scorer: Scorer = stem_matches) -> dict[str, Statistic]:
+    """The scores of `dense_map`, for resampling."""
     claims: list[_Claim] = []
-    total = 0
-    for predicted, regions in zip(predictions, truths, strict=True):
+    counts = np.zeros(len(truths))
+    for image, (predicted, regions) in enumerate(zip(predictions, truths, strict=True)):
         boxes, phrases = merge_regions(regions)
-        total += len(boxes)
+        counts[image] = len(boxes)
         taken = set()
         for box, text, confidence in sorted(predicted, key=lambda item: -item[2]):
             overlaps = iou(box, boxes)[0]
             best = int(overlaps.argmax()) if overlaps.any() else None
             if best is None or best in taken:
-                claims.append(_Claim(confidence, 0, text, []))
+                claims.append(_Claim(image, confidence, 0, text, []))
             else:
                 taken.add(best)
-                claims.append(_Claim(confidence, float(overlaps[best]), text, phrases[best]))
+                claims.append(_Claim(image, confidence, float(overlaps[best]), text, phrases[best]))
+    images = np.array([claim.image for claim in claims], dtype=np.intp)
     overlap, confidence = np.array([(claim.overlap, claim.confidence) for claim in claims]).reshape(-1, 2).T
     wording = np.zeros(len(claims))
     if placed := np.flatnonzero(overlap >= OVERLAPS[0]).tolist():
@@ -103,15 +112,14 @@ def dense_map(
             [[tokenize(phrase) for phrase in claims[index].phrases] for index in placed],
         )
 
-    def mean_ap(least_scores: Sequence[float]) -> float:
-        cases = [(overlap >= near) & (wording > least) for near in OVERLAPS for least in least_scores]
-        return 100 * float(np.mean([_average_precision(right, confidence, total) for right in cases]))
+    def ranking(right: np.ndarray) -> Ranking:
+        order = np.lexsort((right, -confidence))  # of ties, the wrong ones come first
+        return Ranking(images[order], right[None, order], np.zeros((1, len(order)), bool), counts)
+
+    def mean_ap(least_scores: Sequence[float]) -> Statistic:
+        rankings = [ranking((overlap >= near) & (wording > least)) for near in OVERLAPS for least in least_scores]
+        return lambda weights: np.nan_to_num(
+            np.mean([one.average_precision(weights, recalls=RECALLS) for one in rankings], axis=0)
+        )
 
     return {"mAP": mean_ap(PHRASE_SCORES), "localisation mAP": mean_ap([-1])}
-
-
-def _average_precision(right: np.ndarray, confidence: np.ndarray, total: int) -> float:
-    """The mean, over 101 levels of recall, of the best precision at that recall or above. Of ties, wrong come first."""
-    found = np.cumsum(right[np.lexsort((right, -confidence))])
-    best = np.maximum.accumulate((found / np.arange(1, len(found) + 1))[::-1])[::-1]
-    return float(np.append(best, 0)[np.searchsorted(100 * found, np.arange(101) * total)].mean())

@@ -1,53 +1,108 @@
-"""COCO's average precision, computed by pycocotools."""
+"""COCO's average precision. pycocotools matches the boxes, and the matches are accumulated here to be resampled."""
 
 import io
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foveal.boxes import Box, Scored, xyxy_to_xywh
+from foveal.metrics.bootstrap import Statistic, Weights, mean_where_defined, observed
 
 Labelled = tuple[str, Box]
+MAX_BOXES = 100  # of each class in an image
+COCO_RECALLS = np.linspace(0, 1, 101)
+OVERLAPS = {"AP": slice(None), "AP50": slice(0, 1), "AP75": slice(5, 6)}  # among the IoUs 0.5, 0.55, ... 0.95
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One class's P predictions, best first, as judged under each of C criteria."""
+
+    images: NDArray[np.intp]  # P
+    right: NDArray[np.bool_]  # C x P
+    ignored: NDArray[np.bool_]  # C x P: neither right nor wrong
+    truths: NDArray[np.float64]  # how many true boxes each image has
+
+    def average_precision(
+        self, weights: Weights, criteria: slice = slice(None), recalls: NDArray[np.float64] = COCO_RECALLS
+    ) -> NDArray[np.float64]:
+        """In percent: the best precision at each recall or above, averaged over the recalls and the criteria."""
+        total, drawn = self.truths @ weights, weights[self.images]
+        seen, each = drawn.cumsum(axis=0), []
+        for right, ignored in zip(self.right[criteria], self.ignored[criteria], strict=True):
+            found = drawn[right].cumsum(axis=0)
+            forgiven = np.pad(drawn[ignored], ((1, 0), (0, 0))).cumsum(axis=0)[ignored.cumsum()[right]]
+            precision = found / np.maximum(seen[right] - forgiven, 1)
+            best = np.maximum.accumulate(precision[::-1], axis=0)[::-1]
+            reached = np.searchsorted(recalls, found / np.maximum(total, 1), side="right")
+            each.append((best * np.diff(reached, axis=0, prepend=0)).sum(axis=0) / len(recalls))
+        return np.where(total > 0, 100 * np.mean(each, axis=0), np.nan)
+
+
+class BoxMatches:
+    """Predictions matched to true boxes. Each argument has a list for each image.
+
+    A prediction counts neither way if it lies in an `ignored` box, which is a crowd, or if it has the IoU with a
+    `difficult` one that a true box would need. The means are over the classes that have a true box.
+    """
+
+    def __init__(
+        self,
+        predictions: Sequence[Sequence[Scored]],
+        truths: Sequence[Sequence[Labelled]],
+        ignored: Sequence[Sequence[Labelled]] = (),
+        difficult: Sequence[Sequence[Labelled]] = (),
+    ) -> None:
+        self.images = len(truths)
+        names = sorted({label for image in truths for label, _ in image})
+        true = [
+            *_annotations(truths, names, iscrowd=0),
+            *_annotations(ignored, names, iscrowd=1),
+            *_annotations(difficult, names, iscrowd=1, difficult=1),
+        ]
+        matches = _match([*_annotations(predictions, names, iscrowd=0)], true, self.images, len(names)) if names else {}
+        self.rankings = {name: _ranking(matches[index], self.images) for index, name in enumerate(names)}
+
+    def statistic(self, name: str) -> Statistic:
+        """For AP, AP50 or AP75."""
+        return lambda weights: mean_where_defined(
+            [ranking.average_precision(weights, OVERLAPS[name]) for ranking in self.rankings.values()]
+        )
+
+    def report(self) -> dict[str, float]:
+        """AP over IoU 0.5 to 0.95, AP50, AP75, recall, and each class's AP50, in percent; 0 with no true box."""
+        if not self.rankings:
+            return dict.fromkeys((*OVERLAPS, "recall"), 0.0)
+        report = {name: observed(self.statistic(name), self.images) for name in OVERLAPS}
+        recalls = [ranking.right.sum(axis=1) / ranking.truths.sum() for ranking in self.rankings.values()]
+        report["recall"] = 100 * float(np.mean(recalls))
+        for name, ranking in self.rankings.items():
+            report[f"AP50 {name}"] = ranking.average_precision(np.ones((self.images, 1)), OVERLAPS["AP50"]).item()
+        return report
 
 
 def average_precision(
     predictions: Sequence[Sequence[Scored]],
     truths: Sequence[Sequence[Labelled]],
     ignored: Sequence[Sequence[Labelled]] = (),
+    difficult: Sequence[Sequence[Labelled]] = (),
 ) -> dict[str, float]:
-    """AP over IoU 0.5 to 0.95, AP50, AP75, recall, and each class's AP50, in percent.
-
-    Each argument has a list for each image. On an `ignored` box, such as a crowd, a prediction counts neither way.
-    The means are over the classes that have a true box. With none at all, they are 0.
-    """
-    from pycocotools.cocoeval import COCOeval
-
-    names = sorted({label for image in truths for label, _ in image})
-    true = [*_annotations(truths, names, iscrowd=0), *_annotations(ignored, names, iscrowd=1)]
-    predicted = [*_annotations(predictions, names, iscrowd=0)]
-    if not true:
-        return dict.fromkeys(("AP", "AP50", "AP75", "recall"), 0.0)
-    with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
-        scorer = COCOeval(_coco(true, len(truths), len(names)), _coco(predicted, len(truths), len(names)), "bbox")
-        scorer.params.areaRng, scorer.params.areaRngLbl, scorer.params.maxDets = [[0, np.inf]], ["all"], [100]
-        scorer.evaluate()
-        scorer.accumulate()
-    precision = 100 * scorer.eval["precision"][..., 0, 0].mean(axis=1)  # thresholds x classes
-    report = {"AP": precision.mean(), "AP50": precision[0].mean(), "AP75": precision[5].mean()}
-    report["recall"] = 100 * scorer.eval["recall"].mean()
-    report |= {f"AP50 {name}": value for name, value in zip(names, precision[0], strict=True)}
-    return {key: float(value) for key, value in report.items()}
+    """The report of `BoxMatches`."""
+    return BoxMatches(predictions, truths, ignored, difficult).report()
 
 
-def _annotations(images: Sequence[Sequence[Any]], names: Sequence[str], iscrowd: int) -> Iterator[dict[str, Any]]:
+def _annotations(images: Sequence[Sequence[Any]], names: Sequence[str], **marks: int) -> Iterator[dict[str, Any]]:
     ids = {name: index for index, name in enumerate(names)}
     for image_id, image in enumerate(images):
         for label, box, *score in image:
             if label in ids:
                 _, _, width, height = box_xywh = xyxy_to_xywh(box)
-                shape = {"bbox": list(box_xywh), "area": width * height, "iscrowd": iscrowd}
+                shape = {"bbox": list(box_xywh), "area": width * height, **marks}
                 yield {"image_id": image_id, "category_id": ids[label], "score": score[0] if score else 1, **shape}
 
 
@@ -62,3 +117,38 @@ def _coco(annotations: list[dict[str, Any]], images: int, classes: int) -> Any:
     }
     coco.createIndex()
     return coco
+
+
+def _match(
+    predicted: list[dict[str, Any]], true: list[dict[str, Any]], images: int, classes: int
+) -> dict[int, list[dict[str, Any]]]:
+    """For each class, pycocotools' result for each image that has a box of it."""
+    from pycocotools import mask
+    from pycocotools.cocoeval import COCOeval
+
+    class Matcher(COCOeval):  # type: ignore[misc]
+        def computeIoU(self, image: int, category: int) -> Any:
+            """A difficult box takes any number of predictions, as a crowd does, but by their plain IoU."""
+            boxes = self._gts[image, category]
+            best = sorted(self._dts[image, category], key=lambda box: -box["score"])[:MAX_BOXES]
+            crowds = [int(box["iscrowd"] and "difficult" not in box) for box in boxes]
+            return mask.iou([box["bbox"] for box in best], [box["bbox"] for box in boxes], crowds) if best else []
+
+    with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
+        matcher = Matcher(_coco(true, images, classes), _coco(predicted, images, classes), "bbox")
+        matcher.params.areaRng, matcher.params.maxDets = [[0, np.inf]], [MAX_BOXES]
+        matcher.evaluate()
+    results = defaultdict(list)
+    for result in filter(None, matcher.evalImgs):
+        results[result["category_id"]].append(result)
+    return results
+
+
+def _ranking(results: list[dict[str, Any]], images: int) -> Ranking:
+    order = np.argsort([-score for result in results for score in result["dtScores"]], kind="stable")
+    owners = np.repeat([result["image_id"] for result in results], [len(result["dtScores"]) for result in results])
+    matched, ignored = (np.hstack([result[key] for result in results]) > 0 for key in ("dtMatches", "dtIgnore"))
+    truths = np.zeros(images)
+    for result in results:
+        truths[result["image_id"]] = np.count_nonzero(result["gtIgnore"] == 0)
+    return Ranking(owners[order], (matched & ~ignored)[:, order], ignored[:, order], truths)

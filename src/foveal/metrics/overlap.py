@@ -1,11 +1,11 @@
 """BLEU (Papineni et al. 2002) and ROUGE-L (Lin 2004) from 0 to 1, as the COCO caption toolkit computes them."""
 
-import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from foveal.metrics.ngrams import UNKNOWN, Ngrams, Tokens, find, lengths, owners
+from foveal.metrics.ngrams import LONGEST, UNKNOWN, Ngrams, Tokens, find, owners
 
 BETA = 1.2
 # The toolkit's guards against dividing by zero.
@@ -14,22 +14,34 @@ TINY, SMALL = 1e-15, 1e-9
 
 def bleu(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> list[float]:
     """BLEU-1 to BLEU-4 of the whole corpus, which is not the mean of its sentences' scores."""
+    return bleu_from(bleu_counts(candidates, references).sum(axis=1)).tolist()
+
+
+def bleu_counts(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> NDArray[np.float64]:
+    """9 x candidates: the matched n-grams for each n, all the n-grams for each n, and the closest reference length."""
     image = owners(references)
     ngrams = Ngrams([caption for group in references for caption in group])
-    precisions = []
+    matched, totals = [], []
     for ours, theirs, size in zip(ngrams.count(candidates), ngrams.counts, ngrams.sizes, strict=True):
         keys, key_of = np.unique(image[theirs.sentence] * size + theirs.gram, return_inverse=True)
         most = np.zeros(len(keys) + 1, np.int64)  # the extra last entry is for UNKNOWN
         np.maximum.at(most, key_of, theirs.times)
         at = find(keys, np.where(ours.gram == UNKNOWN, UNKNOWN, ours.sentence * size + ours.gram))
-        precisions.append((np.minimum(ours.times, most[at]).sum() + TINY) / (ours.times.sum() + SMALL))
-    closest = sum(
+        matched.append(np.bincount(ours.sentence, np.minimum(ours.times, most[at]), len(candidates)))
+        totals.append(np.bincount(ours.sentence, ours.times, len(candidates)))
+    closest = [
         min((abs(len(caption) - len(candidate)), len(caption)) for caption in group)[1]
         for candidate, group in zip(candidates, references, strict=True)
-    )
-    ratio = (lengths(candidates).sum() + TINY) / (closest + SMALL)
-    brevity = math.exp(min(0, 1 - 1 / ratio))
-    return [brevity * float(product) ** (1 / n) for n, product in enumerate(np.cumprod(precisions), 1)]
+    ]
+    return np.array([*matched, *totals, closest], dtype=np.float64)
+
+
+def bleu_from(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """BLEU-1 to BLEU-4 from `bleu_counts` summed over a corpus, or with a column for each of several."""
+    matched, totals, closest = counts[:LONGEST], counts[LONGEST:-1], counts[-1]
+    brevity = np.exp(np.minimum(0, 1 - (closest + SMALL) / (totals[0] + TINY)))
+    products = np.cumprod((matched + TINY) / (totals + SMALL), axis=0)
+    return np.array([brevity * product ** (1 / n) for n, product in enumerate(products, 1)])
 
 
 def _common_length(first: Tokens, second: Tokens) -> int:

@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from foveal.errors import InputError
+from foveal.metrics.bootstrap import Statistic, Weights, mean_of, observed
+
+KS = (1, 5, 10)
 
 
 def _floats(scores: ArrayLike) -> NDArray[np.floating]:
@@ -18,12 +21,20 @@ def _scores(scores: ArrayLike) -> NDArray[np.floating]:
     return np.fmax(_floats(scores), -np.inf)
 
 
-def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5, 10)) -> dict[str, float]:
+def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = KS) -> dict[str, float]:
     """Recall in both directions, in percent: `text_to_image_r@K`, `image_to_text_r@K` and their total, `rsum`.
 
     `scores` is captions x images, and `owners[c]` is the index of caption c's image. An image may have any number
     of captions, and is a hit if one of them is in its top K. An image with none is only a distractor.
     """
+    report = {
+        f"{way}_r@{k}": 100 * float(np.mean(rank <= k)) for way, rank in ranks(scores, owners).items() for k in ks
+    }
+    return report | {"rsum": sum(report.values())}
+
+
+def ranks(scores: ArrayLike, owners: ArrayLike) -> dict[str, NDArray[np.floating]]:
+    """From 1: each caption's image among the images, and each image's best caption among the captions."""
     matrix, owner = _floats(scores), np.asarray(owners, dtype=np.intp)
     if matrix.ndim != 2 or not matrix.size or owner.shape != matrix.shape[:1]:
         raise InputError(
@@ -39,12 +50,26 @@ def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = (1, 5,
     by_text = (matrix >= true[:, None]).sum(axis=1)
     # An image's own captions do not push each other down.
     by_image = 1 + (matrix >= best).sum(axis=0) - np.bincount(owner[true == best[owner]], minlength=images)
-    ranks = {  # what has the worst score was not found at all
+    return {  # what has the worst score was not found at all
         "text_to_image": np.where(true == -np.inf, np.inf, by_text),
         "image_to_text": np.where(best == -np.inf, np.inf, by_image)[np.unique(owner)],
     }
-    report = {f"{way}_r@{k}": 100 * float(np.mean(rank <= k)) for way, rank in ranks.items() for k in ks}
-    return report | {"rsum": sum(report.values())}
+
+
+def recall_statistics(by_text: ArrayLike, by_image: ArrayLike, owners: NDArray[np.intp]) -> dict[str, Statistic]:
+    """R@1 both ways and `rsum`, for resampling the queries by image. Each query still searches the whole gallery."""
+    of_text, of_image = ranks(by_text, owners)["text_to_image"], ranks(by_image, owners)["image_to_text"]
+
+    def recall(rank: NDArray[np.floating], images: NDArray[np.intp], ks: Sequence[int]) -> Statistic:
+        mean = mean_of(100 * np.less_equal.outer(rank, ks).sum(axis=1))
+        return lambda weights: mean(weights[images])
+
+    text_sum, image_sum = recall(of_text, owners, KS), recall(of_image, np.unique(owners), KS)
+    return {
+        "text_to_image_r@1": recall(of_text, owners, [1]),
+        "image_to_text_r@1": recall(of_image, np.unique(owners), [1]),
+        "rsum": lambda weights: text_sum(weights) + image_sum(weights),
+    }
 
 
 def recall_both_ways(by_text: ArrayLike, by_image: ArrayLike, owners: ArrayLike) -> dict[str, float]:
@@ -75,16 +100,34 @@ def recall_in_folds(
 
 def pair_accuracy(scores: ArrayLike, kinds: Sequence[str | None]) -> dict[str, float]:
     """How often the first of each two scores is the higher, in percent: `accuracy`, and `accuracy_KIND`."""
-    true, altered = _scores(scores).T
-    groups = {"accuracy": np.ones(len(true), bool)}
+    won = pairs_won(scores)
+    groups = {"accuracy": np.ones(len(won), bool)}
     groups |= {f"accuracy_{kind}": np.array(kinds) == kind for kind in sorted(set(filter(None, kinds)))}
-    return {name: 100 * float(np.mean((true > altered)[rows])) for name, rows in groups.items()}
+    return {name: 100 * float(np.mean(won[rows])) for name, rows in groups.items()}
+
+
+def pairs_won(scores: ArrayLike) -> NDArray[np.bool_]:
+    true, altered = _scores(scores).T
+    return np.greater(true, altered)
 
 
 def average_precision(scores: ArrayLike, relevant: ArrayLike) -> float:
     """The mean of the precision at each relevant item, in percent; NaN if no item is relevant."""
+    return observed(ap_statistic(scores, relevant), np.size(scores))
+
+
+def ap_statistic(scores: ArrayLike, relevant: ArrayLike) -> Statistic:
     values, wanted = _scores(scores), np.asarray(relevant, dtype=bool)
     if values.ndim != 1 or values.shape != wanted.shape:
         raise InputError(f"expected one score and one relevance per item; got {values.shape} and {wanted.shape}")
-    ranks = 1 + np.flatnonzero(wanted[np.lexsort((wanted, -values))])
-    return 100 * float(np.mean(np.arange(1, len(ranks) + 1) / ranks)) if len(ranks) else float("nan")
+    order = np.lexsort((wanted, -values))
+    order = order[: 1 + np.flatnonzero(wanted[order]).max(initial=0)]  # what follows the last hit changes nothing
+    hits = wanted[order]
+
+    def statistic(weights: Weights) -> NDArray[np.float64]:
+        drawn = weights[order]
+        precision = drawn[hits].cumsum(axis=0) / np.maximum(drawn.cumsum(axis=0)[hits], 1)
+        total = drawn[hits].sum(axis=0)
+        return np.where(total > 0, 100 * (precision * drawn[hits]).sum(axis=0) / np.maximum(total, 1), np.nan)
+
+    return statistic

@@ -40,7 +40,7 @@ def read_voc(source: Source) -> Iterator[Record]:
         fields: dict[str, Any] = {"objects": [], "ignored": []}
         for item in annotation.iterfind("object"):
             difficult = item.findtext("difficult", "").strip().lower() in ("1", "true")
-            fields["ignored" if difficult else "objects"].append(_object(file, item))
+            fields["ignored" if difficult else "objects"].append(_object(file, item, difficult))
         size = [annotation.findtext(f"size/{side}", "").strip() for side in ("width", "height")]
         if all(re.fullmatch(r"[1-9][0-9]{0,8}", side) for side in size):
             fields["size_wh"] = tuple(map(int, size))
@@ -63,12 +63,13 @@ def _parse(file: Path) -> Any:
     return annotation
 
 
-def _object(file: Path, item: Any) -> Record:
+def _object(file: Path, item: Any, difficult: bool) -> Record:
     """VOC counts pixels from 1, and a box includes its last one."""
     corners = [item.findtext(f"bndbox/{corner}") for corner in CORNERS]
     record = Record(f"{file}, line {item.sourceline}", {"bndbox": corners})
     x1, y1, x2, y2 = record.box("bndbox")
-    return Record(record.where, {"label": item.findtext("name"), "box": (max(x1 - 1, 0), max(y1 - 1, 0), x2, y2)})
+    box = max(x1 - 1, 0), max(y1 - 1, 0), x2, y2
+    return Record(record.where, {"label": item.findtext("name"), "box": box, "difficult": difficult})
 
 
 def _image(file: Path, stated: str, namesakes: Namesakes) -> str:
