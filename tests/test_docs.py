@@ -8,7 +8,6 @@ A page's blocks run in order, in a folder that `manual_files.furnish` has filled
 """
 
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -134,11 +133,8 @@ class Reader:
     def save(self, block, later):
         path = Path(block.file)
         write(path, block.text)
-        if path.name == "table.py":
-            for name, place in runpy.run_path(block.file)["MODELS"].items():
-                self.monkeypatch.setitem(MODELS, name, place)
-        elif block.language == "python":
-            self.monkeypatch.setattr(foveal.models, "__path__", [*foveal.models.__path__, str(path.parent.resolve())])
+        if block.language == "python":
+            self.monkeypatch.setattr(sys, "path", [*sys.path])
             invalidate_caches()
         elif not any(block.file in example.text for example in later):
             kind = row_kind(path)
@@ -165,6 +161,9 @@ class Reader:
 
     def command(self, line):
         program, name, *words = shlex.split(line.replace("~/", ""))
+        if program == "export":
+            self.monkeypatch.setenv(*name.split("="))
+            return ""
         if program == "python":
             subprocess.run([sys.executable, name, *words], check=True)
             assert Path(words[-1]).exists()

@@ -1,21 +1,24 @@
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from foveal.errors import InputError
 from foveal.models.advise.model import Advise
 from foveal.models.base import collate
 from foveal.training import loop
 from foveal.training.fit import fit
-from foveal.training.run import read_run
+from foveal.training.run import read_json, read_run, write_json
 
+from support import RELEASED
 from support.toy import begin
 from support.toy_advise import PROPS, REASONS, AdFeatureStore, ad_rows, contents, statements
 
-LOOKER = AdFeatureStore()
+STORE = AdFeatureStore()
 
 
 def preset(**changes):
@@ -25,8 +28,8 @@ def preset(**changes):
 def prepared(rows=None, **changes):
     rows, config = rows or ad_rows(range(12)), preset(**changes).config
     torch.manual_seed(0)
-    model = Advise(config, Advise.build_spec(config, ad_rows(range(12)), LOOKER))
-    examples = begin(model, rows, LOOKER)
+    model = Advise(config, Advise.build_spec(config, ad_rows(range(12)), STORE))
+    examples = begin(model, rows, STORE)
     return model.eval(), collate(examples)
 
 
@@ -34,29 +37,29 @@ def trained(folder, monkeypatch, **changes):
     monkeypatch.setattr(loop, "draw_curve", lambda *_: None)
     settings = {"epochs": 10, "validate_every": 10, "batch_size": 40, "learning_rate": 0.02, "dropout": 0.1}
     settings |= {"knowledge.epochs": 4, "knowledge.learning_rate": 0.3, "symbol_weight": 0.5}
-    report = fit("advise", preset(**settings | changes), ad_rows(range(400)), ad_rows(range(500, 540)), LOOKER, folder)
+    report = fit("advise", preset(**settings | changes), ad_rows(range(400)), ad_rows(range(500, 540)), STORE, folder)
     return read_run(folder).load(), report
 
 
 def test_attention_sums_to_one_over_real_regions_whatever_is_ranked():
     model, batch = prepared()
-    attention = model.read(batch).attention
+    attention = model.encode(batch).attention
     torch.testing.assert_close(attention.sum(1), torch.ones(12))
     assert not batch.mask.all() and not attention[~batch.mask].any()
-    assert model.read(batch._replace(statements=batch.statements.flip(0))).attention.equal(attention)
+    assert model.encode(batch._replace(statements=batch.statements.flip(0))).attention.equal(attention)
 
 
 def test_word_order_and_unknown_words_change_nothing():
     model, _ = prepared()
     texts = ["this car is risky", "risky is car this", "this zzz car is risky", "zzz"]
-    cosines = model.weigh(LOOKER.scene("0.png"), texts).cosines
+    cosines = model.weigh(STORE.scene("0.png"), texts).cosines
     np.testing.assert_allclose(cosines, [cosines[0]] * 3 + [0], atol=1e-6)
     assert cosines[0] != 0
 
 
 def test_with_no_weights_the_loss_is_the_two_way_triplet_loss():
     model, batch = prepared(symbol_weight=0, caption_weight=0, knowledge="none", hardest=4)
-    images, texts = (part.detach().numpy() for part in model.read(batch)[:2])
+    images, texts = (part.detach().numpy() for part in model.encode(batch)[:2])
     others = lambda ad: np.delete(np.arange(12), ad)  # noqa: E731
     expected = 0
     for rivals in (lambda ad, _: texts[others(ad)].reshape(-1, 24) @ images[ad], lambda ad, t: images[others(ad)] @ t):
@@ -79,20 +82,20 @@ def test_ads_without_symbols_are_left_out_of_the_symbol_terms():
 
 def test_the_knowledge_branch_pulls_towards_likely_symbols_and_trains_only_confidences():
     model, batch = prepared()
-    [member] = model.members
+    embedding = model.embedding
     nothing, first = torch.zeros(12, 2), torch.tensor([[1.0, 0]] * 12)
-    plain, pulled = member(batch, nothing).image, member(batch, first).image
-    assert (pulled @ member.symbols[0] > plain @ member.symbols[0]).all()
+    plain, pulled = embedding(batch, nothing).image, embedding(batch, first).image
+    assert (pulled @ embedding.symbols[0] > plain @ embedding.symbols[0]).all()
     model.loss(batch, "knowledge").backward()
-    assert [name for name, weight in model.named_parameters() if weight.grad is not None] == ["members.0.theta"]
-    assert member.theta.grad.all()
-    member.theta.data.fill_(-torch.inf)
-    assert member(batch, first).image.equal(plain)
+    assert [name for name, weight in model.named_parameters() if weight.grad is not None] == ["embedding.theta"]
+    assert embedding.theta.grad.all()
+    embedding.theta.data.fill_(-torch.inf)
+    assert embedding(batch, first).image.equal(plain)
 
 
 def test_ranking_ignores_captions_and_annotated_symbols():
     model, batch = prepared()
-    model.knowing.fill_(1)
+    model.knowledge_on.fill_(1)
     assert model(batch).equal(model(batch._replace(captions=batch.captions[:, :0], symbols=1 - batch.symbols)))
 
 
@@ -106,33 +109,45 @@ def test_the_knowledge_branch_decides_where_only_the_symbol_differs(variant, tmp
         right = []
         for number in range(1000, 1200):
             product, _, symbol = contents(number)
-            found = model.weigh(LOOKER.scene(f"{number}.png"), [statements(product, one)[0] for one in REASONS])
+            found = model.weigh(STORE.scene(f"{number}.png"), [statements(product, one)[0] for one in REASONS])
             right.append(list(REASONS)[found.cosines.argmax()] == symbol)
             shown.append(found.symbols[list(REASONS).index(symbol)] == (symbol,))
         return np.mean(right)
 
     with_branch = accuracy()
     assert np.mean(shown) >= 0.95
-    model.knowing.zero_()
+    model.knowledge_on.zero_()
     without = accuracy()
     print(f"{variant}: {with_branch:.1%} with the branch, {without:.1%} without")
     assert with_branch >= 0.95 and without < 0.7
     if variant == "words":
         tied = {
             name: [model.objects[at] for at in row.nonzero()]
-            for name, row in zip(model.spec.labels, model.related, strict=True)
+            for name, row in zip(model.spec.labels, model.related_words, strict=True)
         }
         assert tied == {symbol: [prop] for symbol, prop in PROPS.items()}
 
 
-def test_validation_chooses_among_listed_weights(tmp_path, monkeypatch):
-    model, report = trained(tmp_path, monkeypatch, symbol_weight="0,0.5", word_start="random", epochs=6)
-    assert report.best["symbol_weight"] == 0.5 and model.chosen == 1  # without the constraint, symbols mean nothing
+def test_a_sweep_of_format_1_opens_as_the_network_that_it_chose(tmp_path):
+    single = read_run(RELEASED / "run-1-advise")
+    swept = shutil.copytree(single.folder, tmp_path / "swept")
+    weights = load_file(swept / "model.safetensors")
+    for key in [key for key in weights if key.startswith("members.0.")]:
+        weights[key.replace("members.0.", "members.1.")], weights[key] = weights[key], torch.zeros_like(weights[key])
+    save_file(weights | {"chosen": torch.tensor(1)}, swept / "model.safetensors")
+    for name, part, value in (("config.json", "config", "0,0.5"), ("metrics.json", "best", 0.5)):
+        record = read_json(swept / name)
+        record[part]["symbol_weight"] = value
+        write_json(swept / name, record)
+
+    model = read_run(swept).load()
+    assert (model.config.symbol_weight, model.config.caption_weight) == (0.5, 0.1)
+    torch.testing.assert_close(model.state_dict(), single.load().state_dict())
 
 
-@pytest.mark.parametrize("value", ["", "much", "-1", "0,nan"])
+@pytest.mark.parametrize("value", ["", "much", "-1", "nan", "0,0.5"])
 def test_a_bad_weight_is_named(value):
-    with pytest.raises(InputError, match="symbol_weight must be numbers"):
+    with pytest.raises(InputError, match="symbol_weight must be a number"):
         preset(symbol_weight=value)
 
 

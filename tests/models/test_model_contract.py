@@ -36,9 +36,9 @@ def rows(name, numbers=range(8)):
 
 def prepared(name, which="small", extra=()):
     """A model in eval mode, and its examples. No weight is left at zero, where it would hide what it multiplies."""
-    kind, config, data = architecture(name), preset(name, which).config, [*rows(name), *extra]
+    model_class, config, data = architecture(name), preset(name, which).config, [*rows(name), *extra]
     torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, data, CASES[name].feature_store))
+    model = model_class(config, model_class.build_spec(config, data, CASES[name].feature_store))
     examples = begin(model, data, CASES[name].feature_store)
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
@@ -93,10 +93,10 @@ def test_what_lies_in_padding_changes_nothing(name):
     ones = collate([type(e)(*(np.ones_like(f) if isinstance(f, np.ndarray) else f for f in e)) for e in examples])
     noisy = type(batch)(
         *(
-            torch.where(real == 0, torch.rand_like(field), field)
+            torch.where(mask == 0, torch.rand_like(field), field)
             if isinstance(field, torch.Tensor) and field.is_floating_point()
             else field
-            for field, real in zip(batch, ones, strict=True)
+            for field, mask in zip(batch, ones, strict=True)
         )
     )
     assert any(isinstance(a, torch.Tensor) and not a.equal(b) for a, b in zip(batch, noisy, strict=True))
@@ -112,6 +112,14 @@ def test_an_image_may_have_no_regions(name):
         with torch.no_grad():
             assert np.isfinite(model.validate([batch])[model.metric])
         assert model.train().loss(batch, next(iter(preset(name).stages))).isfinite()
+
+
+def test_validation_changes_no_model(name):
+    model, examples = prepared(name)
+    before = {key: value.clone() for key, value in model.state_dict().items()}
+    with torch.no_grad():
+        model.validate([collate(examples)])
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
 def test_it_overfits_a_tiny_set_and_loads_as_it_was_saved(name, tmp_path):
@@ -138,13 +146,13 @@ def test_a_killed_run_resumes_to_the_same_weights(name, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     step, steps = loop.Trainer._step, []
 
-    def mortal(trainer, *arguments):
+    def failing_step(trainer, *arguments):
         steps.append(trainer.position.step)
         if len(steps) % 4 == 0:
             raise KeyboardInterrupt
         return step(trainer, *arguments)
 
-    monkeypatch.setattr(loop.Trainer, "_step", mortal)
+    monkeypatch.setattr(loop.Trainer, "_step", failing_step)
     for _ in range(10):
         try:
             fit(name, chosen, rows(name), rows(name, [9]), CASES[name].feature_store, tmp_path / "killed", resume=True)

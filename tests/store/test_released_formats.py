@@ -61,7 +61,7 @@ def test_a_store_of_format_3_keeps_its_reviews_and_goes_on_logging_changes(tmp_p
 
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("run-*")), ids=lambda folder: folder.name)
 def test_a_run_scores_as_it_did_when_it_was_trained(folder, monkeypatch):
-    monkeypatch.chdir(RELEASED.parent)  # the runs name their facts and articles from here
+    monkeypatch.chdir(RELEASED.parent / "support")  # the runs name their facts and articles from here
     run = read_run(folder)
     model, case = run.load(), CASES[run.model]
     with torch.no_grad():

@@ -226,7 +226,7 @@ def test_a_loss_that_diverges_is_named(tmp_path):
     [
         ("model.safetensors", lambda data: data[: len(data) // 2], "cannot be loaded"),
         ("config.json", lambda data: data.replace(b'"members": 1', b'"members": 2'), "Missing key"),
-        ("config.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "newer Foveal"),
+        ("config.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "newer Foveal"),
         ("config.json", lambda data: data.replace(b'"margin"', b'"novelty"'), "no setting 'novelty'"),
         ("config.json", lambda data: data.replace(b'"ground"', b'"caption"'), "a model for `foveal caption`"),
         ("config.json", lambda data: data.replace(b'"ground"', b'"detect"'), "for `foveal index --detector`, not"),
@@ -319,7 +319,7 @@ print(len(foveal.tasks.architectures.models()), "torch" in sys.modules)
 @pytest.mark.parametrize("damage", [lambda text: text[:99], lambda text: text.replace('{"', '{"other source', 1)])
 def test_a_damaged_or_outdated_listing_is_made_again(tmp_path, monkeypatch, damage):
     monkeypatch.setattr(architectures, "cache_dir", lambda: tmp_path)
-    listed, kept = architectures.models(), tmp_path / architectures.KEPT
+    listed, kept = architectures.models(), tmp_path / architectures.CACHE_FILE
     assert architectures.models() == listed
     kept.write_text(damage(kept.read_text().replace("mattnet", "stale")))
     assert architectures.models() == listed

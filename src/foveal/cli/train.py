@@ -10,7 +10,7 @@ from foveal.cli.shared import Detector, Device, Images, Json, emit, printable, r
 
 
 def train(
-    model: Annotated[str, typer.Argument(help="An architecture; `foveal models` lists them.")],
+    model: Annotated[str, typer.Argument(help="One that `foveal models` lists, or package.module:Class.")],
     data: Annotated[Path, typer.Argument(help="A labelled data file or folder.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write the run to.")],
     val: Annotated[Path | None, typer.Option(metavar="DATA", help="Validate on this, not on held-out images.")] = None,
@@ -31,6 +31,7 @@ def train(
     """Train a model on your own data."""
     from foveal.tasks.train import train
     from foveal.training.distributed import Distributed
+    from foveal.training.run import read_run
 
     report = train(
         model,
@@ -53,7 +54,8 @@ def train(
     )
     if Distributed.from_env().is_main:
         emit(report, as_json, printable(f"{report.run}: kept {kept}"))
-        say(f"To use it, give {'--detector' if model == 'faster-rcnn' else '--model'} {report.run}")
+        option = "--detector" if read_run(report.run).task == "detect" else "--model"
+        say(f"To use it, give {option} {report.run}")
 
 
 def models(

@@ -1,6 +1,6 @@
 """What the training loop asks of a model.
 
-Axes, in every model: B examples, R regions, T tokens, D features. A mask is boolean, and true means real.
+Axes, in every model: B examples, R regions, T tokens, D features. A mask is boolean, and false marks padding.
 """
 
 from abc import ABC, abstractmethod
@@ -33,7 +33,8 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     reads: ClassVar[type[ImageRow]]  # the rows it trains on
     also_reads: ClassVar[tuple[type[ImageRow], ...]] = ()  # further kinds of row; the data decides which it gets
     metric: ClassVar[str]  # the entry of `validate` that chooses the weights; higher is better
-    presets: ClassVar[Mapping[str, Preset[Any]]]  # "small" and "paper"
+    presets: ClassVar[Mapping[str, Preset[Any]]]  # "small", and any others
+    uses_unlabelled: ClassVar[bool] = False  # whether `synthesise` makes rows from further images
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -41,16 +42,25 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
         self.spec = spec
 
     @classmethod
+    def config_class(cls) -> type[Config]:
+        return type(cls.presets["small"].config)
+
+    @classmethod
     def resolve_preset(
-        cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool
+        cls, preset: Preset[Config], rows: Sequence[Any], overridden: Collection[str], fresh: bool
     ) -> Preset[Config]:
-        """The preset as these rows need it. `asked` are the keys that the user set."""
+        """The preset as these rows need it. `overridden` are the keys that the user set."""
         return preset
 
     @classmethod
     def serves(cls, config: Config) -> str:
         """The command that serves a run with this config."""
         return cls.task
+
+    @classmethod
+    def needs_dense_captions(cls, config: Config) -> bool:
+        """Whether training rows that have no dense captions should get the default describer's."""
+        return False
 
     @classmethod
     def synthesise(cls, config: Config, images: Sequence[Path], feature_store: "FeatureStore") -> Sequence[ImageRow]:
@@ -64,14 +74,14 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
 
     @classmethod
     def spec_from_run(
-        cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", earlier: "Model[Any, Any]"
+        cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", pretrained: "Model[Any, Any]"
     ) -> DataSpec:
         """The spec of a model that starts from a trained one."""
-        return earlier.spec
+        return pretrained.spec
 
-    def inherit(self, earlier: "Model[Any, Any]") -> None:
+    def inherit(self, pretrained: "Model[Any, Any]") -> None:
         """Take a trained model's weights. Raises RuntimeError if they do not fit."""
-        self.load_state_dict(earlier.state_dict())
+        self.load_state_dict(pretrained.state_dict())
 
     @abstractmethod
     def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Batch]:
@@ -96,7 +106,7 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
 
     @abstractmethod
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
-        """Scores on held-out examples, `metric` among them. Called in eval mode, without gradients."""
+        """Scores on held-out examples, `metric` among them. Called in eval mode; it must change no state."""
 
     def rate_factor(self, parameter_name: str) -> float:
         """How much faster than the schedule's rate a parameter learns."""
@@ -114,6 +124,6 @@ def collate(examples: Sequence[Batch], device: torch.device | str = "cpu") -> Ba
     return type(examples[0])(*map(join, zip(*examples, strict=True)))
 
 
-def spaced(items: Sequence[Batch], most: int) -> list[Batch]:
+def subsample(items: Sequence[Batch], limit: int) -> list[Batch]:
     """Evenly spaced items, from which to take the statistics of a large set."""
-    return list(items[:: len(items) // most + 1])
+    return list(items[:: len(items) // limit + 1])

@@ -11,7 +11,7 @@ from foveal.disk import user_path
 from foveal.errors import InputError
 
 Config = TypeVar("Config")
-_TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
+_BOOLEANS = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number, 0 or more", float: "a number, 0 or more"}
 _LARGEST = 10**18  # it fits in 64 bits
 
@@ -19,7 +19,7 @@ _LARGEST = 10**18  # it fits in 64 bits
 class Bound(NamedTuple):
     """What a setting must satisfy, as part of its annotation. No number can be set below 0 in any case."""
 
-    holds: Callable[[float], bool]
+    test: Callable[[float], bool]
     wording: str
 
 
@@ -46,7 +46,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, annotation in get_type_hints(type(self), include_extras=True).items():
             for bound in getattr(annotation, "__metadata__", ()):
-                if not bound.holds(value := getattr(self, name)):
+                if not bound.test(value := getattr(self, name)):
                     raise InputError(f"{name} must be {bound.wording}; got {value}")
 
     def require_multiple(self, whole: str, part: str) -> None:
@@ -113,8 +113,10 @@ class Preset(Generic[Config]):
                 raise InputError(f"there is no setting {key!r}; {hint}")
         stages = {}
         for name, schedule in self.stages.items():
-            own = {**changes, **_under(f"{name}.", changes)}
-            stages[name] = change(schedule, {"min_steps": 0, **own} if "epochs" in own else own)
+            stage_changes = {**changes, **_strip_prefix(f"{name}.", changes)}
+            stages[name] = change(
+                schedule, {"min_steps": 0, **stage_changes} if "epochs" in stage_changes else stage_changes
+            )
         return Preset(change(self.config, changes), stages, change(self.options, changes))
 
 
@@ -140,7 +142,7 @@ def recorded(config: Any) -> dict[str, Any]:
     return values
 
 
-def _under(prefix: str, changes: Mapping[str, object]) -> dict[str, object]:
+def _strip_prefix(prefix: str, changes: Mapping[str, object]) -> dict[str, object]:
     return {key.removeprefix(prefix): value for key, value in changes.items() if key.startswith(prefix)}
 
 
@@ -153,7 +155,7 @@ def _parse(key: str, value: object, kind: Any) -> object:
     if kind is str:
         return text
     try:
-        parsed = _TRUTH[text.lower()] if kind is bool else kind(text)
+        parsed = _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
         parsed = -1
     if not 0 <= parsed <= _LARGEST:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from foveal.disk import cache_dir, replacing
-from foveal.models.registry import MODELS, architecture, check_name
+from foveal.models.registry import MODELS, architecture
 
-KEPT = "architectures.json"
+CACHE_FILE = "architectures.json"
 PACKAGE = Path(__file__).parents[1]
 
 
@@ -26,13 +26,13 @@ class ModelInfo:
 
 def models(only: str | None = None) -> list[ModelInfo]:
     """Every architecture that `train` accepts, or the one named."""
-    if only is not None:
-        check_name(only)
+    if only is not None and only not in MODELS:
+        return [_describe(only)]
     return [info for info in _all_models() if only in (None, info.name)]
 
 
 def _all_models() -> list[ModelInfo]:
-    path = cache_dir() / KEPT
+    path = cache_dir() / CACHE_FILE
     source = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.py")))).hexdigest()
     with suppress(OSError, ValueError, LookupError, TypeError):  # missing, damaged, or of other source code
         return [ModelInfo(**info) for info in json.loads(path.read_bytes())[source]]
@@ -45,8 +45,11 @@ def _all_models() -> list[ModelInfo]:
 
 
 def _describe(name: str) -> ModelInfo:
-    kind = architecture(name)
-    rows = ([field.name for field in fields(row) if field.name != "image_id"] for row in (kind.reads, *kind.also_reads))
-    summary = (kind.__doc__ or "").strip().partition("\n")[0]
-    settings = {preset: values.flat() for preset, values in kind.presets.items()}
-    return ModelInfo(name, kind.task, summary, "; or ".join(map(", ".join, rows)), settings)
+    model_class = architecture(name)
+    rows = (
+        [field.name for field in fields(row) if field.name != "image_id"]
+        for row in (model_class.reads, *model_class.also_reads)
+    )
+    summary = (model_class.__doc__ or "").strip().partition("\n")[0]
+    settings = {preset: values.flat() for preset, values in model_class.presets.items()}
+    return ModelInfo(name, model_class.task, summary, "; or ".join(map(", ".join, rows)), settings)

@@ -1,4 +1,4 @@
-"""Train any architecture of the table on a user's data."""
+"""Train a model on a user's data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -43,6 +43,7 @@ def train(
 ) -> TrainReport:
     """Train `model` on `data` and write the run folder `out`.
 
+    `model` is a name that `foveal models` lists, or your own class as "package.module:Class".
     Validation uses `val`, or the split `val_split` of `data`, or else images held out from `data`. `start` is a
     run, or "default" for the shipped weights, whose config, vocabulary and weights training begins with.
     `unlabelled` is a folder or list of further images, for a model that synthesises rows of its own. `detector` is
@@ -57,70 +58,87 @@ def train(
             path.stat()
     if start is not None and detector is not None:
         raise InputError("--from keeps the run's detector, so it takes no --detector")
-    origin = None if start is None else _origin(model, start)
+    start_run = None if start is None else _start_run(model, start)
 
-    kind = architecture(model)
-    if unlabelled is not None and "synthesise" not in vars(kind):
+    model_class = architecture(model)
+    if unlabelled is not None and not model_class.uses_unlabelled:
         raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
-    preset, earlier = _begun_with(folder, model, preset) if resume else (preset, {})
-    chosen = _preset(model, preset, origin).changed(earlier).changed(settings or {})
-    if origin:
-        _check_fit(origin, chosen)
-    _check_stages(chosen)
+    preset, resumed_settings = _resumed_settings(folder, model, preset) if resume else (preset, {})
+    resolved = _preset(model, preset, start_run).changed(resumed_settings).changed(settings or {})
+    if start_run:
+        _check_same_shapes(start_run, resolved)
+    _check_stages(resolved)
+
     device = resolve_device(Distributed.from_env().local_device(resolve_device(device)))
     data_set = DataSet(data, images)
-    val_set = DataSet(val, images) if val is not None else None if val_split is None else data_set
-    reads = _reads(kind, data_set.kind(split)) if kind.also_reads else kind.reads
-    rows = _read(data_set, reads, split)
+    val_set = data_set if val_split is not None else None
+    if val is not None:
+        val_set = DataSet(val, images)
+    row_type = _row_type(model_class, data_set.kind(split)) if model_class.also_reads else model_class.reads
+    rows = _read(data_set, row_type, split)
     labels = "model-labelled" if data_set.model_labelled else "given"
-    chosen = kind.resolve_preset(chosen, rows, {*earlier, *(settings or {})}, origin is None)
-    _check_stages(chosen)
-    val_rows = None if val_set is None else _read(val_set, reads, val_split)
+    resolved = model_class.resolve_preset(resolved, rows, {*resumed_settings, *(settings or {})}, start_run is None)
+    _check_stages(resolved)
+    val_rows = None if val_set is None else _read(val_set, row_type, val_split)
     del data_set, val_set  # they hold the parsed files
-    spare = [] if unlabelled is None else [row.image for row in read_rows(unlabelled, ImageRow, labelled=False)]
+    extra_rows = [] if unlabelled is None else read_rows(unlabelled, ImageRow, labelled=False)
 
+    # Labels that the data lacks come from the default models, and the run records that.
     about = {"data": Path(data).absolute().name, "preset": preset, "labels": labels}
     if type(rows[0]) is ImageRow:
         rows, about["labels"] = _captioned(rows, device), "model-labelled"
     if val_rows and type(val_rows[0]) is ImageRow:
         val_rows, about["validation_labels"] = _captioned(val_rows, device), "model-labelled"
-    if getattr(chosen.config, "describe", False):
+    if model_class.needs_dense_captions(resolved.config):
         from foveal.tasks.interpret import with_dense_captions
 
         rows, about["dense_captions"] = with_dense_captions(rows, device), "model-labelled"
-    pipeline = Pipeline.from_json(origin.pipeline) if origin else pipeline_of(rows[0].image).changed(detector=detector)
+
+    if start_run:
+        pipeline = Pipeline.from_json(start_run.pipeline)
+    else:
+        pipeline = pipeline_of(rows[0].image).changed(detector=detector)
     if pipeline.trained:
         hold(pipeline.trained)
     feature_store = get_feature_store(device, pipeline)
     return fit(
-        model, chosen, rows, val_rows, feature_store, folder, unlabelled=spare, start=origin, resume=resume, about=about
+        model,
+        resolved,
+        rows,
+        val_rows,
+        feature_store,
+        folder,
+        unlabelled=[row.image for row in extra_rows],
+        start=start_run,
+        resume=resume,
+        about=about,
     )
 
 
-def _reads(kind: "type[Model[Any, Any]]", held: type[ImageRow]) -> type[ImageRow]:
+def _row_type(model_class: "type[Model[Any, Any]]", found: type[ImageRow]) -> type[ImageRow]:
     """Which of a model's kinds of row to read data as. Regions can be read as expressions."""
-    wanted = held if held is not RegionRow or held in kind.also_reads else ExpressionRow
-    return wanted if wanted in kind.also_reads else kind.reads
+    wanted = found if found is not RegionRow or found in model_class.also_reads else ExpressionRow
+    return wanted if wanted in model_class.also_reads else model_class.reads
 
 
-def _read(data_set: DataSet, reads: type[ImageRow], split: str | None) -> Sequence[ImageRow]:
+def _read(data_set: DataSet, row_type: type[ImageRow], split: str | None) -> Sequence[ImageRow]:
     """In place of captions, bare images will do."""
-    return data_set.rows(ImageRow if reads is CaptionRow and data_set.kind(split) is ImageRow else reads, split)
+    return data_set.rows(ImageRow if row_type is CaptionRow and data_set.kind(split) is ImageRow else row_type, split)
 
 
-def _begun_with(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:
+def _resumed_settings(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:
     """The preset and settings of a run that is resumed, so that they need not be given again."""
     if not (folder / CONFIG).exists():
         return preset, {}
     run = read_run(folder, trained=False)
-    begun = run.training.get("preset", preset)
-    if run.model != model or preset not in ("small", begun):
+    saved_preset = run.training.get("preset", preset)
+    if run.model != model or preset not in ("small", saved_preset):
         return preset, {}  # `fit` names the difference
-    config = run.config_as(type(architecture(model).presets["small"].config))
-    return begun, vars(config) | run.training["settings"]
+    config = run.config_as(architecture(model).config_class())
+    return saved_preset, vars(config) | run.training["settings"]
 
 
-def _origin(model: str, start: StrPath) -> Run:
+def _start_run(model: str, start: StrPath) -> Run:
     if start == "default" and not (ASSETS / model).is_dir():
         raise InputError(f"--from default: Foveal ships no weights for {model}")
     run = read_run(ASSETS / model if start == "default" else start)
@@ -134,24 +152,24 @@ def _check_stages(preset: Preset[Any]) -> None:
         raise InputError("every stage has 0 epochs, so there is nothing to train")
 
 
-def _check_fit(origin: Run, preset: Preset[Any]) -> None:
-    before = origin.config_as(type(preset.config))
+def _check_same_shapes(start_run: Run, preset: Preset[Any]) -> None:
+    before = start_run.config_as(type(preset.config))
     if changed := ", ".join(key for key, value in vars(preset.config).items() if value != getattr(before, key)):
-        network = architecture(origin.model)(preset.config, origin.spec)
+        network = architecture(start_run.model)(preset.config, start_run.spec)
         try:
-            network.inherit(origin.build())
+            network.inherit(start_run.build())
         except RuntimeError:
             raise InputError(
                 f"--from keeps the run's layers and their sizes, which these settings would change: {changed}"
             ) from None
 
 
-def _preset(model: str, name: str, origin: Run | None) -> Preset[Any]:
+def _preset(model: str, name: str, start_run: Run | None) -> Preset[Any]:
     presets = architecture(model).presets
     if name not in presets:
         raise InputError(f"the preset is {' or '.join(presets)}; got {name!r}")
     preset = presets[name]
-    return replace(preset, config=origin.config_as(type(preset.config))) if origin else preset
+    return replace(preset, config=start_run.config_as(type(preset.config))) if start_run else preset
 
 
 def _captioned(rows: Sequence[ImageRow], device: str) -> Sequence[ImageRow]:

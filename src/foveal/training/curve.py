@@ -7,8 +7,8 @@ from typing import Any
 from foveal.disk import replacing
 
 
-def draw_curve(history: Sequence[Mapping[str, Any]], metric: str, kept: Mapping[str, Any], path: Path) -> None:
-    """One column for each stage, since their losses have different scales. A ring marks the `kept` point."""
+def draw_curve(history: Sequence[Mapping[str, Any]], metric: str, best: Mapping[str, Any], path: Path) -> None:
+    """One column for each stage, since their losses have different scales. A ring marks the `best` point."""
     from matplotlib.figure import Figure
 
     stages = list(dict.fromkeys(point["stage"] for point in history))
@@ -23,8 +23,8 @@ def draw_curve(history: Sequence[Mapping[str, Any]], metric: str, kept: Mapping[
             if key == metric:
                 if column:
                     panel.sharey(panels[row, 0])
-                if kept.get("stage") == stage and metric in kept:
-                    panel.plot(kept["epoch"], kept[metric], "ko", markersize=10, fillstyle="none")
+                if best.get("stage") == stage and metric in best:
+                    panel.plot(best["epoch"], best[metric], "ko", markersize=10, fillstyle="none")
             panel.set_ylabel("training loss" if key == "loss" else f"validation {key}")
             panel.grid(alpha=0.3)
         panels[0, column].set_title(stage)

@@ -34,7 +34,7 @@ class Distributed:
         return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if self.world_size > 1 and device == "cuda" else device
 
     def init(self, device: str) -> None:
-        """Wait for the others. Every method below needs this first."""
+        """Join the process group. Every method below needs this first."""
         if self.world_size == 1:
             return
         import torch
@@ -63,12 +63,12 @@ class Distributed:
         self.all_reduce(0)
 
     def broadcast(self, value: T) -> T:
-        held = [value]
+        objects = [value]
         if self.world_size > 1:
             import torch
 
-            torch.distributed.broadcast_object_list(held, device=torch.device("cpu"))
-        return held[0]
+            torch.distributed.broadcast_object_list(objects, device=torch.device("cpu"))
+        return objects[0]
 
     @contextmanager
     def main_first(self) -> Iterator[None]:

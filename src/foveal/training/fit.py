@@ -20,8 +20,10 @@ from foveal.training.distributed import Distributed
 from foveal.training.run import (
     CHECKPOINT,
     CONFIG,
+    FORMAT,
     IMAGES,
     METRICS,
+    WEIGHTS,
     Run,
     read_json,
     read_run,
@@ -63,8 +65,8 @@ def hold_out(rows: Sequence[Row], options: Options) -> tuple[list[Row], list[Row
     """Split rows by image into those to train on and those to validate on."""
     images = list(dict.fromkeys(row.image for row in rows))
     count = min(int(options.holdout * len(images)), options.max_holdout)
-    held = {images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]}
-    return [row for row in rows if row.image not in held], [row for row in rows if row.image in held]
+    val_images = {images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]}
+    return [row for row in rows if row.image not in val_images], [row for row in rows if row.image in val_images]
 
 
 def fit(
@@ -85,49 +87,52 @@ def fit(
     from foveal.training.loop import Trainer, seed_torch
 
     check_out(out, resume)
-    kind, device, dist = architecture(name), device or feature_store.device, Distributed.from_env()
+    model_class, device, dist = architecture(name), device or feature_store.device, Distributed.from_env()
     dist.init(device)  # by now every process has seen `out` as it was
     holds_out = val_rows is None
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
-    held = {row.image for row in val_rows}
+    val_images = {row.image for row in val_rows}
     if dist.is_main:
-        _announce(len({row.image for row in rows}), len(held), holds_out)
-    spare = [image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in held]
+        _log_split(len({row.image for row in rows}), len(val_images), holds_out)
+    train_images = [
+        image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in val_images
+    ]
     with dist.main_first():
-        made = kind.synthesise(preset.config, spare, feature_store)
+        synthetic = model_class.synthesise(preset.config, train_images, feature_store)
     record = {
         **(about or {}),
         "from": start.folder.name if start else None,
         "rows": len(rows),
-        "synthesised_rows": len(made),
+        "synthesised_rows": len(synthetic),
         "validation_rows": len(val_rows),
-        "fingerprint": _fingerprint([*rows, *val_rows, *map(ImageRow, spare)]),
+        "fingerprint": _fingerprint([*rows, *val_rows, *map(ImageRow, train_images)]),
         "settings": {key: value for key, value in preset.flat().items() if key not in vars(preset.config)},
     }
-    rows = [*rows, *made]
-    config, trained = preset.config, start.load() if start else None
+    rows = [*rows, *synthetic]
+    config, pretrained = preset.config, start.load() if start else None
     with dist.main_first():
         spec = (
-            kind.build_spec(config, rows, feature_store)
-            if trained is None
-            else kind.spec_from_run(config, rows, feature_store, trained)
+            model_class.build_spec(config, rows, feature_store)
+            if pretrained is None
+            else model_class.spec_from_run(config, rows, feature_store, pretrained)
         )
-    run = Run(out, name, kind.serves(config), recorded(config), spec, feature_store.pipeline.to_json(), record)
-    if (out / CONFIG).exists():
-        _check_same(read_run(out, trained=False), run, type(config))
+    run = Run(out, name, model_class.serves(config), recorded(config), spec, feature_store.pipeline.to_json(), record)
+    saved = read_run(out, trained=False) if (out / CONFIG).exists() else None
+    if saved:
+        _check_same(saved, run, type(config))
         if (out / METRICS).exists() and (metrics := read_json(out / METRICS))["finished"]:
             log.info("%s is already finished.", out)
             (out / CHECKPOINT).unlink(missing_ok=True)  # if it was killed at its very end
             return TrainReport(out, name, metrics["best"])
 
     seed_torch(preset.options.seed)
-    with _naming_memory():
-        model = kind(config, spec)
-    if trained is not None:
-        model.inherit(trained)
-    del trained
-    with _claim(out) if dist.is_main else nullcontext(), _naming_memory():
+    with _explaining_oom():
+        model = model_class(config, spec)
+    if pretrained is not None:
+        model.inherit(pretrained)
+    del pretrained
+    with _locked(out) if dist.is_main else nullcontext(), _explaining_oom():
         with dist.main_first():
             if dist.is_main:
                 check_out(out, resume)
@@ -139,15 +144,17 @@ def fit(
         if dist.is_main:
             if not val:
                 log.warning("There is nothing to validate on, so the run keeps its last weights.")
+            if saved and saved.format < FORMAT and (out / WEIGHTS).exists():
+                run.write_weights(saved.read_weights())
             run.write_config()
-            earlier = start.image_names() if start else []
-            write_json(out / IMAGES, sorted({*earlier, *(row.image.name for row in [*rows, *val_rows])}))
+            inherited = start.image_names() if start else []
+            write_json(out / IMAGES, sorted({*inherited, *(row.image.name for row in [*rows, *val_rows])}))
         return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
 
 
-def _announce(trained: int, held: int, holds_out: bool) -> None:
-    log.info("Images to train on: %d; to validate on: %d.", trained, held)
-    if holds_out and 0 < held < FEW_IMAGES:
+def _log_split(train_count: int, val_count: int, holds_out: bool) -> None:
+    log.info("Images to train on: %d; to validate on: %d.", train_count, val_count)
+    if holds_out and 0 < val_count < FEW_IMAGES:
         log.warning(
             "Scores on so few images say little, yet they choose the weights. "
             "Give more with --val, or keep the last weights with --set holdout=0."
@@ -155,7 +162,7 @@ def _announce(trained: int, held: int, holds_out: bool) -> None:
 
 
 @contextmanager
-def _claim(out: Path) -> Iterator[None]:
+def _locked(out: Path) -> Iterator[None]:
     """Make the folder, keep a second process from training in it, and clear what a killed one had half written."""
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -175,7 +182,7 @@ def _claim(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _naming_memory() -> Iterator[None]:
+def _explaining_oom() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -192,15 +199,15 @@ def _fingerprint(rows: Sequence[ImageRow]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _check_same(saved: Run, asked: Run, config_type: type) -> None:
+def _check_same(saved: Run, requested: Run, config_type: type) -> None:
     """Refuse to resume with anything changed."""
 
     def identity(run: Run) -> dict[str, Any]:
         named = {"the model": run.model, "the data": run.training["fingerprint"], "--from": run.training["from"]}
-        config = recorded(run.config_as(config_type)) if run.model == asked.model else {}
+        config = recorded(run.config_as(config_type)) if run.model == requested.model else {}
         return {**named, "the pipeline": run.pipeline, **config, **run.training["settings"]}
 
-    before, now = identity(saved), identity(asked)
+    before, now = identity(saved), identity(requested)
     for key, value in before.items():
         if now.get(key) != value:
             raise InputError(

@@ -27,12 +27,13 @@ from foveal.disk import replacing
 from foveal.errors import ModelError
 from foveal.models.base import Model, collate
 from foveal.models.settings import Preset, Schedule
+from foveal.models.upgrade import rename_weights
 from foveal.perception.runtime import cpu_kind
 from foveal.progress import progress
 from foveal.training.curve import draw_curve
 from foveal.training.distributed import Distributed
 from foveal.training.optimizer import build_optimizer, learning_rate
-from foveal.training.run import CHECKPOINT, CURVE, METRICS, Run, write_json
+from foveal.training.run import CHECKPOINT, CURVE, FORMAT, METRICS, Run, write_json
 
 log = logging.getLogger("foveal")
 CHECKPOINT_SECONDS = 30.0
@@ -59,7 +60,6 @@ class _Loss(nn.Module):
         self.model = model
 
     def forward(self, batch: Any, stage: str) -> Tensor:
-        """A batch gives one number."""
         return self.model.loss(batch, stage)
 
 
@@ -83,11 +83,11 @@ class Trainer:
             self.loss = DistributedDataParallel(self.loss, find_unused_parameters=True)
         self.preset, self.run, self.train, self.val = preset, run, train, val
         precision = preset.options.precision
-        self.bf16 = precision == "bf16" or (precision == "auto" and _computes_in_bf16(self.device))
+        self.bf16 = precision == "bf16" or (precision == "auto" and _supports_bf16(self.device))
         self.position = Position()
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, Any] = {}
-        self.best_weights = self._weights()
+        self.best_weights = self._snapshot()
 
     def fit(self) -> dict[str, Any]:
         """Train to the end, going on from the run's checkpoint if it has one. Return the best point's record."""
@@ -102,7 +102,7 @@ class Trainer:
             optimizer_state = None
         self.model.load_state_dict(self.best_weights)
         if self.dist.is_main:
-            self._publish(finished=True)
+            self._write_results(finished=True)
             (self.run.folder / CHECKPOINT).unlink(missing_ok=True)
         self.dist.barrier()
         return self.best
@@ -111,36 +111,36 @@ class Trainer:
         optimizer = build_optimizer(self.model, schedule)
         if optimizer_state:
             optimizer.load_state_dict(optimizer_state)
-        at = self.position
-        per_epoch = math.ceil(len(self.train) / schedule.batch_size)
-        planned = math.ceil(schedule.epochs * per_epoch)
+        position = self.position
+        steps_per_epoch = math.ceil(len(self.train) / schedule.batch_size)
+        planned = math.ceil(schedule.epochs * steps_per_epoch)
         total = min(max(planned, schedule.min_steps), schedule.max_steps or 2**62)
-        between_validations = math.ceil(schedule.validate_every * per_epoch * max(1, total / planned))
+        between_validations = math.ceil(schedule.validate_every * steps_per_epoch * max(1, total / planned))
         if self.val and not self.history and self.run.training.get("from"):
             self._validate({"stage": name, "step": 0, "epoch": 0.0}, schedule)
 
-        def done() -> float:
-            if 0 < schedule.patience <= at.stale:
+        def fraction_done() -> float:
+            if 0 < schedule.patience <= position.stale:
                 return 1.0
-            return max(at.step / total, at.seconds / (60 * schedule.max_minutes or math.inf))
+            return max(position.step / total, position.seconds / (60 * schedule.max_minutes or math.inf))
 
         save_at = time.monotonic() + CHECKPOINT_SECONDS
-        with progress(name, total, shown=self.dist.is_main) as advance, _held_interrupt() as interrupted:
-            advance(at.step)
-            while done() < 1:
+        with progress(name, total, shown=self.dist.is_main) as advance, _deferred_interrupt() as interrupted:
+            advance(position.step)
+            while fraction_done() < 1:
                 started = time.monotonic()
                 for group in optimizer.param_groups:
-                    group["lr"] = group["factor"] * learning_rate(schedule, at.step, done())
-                at.losses.append(self._step(name, schedule, optimizer, per_epoch))
-                at.step += 1
-                at.seconds += (
+                    group["lr"] = group["factor"] * learning_rate(schedule, position.step, fraction_done())
+                position.losses.append(self._step(name, schedule, optimizer, steps_per_epoch))
+                position.step += 1
+                position.seconds += (
                     self.dist.all_reduce(time.monotonic() - started)[0] / self.dist.world_size
                 )  # the same for all
-                due = at.step % between_validations == 0 or done() >= 1
-                if due or at.step % math.ceil(total / LOSS_POINTS) == 0:
-                    point = {"stage": name, "step": at.step, "epoch": round(at.step / per_epoch, 3)}
-                    point["loss"], at.losses = float(np.mean(at.losses)), []
-                    if due:
+                validates = position.step % between_validations == 0 or fraction_done() >= 1
+                if validates or position.step % math.ceil(total / LOSS_POINTS) == 0:
+                    point = {"stage": name, "step": position.step, "epoch": round(position.step / steps_per_epoch, 3)}
+                    point["loss"], position.losses = float(np.mean(position.losses)), []
+                    if validates:
                         self._validate(point, schedule)
                     else:
                         self.history.append(point)
@@ -153,26 +153,29 @@ class Trainer:
                     save_at = now + CHECKPOINT_SECONDS * max(1, (now - started) / WRITING_SECONDS)
                 if stopping:
                     if self.dist.is_main:
-                        log.warning("Stopped after step %d of %s; add --resume to go on.", at.step, name)
+                        log.warning("Stopped after step %d of %s; add --resume to go on.", position.step, name)
                     self.dist.barrier()  # for the checkpoint: once one process has ended, a launcher kills the others
                     raise KeyboardInterrupt
 
-    def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, per_epoch: int) -> float:
-        at, seed = self.position, self.preset.options.seed
-        epoch, index = divmod(at.step, per_epoch)
-        order = _shuffled(len(self.train), seed, at.stage, epoch)
-        chosen = order[index * schedule.batch_size :][: schedule.batch_size]
-        own = np.array_split(chosen, self.dist.world_size)[self.dist.rank].tolist()
-        seed_torch(seed, at.stage, at.step, *([] if self.dist.is_main else [self.dist.rank]))
+    def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, steps_per_epoch: int) -> float:
+        position, seed = self.position, self.preset.options.seed
+        epoch, index = divmod(position.step, steps_per_epoch)
+        order = _permutation(len(self.train), seed, position.stage, epoch)
+        indices = order[index * schedule.batch_size :][: schedule.batch_size]
+        shard = np.array_split(indices, self.dist.world_size)[self.dist.rank].tolist()
+        seed_torch(seed, position.stage, position.step, *([] if self.dist.is_main else [self.dist.rank]))
         # A process that the batch leaves nothing for must still take part. What it computes has no weight.
-        batch = collate([self.train[example] for example in own or [int(chosen[0])]], self.device)
-        terms = self.model.loss_terms(batch, name) * bool(own) if self.dist.world_size > 1 else 1
+        batch = collate([self.train[example] for example in shard or [int(indices[0])]], self.device)
+        terms = 1
+        if self.dist.world_size > 1:
+            terms = self.model.loss_terms(batch, name) if shard else 0
         self.model.train()
         with self._autocast():
             loss = self.loss(batch, name)
-        summed, all_terms = self.dist.all_reduce(terms * loss.item(), terms)
-        if not math.isfinite(value := summed / max(all_terms, 1)):
-            raise ModelError(f"the loss became {value} at step {at.step + 1} of {name}; lower learning_rate with --set")
+        loss_sum, all_terms = self.dist.all_reduce(terms * loss.item(), terms)
+        if not math.isfinite(value := loss_sum / max(all_terms, 1)):
+            step = position.step + 1
+            raise ModelError(f"the loss became {value} at step {step} of {name}; lower learning_rate with --set")
         (loss * (self.dist.world_size * terms / max(all_terms, 1))).backward()  # the processes' gradients are averaged
         if schedule.clip_norm:
             nn.utils.clip_grad_norm_(self.model.parameters(), schedule.clip_norm)
@@ -193,18 +196,18 @@ class Trainer:
         gain = point[metric] - self.best[metric] if self.val and self.best else math.inf
         self.position.stale = 0 if gain > 0 else self.position.stale + 1
         if gain >= 0:
-            self.best, self.best_weights = point, self._weights()
-        figures = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
+            self.best, self.best_weights = point, self._snapshot()
+        summary = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
         if self.dist.is_main:
-            log.info("%s: %s", point["stage"], figures)
+            log.info("%s: %s", point["stage"], summary)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
-    def _weights(self) -> dict[str, Tensor]:
+    def _snapshot(self) -> dict[str, Tensor]:
         return {name: value.to("cpu", copy=True).contiguous() for name, value in self.model.state_dict().items()}
 
-    def _publish(self, finished: bool) -> None:
+    def _write_results(self, finished: bool) -> None:
         if self.best or finished:
             self.run.write_weights(self.best_weights)
         if self.history:
@@ -216,8 +219,8 @@ class Trainer:
         state = {"weights": self.model.state_dict(), "optimizer": optimizer.state_dict()}
         state |= {"position": vars(self.position), "best": self.best, "best_weights": self.best_weights}
         with replacing(self.run.folder / CHECKPOINT) as temporary, temporary.open("wb") as file:
-            torch.save({**state, "history": self.history}, file)
-        self._publish(finished=False)
+            torch.save({**state, "history": self.history, "format": FORMAT}, file)
+        self._write_results(finished=False)
 
     def _restore(self) -> dict[str, Any] | None:
         """Take up the checkpoint, and return its optimiser's state."""
@@ -226,6 +229,8 @@ class Trainer:
             return None
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
+            if state.get("format", 1) == 1:
+                state |= {key: rename_weights(self.run.model, state[key]) for key in ("weights", "best_weights")}
             self.model.load_state_dict(state["weights"])
         except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
             raise ModelError(f"{path}: cannot be read; delete it to train this run from its start") from error
@@ -238,23 +243,23 @@ class Trainer:
 
 def batches(examples: Sequence[Any], size: int, device: torch.device | str = "cpu") -> Iterator[Any]:
     """The examples in order, in batches."""
-    return (collate(list(some), device) for some in sliced(examples, size))
+    return (collate(list(chunk), device) for chunk in sliced(examples, size))
 
 
 @contextmanager
-def _held_interrupt() -> Iterator[threading.Event]:
+def _deferred_interrupt() -> Iterator[threading.Event]:
     """Hold back a first Ctrl+C until the block ends, since only a whole step can be saved. The event tells of it."""
     interrupted = threading.Event()
-    ours = threading.current_thread() is threading.main_thread()
-    if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield interrupted
         return
 
-    def note(*_: object) -> None:
+    def handle(*_: object) -> None:
         interrupted.set()
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    signal.signal(signal.SIGINT, note)
+    signal.signal(signal.SIGINT, handle)
     try:
         yield interrupted
     finally:
@@ -264,7 +269,7 @@ def _held_interrupt() -> Iterator[threading.Event]:
 
 
 @lru_cache(maxsize=1)
-def _shuffled(count: int, *keys: int) -> np.ndarray:
+def _permutation(count: int, *keys: int) -> np.ndarray:
     """An epoch's order, drawn once for all its steps."""
     return np.random.default_rng(keys).permutation(count)
 
@@ -273,7 +278,7 @@ def seed_torch(*keys: int) -> None:
     torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
 
 
-def _computes_in_bf16(device: torch.device) -> bool:
+def _supports_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and cpu_kind() == "bf16"

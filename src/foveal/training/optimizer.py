@@ -20,20 +20,23 @@ def build_optimizer(model: Model[Any, Any], schedule: Schedule) -> torch.optim.O
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             grouped[model.rate_factor(name), schedule.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
-    groups = [{"params": found, "factor": factor, "weight_decay": decay} for (factor, decay), found in grouped.items()]
+    groups = [
+        {"params": parameters, "factor": factor, "weight_decay": decay}
+        for (factor, decay), parameters in grouped.items()
+    ]
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(groups, schedule.learning_rate, momentum=schedule.momentum)
     return torch.optim.AdamW(groups, schedule.learning_rate, betas=(schedule.momentum, schedule.beta2), fused=True)
 
 
-def learning_rate(schedule: Schedule, step: int, done: float) -> float:
-    """The rate for a step counted from 0, when the share `done` of the stage is over."""
-    warm = min(1.0, max((step + 1) / max(schedule.warmup_steps, 1), 10 * done))
+def learning_rate(schedule: Schedule, step: int, progress: float) -> float:
+    """The rate for a step counted from 0, with `progress` from 0 to 1 through the stage."""
+    warmup = min(1.0, max((step + 1) / max(schedule.warmup_steps, 1), 10 * progress))
     decayed = {
-        "linear": 1 - done,
-        "cosine": (1 + math.cos(math.pi * done)) / 2,
-        "exponential": min(1.0, 0.1 ** (done / DECADE - 1)),
+        "linear": 1 - progress,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+        "exponential": min(1.0, 0.1 ** (progress / DECADE - 1)),
         "inverse-sqrt": min(1.0, math.sqrt(max(schedule.warmup_steps, 1) / (step + 1))),
         "none": 1.0,
     }[schedule.decay]
-    return schedule.learning_rate * warm * decayed
+    return schedule.learning_rate * warmup * decayed

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from foveal.disk import StrPath, replacing, user_path
 from foveal.errors import ModelError
-from foveal.models.registry import architecture
+from foveal.models.registry import stored_architecture
 from foveal.models.settings import Config, change
 from foveal.models.spec import DataSpec
+from foveal.models.upgrade import upgrade_config, upgrade_weights
 from foveal.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
     from foveal.models.base import Model
 
-FORMAT = 1
+FORMAT = 2
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 METRICS = "metrics.json"
@@ -36,6 +37,7 @@ class Run:
     spec: DataSpec
     pipeline: dict[str, Any]  # for `Pipeline.from_json`
     training: Mapping[str, Any]  # the data, its origin and every setting
+    format: int = FORMAT  # of the files in the folder
 
     def write_config(self) -> None:
         spec = {**vars(self.spec), "vocabulary": self.spec.vocabulary.words}
@@ -49,33 +51,46 @@ class Run:
         with replacing(self.folder / WEIGHTS) as temporary:
             temporary.write_bytes(save(dict(weights)))
 
+    def read_weights(self) -> dict[str, "Tensor"]:
+        """Under today's keys, whatever the run's format."""
+        from safetensors import SafetensorError
+        from safetensors.torch import load
+
+        try:
+            weights = load((self.folder / WEIGHTS).read_bytes())
+        except (OSError, SafetensorError) as error:
+            raise self._unloadable(error) from error
+        return upgrade_weights(self.model, weights) if self.format == 1 else weights
+
     def image_names(self) -> list[str]:
         """The file names of the images that it was trained or validated on."""
         names: list[str] = read_json(self.folder / IMAGES)
         return names
 
-    def config_as(self, kind: type[Config]) -> Config:
+    def config_as(self, config_class: type[Config]) -> Config:
         """The model's config. A setting that is newer than the run takes its dataclass default."""
-        if unknown := self.config.keys() - vars(kind()).keys():
+        if unknown := self.config.keys() - vars(config_class()).keys():
             raise ModelError(f"{self.folder / CONFIG}: {self.model} has no setting {min(unknown)!r}; upgrade Foveal")
-        return change(kind(), self.config)
+        return change(config_class(), self.config)
 
     def build(self) -> "Model[Any, Any]":
         """The model with new weights."""
-        kind = architecture(self.model)
-        return kind(self.config_as(type(kind.presets["small"].config)), self.spec)
+        model_class = stored_architecture(self.model)
+        return model_class(self.config_as(model_class.config_class()), self.spec)
 
     def load(self, device: str = "cpu") -> "Model[Any, Any]":
         """The trained model, in eval mode."""
-        from safetensors import SafetensorError
-        from safetensors.torch import load
-
-        path, model = self.folder / WEIGHTS, self.build()
+        model = self.build()
         try:
-            model.load_state_dict(load(path.read_bytes()))
-        except (OSError, SafetensorError, RuntimeError) as error:
-            raise ModelError(f"{path}: cannot be loaded into {self.model}: {' '.join(str(error).split())}") from error
+            model.load_state_dict(self.read_weights())
+        except RuntimeError as error:
+            raise self._unloadable(error) from error
         return model.to(device).eval()
+
+    def _unloadable(self, error: Exception) -> ModelError:
+        return ModelError(
+            f"{self.folder / WEIGHTS}: cannot be loaded into {self.model}: {' '.join(str(error).split())}"
+        )
 
 
 def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) -> Run:
@@ -89,21 +104,22 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
         if record["format"] > FORMAT:
             raise ModelError(f"{folder}: made by a newer Foveal (run format {record['format']}); upgrade Foveal")
         saved = dict(record["facts"])
-        spec = DataSpec(
-            vocabulary=Vocabulary(tuple(saved.pop("vocabulary"))), labels=tuple(saved.pop("labels")), **saved
-        )
-        pipeline = dict(record["pipeline"])
-        run = Run(folder, record["model"], record["task"], dict(record["config"]), spec, pipeline, record["training"])
+        vocabulary, labels = Vocabulary(tuple(saved.pop("vocabulary"))), tuple(saved.pop("labels"))
+        spec = DataSpec(vocabulary=vocabulary, labels=labels, **saved)
+        model, config, pipeline = str(record["model"]), dict(record["config"]), dict(record["pipeline"])
+        if record["format"] == 1:
+            config = upgrade_config(model, config, folder / METRICS)
+        run = Run(folder, model, record["task"], config, spec, pipeline, record["training"], record["format"])
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{folder / CONFIG}: not the config of a Foveal run ({error!r})") from error
     if task is not None and task != run.task:
-        raise ModelError(f"{folder}: {run.model} is a model for {_use(run.task)}, not {_use(task)}")
+        raise ModelError(f"{folder}: {run.model} is a model for {_command(run.task)}, not {_command(task)}")
     if trained and not (folder / WEIGHTS).is_file():
         raise ModelError(f"{folder}: has no {WEIGHTS}; if its training was cut short, repeat it with --resume")
     return run
 
 
-def _use(task: str) -> str:
+def _command(task: str) -> str:
     return "`foveal index --detector`" if task == "detect" else f"`foveal {task}`"
 
 

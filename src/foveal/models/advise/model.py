@@ -3,12 +3,10 @@
 Axes: B ads, R regions with the whole image first, S statements, T tokens, K symbols, O kinds of object, D features.
 """
 
-import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -20,10 +18,11 @@ from foveal.data.rows import AdRow
 from foveal.errors import InputError
 from foveal.metrics.ads import draw_candidates, ranking_scores
 from foveal.metrics.ptb import tokenize
-from foveal.models.advise.network import Ads, Embedding, Reading
+from foveal.models.advise.config import AdviseConfig
+from foveal.models.advise.network import AdBatch, AdviseOutput, JointEmbedding
 from foveal.models.base import Model, collate
 from foveal.models.regions import read_regions
-from foveal.models.settings import Options, PositiveInt, Preset, Probability, Schedule, Settings
+from foveal.models.settings import Options, Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.nn.masking import mean_where
 from foveal.nn.padding import id_lines
@@ -38,45 +37,7 @@ OBJECT = "object:"  # before a detector's class, in the vocabulary
 STATEMENT_TOKENS, CAPTIONS, CAPTION_TOKENS, CANDIDATES = 30, 5, 10, 50
 
 
-@dataclass(frozen=True)
-class AdviseConfig(Settings):
-    width: PositiveInt = 200
-    regions: PositiveInt = 10  # the whole image among them
-    min_count: PositiveInt = 2
-    word_start: Literal["encoder", "random"] = "encoder"
-    dropout: Probability = 0.3
-    score_dropout: Probability = 0.5  # on the products of two vectors, before they are summed
-    margin: float = 0.2
-    hardest: int = 32
-    # One number each, or several with commas: a network is then trained for each pair, and validation chooses.
-    symbol_weight: str = "0.1"
-    caption_weight: str = "0.1"
-    knowledge: Literal["classifier", "words", "none"] = "classifier"
-    symbols: PositiveInt = 53
-    classifier_width: PositiveInt = 100
-    related_words: PositiveInt = 5
-    describe: bool = False  # make dense captions for the ads that have none
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(self.weights) > 16:
-            raise InputError(f"symbol_weight and caption_weight make {len(self.weights)} pairs; the limit is 16")
-
-    @property
-    def weights(self) -> list[tuple[float, float]]:
-        def numbers(name: str) -> list[float]:
-            try:
-                found = [float(part) for part in getattr(self, name).split(",")]
-                if all(0 <= number < math.inf for number in found):
-                    return found
-            except ValueError:
-                pass
-            raise InputError(f"{name} must be numbers, 0 or more, with commas between; got {getattr(self, name)!r}")
-
-        return list(product(numbers("symbol_weight"), numbers("caption_weight")))
-
-
-class Evidence(NamedTuple):
+class StatementEvidence(NamedTuple):
     """What one ad's ranking rests on."""
 
     cosines: np.ndarray  # S
@@ -88,7 +49,7 @@ _SMALL = Schedule(epochs=12, batch_size=128, learning_rate=4e-3, weight_decay=0.
 _PAPER = Schedule(epochs=330, batch_size=128, learning_rate=1e-4, decay="none", validate_every=5, max_steps=100_000)
 
 
-class Advise(Model[AdviseConfig, Ads]):
+class Advise(Model[AdviseConfig, AdBatch]):
     """ADVISE: ranks statements about an advertisement, helped by symbols and dense captions."""
 
     task = "interpret"
@@ -107,24 +68,27 @@ class Advise(Model[AdviseConfig, Ads]):
         super().__init__(config, spec)
         words, symbols = spec.vocabulary.words, len(spec.labels)
         self.objects = [word.removeprefix(OBJECT) for word in words if word.startswith(OBJECT)]
-        self.members: Any = nn.ModuleList(Embedding(config, spec) for _ in config.weights)
+        self.embedding = JointEmbedding(config, spec)
         self.classifier = None
         if symbols and config.knowledge == "classifier":
             hidden = config.classifier_width
             self.classifier = nn.Sequential(
                 nn.Linear(spec.feature_width, hidden), nn.ReLU(), nn.Dropout(0.5), nn.Linear(hidden, symbols)
             )
-        self.related: Tensor = nn.Buffer(torch.zeros(symbols, len(self.objects)))  # 1 where a word is a symbol's
-        self.knowing: Tensor = nn.Buffer(torch.zeros(()))  # 1 once the knowledge branch has been switched on
-        self.chosen: Tensor = nn.Buffer(torch.zeros((), dtype=torch.long))  # the member that serves
+        self.related_words: Tensor = nn.Buffer(torch.zeros(symbols, len(self.objects)))  # 1 where a word is a symbol's
+        self.knowledge_on: Tensor = nn.Buffer(torch.zeros(()))  # 1 once the knowledge branch has been switched on
 
     @classmethod
     def resolve_preset(
-        cls, preset: Preset[Any], rows: Sequence[AdRow], asked: Collection[str], fresh: bool
+        cls, preset: Preset[Any], rows: Sequence[AdRow], overridden: Collection[str], fresh: bool
     ) -> Preset[Any]:
         if any(row.symbols for row in rows) and preset.config.knowledge != "none":
             return preset
         return preset.changed({"knowledge.epochs": 0})
+
+    @classmethod
+    def needs_dense_captions(cls, config: AdviseConfig) -> bool:
+        return config.describe
 
     @classmethod
     def build_spec(cls, config: AdviseConfig, rows: Sequence[AdRow], feature_store: "FeatureStore") -> DataSpec:
@@ -140,103 +104,92 @@ class Advise(Model[AdviseConfig, Ads]):
         vocabulary = Vocabulary((*words, *objects))
         return DataSpec(len(scenes[0].vector), vocabulary, symbols, aligned=feature_store.pipeline.features is None)
 
-    def examples(self, rows: Sequence[AdRow], feature_store: "FeatureStore", training: bool) -> Sequence[Ads]:
+    def examples(self, rows: Sequence[AdRow], feature_store: "FeatureStore", training: bool) -> Sequence[AdBatch]:
         scenes = feature_store.scenes([row.image for row in rows])
-        said = [self._said(row) for row in rows]
-        return OnDemand(range(len(rows)), lambda at: self._example(scenes[at], said[at]))
+        targets = [self._row_fields(row) for row in rows]
+        return OnDemand(range(len(rows)), lambda index: self._example(scenes[index], targets[index]))
 
     def init_from_data(
-        self, rows: Sequence[AdRow], examples: Sequence[Ads], feature_store: "FeatureStore", fresh: bool
+        self, rows: Sequence[AdRow], examples: Sequence[AdBatch], feature_store: "FeatureStore", fresh: bool
     ) -> None:
-        if fresh and self.related.numel():
-            symbols, objects = (
-                np.stack(column) for column in zip(*((e.symbols, e.objects) for e in examples), strict=True)
-            )
-            self.related.copy_(torch.from_numpy(related_words(symbols, objects, self.config.related_words)))
+        if fresh and self.related_words.numel():
+            symbols, objects = zip(*((example.symbols, example.objects) for example in examples), strict=True)
+            related = find_related_words(np.stack(symbols), np.stack(objects), self.config.related_words)
+            self.related_words.copy_(torch.from_numpy(related))
         if fresh and self.config.word_start == "encoder":
             words = [word.removeprefix(OBJECT) for word in self.spec.vocabulary.words]
             vectors = torch.from_numpy(feature_store.phrases([*words, *self.spec.labels]))
-            for member in self.members:
-                member.start_from(vectors[: len(words)], vectors[len(words) :], self.spec.aligned)
+            self.embedding.init_from_vectors(vectors[: len(words)], vectors[len(words) :], self.spec.aligned)
 
-    def symbol_probs(self, batch: Ads) -> Tensor:
+    def symbol_probs(self, batch: AdBatch) -> Tensor:
         """B x K independent probabilities, through which no gradient flows."""
         if self.classifier is not None:
             return self._symbol_logits(batch).sigmoid().detach()
-        if not self.related.numel():
+        if not self.related_words.numel():
             return torch.zeros_like(batch.symbols)
-        return (batch.objects[:, None] * self.related).amax(-1)
+        return (batch.objects[:, None] * self.related_words).amax(-1)
 
-    def read(self, batch: Ads, member: int | None = None) -> Reading:
-        network = self.members[int(self.chosen) if member is None else member]
-        return network(batch, self.knowing * self.symbol_probs(batch))
+    def encode(self, batch: AdBatch) -> AdviseOutput:
+        return self.embedding(batch, self.knowledge_on * self.symbol_probs(batch))
 
-    def forward(self, batch: Ads) -> Tensor:
+    def forward(self, batch: AdBatch) -> Tensor:
         """B x S cosines of each ad with its own statements; 0 for padding."""
-        reading = self.read(batch)
-        return torch.einsum("bd,bsd->bs", reading.image, reading.statements)
+        output = self.encode(batch)
+        return torch.einsum("bd,bsd->bs", output.image, output.statements)
 
-    def loss(self, batch: Ads, stage: str) -> Tensor:
+    def loss(self, batch: AdBatch, stage: str) -> Tensor:
         """The classifier learns by its own loss beside the embedding. The second stage trains confidences alone."""
-        self.knowing.fill_(stage == "knowledge")
+        self.knowledge_on.fill_(stage == "knowledge")
         if stage == "knowledge":
             self.eval()
-        total = batch.features.new_zeros(())
-        probs = self.knowing * self.symbol_probs(batch)
-        for member, weights in zip(self.members, self.config.weights, strict=True):
-            total = total + member.loss(batch, probs, *weights, frozen=stage == "knowledge")
+        total = self.embedding.loss(batch, self.knowledge_on * self.symbol_probs(batch), frozen=stage == "knowledge")
         if self.classifier is not None and stage != "knowledge":
             errors = F.binary_cross_entropy_with_logits(self._symbol_logits(batch), batch.symbols, reduction="none")
             total = total + mean_where(errors.sum(1), batch.symbols.any(1))
         return total
 
-    def validate(self, batches: Iterable[Ads]) -> dict[str, float]:
-        """Three true statements among fifty. Of several members, the best is chosen to serve."""
-        images: list[list[Tensor]] = [[] for _ in self.members]
-        own: list[tuple[str, ...]] = []
+    def validate(self, batches: Iterable[AdBatch]) -> dict[str, float]:
+        """Three true statements among fifty."""
+        images: list[Tensor] = []
+        truth: list[tuple[str, ...]] = []
         for batch in batches:
-            own += batch.texts
-            for index, found in enumerate(images):
-                found.append(self.read(batch, index).image)
-        candidates = draw_candidates(own, CANDIDATES)
-        places = {text: at for at, text in enumerate(dict.fromkeys(text for texts in candidates for text in texts))}
-        tokens = torch.from_numpy(self._tokens(list(places))).to(self.chosen.device)
-        reports = []
-        for member, found in zip(self.members, images, strict=True):
-            vectors = member.statements(tokens).float().cpu().numpy()
-            ads = torch.cat(found).float().cpu().numpy()
-            scores = [vectors[[places[text] for text in texts]] @ ad for ad, texts in zip(ads, candidates, strict=True)]
-            reports.append(ranking_scores(candidates, scores, own))
-        best = max(range(len(reports)), key=lambda index: reports[index][self.metric])
-        self.chosen.fill_(best)
-        weights = dict(zip(("symbol_weight", "caption_weight"), self.config.weights[best], strict=True))
-        return reports[best] | (weights if len(reports) > 1 else {})
+            truth += batch.texts
+            images.append(self.encode(batch).image)
+        candidates = draw_candidates(truth, CANDIDATES)
+        rows = {text: row for row, text in enumerate(dict.fromkeys(text for texts in candidates for text in texts))}
+        tokens = torch.from_numpy(self._tokens(list(rows))).to(self.knowledge_on.device)
+        vectors = self.embedding.statements(tokens).float().cpu().numpy()
+        ads = torch.cat(images).float().cpu().numpy()
+        scores = [vectors[[rows[text] for text in texts]] @ ad for ad, texts in zip(ads, candidates, strict=True)]
+        return ranking_scores(candidates, scores, truth)
 
     @torch.no_grad()
-    def weigh(self, scene: Scene, statements: Sequence[str]) -> Evidence:
+    def weigh(self, scene: Scene, statements: Sequence[str]) -> StatementEvidence:
         """Score statements against an ad, which needs neither its dense captions nor its symbols."""
-        batch = collate([self._example(scene, self._said(AdRow(Path(), tuple(statements))))], self.chosen.device)
-        reading = self.read(batch)
-        texts = reading.statements[0]
-        places = [None, *self._salient(scene)]
-        pulls, likely = texts @ reading.symbols[0].T, self.knowing * self.symbol_probs(batch)[0] >= 0.5
-        return Evidence(
-            (texts @ reading.image[0]).cpu().numpy(),
-            [places[at] for at in (texts @ reading.regions[0].T).argmax(1).tolist()],
+        batch = collate(
+            [self._example(scene, self._row_fields(AdRow(Path(), tuple(statements))))], self.knowledge_on.device
+        )
+        output = self.encode(batch)
+        texts = output.statements[0]
+        region_indices = [None, *self._salient(scene)]
+        contributions, likely = texts @ output.symbols[0].T, self.knowledge_on * self.symbol_probs(batch)[0] >= 0.5
+        return StatementEvidence(
+            (texts @ output.image[0]).cpu().numpy(),
+            [region_indices[index] for index in (texts @ output.regions[0].T).argmax(1).tolist()],
             [
                 tuple(self.spec.labels[k] for k in (-row).argsort().tolist() if likely[k] and row[k] > 0)
-                for row in pulls
+                for row in contributions
             ],
         )
 
-    def _symbol_logits(self, batch: Ads) -> Tensor:
+    def _symbol_logits(self, batch: AdBatch) -> Tensor:
         assert self.classifier is not None
         return self.classifier(F.layer_norm(batch.features[:, 0], batch.features.shape[-1:])).float()
 
     def _tokens(self, texts: Sequence[str]) -> np.ndarray:
         return id_lines(self.spec.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
 
-    def _said(self, row: AdRow) -> tuple[Any, ...]:
+    def _row_fields(self, row: AdRow) -> tuple[Any, ...]:
         """The fields of an example that come from its row."""
         phrases = list(dict.fromkeys(row.dense_captions))[:CAPTIONS]
         words = [word for phrase in phrases for word in tokenize(phrase)[:CAPTION_TOKENS]]
@@ -251,23 +204,25 @@ class Advise(Model[AdviseConfig, Ads]):
 
     def _salient(self, scene: Scene) -> list[int]:
         """Symbol regions, sure detections, class-free regions, then doubtful detections."""
-        found = zip(scene.labels, scene.scores, strict=True)
-        priority = [0.5 if label is None else score + (label == SYMBOL_CLASS) for label, score in found]
+        detections = zip(scene.labels, scene.scores, strict=True)
+        priority = [0.5 if label is None else score + (label == SYMBOL_CLASS) for label, score in detections]
         return np.argsort(np.negative(priority), kind="stable")[: self.config.regions - 1].tolist()
 
-    def _example(self, scene: Scene, said: tuple[Any, ...]) -> Ads:
+    def _example(self, scene: Scene, targets: tuple[Any, ...]) -> AdBatch:
         features, _, mask = read_regions(scene, self._salient(scene))
-        seen = dict(zip(scene.labels[::-1], scene.scores[::-1], strict=True))  # each label's best score comes last
-        objects = np.array([seen.get(name, 0) for name in self.objects], np.float32)
-        fields: tuple[Any, ...] = features, mask, objects, *said
-        return Ads(*fields)
+        confidences = dict(
+            zip(scene.labels[::-1], scene.scores[::-1], strict=True)
+        )  # each label's best score comes last
+        objects = np.array([confidences.get(name, 0) for name in self.objects], np.float32)
+        fields: tuple[Any, ...] = features, mask, objects, *targets
+        return AdBatch(*fields)
 
 
 def _symbols(row: AdRow) -> set[str]:
     return {symbol.name.lower() for symbol in row.symbols}
 
 
-def related_words(symbols: np.ndarray, objects: np.ndarray, count: int) -> np.ndarray:
+def find_related_words(symbols: np.ndarray, objects: np.ndarray, count: int) -> np.ndarray:
     """K x O marks of the objects that go with each symbol most, from N x K annotations and N x O confidences."""
     annotated = symbols.any(axis=1)
     centred = [part[annotated] - part[annotated].mean(axis=0) for part in (symbols, objects)]

@@ -1,22 +1,20 @@
-"""ADVISE's image, text and knowledge branches, and their loss. The axes are those of `advise`."""
+"""ADVISE's image, text and knowledge branches, and their loss. The axes are those of `advise.model`."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from foveal.models.advise.config import AdviseConfig
 from foveal.models.spec import DataSpec
 from foveal.nn.layers import MaskedBatchNorm, main_axes
 from foveal.nn.losses import violations
 from foveal.nn.masking import masked_mean, masked_softmax
 from foveal.text.vocabulary import PAD, UNKNOWN
 
-if TYPE_CHECKING:
-    from foveal.models.advise.model import AdviseConfig
 
-
-class Ads(NamedTuple):
+class AdBatch(NamedTuple):
     features: Tensor  # B x R x D
     mask: Tensor  # B x R
     objects: Tensor  # B x O: the detector's confidence in each kind
@@ -26,7 +24,7 @@ class Ads(NamedTuple):
     texts: list[tuple[str, ...]]  # the statements as they were written
 
 
-class Reading(NamedTuple):
+class AdviseOutput(NamedTuple):
     image: Tensor  # B x D, of unit length: the sum of what regions and symbols add
     statements: Tensor  # B x S x D, of unit length; 0 for padding
     attention: Tensor  # B x R
@@ -34,7 +32,7 @@ class Reading(NamedTuple):
     symbols: Tensor  # B x K x D: what each adds
 
 
-class MeanWords(nn.Module):
+class MeanWordEncoder(nn.Module):
     """A text as the unit mean of its word vectors. Padding and unknown words are left out."""
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
@@ -48,8 +46,8 @@ class MeanWords(nn.Module):
         return F.normalize(self.dropout(mean), dim=-1, eps=1e-6)
 
 
-class Embedding(nn.Module):
-    def __init__(self, config: "AdviseConfig", spec: DataSpec) -> None:
+class JointEmbedding(nn.Module):
+    def __init__(self, config: AdviseConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
         width, symbols = config.width, len(spec.labels)
@@ -58,21 +56,21 @@ class Embedding(nn.Module):
         # At the length of a symbol's vector, a sum of regions leaves the knowledge branch room to matter.
         self.scale = width**-0.5
         self.attend, self.attention_norm = nn.Linear(width, 1, bias=False), MaskedBatchNorm(1)
-        self.statements = MeanWords(len(spec.vocabulary), width, config.dropout)
-        self.captions = MeanWords(len(spec.vocabulary), width, config.dropout)
+        self.statements = MeanWordEncoder(len(spec.vocabulary), width, config.dropout)
+        self.captions = MeanWordEncoder(len(spec.vocabulary), width, config.dropout)
         self.symbols = nn.Parameter(torch.randn(symbols, width) / width**0.5)
         self.theta = nn.Parameter(torch.full((symbols,), -3.0))
 
     @torch.no_grad()
-    def start_from(self, words: Tensor, symbols: Tensor, aligned: bool) -> None:
+    def init_from_vectors(self, words: Tensor, symbols: Tensor, aligned: bool) -> None:
         """Start the three tables from the text encoder's vectors, along their main axes.
 
         Features in the encoder's space start with the same projection, so that words match regions from the outset.
         """
-        centre = words.mean(0)
-        axes = main_axes(words - centre, self.config.width)
+        mean = words.mean(0)
+        axes = main_axes(words - mean, self.config.width)
         for table, vectors in ((self.statements.table, words), (self.captions.table, words), (self.symbols, symbols)):
-            table[len(table) - len(vectors) :, : axes.shape[1]] = F.normalize((vectors - centre) @ axes, dim=1)
+            table[len(table) - len(vectors) :, : axes.shape[1]] = F.normalize((vectors - mean) @ axes, dim=1)
         if aligned:
             self.project.weight[: axes.shape[1]] = axes.T
 
@@ -80,7 +78,7 @@ class Embedding(nn.Module):
     def confidences(self) -> Tensor:
         return 2 * self.theta.sigmoid()
 
-    def forward(self, batch: Ads, probs: Tensor, frozen: bool = False) -> Reading:
+    def forward(self, batch: AdBatch, probs: Tensor, frozen: bool = False) -> AdviseOutput:
         """`probs` are B x K. With `frozen`, only the symbols' confidences get a gradient."""
         with torch.set_grad_enabled(torch.is_grad_enabled() and not frozen):
             regions = self.region_norm(self.project(self.dropout(batch.features)), batch.mask)
@@ -89,33 +87,35 @@ class Embedding(nn.Module):
             regions = self.scale * attention[..., None] * regions
             statements, table = self.statements(batch.statements), F.normalize(self.symbols, dim=1)
         symbols = (self.confidences * probs)[..., None] * table
-        return Reading(F.normalize(regions.sum(1) + symbols.sum(1), dim=1), statements, attention, regions, symbols)
+        return AdviseOutput(
+            F.normalize(regions.sum(1) + symbols.sum(1), dim=1), statements, attention, regions, symbols
+        )
 
-    def loss(self, batch: Ads, probs: Tensor, symbol_weight: float, caption_weight: float, frozen: bool) -> Tensor:
-        reading = self(batch, probs, frozen)
-        ads = torch.arange(len(reading.image), device=probs.device)
-        said = (batch.statements != PAD).any(-1)
-        images, statements = (reading.image, ads), (reading.statements[said], said.nonzero()[:, 0])
-        total = self.triplets(*images, *statements) + self.triplets(*statements, *images)
+    def loss(self, batch: AdBatch, probs: Tensor, frozen: bool) -> Tensor:
+        output = self(batch, probs, frozen)
+        ads = torch.arange(len(output.image), device=probs.device)
+        statement_mask = (batch.statements != PAD).any(-1)
+        images, statements = (output.image, ads), (output.statements[statement_mask], statement_mask.nonzero()[:, 0])
+        total = self.triplet_loss(*images, *statements) + self.triplet_loss(*statements, *images)
         if frozen:
             return total
         symbols = F.normalize(self.dropout(batch.symbols @ self.symbols), dim=1)
-        for weight, vectors, given in (
-            (symbol_weight, symbols, batch.symbols.any(1)),
-            (caption_weight, self.captions(batch.captions), (batch.captions != PAD).any(1)),
+        for weight, vectors, annotated in (
+            (self.config.symbol_weight, symbols, batch.symbols.any(1)),
+            (self.config.caption_weight, self.captions(batch.captions), (batch.captions != PAD).any(1)),
         ):
-            # An ad without annotations is neither an anchor nor a negative, and the owners are cut down alike.
-            for others, owners in (images, statements):
-                total = total + weight * self.triplets(
-                    vectors[given], ads[given], others[given[owners]], owners[given[owners]]
+            # An ad without annotations is neither an anchor nor a negative.
+            for others, ad_indices in (images, statements):
+                total = total + weight * self.triplet_loss(
+                    vectors[annotated], ads[annotated], others[annotated[ad_indices]], ad_indices[annotated[ad_indices]]
                 )
         return total
 
-    def triplets(self, anchors: Tensor, anchor_ads: Tensor, others: Tensor, other_ads: Tensor) -> Tensor:
+    def triplet_loss(self, anchors: Tensor, anchor_ads: Tensor, others: Tensor, other_ads: Tensor) -> Tensor:
         """The mean over the triplets that violate the margin. Items of one ad are never each other's negatives."""
         if self.training and self.config.score_dropout:
             scores = F.dropout(anchors[:, None] * others, self.config.score_dropout).sum(-1)
         else:
             scores = anchors @ others.T
-        found = violations(scores, anchor_ads[:, None] == other_ads, self.config.margin, self.config.hardest)
-        return found.sum() / found.count_nonzero().clamp(min=1)
+        hinges = violations(scores, anchor_ads[:, None] == other_ads, self.config.margin, self.config.hardest)
+        return hinges.sum() / hinges.count_nonzero().clamp(min=1)

@@ -20,7 +20,7 @@ from foveal.data.rows import CaptionRow
 from foveal.errors import InputError
 from foveal.metrics.cider import CiderD
 from foveal.metrics.ptb import tokenize
-from foveal.models.base import Model, collate, spaced
+from foveal.models.base import Model, collate, subsample
 from foveal.models.regions import read_regions
 from foveal.models.settings import PositiveFloat, PositiveFraction, PositiveInt, Probability, Schedule, Settings
 from foveal.models.spec import DataSpec
@@ -198,7 +198,7 @@ class Captioner(Model[Config, CaptionBatch]):
         uses, dangling = decoding.word_statistics(tokens, len(self.dangling))
         dangling = dangling.to(self.dangling)
         if fresh:
-            self.scaler.fit([example.features for example in spaced(examples, STATISTICS_IMAGES)])
+            self.scaler.fit([example.features for example in subsample(examples, STATISTICS_IMAGES)])
             self.dangling.copy_(dangling)
             self.word_bias.data.copy_(decoding.log_prior(uses))
         else:

@@ -259,6 +259,7 @@ class MAttNet(Model[Config, Inputs]):
     task = "ground"
     reads = ExpressionRow
     metric = "accuracy"
+    uses_unlabelled = True
     presets: ClassVar = {
         "small": Preset(
             Config(),

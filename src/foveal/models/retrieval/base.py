@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from foveal.boxes import Floats
 from foveal.data.rows import CaptionRow
 from foveal.metrics.retrieval import recall_both_ways
-from foveal.models.base import Model, collate, spaced
+from foveal.models.base import Model, collate, subsample
 from foveal.models.regions import Regions, read_regions
 from foveal.models.retrieval.matching import Encode, Pairs, rerank_both_ways
 from foveal.models.settings import PositiveInt, Probability, Settings
@@ -182,7 +182,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], feature_store: "FeatureStore", fresh: bool
     ) -> None:
         if fresh:
-            sample = spaced(examples, STATISTICS_IMAGES)
+            sample = subsample(examples, STATISTICS_IMAGES)
             self.scaler.fit([example.features for example in sample])
             if self.shortlists:
                 self.text_scaler.fit([example.sentences[:1] for example in sample])

@@ -81,10 +81,10 @@ class Vilbert(Model[Config, Pairs]):
 
     @classmethod
     def resolve_preset(
-        cls, preset: Preset[Config], rows: Sequence[Any], asked: Collection[str], fresh: bool
+        cls, preset: Preset[Config], rows: Sequence[Any], overridden: Collection[str], fresh: bool
     ) -> Preset[Config]:
         config, possible = preset.config, _objectives(rows, fresh)
-        if "objective" not in asked:
+        if "objective" not in overridden:
             config = replace(config, objective=possible[0])
         elif config.objective not in possible:
             raise InputError(
@@ -106,20 +106,20 @@ class Vilbert(Model[Config, Pairs]):
 
     @classmethod
     def spec_from_run(
-        cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", earlier: Model[Any, Any]
+        cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", pretrained: Model[Any, Any]
     ) -> DataSpec:
-        if config.objective == earlier.config.objective:
-            return earlier.spec
-        return replace(earlier.spec, labels=_labels(config, rows, feature_store))
+        if config.objective == pretrained.config.objective:
+            return pretrained.spec
+        return replace(pretrained.spec, labels=_labels(config, rows, feature_store))
 
-    def inherit(self, earlier: Model[Any, Any]) -> None:
+    def inherit(self, pretrained: Model[Any, Any]) -> None:
         """The streams always carry over, and the head where it means the same."""
-        assert isinstance(earlier, Vilbert)
-        self.streams.load_state_dict(earlier.streams.state_dict())
-        if self.config.objective == earlier.config.objective:
-            super().inherit(earlier)
-        elif self.aligns and earlier.aligns:
-            self.head.load_state_dict(earlier.head.state_dict())
+        assert isinstance(pretrained, Vilbert)
+        self.streams.load_state_dict(pretrained.streams.state_dict())
+        if self.config.objective == pretrained.config.objective:
+            super().inherit(pretrained)
+        elif self.aligns and pretrained.aligns:
+            self.head.load_state_dict(pretrained.head.state_dict())
 
     def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Pairs]:
         objective, labels = self.config.objective, self.spec.labels

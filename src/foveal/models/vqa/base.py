@@ -16,7 +16,7 @@ from foveal.answers import Answer, Evidence, Question
 from foveal.boxes import Floats
 from foveal.data.rows import QuestionRow
 from foveal.metrics.vqa import votes
-from foveal.models.base import Model, collate, spaced
+from foveal.models.base import Model, collate, subsample
 from foveal.models.settings import Schedule
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import METRIC, answer_labels, attended, choose, score
@@ -115,7 +115,7 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         self, rows: Sequence[QuestionRow], examples: Sequence[QuestionBatch], feature_store: "FeatureStore", fresh: bool
     ) -> None:
         if fresh:
-            sample = spaced(examples, STATISTICS_EXAMPLES)
+            sample = subsample(examples, STATISTICS_EXAMPLES)
             self.scaler.fit([example.features for example in sample])
             totals = np.full(len(self.spec.labels), 0.5)
             for example in sample:

@@ -22,7 +22,7 @@ from foveal.errors import InputError
 from foveal.knowledge.index import Sources
 from foveal.knowledge.index.facts import Step
 from foveal.metrics.vqa import normalise
-from foveal.models.base import Model, collate, spaced
+from foveal.models.base import Model, collate, subsample
 from foveal.models.settings import PositiveInt, Preset, Probability, Schedule, Settings
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import METRIC, choose, score
@@ -103,7 +103,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             )
         recall = _recall(config, Sources.of_setting("facts", config.facts))
         asked = (Recall(None, 0, 0)(row.question, row.entities).question for row in rows)
-        sample = [recall(row.question, row.entities) for row in spaced(rows, SURVEYED_ROWS)]
+        sample = [recall(row.question, row.entities) for row in subsample(rows, SURVEYED_ROWS)]
         told = (wording for memory in sample for wording in set(_wordings(config, memory)))
         answers = [answer for row in rows for answer in row.answers]
         if config.linked:  # what the facts can name needs no label
