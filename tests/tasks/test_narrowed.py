@@ -43,6 +43,9 @@ def test_a_search_keeps_to_a_subfolder_and_to_days(library, monkeypatch, indexed
     assert found(since="2021-05-01") == "ace" and found(until=date(2021, 5, 1)) == "bc"
     assert found(since=datetime(2021, 5, 2, 15), until="2021-05-02") == "ae"
     assert found(within="trip", since="2021-01-01") == "c" and found(since="2022-01-01") == ""
+    assert found(since="2020", until="2020") == found(until="2021-04") == "b" and found(until="2021-05") == "abce"
+    monkeypatch.chdir(library.folder.parent)
+    assert found(within="photos/trip") == "bc"
 
 
 @pytest.mark.parametrize(
@@ -52,6 +55,8 @@ def test_a_search_keeps_to_a_subfolder_and_to_days(library, monkeypatch, indexed
         ({"within": "tripp"}, "not a folder"),
         ({"within": "a.jpg"}, "not a folder"),
         ({"since": "01/05/2021"}, "2024-12-31"),
+        ({"until": "2021-13"}, "2024-12-31"),
+        ({"since": "2022", "until": "2021"}, "before it starts"),
     ],
 )
 def test_a_bad_filter_is_refused(library, options, cause):

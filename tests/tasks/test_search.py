@@ -211,3 +211,11 @@ def test_eval_search(library, photo_folder, tmp_path, cli):
     assert (report["map"], report["map_large"], report["no_match_when_present"]) == (100, 100, 0)
     assert "exists, and is kept" in cli("eval", "search", data, "--save", data).stderr
     assert "no option 'colour'" in cli("eval", "search", data, "--set", "colour=red").stderr
+
+
+def test_negation_in_a_query_leaves_out_what_it_names(library):
+    assert library.search("cup without a cat") == library.search("cup", exclude="cat") != []
+    assert library.search("a cup with no spoon") == []
+    hits = library.search("no people")
+    assert sorted(names(hits)) == ["chelsea", "coffee", "motorcycle_left", "rocket"]
+    assert all(hit.box[:2] == (0, 0) and hit.label is None for hit in hits)

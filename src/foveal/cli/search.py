@@ -47,6 +47,9 @@ def search(
     exclude: Annotated[
         list[str] | None, typer.Option("--not", metavar="TEXT", help="Leave out images that show this.")
     ] = None,
+    since: Annotated[str | None, typer.Option(metavar="DATE", help="From this day, month or year on.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="DATE", help="Up to the end of this day, month or year.")] = None,
+    within: Annotated[Path | None, typer.Option(metavar="SUBFOLDER", help="Only the images under this.")] = None,
     min_score: MinScore = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show what each score rests on.")] = False,
     no_update: NoUpdate = False,
@@ -55,7 +58,9 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find images, each with the box that matched."""
-    from foveal.tasks.library import Library, check_search
+    from foveal.store.view import days, subfolder
+    from foveal.tasks.library import Library
+    from foveal.tasks.search import SearchRequest
 
     if folder is None and like is None:
         raise InputError('give a query and a folder, as in: foveal search "red umbrella" ~/Pictures')
@@ -63,8 +68,10 @@ def search(
         check_order(folder, query, "search QUERY FOLDER")
     text, count = None if folder is None else query, None if everything else k
     example, box = _image_and_box(like) if like is not None else (None, None)
-    check_search(text, count, example is not None, box, exclude or (), min_score, model)
+    SearchRequest(text, count, example, box, exclude or (), min_score, model=model)  # refuse it before indexing
     library = Library(folder or query, device=device)
+    subfolder(library.folder, within)
+    days(since, until)
     if not no_update:
         list_failures(library.refresh().failed)
     hits = library.search(
@@ -76,6 +83,9 @@ def search(
         min_score=min_score,
         explain=explain,
         model=model,
+        within=within,
+        since=since,
+        until=until,
     )
     for hit in hits:
         emit(hit, as_json, _line(hit))

@@ -4,25 +4,19 @@ import os
 import threading
 from collections.abc import Sequence
 from datetime import date
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from foveal.boxes import Box
 from foveal.disk import StrPath, user_path
-from foveal.errors import InputError, check_min_score
+from foveal.errors import InputError
 from foveal.perception.image import ImageSource
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.text import clean_text
 from foveal.store.database import FolderSetting, open_store
 from foveal.store.features import FeatureStore, get_feature_store
 from foveal.store.moved import follow_move
 from foveal.store.view import FolderView
-from foveal.tasks.arguments import check_image, check_k
 from foveal.tasks.index import UpdateReport, update_folder
-from foveal.tasks.search import Hit, ranked_hits
-from foveal.tasks.search.rerank import remembering
-from foveal.tasks.search.scoring import MIN_SCORE, Query, example_term, text_term
-from foveal.tasks.search.trained import matcher_for, search_run
+from foveal.tasks.search import Hit, SearchRequest, search
 
 if TYPE_CHECKING:
     from foveal.tasks.export import ExportReport
@@ -86,16 +80,8 @@ class Library:
         Images that show what `exclude` names are left out, as are those that score under `min_score`. `model` is a run
         that matches the text. `within` is a subfolder; `since` and `until` are the first and last day of capture.
         """
-        unwanted = check_search(query, k, like is not None, like_box, exclude, min_score, model)
-        feature_store, view = self._current_view()
-        view = view.narrowed(within, since, until)
-        matcher, encode = matcher_for(feature_store, model), remembering(feature_store.extractor.text.encode)
-        wanted = [] if like is None else [example_term(feature_store, check_image(like), like_box)]
-        if query is not None:
-            wanted.insert(1 if like_box else 0, *matcher.terms([query], encode))  # the first term chooses the box
-        terms = Query(tuple(wanted), tuple(text_term(feature_store, text) for text in unwanted))
-        threshold = MIN_SCORE if min_score is None else min_score
-        return list(islice(ranked_hits(view, terms, k, threshold, explain, matcher, encode), k))
+        request = SearchRequest(query, k, like, like_box, exclude, min_score, explain, model)
+        return search(self._current_view()[1].narrowed(within, since, until), request)
 
     def export(self, out: StrPath, **options: Any) -> "ExportReport":
         """Write the images with their boxes as COCO, YOLO, CSV or Parquet. docs/export.md has the options."""
@@ -127,30 +113,3 @@ class Library:
         if report.added or thorough:  # which runs no network, and with `ray` the device need not be on this machine
             FolderView(get_feature_store("cpu", setting.pipeline), self.folder).prepare()
         return report
-
-
-def check_search(
-    query: str | None,
-    k: int | None,
-    has_example: bool,
-    like_box: Box | None,
-    exclude: str | Sequence[str],
-    min_score: float | None,
-    model: StrPath | None = None,
-) -> list[str]:
-    """Refuse a bad search before any work is done for it. Returns the texts to exclude."""
-    unwanted = [exclude] if isinstance(exclude, str) else list(exclude)
-    if query is None and not has_example:
-        raise InputError("give a text or an example image to search for")
-    if like_box is not None and not has_example:
-        raise InputError("like_box needs the image that it lies in, as `like`")
-    if k is not None:
-        check_k(k)
-    check_min_score(min_score or 0)
-    for text in unwanted if query is None else [query, *unwanted]:
-        clean_text(text)
-    if model is not None:
-        if query is None:
-            raise InputError("a model matches a text with images, so give a text to search for")
-        search_run(model)
-    return unwanted

@@ -15,7 +15,7 @@ from foveal.store.features import FeatureStore
 from foveal.store.gallery import Gallery, exact_gallery
 from foveal.store.records import PackedScene
 from foveal.tasks.search.scoring import Term, score_term
-from foveal.tasks.search.trained import RunMatcher, matcher_for
+from foveal.tasks.search.trained import matcher_for
 
 WHOLE_IMAGE_ONLY, FIRST_STAGE = "_whole_image", "_first_stage"  # the baselines, as suffixes of their metrics
 
@@ -32,7 +32,7 @@ class Scorer:
         self.matcher = copy(matcher_for(feature_store, model))
         self.is_default = model is None
         self.aligned = feature_store.pipeline.features is None
-        self.shortlister = self.matcher.shortlister if isinstance(self.matcher, RunMatcher) else None
+        self.shortlister = self.matcher.shortlister
         self.scenes = feature_store.scenes(images)
         self.left_out = 0
         if self.is_default and (whole := self.matcher.bank):

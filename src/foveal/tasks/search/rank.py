@@ -50,12 +50,12 @@ def rank(
     terms, gallery = matcher.terms(texts, encode), gallery_of([scene], feature_store)
     first = np.concatenate([score_term(gallery, term).log_odds for term in terms])
     # A run adds little to the cost of encoding a sentence, but the default encodes each phrase too.
-    places = np.argsort(-first, kind="stable")[: max(DEPTH, 2 * k) if k and model is None else None]
-    terms = [terms[place] for place in places]
+    indices = np.argsort(-first, kind="stable")[: max(DEPTH, 2 * k) if k and model is None else None]
+    terms = [terms[index] for index in indices]
     pairs = np.stack([np.arange(len(terms)), np.zeros(len(terms), np.intp)], 1)
-    log_odds = matcher.rescore(terms, [scene], pairs, first[places], encode) + matcher.sentence_bias(terms)
+    log_odds = matcher.rescore(terms, [scene], pairs, first[indices], encode) + matcher.sentence_bias(terms)
     scores = sigmoid(log_odds).round(4).tolist()
     return [
-        Sentence(texts[places[best]], scores[best], matcher.explain(terms[best], scene, encode) if explain else ())
+        Sentence(texts[indices[best]], scores[best], matcher.explain(terms[best], scene, encode) if explain else ())
         for best in np.argsort(-log_odds, kind="stable")[:k]
     ]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveal.boxes import Floats, to_box
-from foveal.models.retrieval.matching import WHOLE_IMAGE, Encode, Pairs
+from foveal.models.retrieval.matching import WHOLE_IMAGE, Encode, Pairs, Shortlister
 from foveal.nn.focus import RELATION_SHARPNESS, focus
 from foveal.perception.text import clean_text
 from foveal.probs import log_sigmoid, softmax
@@ -69,6 +69,10 @@ def remembering(encode: Encode) -> Encode:
 
 
 class PhraseMatcher:
+    max_gain = 5.0  # the most that `rescore` adds to the log odds of the first stage
+    min_k = 1  # a large folder is shortlisted as if at least this many hits were wanted
+    shortlister: Shortlister | None = None
+
     def __init__(self, feature_store: FeatureStore) -> None:
         self.feature_store = feature_store
 

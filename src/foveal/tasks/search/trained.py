@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 from cachetools import LRUCache
+from more_itertools import sliced
 
 from foveal.boxes import Floats
 from foveal.disk import StrPath, user_path
@@ -22,10 +23,14 @@ from foveal.tasks.search.scoring import Term
 from foveal.training.run import Run, read_run
 
 KEPT_VECTORS = 20_000
+SCENES_AT_ONCE = 2000
 
 
 class RunMatcher(PhraseMatcher):
     """The run's log odds take the place of the first stage's."""
+
+    max_gain = np.inf
+    min_k = 170  # which gives a shortlist of 2,000
 
     def __init__(self, feature_store: FeatureStore, model: Matcher) -> None:
         super().__init__(feature_store)
@@ -59,10 +64,13 @@ class RunMatcher(PhraseMatcher):
         if self.shortlister is None:
             return None
         [text] = self.shortlister.text_vectors([term.text], encode)
-        with self._lock:
-            if new := load([scene_id for scene_id in scene_ids if scene_id not in self._vectors]):
-                self._vectors.update(zip(new, self.shortlister.scene_vectors(list(new.values())), strict=True))
-            return np.array([self._vectors.get(scene_id, -text) @ text for scene_id in scene_ids], np.float32)
+        cosines = []
+        for ids in sliced(scene_ids, SCENES_AT_ONCE):
+            with self._lock:
+                if new := load([scene_id for scene_id in ids if scene_id not in self._vectors]):
+                    self._vectors.update(zip(new, self.shortlister.scene_vectors(list(new.values())), strict=True))
+                cosines += [self._vectors.get(scene_id, -text) @ text for scene_id in ids]
+        return np.array(cosines, np.float32)
 
 
 def search_run(model: StrPath) -> tuple[Run, Pipeline]:
