@@ -28,7 +28,7 @@ for arguments in json.load(sys.stdin):
             status = stop.code
     print(json.dumps([status, said.getvalue()]))
 """
-PIXELS, FILE, DATA = "limit of 175 megapixels", "error: heavy.jpg: 3072 MB is over the limit of 512 MB", "limit of 2 GB"
+PIXELS, FILE, DATA = "limit of 260 megapixels", "error: heavy.jpg: 3072 MB is over the limit of 512 MB", "limit of 2 GB"
 LONG = "word " * 20_001
 REFUSALS = [
     *[(["describe", f"wide.{kind}"], PIXELS) for kind in ("jpg", "png", "bmp", "gif", "tif")],

@@ -11,20 +11,12 @@ from foveal.errors import ImageError
 from foveal.perception.image import decode, read_image
 
 from support import SUPPORT
-from support.image_files import saved, turned, with_size
-
-# What a camera stores so that each EXIF orientation shows the picture upright.
+from support.image_files import distance, saved, turned, with_size
 
 
 @pytest.fixture(scope="module")
 def photo(samples):
     return Image.open(samples["coffee"]).convert("RGB").resize((192, 128))
-
-
-def distance(picture, expected):
-    return np.abs(
-        np.asarray(picture.image, float) - np.asarray(expected.convert("RGB").resize(picture.image.size))
-    ).mean()
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
@@ -111,7 +103,7 @@ def test_what_cannot_be_reduced_is_refused_by_its_header():
     baseline = with_size(saved(small, "JPEG"), b"\xff\xc0", 60000, 60000)
     bitmap = saved(small, "BMP")
     for data in (progressive, baseline, bitmap[:18] + struct.pack("<ii", 30000, 15000) + bitmap[26:]):
-        with pytest.raises(ImageError, match="over the limit of 175 megapixels"):
+        with pytest.raises(ImageError, match="over the limit of 260 megapixels"):
             decode(data, "x", 448)
 
 
@@ -152,7 +144,7 @@ def test_a_damaged_file_gives_a_picture_or_an_image_error(photo, format, where, 
         assert str(error).startswith("x: ")
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 def test_fewer_bits_in_a_16_bit_file_are_not_read_as_black(bits, tmp_path):
     ramp = np.tile(np.arange(256), (4, 1))
     Image.fromarray((ramp * (2**bits - 1) // 255).astype(np.uint16)).save(tmp_path / "scan.tif")

@@ -54,3 +54,47 @@ def fill(folder, numbers):
     for number in numbers:
         (folder / f"{number:02}.png").write_bytes(picture(number))
     return folder
+
+
+def dng(sensor, preview=None, orientation=1):
+    """A raw file whose sensor saw one picture. Its JPEG preview may be of another, which tells the two apart."""
+    import tifffile
+
+    light = (np.asarray(sensor.convert("RGB")) / 255) ** 2.2 * 4095
+    mosaic = light[..., 1].copy()
+    mosaic[::2, ::2], mosaic[1::2, 1::2] = light[::2, ::2, 0], light[1::2, 1::2, 2]
+    xyz_to_srgb = (324, -154, -50, -97, 188, 4, 6, -20, 106)
+    camera = [
+        (271, "s", 0, "Foveal", True),
+        (272, "s", 0, "Test", True),
+        (274, "H", 1, orientation, True),
+        (50706, "B", 4, (1, 4, 0, 0), True),
+        (50721, "2i", 9, [part for value in xyz_to_srgb for part in (value, 100)], True),
+        (50728, "2I", 3, (1, 1) * 3, True),
+    ]
+    pattern = [(33421, "H", 2, (2, 2), True), (33422, "B", 4, (0, 1, 1, 2), True), (50717, "H", 1, 4095, True)]
+    data = io.BytesIO()
+    with tifffile.TiffWriter(data) as tiff:
+        if preview:
+            pixels = np.asarray(preview)
+            tiff.write(pixels, compression="jpeg", rowsperstrip=len(pixels), subfiletype=1, subifds=1, extratags=camera)
+        tiff.write(mosaic.astype(np.uint16), photometric="cfa", extratags=pattern if preview else pattern + camera)
+    return data.getvalue()
+
+
+def document(pages, format):
+    return saved(pages[0], format, save_all=True, append_images=pages[1:], resolution=200)
+
+
+def xmp_with_turn(orientation):
+    return (
+        '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        f'<rdf:Description xmlns:tiff="http://ns.adobe.com/tiff/1.0/" tiff:Orientation="{orientation}"/>'
+        "</rdf:RDF></x:xmpmeta>"
+    ).encode()
+
+
+def distance(picture, expected):
+    """The mean difference, of 255, between a picture that was read and the image that it should be."""
+    shown = np.asarray(picture.image, float)
+    return np.abs(shown - np.asarray(expected.convert("RGB").resize(picture.image.size))).mean()

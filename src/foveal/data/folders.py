@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from operator import attrgetter
 from pathlib import Path
 
+from foveal.data.pictures import sidecar_orientation, turned_status
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.disk import StrPath, cache_dir, home_dir
 from foveal.errors import InputError
@@ -15,6 +16,10 @@ log = logging.getLogger("foveal")
 
 # Thumbnails and bins that network drives, Windows and zip files leave among photos, without a leading dot.
 SYSTEM_FOLDERS = frozenset({"@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "__MACOSX"})
+# Apple's libraries are folders, in which all but the originals are previews. Lightroom keeps its previews apart.
+PHOTO_LIBRARIES = (".photoslibrary", ".photolibrary", ".migratedphotolibrary", ".aplibrary", ".migratedaplibrary")
+ORIGINALS = ("originals", "Originals", "Masters")
+PREVIEW_FOLDERS = (".lrdata",)
 
 
 def find_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
@@ -23,7 +28,7 @@ def find_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
 
 
 def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield each image file's path and status. Hidden names and Foveal's own folders are passed over.
+    """Yield each image file's path and `picture_status`. Hidden names and Foveal's own folders are passed over.
 
     Links are followed, each real folder once. Linked folders wait until last, so that a folder which can also
     be reached directly keeps its own name.
@@ -44,13 +49,21 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
         except OSError as error:
             log.warning("skipped the folder %s: %s", current, error.strerror)
             continue
+        if current.rstrip(os.sep).lower().endswith(PHOTO_LIBRARIES):
+            entries = [entry for entry in entries if entry.name in ORIGINALS]
+        sidecars = {entry.path for entry in entries if entry.name.endswith((".xmp", ".XMP")) and _is_file(entry)}
         for entry in entries:
             name = entry.name
-            if name[0] == "." or name in SYSTEM_FOLDERS:
+            if name[0] == "." or name in SYSTEM_FOLDERS or name.lower().endswith(PREVIEW_FOLDERS):
                 continue
             try:
                 if entry.is_file():
-                    if name.lower().endswith(endings):
+                    if not name.lower().endswith(endings):
+                        continue
+                    if sidecars:
+                        orientation = sidecar_orientation(entry.path, sidecars.__contains__)
+                        yield entry.path, turned_status(entry.stat(), orientation)
+                    else:
                         yield entry.path, entry.stat()
                 elif entry.is_dir():
                     (waiting.append if entry.is_symlink() else waiting.appendleft)(entry.path)
@@ -58,3 +71,7 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
                     log.warning("skipped %s: the link leads nowhere", entry.path)
             except OSError as error:
                 log.warning("skipped %s: %s", entry.path, error.strerror)
+
+
+def _is_file(entry: os.DirEntry) -> bool:
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()  # the latter raises on a loop of links

@@ -1,6 +1,5 @@
 """Files and scenes as the store holds them."""
 
-import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.boxes import Floats
+from foveal.perception.image import Encoded
 from foveal.scenes import Scene, unit
 
 Entry = tuple[str, os.stat_result]  # a file as a walk finds it
@@ -35,8 +35,8 @@ class FileRecord:
     error: str | None = None
 
 
-def content_key(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:16]
+def content_key(data: Encoded | bytes) -> bytes:
+    return (data if isinstance(data, Encoded) else Encoded(data, "")).key
 
 
 def inode(status: os.stat_result) -> int:
