@@ -12,7 +12,7 @@ from foveal.boxes import from_unit, grid_boxes, iou
 from foveal.data.rows import ExpressionRow
 from foveal.models.base import collate
 from foveal.models.grounding.candidates import Sight, map_boxes, read_queries
-from foveal.models.grounding.inputs import likelihoods, make_inputs
+from foveal.models.grounding.inputs import candidate_probs, make_inputs
 from foveal.models.grounding.mattnet import MAttNet, ranking_losses
 from foveal.models.grounding.synthesis import synthesise
 from foveal.text.grammar import attributes, parse
@@ -20,9 +20,9 @@ from foveal.training.fit import fit
 
 from support.toy import SIZE, ToyFeatureStore, expression_rows
 
-LOOKER = ToyFeatureStore()
+STORE = ToyFeatureStore()
 IMAGE = Path("1.png")
-SCENE = LOOKER.scene(IMAGE)
+SCENE = STORE.scene(IMAGE)
 DOGS = sorted((index for index, label in enumerate(SCENE.labels) if label == "dog"), key=lambda i: SCENE.boxes[i, 0])
 BALL, CHAIR = SCENE.labels.index("ball"), SCENE.labels.index("chair")
 TEXTS = ("red dog", "second dog from the left", "dog next to the ball")
@@ -32,15 +32,15 @@ both_presets = pytest.mark.parametrize("preset", ["small", "paper"])
 def network(preset="small", **changes):
     config = MAttNet.presets[preset].changed({"width": 16, "members": 1, "min_count": 1, **changes}).config
     torch.manual_seed(0)
-    model = MAttNet(config, MAttNet.build_spec(config, expression_rows([1]), LOOKER))
+    model = MAttNet(config, MAttNet.build_spec(config, expression_rows([1]), STORE))
     for parameter in model.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     return model.eval()
 
 
 def inputs(model, scene=SCENE, texts=TEXTS):
-    sight = Sight(IMAGE, LOOKER, scene, model.config.close_looks)
-    return make_inputs(sight, read_queries(texts, LOOKER, 20), model.config, model.spec.vocabulary)
+    sight = Sight(IMAGE, STORE, scene, model.config.close_looks)
+    return make_inputs(sight, read_queries(texts, STORE, 20), model.config, model.spec.vocabulary)
 
 
 def scores(model, example):
@@ -155,8 +155,8 @@ def test_the_ranking_loss_has_both_negatives():
 
 def test_a_lone_object_gets_a_wrong_expression_from_another_image():
     rows = [expression_rows([number])[0] for number in range(6)]
-    lent = [example for example in network().examples(rows, LOOKER, True) if len(example.overlaps) == 2]
-    assert lent and not any(example.overlaps[1].any() for example in lent)
+    with_negative = [example for example in network().examples(rows, STORE, True) if len(example.overlaps) == 2]
+    assert with_negative and not any(example.overlaps[1].any() for example in with_negative)
 
 
 @pytest.mark.parametrize(
@@ -170,14 +170,14 @@ def test_each_part_solves_its_own_kind_of_phrase(kind, switch, tmp_path, monkeyp
     accuracy = {}
     for on in (True, False):
         preset = MAttNet.presets["small"].changed(others | {switch: on, "epochs": 8, "validate_every": 8})
-        accuracy[on] = fit("mattnet", preset, *data, LOOKER, tmp_path / str(on)).best["accuracy"]
+        accuracy[on] = fit("mattnet", preset, *data, STORE, tmp_path / str(on)).best["accuracy"]
     assert accuracy[True] >= 95 and accuracy[False] <= 85
 
 
 def test_a_box_found_twice_is_not_beaten_by_a_box_found_once():
     boxes = np.array([[0, 0, 0.4, 1], [0, 0, 0.42, 1], [0.5, 0, 1, 1], [0.5, 0, 1, 1]], np.float32)
-    chances = likelihoods(np.array([0.5, 0.5, 0.55, 9], np.float32), boxes, np.array([True, True, True, False]))
-    assert chances.argmax() < 2 and chances[3] == 0
+    probs = candidate_probs(np.array([0.5, 0.5, 0.55, 9], np.float32), boxes, np.array([True, True, True, False]))
+    assert probs.argmax() < 2 and probs[3] == 0
 
 
 def test_a_heat_map_is_cut_into_its_hot_parts():
@@ -192,7 +192,7 @@ def test_synthesised_expressions_are_true():
     picture.paste("blue", tuple(SCENE.boxes[DOGS[2]].astype(int)))
     boxes = SCENE.boxes.copy()
     boxes[BALL] = boxes[DOGS[1]] + (4, 8, -4, -8)
-    made = synthesise(Sight(IMAGE, LOOKER, replace(SCENE, boxes=boxes)), picture, 100, np.random.default_rng(0))
+    made = synthesise(Sight(IMAGE, STORE, replace(SCENE, boxes=boxes)), picture, 100, np.random.default_rng(0))
     said = {text: int(iou(from_unit(box, SIZE), SCENE.boxes).argmax()) for text, box in made}
     for words, index in [("first left", DOGS[0]), ("blue dog", DOGS[2]), ("dog with ball", DOGS[1])]:
         assert {found for text, found in said.items() if set(words.split()) <= set(text.split())} == {index}
@@ -207,7 +207,7 @@ def test_validation_images_are_never_synthesised_from(tmp_path, monkeypatch):
     monkeypatch.setattr(MAttNet, "init_from_data", lambda _, rows, *__: taught.update(row.image for row in rows))
     monkeypatch.setattr("foveal.training.loop.Trainer.fit", lambda _: {})
     rows, spare = expression_rows([1]), [Path("2.png"), Path("3.png")]
-    fit("mattnet", MAttNet.presets["small"], rows, expression_rows([2]), LOOKER, tmp_path, unlabelled=spare)
+    fit("mattnet", MAttNet.presets["small"], rows, expression_rows([2]), STORE, tmp_path, unlabelled=spare)
     assert taught == {Path("1.png"), Path("3.png")}
 
 

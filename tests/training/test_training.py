@@ -70,13 +70,13 @@ def test_early_stopping_keeps_the_best_weights(tmp_path, monkeypatch, no_curve):
     scores, seen = iter([1, 5, 4, 3, 9]), []
 
     def validate(model, _):
-        seen.append(model.members[0].residual.detach().clone())
+        seen.append(model.members[0].match_scale.detach().clone())
         return {"accuracy": next(scores)}
 
     monkeypatch.setattr(MAttNet, "validate", validate)
     assert train(tmp_path, epochs=20, patience=2).best["epoch"] == 2
     assert len(seen) == 4
-    assert read_run(tmp_path).load().members[0].residual.equal(seen[1]) and not seen[1].equal(seen[3])
+    assert read_run(tmp_path).load().members[0].match_scale.equal(seen[1]) and not seen[1].equal(seen[3])
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_training_that_only_harms_keeps_the_weights_it_started_from(run, tmp_pat
     scores = iter([9, 1, 1])
     monkeypatch.setattr(MAttNet, "validate", lambda *_: {"accuracy": next(scores)})
     assert train(tmp_path, start=read_run(run)).best["step"] == 0
-    assert read_run(tmp_path).load().members[0].residual.equal(read_run(run).load().members[0].residual)
+    assert read_run(tmp_path).load().members[0].match_scale.equal(read_run(run).load().members[0].match_scale)
 
 
 def test_a_model_s_begin_gets_the_examples_and_whether_its_weights_are_new(run, tmp_path, monkeypatch, no_curve):

@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
 
 Batch = TypeVar("Batch")
+T = TypeVar("T")
 
 
 class Model(nn.Module, ABC, Generic[Config, Batch]):
     """An architecture, built from its config and its data spec alone.
 
-    `Batch` is a NamedTuple. An example is the same NamedTuple without the B axis; see `collate`.
+    `Batch` is a NamedTuple. An example is the same NamedTuple of NumPy arrays, without the B axis; see `collate`.
     """
 
     task: ClassVar[str]  # the command that serves it
@@ -84,11 +85,11 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
         self.load_state_dict(pretrained.state_dict())
 
     @abstractmethod
-    def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Batch]:
+    def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Any]:
         """Turn rows into examples, extracting what is not stored yet. The sequence may build them on demand."""
 
     def init_from_data(
-        self, rows: Sequence[Any], examples: Sequence[Batch], feature_store: "FeatureStore", fresh: bool
+        self, rows: Sequence[Any], examples: Sequence[Any], feature_store: "FeatureStore", fresh: bool
     ) -> None:
         """Set weights and buffers from the training set. `fresh` is false if the weights come from another run."""
 
@@ -113,7 +114,7 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
         return 1.0
 
 
-def collate(examples: Sequence[Batch], device: torch.device | str = "cpu") -> Batch:
+def collate(examples: Sequence[Any], device: torch.device | str = "cpu") -> Any:
     """Join examples field by field. Arrays are padded with zeros along every axis; anything else becomes a list."""
 
     def join(column: tuple[Any, ...]) -> Any:
@@ -124,6 +125,6 @@ def collate(examples: Sequence[Batch], device: torch.device | str = "cpu") -> Ba
     return type(examples[0])(*map(join, zip(*examples, strict=True)))
 
 
-def subsample(items: Sequence[Batch], limit: int) -> list[Batch]:
+def subsample(items: Sequence[T], limit: int) -> list[T]:
     """Evenly spaced items, from which to take the statistics of a large set."""
     return list(items[:: len(items) // limit + 1])

@@ -15,6 +15,27 @@ T = TypeVar("T")
 # For each model, whole parts of a weight's key, and what they are called now. The first that matches applies.
 RENAMED: dict[str, dict[str, str]] = {
     "advise": {"members.0": "embedding", "knowing": "knowledge_on", "related": "related_words"},
+    "mattnet": {
+        "language.meaning": "language.word_features.project_vectors",
+        "language.role": "language.word_features.project_priors",
+        "language.mean_word": "language.word_features.mean_word",
+        "roles": "attention_prior.word_weights",
+        "relating": "attention_prior.module_weights",
+        "weigh": "weigh_modules",
+        "subject.looks": "subject.project_attributes",
+        "looks_norm": "attribute_norm",
+        "unknown_cue_weights": "prior.unknown_weights",
+        "cues.cue_weights": "prior.weights.bias",
+        "cues.asked": "prior.weights.weight",
+        "place": "box",
+        "relationship.looks": "relationship.appearance",
+        "relationship.cue_weights": "relationship.prior.match_weights",
+        "placing.cue_weights": "prior.weights.bias",
+        "placing.asked": "prior.weights.weight",
+        "inner": "input_norm",
+        "outer": "output_norm",
+        "residual": "match_scale",
+    },
 }
 
 

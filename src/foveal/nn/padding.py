@@ -1,8 +1,20 @@
 """Arrays of different sizes as one. This does not import torch."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+# The fields of a batch are tensors, and those of one example are NumPy arrays: `Batch` and `Batch[np.ndarray]`.
+if TYPE_CHECKING:
+    from torch import Tensor
+    from typing_extensions import TypeVar
+
+    Array = TypeVar("Array", default=Tensor)
+else:
+    from typing import TypeVar
+
+    Array = TypeVar("Array")
 
 
 def stack_padded(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -12,7 +12,7 @@ from foveal.boxes import Box, Floats, from_unit, iou, to_box, to_unit
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
 from foveal.models.grounding.candidates import Sight, given_scene, read_queries
-from foveal.models.grounding.inputs import Config, Inputs, make_inputs
+from foveal.models.grounding.inputs import MAttNetBatch, MAttNetConfig, make_inputs
 from foveal.models.grounding.synthesis import synthesise
 from foveal.models.spec import DataSpec
 from foveal.nn.padding import stack_padded
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 
 SYNTHETIC = "synthetic"
 MAX_EXPRESSIONS = 10  # in one example
-IMAGES_AT_ONCE = 64  # whose expressions are encoded together
+ENCODE_BATCH = 64  # whose expressions are encoded together
 
 
-def build_spec(config: Config, rows: Sequence[ExpressionRow], feature_store: "FeatureStore") -> DataSpec:
+def build_spec(config: MAttNetConfig, rows: Sequence[ExpressionRow], feature_store: "FeatureStore") -> DataSpec:
     if config.candidates == "given":
         require_candidates(rows)
     found = (word for row in rows for word in attributes(row.expression, config.merge_synonyms))
@@ -47,16 +47,19 @@ def require_candidates(rows: Sequence[ExpressionRow]) -> None:
         raise InputError(f"candidates=given needs each image's annotated objects, and {bare.image} has none")
 
 
-def synthesise_rows(config: Config, images: Sequence[Path], feature_store: "FeatureStore") -> list[ExpressionRow]:
+def synthesise_rows(
+    config: MAttNetConfig, images: Sequence[Path], feature_store: "FeatureStore"
+) -> list[ExpressionRow]:
     if not config.synthetic or config.candidates == "given":
         return []
     images = images[: config.synthetic_images]
     rows = []
     for index, image in enumerate(track(images, "Synthesising expressions")):
         sight = Sight(image, feature_store)
-        made = synthesise(sight, read_image(image, 256).image, config.synthetic, np.random.default_rng(index))
+        expressions = synthesise(sight, read_image(image, 256).image, config.synthetic, np.random.default_rng(index))
         rows += [
-            ExpressionRow(image, text, to_box(from_unit(box, sight.scene.size_wh)[0]), SYNTHETIC) for text, box in made
+            ExpressionRow(image, text, to_box(from_unit(box, sight.scene.size_wh)[0]), SYNTHETIC)
+            for text, box in expressions
         ]
     return rows
 
@@ -64,7 +67,7 @@ def synthesise_rows(config: Config, images: Sequence[Path], feature_store: "Feat
 def by_image(
     rows: Sequence[ExpressionRow], feature_store: "FeatureStore", given: bool, crops: int, description: str
 ) -> Iterator[tuple[Sight, list[int]]]:
-    """Each image's sight, with the indices of its rows."""
+    """Each image, ready for grounding, with the indices of its rows."""
     groups: dict[tuple[Path, Any], list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
         groups[row.image, row.candidates if given else ()].append(index)
@@ -72,12 +75,12 @@ def by_image(
         require_candidates(rows)
     for (image, objects), indices in track(groups.items(), description):
         scene = given_scene(image, read_image(image, 64).size_wh, objects, feature_store) if given else None
-        # Crops are the dearest input, and templates have little to teach about them.
-        spoken = any(rows[index].source != SYNTHETIC for index in indices)
-        yield Sight(image, feature_store, scene, crops * spoken), indices
+        # Crops are the most costly input, and templates have little to teach about them.
+        has_given_rows = any(rows[index].source != SYNTHETIC for index in indices)
+        yield Sight(image, feature_store, scene, crops * has_given_rows), indices
 
 
-def mean_word(rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: Config) -> Floats:
+def mean_word(rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: MAttNetConfig) -> Floats:
     """The mean over the distinct expressions of their words' mean vector."""
     lines = [parse(text, max_words=config.max_words).words for text in dict.fromkeys(row.expression for row in rows)]
     words = [*dict.fromkeys(word for line in lines for word in line)]
@@ -86,56 +89,59 @@ def mean_word(rows: Sequence[ExpressionRow], feature_store: "FeatureStore", conf
 
 
 def object_attributes(
-    rows: Sequence[ExpressionRow], config: Config, spec: DataSpec
+    rows: Sequence[ExpressionRow], config: MAttNetConfig, spec: DataSpec
 ) -> dict[tuple[Path, Box | None], Floats]:
     """For each object, a 1 for each attribute that any of its expressions gives it."""
-    described: dict[Any, Floats] = defaultdict(lambda: np.zeros(max(1, len(spec.labels)), np.float32))
+    attribute_labels: dict[Any, Floats] = defaultdict(lambda: np.zeros(max(1, len(spec.labels)), np.float32))
     for row in rows:
-        said = attributes(row.expression, config.merge_synonyms)
-        described[row.image, row.box][[label in said for label in spec.labels] or [False]] = 1
-    return described
+        named = attributes(row.expression, config.merge_synonyms)
+        attribute_labels[row.image, row.box][[label in named for label in spec.labels] or [False]] = 1
+    return attribute_labels
 
 
 def labelled_examples(
-    rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: Config, spec: DataSpec, training: bool
-) -> Sequence[Inputs]:
+    rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: MAttNetConfig, spec: DataSpec, training: bool
+) -> Sequence[MAttNetBatch[np.ndarray]]:
     """Images with their expressions and labels. The patches and the words' vectors are put in at each use."""
-    described, random = object_attributes(rows, config, spec), np.random.default_rng(0)
+    attribute_labels, rng = object_attributes(rows, config, spec), np.random.default_rng(0)
 
     def parts(indices: list[int]) -> Iterator[list[ExpressionRow]]:
         """An image's rows, as those of one example or more."""
-        for part in np.array_split(random.permutation(indices), -(-len(indices) // MAX_EXPRESSIONS)):
-            own, stranger = [rows[index] for index in part], rows[int(random.integers(len(rows)))]
-            # With one object spoken of, the wrong expression has to come from another image.
-            lent = training and len({row.box for row in own}) == 1 and stranger.image != own[0].image
-            yield [*own, stranger] if lent else own
+        for part in np.array_split(rng.permutation(indices), -(-len(indices) // MAX_EXPRESSIONS)):
+            image_rows, negative = [rows[index] for index in part], rows[int(rng.integers(len(rows)))]
+            # With one object referred to, the wrong expression has to come from another image.
+            needs_negative = (
+                training and len({row.box for row in image_rows}) == 1 and negative.image != image_rows[0].image
+            )
+            yield [*image_rows, negative] if needs_negative else image_rows
 
     vectors: dict[str, Floats] = {}
-    kept: list[tuple[Path, list[tuple[str, ...]], Inputs]] = []
+    empty = np.zeros(0, np.float32)
+    prepared: list[tuple[Path, list[tuple[str, ...]], MAttNetBatch[np.ndarray]]] = []
     sights = by_image(rows, feature_store, config.candidates == "given", config.close_looks, "Preparing examples")
-    for some in chunked(sights, IMAGES_AT_ONCE):
-        planned = [(sight, part) for sight, indices in some for part in parts(indices)]
+    for chunk in chunked(sights, ENCODE_BATCH):
+        planned = [(sight, part) for sight, indices in chunk for part in parts(indices)]
         texts = [*dict.fromkeys(row.expression for _, part in planned for row in part)]
         queries = dict(zip(texts, read_queries(texts, feature_store, config.max_words), strict=True))
         for query in queries.values():
             vectors |= zip(query.phrase.words, query.words, strict=True)
         for sight, part in planned:
-            image, asked = part[0].image, [queries[row.expression] for row in part]
-            own = [row for row in part if row.image == image]
-            unlabelled = (0, len(part) - len(own)), (0, 0)
-            truths = np.pad(to_unit([row.box for row in own if row.box], sight.scene.size_wh).clip(0, 1), unlabelled)
-            labels = np.pad(np.stack([described[image, row.box] for row in own]), unlabelled)
-            inputs = make_inputs(sight, asked, config, spec.vocabulary, truths if training else None)
-            inputs = inputs._replace(overlaps=iou(truths, inputs.boxes), attributes=labels)
-            said = [query.phrase.words for query in asked]
-            kept.append((image, said, inputs._replace(early=None, last=None, word_vectors=None)))
+            image, part_queries = part[0].image, [queries[row.expression] for row in part]
+            image_rows = [row for row in part if row.image == image]
+            unlabelled = (0, len(part) - len(image_rows)), (0, 0)
+            true_boxes = np.pad(
+                to_unit([row.box for row in image_rows if row.box], sight.scene.size_wh).clip(0, 1), unlabelled
+            )
+            labels = np.pad(np.stack([attribute_labels[image, row.box] for row in image_rows]), unlabelled)
+            inputs = make_inputs(sight, part_queries, config, spec.vocabulary, true_boxes if training else None)
+            inputs = inputs._replace(overlaps=iou(true_boxes, inputs.boxes), attributes=labels)
+            word_lists = [query.phrase.words for query in part_queries]
+            prepared.append((image, word_lists, inputs._replace(early=empty, last=empty, word_vectors=empty)))
 
-    def example(item: tuple[Path, list[tuple[str, ...]], Inputs]) -> Inputs:
-        image, said, inputs = item
-        grid, words = (
-            feature_store.grid(image),
-            stack_padded([np.stack([vectors[word] for word in line]) for line in said]),
-        )
+    def example(item: tuple[Path, list[tuple[str, ...]], MAttNetBatch[np.ndarray]]) -> MAttNetBatch[np.ndarray]:
+        image, word_lists, inputs = item
+        grid = feature_store.grid(image)
+        words = stack_padded([np.stack([vectors[word] for word in line]) for line in word_lists])
         return inputs._replace(early=grid.early, last=grid.last, word_vectors=words)
 
-    return OnDemand(kept, example)
+    return OnDemand(prepared, example)

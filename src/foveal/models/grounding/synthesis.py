@@ -37,21 +37,21 @@ _COLOURS = (*(name for _, name in _HUES), "black", "white", "other")
 Template = tuple[int, Sequence[str]]  # an object, and ways to say one thing about it
 
 
-def synthesise(sight: Sight, image: Image.Image, count: int, random: np.random.Generator) -> list[tuple[str, Floats]]:
+def synthesise(sight: Sight, image: Image.Image, count: int, rng: np.random.Generator) -> list[tuple[str, Floats]]:
     """Up to `count` expressions, each with its box as fractions of the image."""
     boxes, labels = sight.boxes, sight.scene.labels
-    sure = np.flatnonzero((sight.scene.scores >= MIN_SCORE) & (area(boxes) >= MIN_AREA / 3)).tolist()
+    confident = np.flatnonzero((sight.scene.scores >= MIN_SCORE) & (area(boxes) >= MIN_AREA / 3)).tolist()
     kinds: dict[str, list[tuple[Floats, Sequence[str]]]] = defaultdict(list)
     kinds["unlabelled"] += _unlabelled(sight)
-    for label in dict.fromkeys(labels[index] for index in sure):
-        group = [index for index in sure if labels[index] == label]
+    for label in dict.fromkeys(labels[index] for index in confident):
+        group = [index for index in confident if labels[index] == label]
         found: dict[str, Iterable[Template]] = {"name": [(group[0], ("{}", "the {}"))]}
         if len(group) > 1:
             found = {
-                "order": _extremes(boxes, group),
-                "count": _counted(boxes, group),
-                "colour": _coloured(image, boxes, group, label == "person"),
-                "neighbour": _beside(boxes, group, [index for index in sure if index not in group], labels),
+                "order": _by_extreme(boxes, group),
+                "count": _by_ordinal(boxes, group),
+                "colour": _by_colour(image, boxes, group, label == "person"),
+                "neighbour": _by_neighbour(boxes, group, [index for index in confident if index not in group], labels),
             }
             if len(group) == 2 and not str(label).endswith(("s", "ch", "sh", "fe", "sheep")):
                 plural = "people" if label == "person" else f"{label}s"
@@ -59,13 +59,14 @@ def synthesise(sight: Sight, image: Image.Image, count: int, random: np.random.G
         nouns = _PEOPLE if label == "person" else (label,)
         for kind, templates in found.items():
             kinds[kind] += [
-                (boxes[index], [way.format(noun) for way in ways for noun in nouns]) for index, ways in templates
+                (boxes[index], [way.format(noun) for way in wordings for noun in nouns])
+                for index, wordings in templates
             ]
     # Kinds take turns, so that the plentiful ones do not crowd out the others.
     ranked = [
-        (turn + random.random() + (kind == "name") - (kind == "count"), str(random.choice(ways)), box)
+        (turn + rng.random() + (kind == "name") - (kind == "count"), str(rng.choice(wordings)), box)
         for kind, templates in kinds.items()
-        for turn, (box, ways) in zip(random.permutation(len(templates)), templates, strict=True)
+        for turn, (box, wordings) in zip(rng.permutation(len(templates)), templates, strict=True)
         if area(box)[0] >= MIN_AREA
     ]
     return [(text, box) for _, text, box in sorted(ranked, key=lambda entry: entry[0])[:count]]
@@ -78,54 +79,54 @@ def _unlabelled(sight: Sight) -> Iterator[tuple[Floats, Sequence[str]]]:
             yield map_boxes(sight.heat(vector))[0], (f"the {word}", f"a {word}", *[word] * (word not in WORN))
 
 
-def _measures(boxes: Floats) -> Floats:
+def _geometry(boxes: Floats) -> Floats:
     return np.column_stack([centres(boxes), boxes[:, 3], np.sqrt(area(boxes))])
 
 
-def _extremes(boxes: Floats, group: list[int]) -> Iterator[Template]:
-    measures = _measures(boxes[group])
-    for direction, ways in _ORDERS:
-        values = measures @ direction
+def _by_extreme(boxes: Floats, group: list[int]) -> Iterator[Template]:
+    geometry = _geometry(boxes[group])
+    for direction, wordings in _ORDERS:
+        values = geometry @ direction
         second, first = np.argsort(values)[-2:]
         if values[first] - values[second] > MARGIN * (1 if direction[0] else 1.5):
-            yield group[first], ways
+            yield group[first], wordings
     for vertical, rise in (("top", -1), ("bottom", 1)):
         for side, run in (("left", -1), ("right", 1)):
-            inside = np.flatnonzero((((measures[:, :2] - 0.5) * (run, rise)) > MARGIN).all(axis=1))
+            inside = np.flatnonzero((((geometry[:, :2] - 0.5) * (run, rise)) > MARGIN).all(axis=1))
             if len(inside) == 1 and len(group) > 2:
                 yield group[inside[0]], (f"{vertical} {side} {{}}",)
 
 
-def _counted(boxes: Floats, group: list[int]) -> Iterator[Template]:
+def _by_ordinal(boxes: Floats, group: list[int]) -> Iterator[Template]:
     xs = centres(boxes[group])[:, 0]
     order = np.argsort(xs)
     gaps = np.diff(xs[order], prepend=-1, append=2)
-    for place, member in enumerate(order.tolist()):
-        if min(gaps[place : place + 2]) < MARGIN / 2:
+    for index, member in enumerate(order.tolist()):
+        if min(gaps[index : index + 2]) < MARGIN / 2:
             continue
-        if len(group) in (3, 5) and place == len(group) // 2:
+        if len(group) in (3, 5) and index == len(group) // 2:
             yield group[member], ("middle {}", "the {} in the middle", "center {}")
-        for side, rank in (("left", place), ("right", len(group) - 1 - place)):
+        for side, rank in (("left", index), ("right", len(group) - 1 - index)):
             if rank < len(_ORDINALS) and len(group) > 2:
                 forms = ("{0} {{}} from the {1}", "{{}} {0} from {1}")
                 yield group[member], [form.format(word, side) for word in _ORDINALS[rank] for form in forms]
 
 
-def _coloured(image: Image.Image, boxes: Floats, group: list[int], people: bool) -> Iterator[Template]:
-    shares = np.stack([_colour_shares(image, boxes[index], people) for index in group])
+def _by_colour(image: Image.Image, boxes: Floats, group: list[int], people: bool) -> Iterator[Template]:
+    shares = np.stack([_colour_histogram(image, boxes[index], people) for index in group])
     for colour, name in enumerate(_COLOURS[:-1]):
         second, first = np.argsort(shares[:, colour])[-2:]
         # Skin, fur and wood all pass for orange.
         if shares[first, colour] > 0.45 and shares[second, colour] < 0.15 and name != "orange":
-            ways = (
+            wordings = (
                 (f"{{}} in {name}", f"{name} shirt", f"the {{}} wearing a {name} shirt")
                 if people
                 else (f"{name} {{}}",)
             )
-            yield group[first], ways
+            yield group[first], wordings
 
 
-def _colour_shares(image: Image.Image, unit_box: Floats, person: bool) -> Floats:
+def _colour_histogram(image: Image.Image, unit_box: Floats, person: bool) -> Floats:
     """How much of the middle of an object, or of a person's chest, has each colour."""
     part = np.array([0.3, 0.25, 0.7, 0.55] if person else [0.25, 0.25, 0.75, 0.75])
     box = placed(part, unit_box) * (image.size * 2)
@@ -138,7 +139,9 @@ def _colour_shares(image: Image.Image, unit_box: Floats, person: bool) -> Floats
     return (np.bincount(names, minlength=len(_COLOURS)) / len(names)).astype(np.float32)
 
 
-def _beside(boxes: Floats, group: list[int], others: list[int], labels: Sequence[str | None]) -> Iterator[Template]:
+def _by_neighbour(
+    boxes: Floats, group: list[int], others: list[int], labels: Sequence[str | None]
+) -> Iterator[Template]:
     names = [labels[other] for other in others]
     for other, name in zip(others, names, strict=True):
         if names.count(name) > 1:

@@ -13,7 +13,14 @@ from foveal.boxes import Box, Floats, from_unit, suppress, to_box
 from foveal.data.rows import ExpressionRow
 from foveal.disk import ASSETS, StrPath
 from foveal.models.grounding.candidates import Query, Sight, read_queries
-from foveal.models.grounding.inputs import MODULES, Config, Inputs, Scores, likelihoods, make_inputs
+from foveal.models.grounding.inputs import (
+    MODULES,
+    MAttNetBatch,
+    MAttNetConfig,
+    MAttNetOutput,
+    candidate_probs,
+    make_inputs,
+)
 from foveal.perception.image import ImageSource
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime import Graph, Network, Runner
@@ -85,8 +92,8 @@ class Grounder:
         self.feature_store = get_feature_store(device, replace(pipeline, trained=trained or pipeline.trained))
 
     @cached_property
-    def config(self) -> Config:
-        return self.run.config_as(Config)
+    def config(self) -> MAttNetConfig:
+        return self.run.config_as(MAttNetConfig)
 
     @cached_property
     def network(self) -> Runner:
@@ -122,7 +129,7 @@ class Grounder:
         found = []
         for some in sliced(queries, TOGETHER):
             inputs = make_inputs(sight, some, self.config, self.run.spec.vocabulary)
-            scores = Scores(*(output[0] for output in self.network(*(array[None] for array in inputs))))
+            scores = MAttNetOutput(*(output[0] for output in self.network(*(array[None] for array in inputs))))
             found += [_grounding(sight, query, inputs, scores, index) for index, query in enumerate(some)]
         return found
 
@@ -138,11 +145,13 @@ def _converted() -> Network:
     return Network(default_graph(), "cpu")
 
 
-def _grounding(sight: Sight, query: Query, inputs: Inputs, scores: Scores, index: int) -> Grounding:
+def _grounding(
+    sight: Sight, query: Query, inputs: MAttNetBatch[np.ndarray], scores: MAttNetOutput[np.ndarray], index: int
+) -> Grounding:
     boxes = from_unit(inputs.boxes, sight.scene.size_wh)
     labels = (*sight.scene.labels, *[None] * len(boxes))
     eligible = np.flatnonzero(inputs.eligible[index])
-    likelihood = likelihoods(scores.total[index], inputs.boxes, inputs.eligible[index])[eligible]
+    likelihood = candidate_probs(scores.total[index], inputs.boxes, inputs.eligible[index])[eligible]
     likelihood = (likelihood / likelihood.max()) ** 3  # pooling softened the differences
     order = np.argsort(-likelihood, kind="stable")
     order = order[likelihood[order] >= RUNNER_UP]

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
-from foveal.models.grounding.inputs import Inputs, blank_inputs
+from foveal.models.grounding.inputs import MAttNetBatch, blank_inputs
 from foveal.perception.runtime import Export
 from foveal.perception.runtime.torch_runner import TorchRunner
 from foveal.tasks.ground.mattnet import DEFAULT_RUN
@@ -16,7 +16,7 @@ class Flat(nn.Module):
         self.model = model
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.model(Inputs(*inputs)))
+        return tuple(self.model(MAttNetBatch(*inputs)))
 
 
 def runner(model: nn.Module, device: str) -> TorchRunner:

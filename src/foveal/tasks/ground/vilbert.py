@@ -11,7 +11,7 @@ from foveal.boxes import suppress, to_box
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
 from foveal.models.grounding.candidates import Query, Sight, read_queries
-from foveal.models.grounding.inputs import Config
+from foveal.models.grounding.inputs import MAttNetConfig
 from foveal.models.vilbert.model import Vilbert
 from foveal.progress import track
 from foveal.scenes import Scene
@@ -27,9 +27,9 @@ class VilbertGrounder(Grounder):
     """
 
     @cached_property
-    def config(self) -> Config:
+    def config(self) -> MAttNetConfig:
         """How phrases are read for `presence`."""
-        return Config(close_looks=0)
+        return MAttNetConfig(close_looks=0)
 
     @cached_property
     def model(self) -> Vilbert:
