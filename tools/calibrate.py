@@ -8,7 +8,7 @@ from pathlib import Path
 
 from foveal.calibration import FOLDER
 
-NAMES = sorted(path.stem for path in Path(__file__).with_name("calibration").glob("[a-z]*.py"))
+NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
 
 
 def main() -> None:

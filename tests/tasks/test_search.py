@@ -11,6 +11,7 @@ from PIL import Image
 import foveal
 from foveal.boxes import iou
 from foveal.store.features import get_feature_store
+from foveal.tasks.search.scoring import text_term
 
 from support.image_files import turned
 
@@ -52,6 +53,22 @@ def test_a_hit_has_the_box_that_matched(library):
 def test_a_thing_outside_the_detectors_classes_gets_a_region(library):
     hit = library.search("flag", min_score=0)[0]
     assert hit.path.stem == "astronaut" and hit.label is None and hit.box[2] < 200
+
+
+@pytest.mark.parametrize(("word", "name"), [("table", "coffee"), ("the sky", "rocket")])
+def test_an_everyday_thing_is_found_although_it_is_not_the_subject(library, word, name):
+    found = names(library.search(word))
+    assert name in found and "chelsea" not in found
+
+
+@pytest.mark.parametrize(("plural", "one"), [("windows", "window"), ("people", "person"), ("the women", "woman")])
+def test_a_plural_finds_what_its_singular_does(library, plural, one):
+    many, single = ({hit.path: hit.score for hit in library.search(text, min_score=0)} for text in (plural, one))
+    assert many == pytest.approx(single, abs=0.02)
+
+
+def test_a_plural_with_a_meaning_of_its_own_keeps_it():
+    assert text_term(get_feature_store("cpu"), "glasses").text == "glasses"
 
 
 def test_an_absent_thing_gives_no_match(library, tmp_path):

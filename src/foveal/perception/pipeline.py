@@ -24,6 +24,11 @@ class Pipeline:
     features: str | None = None  # names precomputed features, which take the place of every model's
     trained: str | None = None  # the digest of a trained detector, whose regions join those of `detector`
 
+    @property
+    def has_default_encoder(self) -> bool:
+        """Shipped vectors are the default encoder's, and mean nothing to another."""
+        return (self.encoder, self.encoder_revision) == (Pipeline.encoder, Pipeline.encoder_revision)
+
     def changed(
         self, encoder: str | None = None, detector: str | None = None, detail: bool | None = None
     ) -> "Pipeline":

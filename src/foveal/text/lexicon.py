@@ -51,3 +51,7 @@ WORN = word_set(
     "pants trousers shorts skirt hat cap helmet scarf glasses sunglasses apron sleeve sleeves hair beard shoes boots "
     "socks outfit plaid stripes arm hand leg legs head face"
 )
+IRREGULAR_PLURALS = {
+    "people": "person", "men": "man", "women": "woman", "children": "child", "feet": "foot", "teeth": "tooth",
+    "mice": "mouse", "geese": "goose", "knives": "knife", "leaves": "leaf", "shelves": "shelf",
+}  # fmt: skip

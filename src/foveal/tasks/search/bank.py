@@ -56,9 +56,7 @@ class Bank:
 
 
 def bank_for(pipeline: Pipeline) -> Bank | None:
-    """The vectors are the default encoder's, and mean nothing to another."""
-    default = (pipeline.encoder, pipeline.encoder_revision) == (Pipeline.encoder, Pipeline.encoder_revision)
-    return _shipped() if default else None
+    return _shipped() if pipeline.has_default_encoder else None
 
 
 @cache

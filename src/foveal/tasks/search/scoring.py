@@ -14,14 +14,16 @@ from foveal.perception.text import clean_text
 from foveal.probs import log_sigmoid
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import Gallery
+from foveal.tasks.search.calibration import CAL, word_midpoint
+from foveal.text.lexicon import IRREGULAR_PLURALS
+from foveal.text.words import singular
 
 MIN_SCORE = 0.5
 
 # Some regions resemble every noun. Taking away the mean of these leaves what is particular to the query.
 COMMON_NOUNS = ("person", "animal", "vehicle", "furniture", "food", "tool", "plant", "building", "toy", "object")
-SYNONYM_COSINE = 0.956  # "sofa" and "couch" are above it, "goat" and "sheep" below
-WHOLE_ONLY_DISCOUNT = 0.013  # how far a whole image's cosine runs above the evidence of a scene with regions
-DETAIL_DISCOUNT = 0.005  # the best of twice as many regions is this much better by chance
+SENTENCE_TOKENS = 8  # a text of this many counts as a sentence
+WORD_TOKENS = 3  # more, without a space, is a phrase in a script that has none
 NO_REGION = -1
 
 
@@ -85,32 +87,46 @@ class Scores:
 
 def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = None) -> Term:
     """`vector` saves encoding the text again. Queries are not cached, so they leave no trace on disk."""
+    encoder = feature_store.extractor.text
     if vector is None:
-        vector = feature_store.extractor.text.encode([text])[0]
+        vector = encoder.encode([text])[0]
+    noun = re.sub(r"^(an?|the) ", "", clean_text(text))
+    class_index = _named_class(feature_store, noun, vector)
+    is_word = " " not in noun and len(encoder.pieces(noun)) <= WORD_TOKENS
+    if is_word and class_index is None:
+        bare = vector if noun == clean_text(text) else encoder.encode([noun])[0]
+        noun, vector = _in_singular(feature_store, noun, bare)
+        class_index = _named_class(feature_store, noun, vector)
+
     # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
-    sentence = float(np.clip((len(feature_store.extractor.text.pieces(text)) - 1) / 7, 0, 1))
-    class_index = _named_class(feature_store, text, vector)
+    length = len(encoder.pieces(noun if is_word else text)), (1, SENTENCE_TOKENS)
+    region_share = float(np.interp(*length, (CAL.word_region_share, CAL.sentence_region_share)))
+    if is_word and feature_store.pipeline.has_default_encoder:
+        midpoint = word_midpoint(vector)
+    else:
+        midpoint = float(np.interp(*length, (CAL.phrase_midpoint, CAL.sentence_midpoint)))
     trained_classes = len(set(feature_store.extractor.trained_labels.values()))  # they come first
     return Term(
         vector,
         region_vector=vector - common_direction(feature_store),
-        runner_up=0.4,
-        region_share=0.5 - 0.2 * sentence,
-        midpoint=0.061 + 0.022 * sentence,
-        slope=114,
+        runner_up=CAL.runner_up,
+        region_share=region_share,
+        midpoint=midpoint,
+        slope=CAL.text_slope,
         class_index=class_index,
         trained=class_index is not None and class_index < trained_classes,
-        discount=DETAIL_DISCOUNT * feature_store.pipeline.detail,
-        text=text,
+        discount=CAL.detail_discount * feature_store.pipeline.detail,
+        text=noun if is_word else text,
     )
 
 
 def example_term(feature_store: FeatureStore, image: ImageSource, box: Box | None = None) -> Term:
     scene = feature_store.scene(image)
     if box is None:
-        return Term(scene.vector, scene.vector, runner_up=0, region_share=0, midpoint=0.72, slope=25)
+        vector = scene.vector
+        return Term(vector, vector, runner_up=0, region_share=0, midpoint=CAL.image_midpoint, slope=CAL.image_slope)
     [vector] = feature_store.pool(feature_store.grid(image), to_unit(inside(box, scene.size_wh), scene.size_wh))
-    return Term(vector, vector, runner_up=0, region_share=1, midpoint=0.73, slope=30)
+    return Term(vector, vector, runner_up=0, region_share=1, midpoint=CAL.box_midpoint, slope=CAL.box_slope)
 
 
 def without_labels(term: Term) -> Term:
@@ -121,15 +137,15 @@ def log_odds_of(term: Term, evidence: np.ndarray, confidence: Floats | None = No
     """`confidence` is the detector's, in the class that the term names."""
     if confidence is None:
         return term.slope * (evidence - term.midpoint)
-    log_odds = 64.6 * evidence + 6.59 * confidence - 7.17
-    return np.maximum(log_odds, 6.59 * (confidence - 0.5)) if term.trained else log_odds
+    log_odds = CAL.class_evidence * evidence + CAL.class_confidence * confidence + CAL.class_bias
+    return np.maximum(log_odds, CAL.class_confidence * (confidence - 0.5)) if term.trained else log_odds
 
 
 def score_term(gallery: Gallery, term: Term) -> Scores:
     whole, regions = gallery.similarities(term.vector, term.region_vector)
     second, best = np.partition(regions, -2, axis=1)[:, -2:].T
     has_regions = np.isfinite(best)
-    first = np.where(has_regions, best, whole - WHOLE_ONLY_DISCOUNT)
+    first = np.where(has_regions, best, whole - CAL.whole_only_discount)
     from_regions = first + term.runner_up * (np.where(np.isfinite(second), second, first) - first)
     evidence = np.where(has_regions, whole + term.region_share * (from_regions - whole), first).astype(np.float64)
     evidence -= term.discount
@@ -155,7 +171,7 @@ def score_query(gallery: Gallery, query: Query) -> tuple[NDArray[np.float64], Sc
 
 
 def log_score(wanted: Sequence[np.ndarray], unwanted: Sequence[np.ndarray]) -> np.ndarray:
-    """From each term's log odds: the geometric mean of the wanted chances, times the chance of nothing unwanted."""
+    """From each term's log odds: the geometric mean of the wanted probabilities, times that of nothing unwanted."""
     return np.mean([log_sigmoid(odds) for odds in wanted], axis=0) + sum(log_sigmoid(-odds) for odds in unwanted)
 
 
@@ -164,11 +180,20 @@ def common_direction(feature_store: FeatureStore) -> Floats:
     return feature_store.phrases(COMMON_NOUNS).mean(axis=0)
 
 
-def _named_class(feature_store: FeatureStore, text: str, vector: Floats) -> int | None:
-    """The detector's class that the text is a name for, in any language."""
-    noun = re.sub(r"^(an?|the) ", "", clean_text(text))
+def _in_singular(feature_store: FeatureStore, noun: str, vector: Floats) -> tuple[str, Floats]:
+    """A plural asks for what its singular does, unless the two mean different things."""
+    candidate = IRREGULAR_PLURALS.get(noun, singular(noun))
+    if candidate in (noun, ""):
+        return noun, vector
+    [other] = feature_store.extractor.text.encode([candidate])
+    same = noun in IRREGULAR_PLURALS or other @ vector >= CAL.plural_cosine
+    return (candidate, other) if same else (noun, vector)
+
+
+def _named_class(feature_store: FeatureStore, noun: str, vector: Floats) -> int | None:
+    """The detector's class that the noun is a name for, in any language."""
     for index, name in enumerate(map(str.lower, feature_store.class_names)):
         if noun in (name, name + "s", name + "es"):
             return index
     cosines = feature_store.class_vectors @ vector
-    return int(cosines.argmax()) if cosines.max() >= SYNONYM_COSINE else None
+    return int(cosines.argmax()) if cosines.max() >= CAL.synonym_cosine else None
