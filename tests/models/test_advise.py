@@ -52,7 +52,7 @@ def test_attention_sums_to_one_over_real_regions_whatever_is_ranked():
 def test_word_order_and_unknown_words_change_nothing():
     model, _ = prepared()
     texts = ["this car is risky", "risky is car this", "this zzz car is risky", "zzz"]
-    cosines = model.weigh(STORE.scene("0.png"), texts).cosines
+    cosines = model.score_statements(STORE.scene("0.png"), texts).cosines
     np.testing.assert_allclose(cosines, [cosines[0]] * 3 + [0], atol=1e-6)
     assert cosines[0] != 0
 
@@ -109,7 +109,9 @@ def test_the_knowledge_branch_decides_where_only_the_symbol_differs(variant, tmp
         right = []
         for number in range(1000, 1200):
             product, _, symbol = contents(number)
-            found = model.weigh(STORE.scene(f"{number}.png"), [statements(product, one)[0] for one in REASONS])
+            found = model.score_statements(
+                STORE.scene(f"{number}.png"), [statements(product, one)[0] for one in REASONS]
+            )
             right.append(list(REASONS)[found.cosines.argmax()] == symbol)
             shown.append(found.symbols[list(REASONS).index(symbol)] == (symbol,))
         return np.mean(right)

@@ -20,12 +20,12 @@ from foveal.scenes import Scene
 from support.toy import begin
 from support.toy_answerers import TINY, AskingFeatureStore, question_rows
 
-LOOKER = AskingFeatureStore()
+STORE = AskingFeatureStore()
 ROWS = question_rows(range(8))
 IMAGE = Path("1.png")
 
 
-def built(name, steps=0, rows=ROWS, feature_store=LOOKER, **changes):
+def built(name, steps=0, rows=ROWS, feature_store=STORE, **changes):
     kind = architecture(name)
     preset = kind.presets["small"]
     config = preset.changed({key: value for key, value in TINY.items() if key in preset.flat()} | changes).config
@@ -47,7 +47,7 @@ def updown():
 
 @pytest.mark.parametrize("name", ["updown-vqa", "answer-embedding"])
 def test_a_question_with_no_known_word_gets_no_answer(name):
-    strange, partly = built(name)[0].answer([Question(IMAGE, text) for text in ("qwerty zxcv", "qwerty ball")], LOOKER)
+    strange, partly = built(name)[0].answer([Question(IMAGE, text) for text in ("qwerty zxcv", "qwerty ball")], STORE)
     assert not strange.text and "none of the question's words" in strange.note and partly.text
 
 
@@ -88,7 +88,7 @@ def test_the_order_of_regions_is_irrelevant(name):
 
 
 def test_two_answers_can_both_be_likely(updown):
-    [answer] = updown[0].answer([Question(IMAGE, "What is under the ball?")], LOOKER)
+    [answer] = updown[0].answer([Question(IMAGE, "What is under the ball?")], STORE)
     assert {found.text for found in answer.ranking if found.score > 0.5} == {"dog", "small dog"}
     assert answer.evidence[0].box and answer.evidence[0].score == max(item.score for item in answer.evidence)
 
@@ -96,14 +96,14 @@ def test_two_answers_can_both_be_likely(updown):
 def test_the_image_beats_the_question_alone(updown):
     blind, batch = built("updown-vqa", 30, image=False)
     unseen = question_rows(range(8, 16))
-    seeing, guessing = (m.validate([collate(list(m.examples(unseen, LOOKER, False)))]) for m in (updown[0], blind))
+    seeing, guessing = (m.validate([collate(list(m.examples(unseen, STORE, False)))]) for m in (updown[0], blind))
     assert seeing["accuracy"] == 100 and guessing["accuracy"] < 85
     torch.testing.assert_close(blind(batch)[0][0], blind(batch)[0][3])
 
 
 def test_a_fixed_list_ranks_only_the_choices_it_knows(updown):
     some, none = updown[0].answer(
-        [Question(IMAGE, "Is there a chair?", c) for c in (("Yes", "eh"), ("eh", "um"))], LOOKER
+        [Question(IMAGE, "Is there a chair?", c) for c in (("Yes", "eh"), ("eh", "um"))], STORE
     )
     assert [(found.text, found.score > 0) for found in some.ranking] == [("Yes", True), ("eh", False)]
     assert not none.text and "none of the choices" in none.note
@@ -112,7 +112,7 @@ def test_a_fixed_list_ranks_only_the_choices_it_knows(updown):
 def test_an_answer_never_seen_in_training_can_win():
     model, _ = built("answer-embedding", 20, zero_shot=False)
     assert not {"green", "violet"} & set(model.spec.vocabulary.words)
-    [answer] = model.answer([Question(IMAGE, "What is under the ball?", ("violet chair", "green dog", "yes"))], LOOKER)
+    [answer] = model.answer([Question(IMAGE, "What is under the ball?", ("violet chair", "green dog", "yes"))], STORE)
     assert answer.text == "green dog" and sum(found.score for found in answer.ranking) == pytest.approx(1, abs=1e-3)
 
 
@@ -124,8 +124,8 @@ def test_answer_embeddings(encoder, answer_encoder):
         built("answer-embedding", 0, ROWS[:2], **settings),
     )
     assert [p.shape for p in model.parameters()] == [p.shape for p in fewer.parameters()]
-    torch.testing.assert_close(model.encode_texts(model.spec.labels, LOOKER), model.encode_labels())
-    forwards, backwards = model.encode_texts(["small dog", "dog small"], LOOKER)
+    torch.testing.assert_close(model.encode_texts(model.spec.labels, STORE), model.encode_labels())
+    forwards, backwards = model.encode_texts(["small dog", "dog small"], STORE)
     assert torch.allclose(forwards, backwards, atol=1e-5) == (answer_encoder == "mean")
 
 

@@ -17,7 +17,7 @@ from foveal.models.captioning.base import CROSS_ENTROPY, SELF_CRITICAL
 from foveal.models.captioning.fineformer import FineFormer, FineFormerConfig, SoftForeground
 from foveal.models.captioning.updown import UpDownCaptioner, UpDownConfig, lstm
 from foveal.nn import decoding
-from foveal.nn.decoding import State
+from foveal.nn.decoding import DecoderState
 from foveal.nn.geometry import embed_pairs, relative_offsets
 from foveal.scenes import Scene, unit
 from foveal.text.vocabulary import END, PAD, START, UNKNOWN
@@ -41,7 +41,7 @@ def scene(path):
     return Scene((100, 100), vectors[0], corners, (None,) * count, np.zeros(count, np.float32), vectors[1:])
 
 
-LOOKER = SimpleNamespace(scene=scene, scenes=lambda paths: [*map(scene, paths)])
+STORE = SimpleNamespace(scene=scene, scenes=lambda paths: [*map(scene, paths)])
 
 
 def build(kind, rows=ROWS, config=None, **changes):
@@ -52,8 +52,8 @@ def build(kind, rows=ROWS, config=None, **changes):
     }
     config = dataclasses.replace(config or small[kind], **changes)
     torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, LOOKER)).eval()
-    examples = begin(model, rows, LOOKER)
+    model = kind(config, kind.build_spec(config, rows, STORE)).eval()
+    examples = begin(model, rows, STORE)
     return model, collate(examples)
 
 
@@ -80,7 +80,7 @@ def same(first, second, atol=1e-4):
 @both
 def test_cached_steps_give_the_teacher_forced_logits_and_proper_attention(kind):
     model, batch = build(kind)
-    expected, state = model(batch), model.start(batch)
+    expected, state = model(batch), model.init_state(batch)
     words, looks = torch.full_like(batch.tokens[..., 0], START), []
     for position in range(batch.tokens.shape[-1]):
         logits, attention, state = model.step(state, words)
@@ -124,7 +124,7 @@ def test_logits_do_not_depend_on_later_words_or_on_other_captions(kind):
 @pytest.mark.parametrize("beam", [1, 3])
 def test_a_searched_caption_has_the_score_that_teacher_forcing_gives_it(kind, beam):
     model, batch = build(kind, max_words=8, length_power=2)
-    for row, caption in zip(ROWS, model.search(batch, beam), strict=True):
+    for row, caption in zip(ROWS, model.beam_search(batch, beam), strict=True):
         alone = collate([model.example(scene(row.image), [model.spec.vocabulary.decode(caption.words)])])
         surprise = F.cross_entropy(model(alone)[0, 0], alone.tokens[0, 0])
         assert caption.score == pytest.approx(math.exp(-surprise.item()), rel=1e-4)
@@ -142,9 +142,9 @@ def test_the_lstm_is_pytorchs():
 def test_up_downs_language_lstm_steers_the_next_attention():
     model, batch = build(UpDownCaptioner)
     words = batch.tokens[..., 0]
-    _, _, state = model.step(model.start(batch), words)
-    feature_store, feature_store_cell, speaker, speaker_cell = state.past
-    nudged = State(state.shared, (feature_store, feature_store_cell, speaker + 1, speaker_cell))
+    _, _, state = model.step(model.init_state(batch), words)
+    h_att, c_att, h_lang, c_lang = state.past
+    nudged = DecoderState(state.shared, (h_att, c_att, h_lang + 1, c_lang))
     assert not same(model.step(nudged, words)[1], model.step(state, words)[1])
 
 
@@ -174,13 +174,13 @@ def test_boxes_have_no_effect_without_geometry_or_with_gates_at_one(relations):
     model, batch = build(FineFormer, relations=relations)
     for layer in model.encoder:
         if layer.gate:
-            layer.gate.attending.bias.data.fill_(50)
+            layer.gate.query.bias.data.fill_(50)
     assert torch.equal(model(batch._replace(boxes=torch.rand_like(batch.boxes))), model(batch))
 
 
 def test_gates_at_zero_still_shut_out_padding():
     model, batch = build(FineFormer)
-    model.encoder[0].gate.attending.bias.data.fill_(-200)
+    model.encoder[0].gate.query.bias.data.fill_(-200)
     weights, _ = model.encoder[0].attend(regions(batch), embed_pairs(batch.boxes), batch.mask)
     assert same((weights * batch.mask[:, None, None]).sum(dim=-1), torch.ones(()))
 
@@ -226,8 +226,8 @@ def test_only_the_boxes_relative_places_matter():
 def test_the_paper_presets_have_the_published_sizes():
     former, updown = FineFormer.presets["paper"].config, UpDownCaptioner.presets["paper"].config
     with torch.device("meta"):
-        facts = FineFormer.build_spec(former, ROWS, LOOKER)
-        model, lstms = FineFormer(former, facts), UpDownCaptioner(updown, facts)
+        spec = FineFormer.build_spec(former, ROWS, STORE)
+        model, lstms = FineFormer(former, spec), UpDownCaptioner(updown, spec)
     assert (len(model.encoder), len(model.decoder), model.encoder[0].heads) == (6, 6, 8)
     assert model.encoder[0].feed_forward[0].weight.shape == (2048, 512)
     assert lstms.language_gates.weight.shape == (4000, D + 2000)
@@ -255,14 +255,14 @@ def test_equal_rewards_give_no_gradient(kind, baseline):
 @both
 def test_a_step_makes_a_sample_that_beat_the_baseline_likelier(kind):
     model, batch = build(kind, max_words=6)
-    tokens = decoding.sample(model.step, model.start(batch), model.rules, 1)
+    tokens = decoding.sample(model.step, model.init_state(batch), model.constraints, 1)
 
     def log_probability():
-        logits = model(batch._replace(tokens=tokens))[0, 0].masked_fill(model.unsayable, -1e9)
+        logits = model(batch._replace(tokens=tokens))[0, 0].masked_fill(model.banned_tokens, -1e9)
         return -F.cross_entropy(logits, tokens[0, 0], ignore_index=PAD, reduction="sum")
 
     before, advantages = log_probability(), torch.tensor([[1.0], [0], [0]], requires_grad=True)
-    model.policy_loss(model.start(batch), tokens, advantages).backward()
+    model.policy_loss(model.init_state(batch), tokens, advantages).backward()
     torch.optim.SGD(model.parameters(), 1e-3).step()
     assert log_probability() > before
     assert advantages.grad is None
@@ -272,7 +272,7 @@ def test_a_step_makes_a_sample_that_beat_the_baseline_likelier(kind):
 def test_tokens_after_the_end_do_not_affect_the_policy_loss(kind):
     model, batch = build(kind)
     noisy = torch.where(batch.tokens == PAD, 5, batch.tokens)[:, :1]
-    losses = [model.policy_loss(model.start(batch), t, torch.ones(3, 1)) for t in (batch.tokens[:, :1], noisy)]
+    losses = [model.policy_loss(model.init_state(batch), t, torch.ones(3, 1)) for t in (batch.tokens[:, :1], noisy)]
     assert same(*losses)
 
 
@@ -282,7 +282,7 @@ def test_self_critical_training_alone_raises_cider(kind, baseline):
     model, batch = build(kind, baseline=baseline, max_words=7, samples=16)
 
     def reward():
-        tokens = decoding.sample(model.step, model.start(batch), model.rules, 50)
+        tokens = decoding.sample(model.step, model.init_state(batch), model.constraints, 50)
         return model.rewards(tokens.flatten(0, 1).tolist(), np.repeat(batch.row, 50)).mean()
 
     before, optimizer = reward(), torch.optim.Adam(model.parameters(), 2e-2)
@@ -305,17 +305,17 @@ def test_the_greedy_baseline_is_decoded_without_dropout():
     scored, reward = [], model.reward
     model.reward = SimpleNamespace(score=lambda words, *a, **k: scored.append(words) or reward.score(words, *a, **k))
     model.train().loss(batch, SELF_CRITICAL)
-    assert scored[-1] == [model.spec.vocabulary.decode(c.words) for c in model.eval().search(batch, beam=1)]
+    assert scored[-1] == [model.spec.vocabulary.decode(c.words) for c in model.eval().beam_search(batch, beam=1)]
 
 
 def test_dangling_words_are_learned_from_the_data():
     model, _ = build(FineFormer)
     vocabulary = model.spec.vocabulary
-    assert model.dangling[vocabulary.encode(["a", "with", "the"])].all()
-    assert not model.dangling[vocabulary.encode(["ball", "runs", "girls"])].any()
+    assert model.bad_endings[vocabulary.encode(["a", "with", "the"])].all()
+    assert not model.bad_endings[vocabulary.encode(["ball", "runs", "girls"])].any()
     rows = [CaptionRow(Path("0"), ("A brown dog.",))]
-    begin(model, rows, LOOKER, fresh=False)
-    assert model.dangling[vocabulary.encode(["a", "with", "dog", "ball"])].tolist() == [True, True, False, False]
+    begin(model, rows, STORE, fresh=False)
+    assert model.bad_endings[vocabulary.encode(["a", "with", "dog", "ball"])].tolist() == [True, True, False, False]
 
 
 def test_a_long_caption_is_cut_with_a_notice_and_gets_no_end_token(caplog):
@@ -357,10 +357,10 @@ def test_both_stages_and_search_run_in_bfloat16(kind, device, preset):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
     model, _ = build(kind, config=kind.presets[preset].config if device == "cuda" else None, max_words=12)
-    examples = model.examples(ROWS, LOOKER, True)
+    examples = model.examples(ROWS, STORE, True)
     expected, batch = model(collate(examples)), collate(examples, device)
     assert same(model.to(device)(batch).cpu(), expected, atol=1e-2)
-    assert all(caption.words for caption in model.describe([scene(row.image) for row in ROWS]))
+    assert all(caption.words for caption in model.generate([scene(row.image) for row in ROWS]))
     with torch.autocast(device, torch.bfloat16):
         loss = model.train().loss(batch, CROSS_ENTROPY) + model.loss(batch, SELF_CRITICAL)
         assert model.eval().validate([batch])["CIDEr-D"] >= 0

@@ -21,7 +21,7 @@ from foveal.models.vqa.articlenet import Read, word_scores
 from support.toy import ToyFeatureStore, begin
 from support.toy_knowledge import BORN, CASES, FOLDER, JOINED, LEFT, RIGHT, article_rows
 
-LOOKER, IMAGE = ToyFeatureStore(), Path("0.png")
+STORE, IMAGE = ToyFeatureStore(), Path("0.png")
 ASKED = "where was the one on the left born?"
 
 
@@ -32,8 +32,8 @@ def trained(name, case, rows, steps, **changes):
         {key: value for key, value in case.settings.items() if key in preset.flat()} | changes
     ).config
     torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, LOOKER))
-    examples = begin(model, rows, LOOKER)
+    model = kind(config, kind.build_spec(config, rows, STORE))
+    examples = begin(model, rows, STORE)
     batch, optimizer = collate(examples), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
         optimizer.zero_grad()
@@ -61,7 +61,7 @@ def memory():
 
 def recall(model, folder, facts, entities, choices=()):
     (path := folder / f"{len(list(folder.iterdir()))}.tsv").write_text("".join("\t".join(f) + "\n" for f in facts))
-    return model.answer([Question(IMAGE, ASKED, choices, entities)], LOOKER, Sources.open(path))[0]
+    return model.answer([Question(IMAGE, ASKED, choices, entities)], STORE, Sources.open(path))[0]
 
 
 def test_the_memory_network_follows_facts_and_positions_of_names_it_never_met(memory, tmp_path):
@@ -75,19 +75,19 @@ def test_the_memory_network_follows_facts_and_positions_of_names_it_never_met(me
     assert recall(memory, tmp_path, facts[::2], pair("Uma", "Vic")).note == "nothing supports an answer"
     assert "--entity" in recall(memory, tmp_path, facts, ()).note
     with pytest.raises(InputError, match="--facts"):
-        memory.answer([Question(IMAGE, ASKED)], LOOKER)
+        memory.answer([Question(IMAGE, ASKED)], STORE)
 
 
 @pytest.mark.parametrize("linked", [True, False])
 def test_padding_has_no_attention_and_an_empty_memory_is_finite(linked):
     rows = memory_rows()[:2]
     model = trained("memory-network", CASES["memory-network"], rows, 1, linked=linked)
-    batch = collate(model.examples([*rows, replace(rows[0], entities=())], LOOKER, False))
-    chances, attention, _ = model(batch)
-    torch.testing.assert_close(chances.sum(1), torch.ones(3))
+    batch = collate(model.examples([*rows, replace(rows[0], entities=())], STORE, False))
+    probs, attention, _ = model(batch)
+    torch.testing.assert_close(probs.sum(1), torch.ones(3))
     assert attention[0].sum() > 0
     assert not (attention * ~batch.mask[:, None]).any()
-    [found] = model.answer([Question.of(rows[0])], LOOKER, Sources.open(FOLDER / "facts.tsv"))
+    [found] = model.answer([Question.of(rows[0])], STORE, Sources.open(FOLDER / "facts.tsv"))
     assert found.evidence or found.note
 
 
@@ -98,7 +98,7 @@ def test_a_run_keeps_the_name_of_its_source_and_asks_for_its_place(name, key):
     kept = recorded(config)[key]
     assert kept == Path(case.settings[key]).name
     with pytest.raises(InputError, match=f"--set {key}=PATH"):
-        kind.build_spec(replace(config, **{key: kept}), case.rows(range(2)), LOOKER)
+        kind.build_spec(replace(config, **{key: kept}), case.rows(range(2)), STORE)
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])
@@ -126,11 +126,11 @@ def test_articlenet_answers_and_cites_retrieved_text(case):
     rows, sources = article_rows(range(4)), Sources.open(articles=FOLDER / "articles.jsonl")
     model = trained("articlenet", case, rows, 60)
     assert all(parameter.grad is not None for parameter in model.parameters())
-    *answers, unknown = model.answer([*map(Question.of, rows), Question(Path("empty.png"), "zzz?")], LOOKER, sources)
+    *answers, unknown = model.answer([*map(Question.of, rows), Question(Path("empty.png"), "zzz?")], STORE, sources)
     for row, found in zip(rows, answers, strict=True):
         assert found.text == row.answers[0].lower()
         assert found.evidence[0].text in (FOLDER / "articles.jsonl").read_text()
         assert model.config.mutan or row.answers[0] in found.evidence[0].text
     assert not unknown.evidence
     assert bool(unknown.text) == model.config.mutan
-    assert model.answer([Question(IMAGE, rows[0].question, ("Lyon", "Leeds"))], LOOKER, sources)[0].text == "Leeds"
+    assert model.answer([Question(IMAGE, rows[0].question, ("Lyon", "Leeds"))], STORE, sources)[0].text == "Leeds"

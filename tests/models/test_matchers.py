@@ -31,7 +31,7 @@ from foveal.training.fit import fit
 from support.toy import begin
 from support.toy_matchers import CASES, TINY, DistinctFeatureStore, matching_rows
 
-LOOKER = DistinctFeatureStore()
+STORE = DistinctFeatureStore()
 TEXTS = ["n1", "the view v2 of n2 seen at dusk", "snapshot n3", "unheard of", "v0 afar"]
 FINE = ["masked-attention", "similarity-transformer", "relation-aware"]
 
@@ -44,8 +44,8 @@ def preset(name, which="small", **changes):
 def built(name, which="small", jitter=0.1, **changes):
     kind, config, rows = architecture(name), preset(name, which, **changes).config, matching_rows(range(6))
     torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, LOOKER))
-    begin(model, rows, LOOKER)
+    model = kind(config, kind.build_spec(config, rows, STORE))
+    begin(model, rows, STORE)
     for parameter in model.parameters():
         parameter.data += jitter * torch.randn_like(parameter)
     return model.eval()
@@ -53,18 +53,18 @@ def built(name, which="small", jitter=0.1, **changes):
 
 def scores(model, scenes, texts=TEXTS):
     pairs = np.argwhere(np.ones((len(texts), len(scenes))))
-    return model.match(texts, scenes, pairs, LOOKER.phrases).reshape(len(texts), -1)
+    return model.match(texts, scenes, pairs, STORE.phrases).reshape(len(texts), -1)
 
 
 def scenes(*names):
-    return LOOKER.scenes([f"{name}.png" for name in names])
+    return STORE.scenes([f"{name}.png" for name in names])
 
 
 def directions(*shape, seed=0):
     return F.normalize(torch.randn(*shape, generator=torch.Generator().manual_seed(seed)), dim=-1)
 
 
-def real(*shape):
+def mask(*shape):
     return torch.ones(shape, dtype=torch.bool)
 
 
@@ -73,7 +73,7 @@ def test_the_ranking_loss_counts_the_hardest_negatives_and_never_a_match():
     assert ranking_loss(values, positive, 0.2) == pytest.approx((0.3 + 0.1) / 2)
     assert ranking_loss(values, positive, 0.2, hardest=1) == pytest.approx(0.3 / 2)
     assert ranking_loss(values, positive, 0.2, 9, values < 0.55) == pytest.approx(0.1 / 2)
-    assert ranking_loss(values, real(1, 5), 0.2) == ranking_loss(values, ~real(1, 5), 0.2) == 0
+    assert ranking_loss(values, mask(1, 5), 0.2) == ranking_loss(values, ~mask(1, 5), 0.2) == 0
 
 
 def test_images_that_share_their_captions_take_little_memory():
@@ -102,13 +102,13 @@ def test_only_the_structure_terms_mind_neighbours_that_are_far_apart():
 def test_a_caption_that_two_images_share_is_a_negative_for_neither():
     model = built("two-branch")
     rows = [CaptionRow(Path(f"{number}.png"), ("Three dogs",)) for number in (1, 2)]
-    assert model.loss(collate(model.examples(rows, LOOKER, True)), "ranking") == 0
+    assert model.loss(collate(model.examples(rows, STORE, True)), "ranking") == 0
 
 
 @pytest.mark.parametrize("which", ["small", "paper"])
 def test_embeddings_have_unit_length_and_give_the_scores(which):
     model, pictures = built("two-branch", which), scenes(1, 2, "empty")
-    texts, images = model.text_vectors(TEXTS, LOOKER.phrases), model.scene_vectors(pictures)
+    texts, images = model.text_vectors(TEXTS, STORE.phrases), model.scene_vectors(pictures)
     assert np.linalg.norm(np.vstack([texts, images])[:, :-1], axis=1) == pytest.approx(1)
     assert np.corrcoef((texts @ images.T).ravel(), scores(model, pictures).ravel())[0, 1] == pytest.approx(1)
 
@@ -118,13 +118,13 @@ def test_a_residual_starts_as_the_encoders_alignment():
     assert model.scene_vectors(pictures)[:, :-1] == pytest.approx(
         np.array([scene.vector for scene in pictures]), abs=1e-6
     )
-    assert model.text_vectors(TEXTS, LOOKER.phrases)[:, :-1] == pytest.approx(unit(LOOKER.phrases(TEXTS)), abs=1e-6)
+    assert model.text_vectors(TEXTS, STORE.phrases)[:, :-1] == pytest.approx(unit(STORE.phrases(TEXTS)), abs=1e-6)
 
 
 def test_an_images_own_captions_do_not_make_it_a_hub_in_training():
-    memory, axes = retrieval.SentenceMemory(5, 3), torch.eye(3)
+    memory, axes = retrieval.MemoryBank(5, 3), torch.eye(3)
     assert memory.hubness(axes).tolist() == [0, 0, 0]
-    memory.keep(axes[[0, 0, 1]], torch.tensor([1, 2, 8]))
+    memory.update(axes[[0, 0, 1]], torch.tensor([1, 2, 8]))
     assert memory.hubness(axes).tolist() == pytest.approx([2 / 3, 1 / 3, 0])
     assert memory.hubness(axes, torch.tensor([[1, 2], [8, 0], [0, 0]])).tolist() == [0, 0, 0]
 
@@ -140,8 +140,8 @@ def test_cross_attention_normalises_over_queries_and_ignores_padding():
 @given(st.integers(0, 999), st.integers(1, 7), st.sampled_from([0, 1, 9]), st.sampled_from(["prob", "equal"]))
 def test_masking_leaves_weights_that_sum_to_one_and_lowers_no_survivor(seed, count, sharpness, rule):
     context = directions(count, 4, seed=seed)
-    weights = cross_attention(directions(3, 4, seed=seed + 1) @ context.T, real(3), real(count), sharpness)
-    masked = masked_weights(weights, context @ context.T, real(count), MaskedAttentionConfig(mask=rule))
+    weights = cross_attention(directions(3, 4, seed=seed + 1) @ context.T, mask(3), mask(count), sharpness)
+    masked = masked_weights(weights, context @ context.T, mask(count), MaskedAttentionConfig(mask=rule))
     assert masked.sum(1).tolist() == pytest.approx([1] * 3)
     assert ((masked == 0) | (masked >= weights - 1e-6)).all()
 
@@ -161,10 +161,10 @@ def test_without_its_mask_the_score_is_scans():
     words, regions = directions(3, 32), directions(5, 32, seed=1)
 
     def scan(queries, context, sharpness):
-        weights = cross_attention(queries @ context.T, real(len(queries)), real(len(context)), sharpness)
+        weights = cross_attention(queries @ context.T, mask(len(queries)), mask(len(context)), sharpness)
         return F.cosine_similarity(queries, weights @ context).mean()
 
-    tile = words[None, None], real(1, 1, 3), regions[None], real(1, 5)
+    tile = words[None, None], mask(1, 1, 3), regions[None], mask(1, 5)
     expected = float(scan(words, regions, 9) + scan(regions, words, 4))
     assert float(built("masked-attention", mask="off").similarity(*tile)) == pytest.approx(expected, abs=1e-5)
     assert float(built("masked-attention").similarity(*tile)) != pytest.approx(expected, abs=1e-3)
@@ -199,14 +199,14 @@ def test_the_graph_reads_neighbours_and_boxes_but_not_their_order(neighbours):
     same, reordered, rearranged = scores(model, [scene, shuffled, moved]).T
     assert reordered == pytest.approx(same, abs=1e-5) and rearranged != pytest.approx(same, abs=1e-5)
     other = replace(scene, features=np.vstack([scene.features[:1], -scene.features[1:]]))
-    nodes = model.read_scenes([scene, other]).fragments[:, 1]
+    nodes = model.encode_scenes([scene, other]).fragments[:, 1]
     assert not torch.allclose(*nodes)
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4)), min_size=1), st.integers(1, 4))
 def test_tiles_hold_every_pair(pairs, size):
-    images, sentences, places = tiles(torch.tensor(pairs), size)
-    assert list(zip(sentences.flatten()[places].tolist(), images[places // size].tolist(), strict=True)) == pairs
+    images, sentences, indices = tiles(torch.tensor(pairs), size)
+    assert list(zip(sentences.flatten()[indices].tolist(), images[indices // size].tolist(), strict=True)) == pairs
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -215,10 +215,10 @@ def test_a_pairs_score_does_not_depend_on_the_others(name, which, monkeypatch):
     model, pictures = built(name, which), scenes(0, 1, "empty", 3)
     together = scores(model, pictures)
     some = np.array([[4, 3], [1, 0], [1, 2], [0, 3], [3, 1], [1, 0]])
-    assert model.match(TEXTS, pictures, some, LOOKER.phrases) == pytest.approx(together[tuple(some.T)], abs=1e-4)
-    for module, constant in ((retrieval, "SENTENCES_AT_ONCE"), (retrieval, "SCENES_AT_ONCE"), (fragments, "TILE")):
+    assert model.match(TEXTS, pictures, some, STORE.phrases) == pytest.approx(together[tuple(some.T)], abs=1e-4)
+    for module, constant in ((retrieval, "TEXT_BATCH"), (retrieval, "SCENE_BATCH"), (fragments, "TILE")):
         monkeypatch.setattr(module, constant, 2)
-    monkeypatch.setitem(fragments.PAIRS_AT_ONCE, "cpu", 2)
+    monkeypatch.setitem(fragments.PAIR_BATCH, "cpu", 2)
     assert scores(model, pictures) == pytest.approx(together, abs=1e-4)
 
 
@@ -227,10 +227,10 @@ def test_a_word_starts_out_attending_to_what_it_names(name):
     kind, config = architecture(name), preset(name).config
     rows = [CaptionRow(Path(f"{number}.png"), ("red blue green dog ball chair",)) for number in range(1, 4)]
     torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, LOOKER))
-    begin(model, rows, LOOKER)
+    model = kind(config, kind.build_spec(config, rows, STORE))
+    begin(model, rows, STORE)
     [scene] = scenes(1)
-    found = model.eval().attended("a ball by the unheard chair", scene, LOOKER.phrases)
+    found = model.eval().attended("a ball by the unheard chair", scene, STORE.phrases)
     assert [(word, scene.labels[region]) for word, region, _ in found] == [("ball", "ball"), ("chair", "chair")]
 
 

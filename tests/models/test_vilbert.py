@@ -14,8 +14,8 @@ from foveal.boxes import iou
 from foveal.data.write import write_jsonl
 from foveal.errors import InputError, ModelError
 from foveal.models.base import collate
-from foveal.models.vilbert.config import PRESETS, Config
-from foveal.models.vilbert.examples import MASK, SPECIAL, Pairing, class_shares
+from foveal.models.vilbert.config import PRESETS, VilbertConfig
+from foveal.models.vilbert.examples import MASK, SPECIAL, Processor, class_probs
 from foveal.models.vilbert.model import Vilbert
 from foveal.training import loop
 from foveal.training.fit import fit
@@ -25,9 +25,9 @@ from support.feature_files import BOXES, LOOKS, WORDS, tsv_line
 from support.toy import ToyFeatureStore, begin, expression_rows
 from support.toy_vilbert import PAINTS, TINY, PaintFeatureStore, paint_captions, paint_questions, shown
 
-LOOKER = PaintFeatureStore()
+STORE = PaintFeatureStore()
 CAPTIONS = paint_captions(range(6))
-PAIRING = Pairing(Config(max_tokens=8), (*SPECIAL, "a", "dog", "##s", "[", "]", "mask"))
+PAIRING = Processor(VilbertConfig(max_tokens=8), (*SPECIAL, "a", "dog", "##s", "[", "]", "mask"))
 
 
 def preset(rows, fresh=True, which="small", **changes):
@@ -37,18 +37,18 @@ def preset(rows, fresh=True, which="small", **changes):
 def prepared(rows=CAPTIONS, which="small", **changes):
     config = preset(rows, which=which, **changes).config
     torch.manual_seed(0)
-    model = Vilbert(config, Vilbert.build_spec(config, rows, LOOKER))
-    examples = begin(model, rows, LOOKER)
+    model = Vilbert(config, Vilbert.build_spec(config, rows, STORE))
+    examples = begin(model, rows, STORE)
     return model.eval(), collate(list(examples))
 
 
 @torch.no_grad()
 def fuse(model, batch, maps=None):
-    texts = model.streams.read(batch.tokens[:, 0], batch.segments[:, 0], batch.token_mask[:, 0])
-    return model.streams(texts, model.streams.see(batch.features, batch.places, batch.region_mask), maps)
+    texts = model.streams.encode_text(batch.tokens[:, 0], batch.segments[:, 0], batch.token_mask[:, 0])
+    return model.streams(texts, model.streams.embed_image(batch.features, batch.locations, batch.region_mask), maps)
 
 
-def trained(out, rows, feature_store=LOOKER, start=None, **changes):
+def trained(out, rows, feature_store=STORE, start=None, **changes):
     settings = {"epochs": 1000, "max_steps": 40, "validate_every": 1000, "learning_rate": 0.005, "precision": "fp32"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop, "draw_curve", lambda *_: None)
@@ -67,7 +67,7 @@ def test_the_streams_meet_only_in_co_attention(exchanges):
     model, batch = prepared(exchanges=exchanges)
     features, tokens = batch.features.clone(), batch.tokens.clone()
     features[:, 1] *= -1
-    tokens[:, 0, 1] = model.pairing.ids[MASK]
+    tokens[:, 0, 1] = model.processor.ids[MASK]
     before = fuse(model, batch)
     assert fuse(model, batch._replace(features=features)).words.equal(before.words) == (not exchanges)
     assert fuse(model, batch._replace(tokens=tokens)).regions.equal(before.regions) == (not exchanges)
@@ -90,7 +90,7 @@ def test_co_attention_maps_sum_to_one_and_skip_padding():
 def test_regions_have_no_order(which):
     model, batch = prepared(paint_captions([2, 5]), which)
     order = [0, 3, 1, 2]
-    shuffled = fuse(model, batch._replace(features=batch.features[:, order], places=batch.places[:, order]))
+    shuffled = fuse(model, batch._replace(features=batch.features[:, order], locations=batch.locations[:, order]))
     fused = fuse(model, batch)
     torch.testing.assert_close(shuffled.regions, fused.regions[:, order])
     torch.testing.assert_close(shuffled.joint, fused.joint)
@@ -99,7 +99,7 @@ def test_regions_have_no_order(which):
 def test_masked_losses_read_only_chosen_positions_and_are_zero_with_none():
     model, batch = prepared()
     heads, fused, tokens = model.pretraining, fuse(model, batch), batch.tokens[:, 0]
-    words, regions = heads.choose_words(batch, 0.5), heads.choose_regions(batch)
+    words, regions = heads.sample_word_mask(batch, 0.5), heads.sample_region_mask(batch)
 
     def losses(tokens, shares, words=words, regions=regions):
         word_loss = heads.word_loss(model.streams, fused.words, tokens, words)
@@ -116,12 +116,12 @@ def test_masked_losses_read_only_chosen_positions_and_are_zero_with_none():
 
 def test_what_is_chosen_and_what_becomes_of_it():
     model, batch = prepared(masked_regions=0.999)
-    heads, ids = model.pretraining, model.pairing.ids
-    assert heads.choose_words(batch, 1).equal(batch.tokens[:, 0] >= len(SPECIAL))
-    assert heads.choose_regions(batch).equal(batch.region_mask & (torch.arange(4) > 0))
+    heads, ids = model.pretraining, model.processor.ids
+    assert heads.sample_word_mask(batch, 1).equal(batch.tokens[:, 0] >= len(SPECIAL))
+    assert heads.sample_region_mask(batch).equal(batch.region_mask & (torch.arange(4) > 0))
     tokens = torch.full((20000,), 5)
     assert heads.corrupt(tokens, tokens != 5).equal(tokens)
-    after, others = heads.corrupt(tokens, tokens == 5), int(heads.sought.sum())
+    after, others = heads.corrupt(tokens, tokens == 5), int(heads.predictable.sum())
     shares = [(after == piece).float().mean().item() for piece in (ids[MASK], 5)]
     assert shares == pytest.approx([0.8, 0.1 + 0.1 / others], abs=0.01)
 
@@ -130,27 +130,27 @@ def test_a_hidden_region_keeps_its_box_and_does_not_leak_through_the_mean():
     model, batch = prepared(which="paper")
     hidden = (torch.arange(4) == 1).expand_as(batch.region_mask)
 
-    def seen(features=batch.features, places=batch.places):
-        return model.streams.see(features, places, batch.region_mask, hidden).states
+    def seen(features=batch.features, locations=batch.locations):
+        return model.streams.embed_image(features, locations, batch.region_mask, hidden).states
 
     assert seen(features=batch.features + hidden[..., None]).equal(seen())
-    assert not seen(places=batch.places + hidden[..., None]).equal(seen())
+    assert not seen(locations=batch.locations + hidden[..., None]).equal(seen())
 
 
 def test_a_masked_colour_is_recovered_only_with_the_right_image(pretrained):
     model, numbers = pretrained.load(), range(100, 132)
     batch = collate(
-        list(model.examples([replace(r, captions=r.captions[:1]) for r in paint_captions(numbers)], LOOKER, False))
+        list(model.examples([replace(r, captions=r.captions[:1]) for r in paint_captions(numbers)], STORE, False))
     )
     tokens = batch.tokens[:, 0]
     chosen = (torch.arange(tokens.shape[1]) == 2).expand_as(tokens)
     assert {model.spec.vocabulary.words[token] for token in tokens[chosen]} == set(PAINTS)
-    texts = model.streams.read(
-        tokens.masked_fill(chosen, model.pairing.ids[MASK]), batch.segments[:, 0], batch.token_mask[:, 0]
+    texts = model.streams.encode_text(
+        tokens.masked_fill(chosen, model.processor.ids[MASK]), batch.segments[:, 0], batch.token_mask[:, 0]
     )
-    images = model.streams.see(batch.features, batch.places, batch.region_mask)
+    images = model.streams.embed_image(batch.features, batch.locations, batch.region_mask)
     right, wrong = (
-        model.pretraining.recovered(model.streams, texts, images.take(order), tokens, chosen) / len(tokens)
+        model.pretraining.count_correct(model.streams, texts, images.take(order), tokens, chosen) / len(tokens)
         for order in (torch.arange(32), torch.tensor(np.random.default_rng(0).permutation(32)))
     )
     assert right >= 0.95 and wrong <= 0.45
@@ -158,14 +158,14 @@ def test_a_masked_colour_is_recovered_only_with_the_right_image(pretrained):
 
 def test_a_pretrained_run_ranks_scenes_with_no_fine_tuning(pretrained, monkeypatch):
     assert pretrained.task == "search"
-    model, scenes = pretrained.load(), LOOKER.scenes([*(Path(f"{n}.png") for n in range(104, 112)), Path("empty.png")])
+    model, scenes = pretrained.load(), STORE.scenes([*(Path(f"{n}.png") for n in range(104, 112)), Path("empty.png")])
     texts = ["a {} {}".format(*shown(number)) for number in range(8)]
     pairs = np.random.default_rng(0).permutation(np.argwhere(np.ones((8, 9))))
     logits = model.match(texts, scenes, pairs, None)
     table = np.zeros((8, 9))
     table[*pairs.T] = logits
     assert (table[:, :8].argmax(1) == np.arange(8)).mean() > 0.7
-    monkeypatch.setattr("foveal.models.vilbert.model.TOGETHER", 5)
+    monkeypatch.setattr("foveal.models.vilbert.model.SERVING_BATCH", 5)
     np.testing.assert_allclose(model.match(texts, scenes, pairs, None), logits, atol=1e-4)
     assert model.match(texts, scenes, pairs[:0], None).shape == (0,)
 
@@ -196,7 +196,7 @@ def test_it_is_fine_tuned_to_answer(pretrained, tmp_path, with_choices):
     rows = paint_questions(range(100, 108), True)
     questions = [Question.of(rows[0]), *(Question.of(row, with_choices) for row in rows)]
     with torch.no_grad():
-        unaided, *answers = run.load().answer(questions, LOOKER)
+        unaided, *answers = run.load().answer(questions, STORE)
     assert [answer.text for answer in answers] == [row.answers[0] for row in rows]
     assert all(0 < answer.score <= 1 and answer.evidence[0].box for answer in answers)
     assert "needs choices" in unaided.note if with_choices else unaided.text == answers[0].text
@@ -212,7 +212,7 @@ def test_it_is_fine_tuned_to_ground(tmp_path, head):
     for row in expression_rows(range(100, 104), ["colour"]):
         scene = feature_store.scene(row.image)
         [found] = model.locate(scene, [row.expression])
-        assert model.pairing.boxes(scene)[found.probs.argmax()] == pytest.approx(row.box, abs=0.1)
+        assert model.processor.boxes(scene)[found.probs.argmax()] == pytest.approx(row.box, abs=0.1)
         assert [word for word, _ in found.words] == row.expression.split()
     with pytest.raises(ModelError, match="not `foveal search`"):
         read_run(run.folder, "search")
@@ -222,18 +222,18 @@ def test_retrieval_starts_as_the_alignment_head_and_has_no_true_negative(pretrai
     earlier = pretrained.load()
     model = Vilbert(replace(earlier.config, objective="retrieval"), earlier.spec).eval()
     model.inherit(earlier)
-    batch = collate(list(model.examples(paint_captions(range(8)), LOOKER, False)))
+    batch = collate(list(model.examples(paint_captions(range(8)), STORE, False)))
     assert model(batch).equal(earlier(batch))
     assert model.validate([batch])["accuracy"] > 75
-    alone = collate(list(model.examples(CAPTIONS[:1], LOOKER, True)))
+    alone = collate(list(model.examples(CAPTIONS[:1], STORE, True)))
     assert model.loss(alone, "retrieval") == 0 < model.loss(batch, "retrieval")
 
 
 def test_class_shares_keep_the_detectors_confidence():
-    scene = replace(LOOKER.scene(Path("2.png")), labels=("ball", "chair", None), scores=np.float32([0.7, 0.9, 0]))
-    shares = class_shares(scene, LOOKER.class_names, LOOKER.class_vectors)
+    scene = replace(STORE.scene(Path("2.png")), labels=("ball", "chair", None), scores=np.float32([0.7, 0.9, 0]))
+    shares = class_probs(scene, STORE.class_names, STORE.class_vectors)
     np.testing.assert_allclose(shares, [[0, 0, 0, 0], [0.3, 0.7, 0, 0], [0, 0, 1, 0], [0, 0, 1, 0]], atol=1e-3)
-    assert class_shares(scene, (), None).tolist() == [[0]] * 4
+    assert class_probs(scene, (), None).tolist() == [[0]] * 4
 
 
 @given(st.text(st.characters(codec=None) | st.sampled_from("a dog[MASK]")).filter(str.split))
@@ -277,7 +277,7 @@ def test_the_text_stream_starts_as_bert_and_a_run_needs_it_no_more(tmp_path):
     run = trained(tmp_path / "run", CAPTIONS, bert=str(folder), frozen_layers=1, max_steps=2)
     folder.rename(tmp_path / "gone")
     layers = run.load().streams.bert.layers
-    same = [layers[n].expand.weight.equal(bert.encoder.layer[n].intermediate.dense.weight) for n in range(2)]
+    same = [layers[n].fc1.weight.equal(bert.encoder.layer[n].intermediate.dense.weight) for n in range(2)]
     assert same == [True, False]
 
 

@@ -17,7 +17,7 @@ from foveal.errors import InputError, ModelError
 from foveal.models.grounding.mattnet import MAttNet
 from foveal.models.registry import MODELS
 from foveal.models.settings import Options, Preset, Schedule, recorded
-from foveal.models.vilbert.config import Config as VilbertConfig
+from foveal.models.vilbert.config import VilbertConfig
 from foveal.tasks import architectures
 from foveal.text.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from foveal.training.fit import fit, hold_out

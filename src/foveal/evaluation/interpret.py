@@ -13,7 +13,7 @@ from foveal.evaluation.request import Report, Request
 from foveal.metrics.ads import draw_candidates, plain, scores_by_ad
 from foveal.metrics.bootstrap import Estimate, mean_of
 from foveal.progress import track
-from foveal.tasks.interpret import Interpreter
+from foveal.tasks.interpret import Ranker, ranker_for
 
 log = logging.getLogger("foveal")
 
@@ -36,12 +36,12 @@ def score(request: Request, options: Options) -> Report:
     if request.predictions is not None:
         scores = [_saved(record) if record else {} for record in match_predictions(request.predictions, rows)]
     else:
-        interpreter = Interpreter(request.model, options.ocr if "ocr" in request.given else None, request.device)
-        report["printed text"] = "read" if interpreter.reads else "not read"
+        ranker = ranker_for(request.model, options.ocr if "ocr" in request.given else None, request.device)
+        report["printed text"] = "read" if ranker.reads else "not read"
         asked = [
             dict.fromkeys(text for own in lists for text in own) for lists in zip(*protocols.values(), strict=True)
         ]
-        scores = _scores(interpreter, rows, [list(texts) for texts in asked])
+        scores = _scores(ranker, rows, [list(texts) for texts in asked])
     if request.save is not None:
         saved = [{"best": max(own, key=own.__getitem__, default=None), "scores": own} for own in scores]
         write_predictions(request.save, rows, saved)
@@ -81,13 +81,12 @@ def _protocols(rows: Sequence[AdRow], seed: int) -> dict[str, Candidates]:
     return protocols
 
 
-def _scores(interpreter: Interpreter, rows: Sequence[AdRow], asked: Candidates) -> list[dict[str, float]]:
-    scenes = interpreter.feature_store.scenes([row.image for row in rows])
-    if interpreter.model is None:  # all at once, so that every core takes part
-        interpreter.feature_store.phrases(list(dict.fromkeys(text for texts in asked for text in texts)))
+def _scores(ranker: Ranker, rows: Sequence[AdRow], asked: Candidates) -> list[dict[str, float]]:
+    scenes = ranker.feature_store.scenes([row.image for row in rows])
+    ranker.precompute(list(dict.fromkeys(text for texts in asked for text in texts)))
     scores = []
     for row, scene, texts in zip(track(rows, "Ranking"), scenes, asked, strict=True):
-        log_odds = interpreter.weigh(row.image, scene, texts, cached=True).log_odds.tolist() if texts else []
+        log_odds = ranker.score(row.image, scene, texts).log_odds.tolist() if texts else []
         scores.append(dict(zip(texts, log_odds, strict=True)))
     return scores
 

@@ -4,7 +4,6 @@ Format 2 renamed weights, and ADVISE lost its sweep: a network for each pair of 
 """
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,15 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# For each model, whole parts of a weight's key, and what they are called now. The first that matches applies.
+_CAPTIONER = {"dangling": "bad_endings"}
+_MATCHER = {"unrelated": "negative_stats"}
+_ANSWERER = {
+    "read_hints": "embed_hints",
+    "lead": "hint_attention",
+    "trust": "question_gate",
+    "word_centre": "word_mean",
+}
+# For each model, whole parts of a weight's key, and what they are called now.
 RENAMED: dict[str, dict[str, str]] = {
     "advise": {"members.0": "embedding", "knowing": "knowledge_on", "related": "related_words"},
     "mattnet": {
@@ -35,6 +42,31 @@ RENAMED: dict[str, dict[str, str]] = {
         "inner": "input_norm",
         "outer": "output_norm",
         "residual": "match_scale",
+    },
+    **dict.fromkeys(("updown-caption", "densecap"), _CAPTIONER),
+    "fineformer": {**_CAPTIONER, "gate.attending": "gate.query", "gate.attended": "gate.key"},
+    **dict.fromkeys(("two-branch", "masked-attention", "similarity-transformer"), _MATCHER),
+    "relation-aware": {**_MATCHER, "read": "qkv"},
+    **dict.fromkeys(("updown-vqa", "answer-embedding", "mutan", "articlenet"), _ANSWERER),
+    "vilbert": {
+        "projections": "qkv",
+        "attended": "attn_norm",
+        "expand": "fc1",
+        "contract": "fc2",
+        "fed": "mlp_norm",
+        "pieces": "word_embeddings",
+        "positions": "position_embeddings",
+        "segments": "token_type_embeddings",
+        "embedded": "embed_norm",
+        "centres": "feature_mean",
+        "spread": "feature_std",
+        "features": "embed_features",
+        "places": "embed_locations",
+        "seen": "visual_norm",
+        "exchanges": "co_attention",
+        "sought": "predictable",
+        "words": "word_head",
+        "regions": "region_head",
     },
 }
 
@@ -72,7 +104,5 @@ def upgrade_config(model: str, config: Mapping[str, Any], metrics: Path) -> dict
 
 def _rename(key: str, table: Mapping[str, str]) -> str:
     for old, new in table.items():
-        renamed, count = re.subn(rf"(?<![^.]){re.escape(old)}(?![^.])", new, key, count=1)
-        if count:
-            return renamed
+        key = f".{key}.".replace(f".{old}.", f".{new}.")[1:-1]
     return key

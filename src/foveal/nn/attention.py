@@ -1,6 +1,6 @@
 """Attention by dot products, and additive attention.
 
-B examples, Q queries, R keys, H heads, W a width, C = W / H. A mask is boolean, and true means real.
+B examples, Q queries, R keys, H heads, W a width, C = W / H. A mask is boolean, and false marks padding.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ def split_heads(values: Tensor, heads: int) -> Tensor:
     return values.unflatten(-1, (heads, -1)).transpose(-2, -3)
 
 
-def join_heads(values: Tensor) -> Tensor:
+def merge_heads(values: Tensor) -> Tensor:
     """... x H x R x C -> ... x R x W."""
     return values.transpose(-2, -3).flatten(-2)
 

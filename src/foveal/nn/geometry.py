@@ -1,22 +1,22 @@
 """How boxes lie relative to one another, as in the Object Relation Transformer (Herdade et al., NeurIPS 2019).
 
-B images, R regions, H heads. Everything here runs in float32: the waves turn a hundred times per unit of offset,
+B images, R regions, H heads. Everything here runs in float32: the sinusoids turn a hundred times per unit of offset,
 so half precision would leave only noise.
 """
 
 import torch
 from torch import Tensor, nn
 
-WAVES = 8
-PAIR_WIDTH = 4 * WAVES * 2
-SMALLEST_SIDE = 1e-4
-SMALLEST_OFFSET = 1e-3
-SMALLEST_AFFINITY = 1e-6
+FREQUENCIES = 8
+PAIR_WIDTH = 4 * FREQUENCIES * 2
+MIN_SIDE = 1e-4
+MIN_OFFSET = 1e-3
+MIN_AFFINITY = 1e-6
 
 
-def sinusoids(values: Tensor, waves: int, base: float) -> Tensor:
-    """The sines, then the cosines, of value / base^(k / waves) for each k below `waves`: ... -> ... x 2 waves."""
-    rates = base ** (-torch.arange(waves, device=values.device) / waves)
+def sinusoids(values: Tensor, frequencies: int, base: float) -> Tensor:
+    """The sines, then the cosines, of value / base^(k / F) for each k below F `frequencies`: ... -> ... x 2F."""
+    rates = base ** (-torch.arange(frequencies, device=values.device) / frequencies)
     angles = values.float()[..., None] * rates
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
@@ -27,14 +27,14 @@ def relative_offsets(boxes: Tensor) -> Tensor:
     Sizes are the true ones with a small floor. The authors' release adds 1 to each, which swamps unit boxes.
     """
     low, high = boxes.float().chunk(2, dim=-1)
-    centre, size = (low + high) / 2, (high - low).clamp(min=SMALLEST_SIDE)
+    centre, size = (low + high) / 2, (high - low).clamp(min=MIN_SIDE)
     distance = (centre[:, :, None] - centre[:, None]).abs() / size[:, :, None]
-    return torch.cat([distance.clamp(min=SMALLEST_OFFSET), size[:, :, None] / size[:, None]], dim=-1).log()
+    return torch.cat([distance.clamp(min=MIN_OFFSET), size[:, :, None] / size[:, None]], dim=-1).log()
 
 
 def embed_pairs(boxes: Tensor) -> Tensor:
-    """Every pair's offsets as waves: B x R x 4 -> B x R x R x PAIR_WIDTH."""
-    return sinusoids(100 * relative_offsets(boxes), WAVES, base=1000).flatten(-2)
+    """Every pair's offsets as sinusoids: B x R x 4 -> B x R x R x PAIR_WIDTH."""
+    return sinusoids(100 * relative_offsets(boxes), FREQUENCIES, base=1000).flatten(-2)
 
 
 class GeometryScores(nn.Module):
@@ -50,4 +50,4 @@ class GeometryScores(nn.Module):
     def forward(self, pairs: Tensor) -> Tensor:
         """B x R x R x PAIR_WIDTH -> B x H x R x R."""
         with torch.autocast(pairs.device.type, enabled=False):
-            return self.affinity(pairs).clamp(min=SMALLEST_AFFINITY).log().permute(0, 3, 1, 2)
+            return self.affinity(pairs).clamp(min=MIN_AFFINITY).log().permute(0, 3, 1, 2)

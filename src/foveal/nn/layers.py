@@ -1,4 +1,4 @@
-"""Layers that several architectures use. A mask is boolean, and true means real."""
+"""Layers that several architectures use. A mask is boolean, and false marks padding."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,15 +11,15 @@ from torch.nn import functional as F
 Cell = Literal["gru", "lstm"]
 
 
-def products(first: Tensor, second: Tensor) -> Tensor:
+def dot_products(first: Tensor, second: Tensor) -> Tensor:
     """M x D and N x D give M x N, in full precision: bf16 would tie the small differences that decide a ranking."""
     with torch.autocast(first.device.type, enabled=False):
         return first.float() @ second.float().T
 
 
-def main_axes(centred: Tensor, most: int) -> Tensor:
-    """The directions along which N x D centred vectors vary most, as the columns of D x `most`, or of D x D."""
-    return torch.linalg.eigh(centred.T @ centred).eigenvectors.flip(1)[:, :most]
+def principal_axes(centred: Tensor, count: int) -> Tensor:
+    """The directions along which N x D centred vectors vary most, as the columns of D x `count`, or of D x D."""
+    return torch.linalg.eigh(centred.T @ centred).eigenvectors.flip(1)[:, :count]
 
 
 class FeatureScaler(nn.Module):
@@ -34,8 +34,8 @@ class FeatureScaler(nn.Module):
         """From each image's R x D features."""
         for kind, part in enumerate((slice(0, 1), slice(1, None))):
             vectors = torch.from_numpy(np.concatenate([features[part] for features in images])).float()
-            if len(vectors) > 1 and (spread := vectors.var(dim=0).mean().sqrt()) > 1e-4:
-                self.mean[kind], self.scale[kind] = vectors.mean(dim=0), 1 / spread
+            if len(vectors) > 1 and (std := vectors.var(dim=0).mean().sqrt()) > 1e-4:
+                self.mean[kind], self.scale[kind] = vectors.mean(dim=0), 1 / std
 
     def forward(self, features: Tensor) -> Tensor:
         """B x R x D -> B x R x D."""
@@ -85,27 +85,29 @@ class MaskedBatchNorm(nn.Module):
 class Recurrent(nn.Module):
     """A GRU or LSTM over right-padded sequences. It needs no packing, so it converts to a static graph."""
 
-    def __init__(self, input_width: int, hidden_width: int, cell: Cell = "gru", both_ways: bool = False) -> None:
+    def __init__(self, input_width: int, hidden_width: int, cell: Cell = "gru", bidirectional: bool = False) -> None:
         super().__init__()
-        kind = {"gru": nn.GRU, "lstm": nn.LSTM}[cell]
-        self.forwards = kind(input_width, hidden_width, batch_first=True)
-        self.backwards = kind(input_width, hidden_width, batch_first=True) if both_ways else None
+        rnn = {"gru": nn.GRU, "lstm": nn.LSTM}[cell]
+        self.forwards = rnn(input_width, hidden_width, batch_first=True)
+        self.backwards = rnn(input_width, hidden_width, batch_first=True) if bidirectional else None
 
     def forward(self, inputs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """B x T x D and B x T give the states, B x T x H, and the last real one, B x H. Both ways, H is doubled.
+        """B x T x D and B x T give the states, B x T x H, and the last real one, B x H. If bidirectional, H is doubled.
 
         States at padding mean nothing, nor does the last state of a sequence that is all padding.
         """
         steps = torch.arange(mask.shape[1], device=mask.device)
-        mirrored = (mask.sum(1, keepdim=True) - 1 - steps).clamp(min=0)[..., None]
+        reversed_steps = (mask.sum(1, keepdim=True) - 1 - steps).clamp(min=0)[..., None]
 
-        def mirror(values: Tensor) -> Tensor:
-            return values.gather(1, mirrored.expand(-1, -1, values.shape[-1]))
+        def reverse(values: Tensor) -> Tensor:
+            return values.gather(1, reversed_steps.expand(-1, -1, values.shape[-1]))
 
         with torch.autocast(inputs.device.type, enabled=False):
             inputs = inputs.float()
-            ahead = self.forwards(inputs)[0]
+            forward_states = self.forwards(inputs)[0]
             if self.backwards is None:
-                return ahead, mirror(ahead)[:, 0]
-            back = mirror(self.backwards(mirror(inputs))[0])
-        return torch.cat([ahead, back], -1), torch.cat([mirror(ahead)[:, 0], back[:, 0]], -1)
+                return forward_states, reverse(forward_states)[:, 0]
+            backward_states = reverse(self.backwards(reverse(inputs))[0])
+        return torch.cat([forward_states, backward_states], -1), torch.cat(
+            [reverse(forward_states)[:, 0], backward_states[:, 0]], -1
+        )

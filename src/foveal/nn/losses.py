@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 
-def hinge(match: Tensor, rival: Tensor, margin: float) -> Tensor:
-    """How far a match's score falls short of beating a rival's by the margin. The two broadcast."""
-    return (margin - match + rival).relu()
+def hinge(match: Tensor, negative: Tensor, margin: float) -> Tensor:
+    """How far a match's score falls short of beating a negative's by the margin. The two broadcast."""
+    return (margin - match + negative).relu()
 
 
 def violations(
@@ -19,16 +19,16 @@ def violations(
     be, by default all the rest. Only each anchor's `hardest` negatives count; 0 counts them all.
     """
     allowed = ~positive if negative is None else negative & ~positive
-    rivals = scores.float().masked_fill(~allowed, -torch.inf)
+    negatives = scores.float().masked_fill(~allowed, -torch.inf)
     if hardest:
-        rivals = rivals.topk(min(hardest, rivals.shape[1])).values
+        negatives = negatives.topk(min(hardest, negatives.shape[1])).values
     anchors, matches = positive.nonzero(as_tuple=True)
-    return hinge(scores[anchors, matches, None].float(), rivals[anchors], margin)
+    return hinge(scores[anchors, matches, None].float(), negatives[anchors], margin)
 
 
 def ranking_loss(
     scores: Tensor, positive: Tensor, margin: float, hardest: int = 0, negative: Tensor | None = None
 ) -> Tensor:
     """The `violations`, summed over the negatives and averaged over the matching pairs."""
-    found = violations(scores, positive, margin, hardest, negative)
-    return found.sum() / max(len(found), 1)
+    hinges = violations(scores, positive, margin, hardest, negative)
+    return hinges.sum() / max(len(hinges), 1)

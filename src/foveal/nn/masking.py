@@ -1,4 +1,4 @@
-"""Arithmetic that ignores padding. A mask is boolean, and true means real."""
+"""Arithmetic that ignores padding. A mask is boolean, and false marks padding."""
 
 import torch
 from torch import Tensor
@@ -22,27 +22,27 @@ def mean_where(values: Tensor, mask: Tensor) -> Tensor:
 
 def masked_max(values: Tensor, mask: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
     """The largest real value, or 0 with nothing real, and where it is."""
-    best, where = values.masked_fill(~mask, torch.finfo(values.dtype).min).max(dim)
-    return best.masked_fill(~mask.any(dim), 0), where
+    best, indices = values.masked_fill(~mask, torch.finfo(values.dtype).min).max(dim)
+    return best.masked_fill(~mask.any(dim), 0), indices
 
 
 class Packing:
     """Moves values between a padded layout and N rows, so that wide layers spend nothing on padding.
 
-    The rows are the real places in row-major order. Padding follows them, as far as it lasts, up to a multiple of
+    The rows are the real positions in row-major order. Padding follows, as far as it lasts, up to a multiple of
     `step`. Unlike `padded[mask]`, both ways have a fast gradient.
     """
 
     def __init__(self, mask: Tensor, step: int = 1) -> None:
         self.mask = mask
         rows = -(-int(mask.sum()) // step) * step
-        self.places = (~mask).flatten().to(torch.uint8).argsort(stable=True)[:rows]
+        self.indices = (~mask).flatten().to(torch.uint8).argsort(stable=True)[:rows]
 
     def pack(self, padded: Tensor) -> Tensor:
-        """... x D, with as many places as the mask, gives N x D."""
-        return padded.flatten(0, -2).index_select(0, self.places)
+        """... x D, with as many positions as the mask, gives N x D."""
+        return padded.flatten(0, -2).index_select(0, self.indices)
 
     def pad(self, rows: Tensor) -> Tensor:
-        """N x ... gives the mask's shape x ..., with zeros at the other places."""
+        """N x ... gives the mask's shape x ..., with zeros at the other positions."""
         padded = rows.new_zeros(self.mask.numel(), *rows.shape[1:])
-        return padded.index_copy_(0, self.places, rows).unflatten(0, self.mask.shape)
+        return padded.index_copy_(0, self.indices, rows).unflatten(0, self.mask.shape)

@@ -26,6 +26,6 @@ def stack_padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return stacked
 
 
-def id_lines(lines: Iterable[Sequence[int]]) -> np.ndarray:
+def pad_ids(sequences: Iterable[Sequence[int]]) -> np.ndarray:
     """N lists of ids as N x T, padded with 0. T is at least 1, also when there is no id at all."""
-    return stack_padded([np.zeros(1, np.int64), *(np.array(line, np.int64) for line in lines)])[1:]
+    return stack_padded([np.zeros(1, np.int64), *(np.array(ids, np.int64) for ids in sequences)])[1:]

@@ -25,7 +25,7 @@ from foveal.models.regions import read_regions
 from foveal.models.settings import Options, Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.nn.masking import mean_where
-from foveal.nn.padding import id_lines
+from foveal.nn.padding import pad_ids
 from foveal.scenes import OnDemand, Scene
 from foveal.text.vocabulary import Vocabulary, commonest
 
@@ -164,7 +164,7 @@ class Advise(Model[AdviseConfig, AdBatch]):
         return ranking_scores(candidates, scores, truth)
 
     @torch.no_grad()
-    def weigh(self, scene: Scene, statements: Sequence[str]) -> StatementEvidence:
+    def score_statements(self, scene: Scene, statements: Sequence[str]) -> StatementEvidence:
         """Score statements against an ad, which needs neither its dense captions nor its symbols."""
         batch = collate(
             [self._example(scene, self._row_fields(AdRow(Path(), tuple(statements))))], self.knowledge_on.device
@@ -187,7 +187,7 @@ class Advise(Model[AdviseConfig, AdBatch]):
         return self.classifier(F.layer_norm(batch.features[:, 0], batch.features.shape[-1:])).float()
 
     def _tokens(self, texts: Sequence[str]) -> np.ndarray:
-        return id_lines(self.spec.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
+        return pad_ids(self.spec.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
 
     def _row_fields(self, row: AdRow) -> tuple[Any, ...]:
         """The fields of an example that come from its row."""

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from foveal.models.advise.config import AdviseConfig
 from foveal.models.spec import DataSpec
-from foveal.nn.layers import MaskedBatchNorm, main_axes
+from foveal.nn.layers import MaskedBatchNorm, principal_axes
 from foveal.nn.losses import violations
 from foveal.nn.masking import masked_mean, masked_softmax
 from foveal.text.vocabulary import PAD, UNKNOWN
@@ -68,7 +68,7 @@ class JointEmbedding(nn.Module):
         Features in the encoder's space start with the same projection, so that words match regions from the outset.
         """
         mean = words.mean(0)
-        axes = main_axes(words - mean, self.config.width)
+        axes = principal_axes(words - mean, self.config.width)
         for table, vectors in ((self.statements.table, words), (self.captions.table, words), (self.symbols, symbols)):
             table[len(table) - len(vectors) :, : axes.shape[1]] = F.normalize((vectors - mean) @ axes, dim=1)
         if aligned:

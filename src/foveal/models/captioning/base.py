@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -25,9 +25,10 @@ from foveal.models.regions import read_regions
 from foveal.models.settings import PositiveFloat, PositiveFraction, PositiveInt, Probability, Schedule, Settings
 from foveal.models.spec import DataSpec
 from foveal.nn import decoding
-from foveal.nn.decoding import Decoded, Rules, State, previous_words, real_tokens
+from foveal.nn.decoding import Constraints, Decoded, DecoderState, previous_words, token_mask
 from foveal.nn.layers import FeatureScaler
 from foveal.nn.masking import Packing
+from foveal.nn.padding import Array
 from foveal.scenes import OnDemand, Scene
 from foveal.text.vocabulary import END, UNKNOWN, Vocabulary
 
@@ -44,9 +45,7 @@ STATISTICS_IMAGES = 2000
 class CaptionConfig(Settings):
     """The settings that every captioner has."""
 
-    coverage: PositiveFraction = (
-        0.97  # the vocabulary is the commonest words that make up this share of the training text
-    )
+    coverage: PositiveFraction = 0.97  # the share of the training text that the vocabulary covers
     max_vocabulary: PositiveInt = 10_006
     width: PositiveInt = 256
     dropout: Probability = 0.1
@@ -70,7 +69,7 @@ class CaptionConfig(Settings):
 
 
 # What the published systems do, where the defaults above differ.
-PUBLISHED: dict[str, Any] = {
+PAPER_SETTINGS: dict[str, Any] = {
     "coverage": 1.0,
     "max_words": 20,
     "max_regions": 100,
@@ -106,19 +105,19 @@ def small_stages(
     }
 
 
-class CaptionBatch(NamedTuple):
+class CaptionBatch(NamedTuple, Generic[Array]):
     """Images with all their captions, so that each is encoded once. Region 0 is the whole image."""
 
-    features: Any  # B x R x D
-    boxes: Any  # B x R x 4, as fractions of the image
-    mask: Any  # B x R
-    tokens: Any  # B x K x T: the words and the end token
-    references: Any  # B lists of captions, each a list of words
-    row: Any  # B positions in the data set
+    features: Array  # B x R x D
+    boxes: Array  # B x R x 4, as fractions of the image
+    mask: Array  # B x R
+    tokens: Array  # B x K x T: the words and the end token
+    references: Sequence[Sequence[Sequence[str]]]  # B x K captions, as words
+    row: Sequence[int]  # B indices in the data set
 
 
 class Captioner(Model[Config, CaptionBatch]):
-    """An architecture supplies `encode`, `read` and `advance`; training and decoding are here."""
+    """An architecture supplies `encode`, `teacher_force` and `decode_step`; training and decoding are here."""
 
     task = "caption"
     reads = CaptionRow
@@ -134,20 +133,20 @@ class Captioner(Model[Config, CaptionBatch]):
         nn.init.normal_(self.embed_words.weight, std=config.width**-0.5 / 2)
         self.unembed = None if config.tie_embeddings else nn.Linear(config.width, words, bias=False)
         self.word_bias = nn.Parameter(torch.zeros(words))
-        self.dangling: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
-        self.unsayable = nn.Buffer(decoding.unsayable(words), persistent=False)
+        self.bad_endings: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
+        self.banned_tokens = nn.Buffer(decoding.banned_tokens(words), persistent=False)
         self.reward: CiderD | None = None
 
     @abstractmethod
-    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> DecoderState:
         """The state before the first word, from scaled features (B x R x D), boxes (B x R x 4) and mask (B x R)."""
 
     @abstractmethod
-    def read(self, state: State, words: Tensor, mask: Tensor) -> Tensor:
+    def teacher_force(self, state: DecoderState, words: Tensor, mask: Tensor) -> Tensor:
         """Teacher forcing: the output after each real word of B x K x T, as N x width in row-major order."""
 
     @abstractmethod
-    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+    def decode_step(self, state: DecoderState, words: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
         """Read one word of each caption (B x K): the output (B x K x width), attention (B x K x R) and next state."""
 
     def embed(self, words: Tensor) -> Tensor:
@@ -175,63 +174,67 @@ class Captioner(Model[Config, CaptionBatch]):
 
     def examples(
         self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", training: bool
-    ) -> Sequence[CaptionBatch]:
-        worded = [(row.image, references) for row in rows if (references := _references(row))]
-        if len(worded) < len(rows):
-            log.warning("Skipping %d of the images, whose captions hold no words.", len(rows) - len(worded))
-        long = sum(len(words) > self.config.max_words for _, references in worded for words in references)
+    ) -> Sequence[CaptionBatch[np.ndarray]]:
+        captioned = [(row.image, references) for row in rows if (references := _references(row))]
+        if len(captioned) < len(rows):
+            log.warning("Skipping %d of the images, whose captions hold no words.", len(rows) - len(captioned))
+        long = sum(len(words) > self.config.max_words for _, references in captioned for words in references)
         if training and long:
             log.warning("Only the first max_words=%d words of %d captions are learned.", self.config.max_words, long)
-        scenes = feature_store.scenes([image for image, _ in worded])
-        return OnDemand(range(len(worded)), lambda row: self.example(scenes[row], worded[row][1], row))
+        scenes = feature_store.scenes([image for image, _ in captioned])
+        return OnDemand(range(len(captioned)), lambda row: self.example(scenes[row], captioned[row][1], row))
 
-    def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch:
+    def example(self, scene: Scene, references: Sequence[Sequence[str]] = (), row: int = 0) -> CaptionBatch[np.ndarray]:
         features, boxes, mask = read_regions(scene, slice(self.config.max_regions))
-        tokens = decoding.token_lines(self.spec.vocabulary, references, self.config.max_words)
-        return CaptionBatch(features.astype(np.float16), boxes, mask, tokens, references, row)
+        tokens = decoding.encode_captions(self.spec.vocabulary, references, self.config.max_words)
+        return CaptionBatch(features.astype(np.float16), boxes, mask, tokens, references, row)  # type: ignore[arg-type]
 
     def init_from_data(
-        self, rows: Sequence[CaptionRow], examples: Sequence[CaptionBatch], feature_store: "FeatureStore", fresh: bool
+        self,
+        rows: Sequence[CaptionRow],
+        examples: Sequence[CaptionBatch[np.ndarray]],
+        feature_store: "FeatureStore",
+        fresh: bool,
     ) -> None:
         references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
         self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
-        uses, dangling = decoding.word_statistics(tokens, len(self.dangling))
-        dangling = dangling.to(self.dangling)
+        counts, bad_endings = decoding.word_statistics(tokens, len(self.bad_endings))
+        bad_endings = bad_endings.to(self.bad_endings)
         if fresh:
             self.scaler.fit([example.features for example in subsample(examples, STATISTICS_IMAGES)])
-            self.dangling.copy_(dangling)
-            self.word_bias.data.copy_(decoding.log_prior(uses))
+            self.bad_endings.copy_(bad_endings)
+            self.word_bias.data.copy_(decoding.log_prior(counts))
         else:
-            self.dangling &= dangling | torch.from_numpy(uses == 0).to(self.dangling)
-            if (unknown := uses[UNKNOWN] / uses.sum()) > 0.1:
+            self.bad_endings &= bad_endings | torch.from_numpy(counts == 0).to(self.bad_endings)
+            if (unknown := counts[UNKNOWN] / counts.sum()) > 0.1:
                 log.warning("The earlier run's vocabulary lacks %.0f%% of the words, which stay unsaid.", 100 * unknown)
 
-    def start(self, batch: CaptionBatch) -> State:
+    def init_state(self, batch: CaptionBatch) -> DecoderState:
         return self.encode(self.feature_dropout(self.scaler(batch.features)), batch.boxes, batch.mask)
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
-        outputs, attention, state = self.advance(state, words)
+    def step(self, state: DecoderState, words: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
+        outputs, attention, state = self.decode_step(state, words)
         return self.logits(outputs), attention, state
 
     @property
-    def rules(self) -> Rules:
-        return Rules(self.config.max_words, self.unsayable, self.dangling)
+    def constraints(self) -> Constraints:
+        return Constraints(self.config.max_words, self.banned_tokens, self.bad_endings)
 
-    def predict(self, state: State, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def predict(self, state: DecoderState, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The logits for each real token given those before it (N x V), and which of B x K x T are real."""
-        mask = real_tokens(tokens)
-        return self.logits(self.read(state, previous_words(tokens), mask)), mask
+        mask = token_mask(tokens)
+        return self.logits(self.teacher_force(state, previous_words(tokens), mask)), mask
 
     def forward(self, batch: CaptionBatch) -> Tensor:
         """Teacher-forced logits, B x K x T x V, with zeros at padding."""
-        logits, mask = self.predict(self.start(batch), batch.tokens)
+        logits, mask = self.predict(self.init_state(batch), batch.tokens)
         return Packing(mask).pad(logits)
 
     def loss(self, batch: CaptionBatch, stage: str) -> Tensor:
         """The mean over captions of a sum over their tokens."""
         if stage == SELF_CRITICAL:
             return self._self_critical_loss(batch)
-        logits, mask = self.predict(self.start(batch), batch.tokens)
+        logits, mask = self.predict(self.init_state(batch), batch.tokens)
         smoothing = self.config.label_smoothing
         total = F.cross_entropy(logits, batch.tokens[mask], reduction="sum", label_smoothing=smoothing)
         return total / mask[..., 0].sum()
@@ -243,44 +246,45 @@ class Captioner(Model[Config, CaptionBatch]):
         """Rennie et al., CVPR 2017. Dropout is off throughout, so samples are scored by the network that drew them."""
         training, count = self.training, self.config.samples
         self.eval()
-        state = self.start(batch)
-        tokens = decoding.sample(self.step, state, self.rules, count, self.config.temperature)
+        state = self.init_state(batch)
+        tokens = decoding.sample(self.step, state, self.constraints, count, self.config.temperature)
         rewards = self.rewards(tokens.flatten(0, 1).tolist(), np.repeat(batch.row, count)).view(-1, count)
         if self.config.baseline == "mean":
             baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
         else:
-            found = decoding.greedy(self.step, state, self.rules)
+            found = decoding.greedy(self.step, state, self.constraints)
             baseline = self.rewards([[*caption.words, END] for caption in found], batch.row)[:, None]
         loss = self.policy_loss(state, tokens, (rewards - baseline).to(tokens.device, torch.float32))
         self.train(training)
         return loss
 
-    def policy_loss(self, state: State, tokens: Tensor, advantages: Tensor) -> Tensor:
+    def policy_loss(self, state: DecoderState, tokens: Tensor, advantages: Tensor) -> Tensor:
         """The mean over sampled captions (B x K x T) of -advantage (B x K) times log-probability."""
         logits, mask = self.predict(state, tokens)
-        logits = decoding.policy(logits, self.rules, self.config.temperature)
-        surprise = F.cross_entropy(logits, tokens[mask], reduction="none")
-        return (Packing(mask).pad(surprise).sum(dim=-1) * advantages.detach()).mean()
+        logits = decoding.policy(logits, self.constraints, self.config.temperature)
+        nll = F.cross_entropy(logits, tokens[mask], reduction="none")
+        return (Packing(mask).pad(nll).sum(dim=-1) * advantages.detach()).mean()
 
     def rewards(self, captions: Sequence[Sequence[int]], rows: Any) -> Tensor:
-        assert self.reward is not None, "begin() comes before the first step"
+        assert self.reward is not None, "init_from_data comes before the first step"
         words = [self.spec.vocabulary.decode(ids) for ids in captions]
         return torch.from_numpy(self.reward.score(words, rows, finished=[END in ids for ids in captions]))
 
     def validate(self, batches: Iterable[CaptionBatch]) -> dict[str, float]:
-        candidates, references = [], []
+        candidates: list[list[str]] = []
+        references: list[Sequence[Sequence[str]]] = []
         for batch in batches:
-            candidates += [self.spec.vocabulary.decode(caption.words) for caption in self.search(batch)]
+            candidates += [self.spec.vocabulary.decode(caption.words) for caption in self.beam_search(batch)]
             references += batch.references
         return {self.metric: 100 * float(CiderD(references).score(candidates).mean())}
 
     @torch.no_grad()
-    def search(self, batch: CaptionBatch, beam: int = BEAM) -> list[Decoded]:
-        return decoding.beam_search(self.step, self.start(batch), self.rules, beam, self.config.length_power)
+    def beam_search(self, batch: CaptionBatch, beam: int = BEAM) -> list[Decoded]:
+        return decoding.beam_search(self.step, self.init_state(batch), self.constraints, beam, self.config.length_power)
 
-    def describe(self, scenes: Sequence[Scene], beam: int = BEAM) -> list[Decoded]:
+    def generate(self, scenes: Sequence[Scene], beam: int = BEAM) -> list[Decoded]:
         """A caption for each scene, in one batch. Attention column 0 is the whole image, and r + 1 is region r."""
-        return self.search(collate([self.example(scene) for scene in scenes], self.dangling.device), beam)
+        return self.beam_search(collate([self.example(scene) for scene in scenes], self.bad_endings.device), beam)
 
 
 def _references(row: CaptionRow) -> list[list[str]]:

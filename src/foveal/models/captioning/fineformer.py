@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from foveal.errors import InputError
 from foveal.models.captioning.base import (
     CROSS_ENTROPY,
-    PUBLISHED,
+    PAPER_SETTINGS,
     SELF_CRITICAL,
     CaptionConfig,
     Captioner,
@@ -23,8 +23,8 @@ from foveal.models.captioning.base import (
 )
 from foveal.models.settings import PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.nn.attention import AdditiveAttention, dot_attention, join_heads, scaled_dots, split_heads
-from foveal.nn.decoding import State
+from foveal.nn.attention import AdditiveAttention, dot_attention, merge_heads, scaled_dots, split_heads
+from foveal.nn.decoding import DecoderState
 from foveal.nn.geometry import GeometryScores, embed_pairs, sinusoids
 from foveal.nn.masking import Packing, masked_mean, masked_softmax
 
@@ -73,17 +73,17 @@ class RelationGate(nn.Module):
 
     def __init__(self, width: int, heads: int, two_sided: bool) -> None:
         super().__init__()
-        self.attending = nn.Linear(width, heads)
+        self.query = nn.Linear(width, heads)
         self.image = nn.Linear(width, heads, bias=False)
-        self.attended = nn.Linear(width, heads, bias=False) if two_sided else None
+        self.key = nn.Linear(width, heads, bias=False) if two_sided else None
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, regions: Tensor, mask: Tensor) -> Tensor:
         """B x R x W and B x R -> B x H x R x R, or B x H x R x 1 if one-sided."""
-        logits = (self.attending(regions) + self.image(masked_mean(regions, mask))[:, None]).mT[..., None]
-        if self.attended is not None:
-            logits = logits + self.attended(regions).mT[:, :, None]
+        logits = (self.query(regions) + self.image(masked_mean(regions, mask))[:, None]).mT[..., None]
+        if self.key is not None:
+            logits = logits + self.key(regions).mT[:, :, None]
         return logits.float().sigmoid()
 
 
@@ -107,14 +107,14 @@ class RelationLayer(nn.Module):
         queries, keys, values = split_heads(self.query_key_value(regions), 3 * self.heads).chunk(3, dim=1)
         logits = scaled_dots(queries, keys)
         if self.geometry is not None:
-            share = 0.5 if self.gate is None else self.gate(regions, mask)
-            logits = 2 * share * logits + 2 * (1 - share) * self.geometry(pairs)
+            gate = 0.5 if self.gate is None else self.gate(regions, mask)
+            logits = 2 * gate * logits + 2 * (1 - gate) * self.geometry(pairs)
         return masked_softmax(logits, mask[:, None, None]), values
 
     def forward(self, regions: Tensor, pairs: Tensor | None, mask: Tensor) -> Tensor:
         """B x R x W, the embedded pairs of boxes and B x R -> B x R x W."""
         weights, values = self.attend(regions, pairs, mask)
-        regions = self.norms[0](regions + self.dropout(self.output(join_heads(weights @ values))))
+        regions = self.norms[0](regions + self.dropout(self.output(merge_heads(weights @ values))))
         return self.norms[1](regions + self.dropout(self.feed_forward(regions)))
 
 
@@ -133,7 +133,7 @@ class DecoderLayer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
         self.dropout = nn.Dropout(config.dropout)
 
-    def remember(self, regions: Tensor) -> Tensor:
+    def project_memory(self, regions: Tensor) -> Tensor:
         """The regions' keys and values: B x R x W -> B x 2H x R x C."""
         return split_heads(self.region_key_value(regions), 2 * self.heads).contiguous()
 
@@ -150,14 +150,14 @@ class DecoderLayer(nn.Module):
         words = words if past is None else torch.cat([past, words], dim=-2)
         keys, values = words.chunk(2, dim=2)
         new, total = queries.shape[-2], keys.shape[-2]
-        earlier = torch.ones(new, total, dtype=torch.bool, device=mask.device).tril(total - new)
-        heard = join_heads(dot_attention(queries, keys, earlier) @ values)
-        tokens = tokens + self.dropout(self.word_output(packing.pack(heard)))
+        causal_mask = torch.ones(new, total, dtype=torch.bool, device=mask.device).tril(total - new)
+        attended = merge_heads(dot_attention(queries, keys, causal_mask) @ values)
+        tokens = tokens + self.dropout(self.word_output(packing.pack(attended)))
 
         queries = split_heads(packing.pad(self.region_query(self.norms[1](tokens))).flatten(1, 2), self.heads)
         keys, values = memory.chunk(2, dim=1)
         attention = dot_attention(queries, keys, mask[:, None, None])
-        tokens = tokens + self.dropout(self.region_output(packing.pack(join_heads(attention @ values))))
+        tokens = tokens + self.dropout(self.region_output(packing.pack(merge_heads(attention @ values))))
         return tokens + self.dropout(self.feed_forward(self.norms[2](tokens))), attention, words
 
 
@@ -169,7 +169,9 @@ class FineFormer(Captioner[FineFormerConfig]):
             FineFormerConfig(), small_stages(epochs=6, batch_size=16, rate=1.5e-3, warmup_steps=100, tuning_rate=1e-4)
         ),
         "paper": Preset(
-            FineFormerConfig(**PUBLISHED, width=512, heads=8, feed_forward=2048, encoder_layers=6, decoder_layers=6),
+            FineFormerConfig(
+                **PAPER_SETTINGS, width=512, heads=8, feed_forward=2048, encoder_layers=6, decoder_layers=6
+            ),
             {
                 CROSS_ENTROPY: Schedule(
                     epochs=30,
@@ -194,36 +196,36 @@ class FineFormer(Captioner[FineFormerConfig]):
         self.norm = nn.LayerNorm(width)
         self.embed_image = nn.Linear(spec.feature_width, width) if config.whole_image_input else None
         if self.embed_image is not None:
-            self.embed_image.weight.data *= 0.3  # so that it does not drown the words at first
+            self.embed_image.weight.data *= 0.3  # so that it does not outweigh the words at first
 
-    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> DecoderState:
         regions = self.dropout(self.embed_regions(features).relu())
         if self.foreground is not None:
             regions = self.foreground(regions, mask)
         pairs = None if self.config.relations == "plain" else embed_pairs(boxes)
         for layer in self.encoder:
             regions = layer(regions, pairs, mask)
-        gist = torch.zeros_like(regions[:, 0]) if self.embed_image is None else self.embed_image(features[:, 0])
-        return State((mask, gist, *(layer.remember(regions) for layer in self.decoder)))
+        image_vector = torch.zeros_like(regions[:, 0]) if self.embed_image is None else self.embed_image(features[:, 0])
+        return DecoderState((mask, image_vector, *(layer.project_memory(regions) for layer in self.decoder)))
 
-    def _decode(self, state: State, words: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor], State]:
-        region_mask, gist, *memories = state.shared
+    def _decode(self, state: DecoderState, words: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor], DecoderState]:
+        region_mask, image_vector, *memories = state.shared
         width, offset = self.config.width, state.past[0].shape[-2] if state.past else 0
         positions = sinusoids(torch.arange(offset, offset + words.shape[-1], device=words.device), width // 2, 10_000)
         image, _, position = mask.nonzero().unbind(dim=1)
-        tokens = self.dropout(self.embed(words[mask]) + positions[position] + gist.index_select(0, image))
+        tokens = self.dropout(self.embed(words[mask]) + positions[position] + image_vector.index_select(0, image))
         packing, attentions, pasts = Packing(mask), [], []
         for index, layer in enumerate(self.decoder):
             past = state.past[index] if state.past else None
             tokens, attention, past = layer(tokens, packing, memories[index], region_mask, past)
             attentions.append(attention)
             pasts.append(past)
-        return self.norm(tokens), attentions, State(state.shared, tuple(pasts))
+        return self.norm(tokens), attentions, DecoderState(state.shared, tuple(pasts))
 
-    def read(self, state: State, words: Tensor, mask: Tensor) -> Tensor:
+    def teacher_force(self, state: DecoderState, words: Tensor, mask: Tensor) -> Tensor:
         return self._decode(state, words, mask)[0]
 
-    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+    def decode_step(self, state: DecoderState, words: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
         """The attention is the mean over every head of every layer."""
         words = words[..., None]
         outputs, attentions, state = self._decode(state, words, torch.ones_like(words, dtype=torch.bool))

@@ -1,4 +1,4 @@
-"""The Up-Down captioner (Anderson et al., CVPR 2018): an attention LSTM that looks, and a language LSTM that speaks.
+"""The Up-Down captioner (Anderson et al., CVPR 2018): an attention LSTM and a language LSTM.
 
 B images, R regions, K captions of each, T tokens, N real tokens, W the LSTMs' width.
 """
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from foveal.models.captioning.base import (
     CROSS_ENTROPY,
-    PUBLISHED,
+    PAPER_SETTINGS,
     SELF_CRITICAL,
     CaptionConfig,
     Captioner,
@@ -21,7 +21,7 @@ from foveal.models.captioning.base import (
 from foveal.models.settings import PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.nn.attention import AdditiveAttention
-from foveal.nn.decoding import State
+from foveal.nn.decoding import DecoderState
 from foveal.nn.masking import Packing, masked_mean
 
 OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take long to grow to match
@@ -38,9 +38,9 @@ def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 
     nn.LSTMCell would multiply the word and the mean region by their weights again at every step of the loop.
     """
-    admit, forget, show, content = gates.chunk(4, dim=-1)
-    cell = forget.sigmoid() * cell + admit.sigmoid() * content.tanh()
-    return (show.sigmoid() * cell.tanh()).to(gates.dtype), cell
+    i, f, o, g = gates.chunk(4, dim=-1)
+    cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+    return (o.sigmoid() * cell.tanh()).to(gates.dtype), cell
 
 
 class UpDownCaptioner(Captioner[UpDownConfig]):
@@ -51,7 +51,7 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
             UpDownConfig(), small_stages(epochs=3, batch_size=24, rate=4e-3, warmup_steps=50, tuning_rate=3e-4)
         ),
         "paper": Preset(
-            UpDownConfig(**PUBLISHED, width=1000, region_width=0, attention_width=512, dropout=0.0),
+            UpDownConfig(**PAPER_SETTINGS, width=1000, region_width=0, attention_width=512, dropout=0.0),
             {
                 # The paper's 60,000 steps of 100 captions: 20 images with five captions each, 10.6 times through COCO.
                 CROSS_ENTROPY: Schedule(
@@ -74,43 +74,43 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
         self.attention = AdditiveAttention(region_width, width, config.attention_width)
         self.language_gates = nn.Linear(region_width + 2 * width, 4 * width)
 
-    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> State:
+    def encode(self, features: Tensor, boxes: Tensor, mask: Tensor) -> DecoderState:
         regions = self.dropout(self.embed_regions(features))
         image = masked_mean(regions, mask)
         if self.embed_image is not None:
             image = image + self.dropout(self.embed_image(features[:, 0]))
-        return State((mask, regions, self.attention.key(regions), self.image_gates(image)))
+        return DecoderState((mask, regions, self.attention.key(regions), self.image_gates(image)))
 
-    def _hear(self, words: Tensor) -> Tensor:
+    def _word_inputs(self, words: Tensor) -> Tensor:
         return self.word_gates(self.dropout(self.embed(words)))
 
-    def _recur(self, state: State, heard: Tensor) -> tuple[Tensor, Tensor, State]:
-        """One step, given the words' share of the attention LSTM's input: B x K x 4W."""
+    def _lstm_step(self, state: DecoderState, word_inputs: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
+        """One step, given the words' part of the attention LSTM's input: B x K x 4W."""
         mask, regions, keys, image = state.shared
-        zeros = heard.new_zeros(*heard.shape[:2], self.config.width)
+        zeros = word_inputs.new_zeros(*word_inputs.shape[:2], self.config.width)
         h_att, c_att, h_lang, c_lang = state.past or (zeros, zeros.float()) * 2
-        gates = heard + image[:, None] + self.attention_gates(torch.cat([h_lang, h_att], dim=-1))
+        gates = word_inputs + image[:, None] + self.attention_gates(torch.cat([h_lang, h_att], dim=-1))
         h_att, c_att = lstm(gates, c_att)
         attention = self.attention(keys, h_att, mask)
         gates = self.language_gates(torch.cat([attention @ regions, h_att, h_lang], dim=-1))
         h_lang, c_lang = lstm(gates, c_lang)
-        return h_lang, attention, State(state.shared, (h_att, c_att, h_lang, c_lang))
+        return h_lang, attention, DecoderState(state.shared, (h_att, c_att, h_lang, c_lang))
 
-    def read(self, state: State, words: Tensor, mask: Tensor) -> Tensor:
+    def teacher_force(self, state: DecoderState, words: Tensor, mask: Tensor) -> Tensor:
         """Images are put in order of their longest caption, so that each leaves the loop when that is read."""
         lengths, order = mask.any(dim=1).sum(dim=1).sort(descending=True, stable=True)
         counts = (lengths > torch.arange(int(lengths[0]), device=words.device)[:, None]).sum(dim=1).tolist()
         steps = [words[order[:count], :, position] for position, count in enumerate(counts)]
-        state, outputs = state.of_images(order), []
-        for heard in self._hear(torch.cat(steps)).split(counts):
-            if len(heard) < len(state.shared[0]):
-                state = state.of_images(slice(len(heard)))
-            output, _, state = self._recur(state, heard)
-            outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(heard))))
+        state, outputs = state.select_images(order), []
+        for word_inputs in self._word_inputs(torch.cat(steps)).split(counts):
+            if len(word_inputs) < len(state.shared[0]):
+                state = state.select_images(slice(len(word_inputs)))
+            output, _, state = self._lstm_step(state, word_inputs)
+            outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(word_inputs))))
         return Packing(mask[..., : len(counts)]).pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()))
 
-    def advance(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
-        return self._recur(state, self._hear(words))
+    def decode_step(self, state: DecoderState, words: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
+        return self._lstm_step(state, self._word_inputs(words))
 
     def logits(self, outputs: Tensor) -> Tensor:
         return super().logits(self.dropout(outputs) * OUTPUT_GAIN)

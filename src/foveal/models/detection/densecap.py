@@ -38,7 +38,7 @@ from foveal.models.detection.localisation import (
 from foveal.models.settings import PositiveFraction, PositiveInt, Preset, Probability, Schedule
 from foveal.models.spec import DataSpec
 from foveal.nn import decoding
-from foveal.nn.decoding import Decoded, Rules, State, real_tokens
+from foveal.nn.decoding import Constraints, Decoded, DecoderState, token_mask
 from foveal.perception.image import ImageSource, read_image
 from foveal.perception.trained import square_pixels
 from foveal.text.vocabulary import Vocabulary
@@ -101,27 +101,27 @@ class PhraseModel(nn.Module):
         self.lstm.bias_hh.data[width : 2 * width] += 2  # it starts by not forgetting the region
         self.unembed = nn.Linear(width, words)
         self.max_words, self.repeat = config.max_words, float(config.code_at_every_word)
-        self.unsayable: Tensor = nn.Buffer(decoding.unsayable(words), persistent=False)
-        self.dangling: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
+        self.banned_tokens: Tensor = nn.Buffer(decoding.banned_tokens(words), persistent=False)
+        self.bad_endings: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
 
-    def start(self, codes: Tensor) -> State:
+    def start(self, codes: Tensor) -> DecoderState:
         hidden, cell = self.lstm(region := self.embed_code(codes))
-        return State((self.repeat * region,), (hidden[:, None], cell[:, None]))
+        return DecoderState((self.repeat * region,), (hidden[:, None], cell[:, None]))
 
-    def advance(self, state: State, words: Tensor) -> State:
+    def advance(self, state: DecoderState, words: Tensor) -> DecoderState:
         """Read one word of each phrase (R x 1). The first of the new state's `past` is the output."""
         inputs = self.embed_words(words[:, 0]) + state.shared[0]
         hidden, cell = self.lstm(inputs, tuple(part[:, 0] for part in state.past))
-        return State(state.shared, (hidden[:, None], cell[:, None]))
+        return DecoderState(state.shared, (hidden[:, None], cell[:, None]))
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, Tensor, State]:
+    def step(self, state: DecoderState, words: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
         state = self.advance(state, words)
         logits = self.unembed(state.past[0])
         return logits, logits[..., :0], state  # it attends to nothing
 
     def loss(self, codes: Tensor, tokens: Tensor) -> Tensor:
         """The mean cross-entropy of the real tokens (R x T), given R x E codes."""
-        mask = real_tokens(tokens)
+        mask = token_mask(tokens)
         state, outputs = self.start(codes), []
         for words in decoding.previous_words(tokens).T[: int(mask.any(dim=0).sum())]:
             state = self.advance(state, words[:, None])
@@ -130,7 +130,9 @@ class PhraseModel(nn.Module):
         return F.cross_entropy(self.unembed(hidden), tokens[mask])
 
     def say(self, codes: Tensor) -> list[Decoded]:
-        return decoding.greedy(self.step, self.start(codes), Rules(self.max_words, self.unsayable, self.dangling))
+        return decoding.greedy(
+            self.step, self.start(codes), Constraints(self.max_words, self.banned_tokens, self.bad_endings)
+        )
 
 
 class DenseCap(Model[DenseCapConfig, BoxBatch]):
@@ -177,7 +179,7 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         return box_examples(items, self.config.side, self.encode)
 
     def encode(self, phrases: Sequence[str]) -> np.ndarray:
-        return decoding.token_lines(self.spec.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
+        return decoding.encode_captions(self.spec.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
 
     def init_from_data(
         self, rows: Sequence[RegionRow], examples: Sequence[BoxBatch], feature_store: "FeatureStore", fresh: bool
@@ -185,8 +187,8 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         if fresh:
             self.backbone.load_pretrained()
             tokens = self.encode([region.phrase for row in rows for region in row.regions])
-            uses, dangling = decoding.word_statistics(tokens.ravel(), len(self.spec.vocabulary))
-            self.language.dangling.copy_(dangling)
+            uses, bad_endings = decoding.word_statistics(tokens.ravel(), len(self.spec.vocabulary))
+            self.language.bad_endings.copy_(bad_endings)
             self.language.unembed.bias.data.copy_(decoding.log_prior(uses))
 
     def rate_factor(self, parameter_name: str) -> float:

@@ -16,7 +16,7 @@ from foveal.models.grounding import priors
 from foveal.models.grounding.candidates import Query, Sight, map_boxes
 from foveal.models.grounding.priors import Candidates
 from foveal.models.settings import PositiveInt, Probability, Settings
-from foveal.nn.padding import Array, id_lines, stack_padded
+from foveal.nn.padding import Array, pad_ids, stack_padded
 from foveal.probs import softmax
 from foveal.text.lexicon import WORN
 from foveal.text.vocabulary import Vocabulary
@@ -124,7 +124,7 @@ def make_inputs(
             allowed[: len(image.people)] &= ~image.people
     peers, others = _neighbours(candidates, config.shared_neighbours)
     return MAttNetBatch(
-        word_ids=id_lines(vocabulary.encode(query.phrase.words) for query in queries),
+        word_ids=pad_ids(vocabulary.encode(query.phrase.words) for query in queries),
         word_mask=stack_padded([np.ones(len(query.words), bool) for query in queries]),
         word_vectors=stack_padded([query.words for query in queries]),
         word_priors=stack_padded([priors.word_priors(query) for query in queries]),

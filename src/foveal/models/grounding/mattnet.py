@@ -91,7 +91,7 @@ class LanguageAttention(nn.Module):
             nn.init.normal_(self.embedding.weight, std=0.3)
         self.word_features = WordFeatures(spec.feature_width, width) if config.zero_shot else None
         self.layer = nn.Sequential(nn.Dropout(config.word_dropout), nn.Linear(width, width), nn.ReLU())
-        self.lstm = Recurrent(width, width, "lstm", both_ways=True)
+        self.lstm = Recurrent(width, width, "lstm", bidirectional=True)
         self.attend, self.weigh_modules = nn.Linear(2 * width, 3), nn.Linear(2 * width, 3)
         self.enabled = nn.Buffer(torch.tensor([config.subject, config.location, config.relationship]), persistent=False)
 

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -23,16 +23,17 @@ from foveal.models.regions import Regions, read_regions
 from foveal.models.retrieval.matching import Encode, Pairs, rerank_both_ways
 from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.models.spec import DataSpec
-from foveal.nn.layers import FeatureScaler, MaskedBatchNorm, products
+from foveal.nn.layers import FeatureScaler, MaskedBatchNorm, dot_products
 from foveal.nn.masking import masked_mean
+from foveal.nn.padding import Array
 from foveal.perception.text import clean_text
 from foveal.scenes import OnDemand, Scene
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
 
-SENTENCES_AT_ONCE, SCENES_AT_ONCE = 2048, 256
-ENCODED_AT_ONCE = 10_000  # training captions, which take several times their final memory on the way
+TEXT_BATCH, SCENE_BATCH = 2048, 256
+ENCODE_BATCH = 10_000  # training captions, which take several times their final memory on the way
 STATISTICS_IMAGES = 1000
 VALIDATION_DEPTH = 20
 RESIDUAL_SCALE = 0.1
@@ -62,18 +63,18 @@ class RetrievalConfig(Settings):
 Config = TypeVar("Config", bound=RetrievalConfig)
 
 
-class MatchBatch(NamedTuple):
+class MatchBatch(NamedTuple, Generic[Array]):
     """Images with their captions, so that each is encoded once. Region 0 is the whole image."""
 
-    features: Any  # B x R x D
-    boxes: Any  # B x R x 4, as fractions of the image
-    mask: Any  # B x R
-    sentences: Any  # B x K x E: the text encoder's vectors
-    words: Any  # B x K x T
-    identity: Any  # B x K: the same number for the same text, and 0 for padding
+    features: Array  # B x R x D
+    boxes: Array  # B x R x 4, as fractions of the image
+    mask: Array  # B x R
+    sentences: Array  # B x K x E: the text encoder's vectors
+    words: Array  # B x K x T
+    text_ids: Array  # B x K: the same number for the same text, and 0 for padding
 
 
-class Side(NamedTuple):
+class Encoded(NamedTuple):
     """Encoded images or sentences. What a model does not use has no width."""
 
     vectors: Tensor  # N x (D + 1): the unit embedding, then an image's correction for hubness or a sentence's 1
@@ -94,15 +95,15 @@ class Branch(nn.Module):
         if residual:
             nn.init.zeros_(self.output.weight)
 
-    def forward(self, inputs: Tensor, start: Tensor) -> Tensor:
-        """N x input_width gives N x output_width at unit length. Only a residual uses `start`, of that shape."""
-        change = self.output(self.hidden(inputs)).float()
+    def forward(self, inputs: Tensor, base: Tensor) -> Tensor:
+        """N x input_width gives N x output_width at unit length. Only a residual uses `base`, of that shape."""
+        delta = self.output(self.hidden(inputs)).float()
         if self.norm is None:
-            return F.normalize(start + change * RESIDUAL_SCALE / change.shape[-1] ** 0.5, dim=-1)
-        return F.normalize(self.norm(change, change.new_ones(len(change), dtype=torch.bool)), dim=-1)
+            return F.normalize(base + delta * RESIDUAL_SCALE / delta.shape[-1] ** 0.5, dim=-1)
+        return F.normalize(self.norm(delta, delta.new_ones(len(delta), dtype=torch.bool)), dim=-1)
 
 
-class SentenceMemory(nn.Module):
+class MemoryBank(nn.Module):
     """The latest embedding of each training sentence, as far as there is room."""
 
     def __init__(self, size: int, width: int) -> None:
@@ -110,19 +111,19 @@ class SentenceMemory(nn.Module):
         self.vectors: Tensor = nn.Buffer(torch.zeros(size, width, dtype=torch.float16))
         self.filled: Tensor = nn.Buffer(torch.zeros(size, dtype=torch.bool))
 
-    def keep(self, vectors: Tensor, identity: Tensor) -> None:
-        # Of two sentences with one place, only the first is written, so that the result is the same on every device.
-        places, first = np.unique(identity.cpu().numpy() % len(self.filled), return_index=True)
-        self.vectors[places], self.filled[places] = vectors.detach()[first].half(), True
+    def update(self, vectors: Tensor, text_ids: Tensor) -> None:
+        # Of two sentences with one slot, only the first is written, so that the result is the same on every device.
+        indices, first = np.unique(text_ids.cpu().numpy() % len(self.filled), return_index=True)
+        self.vectors[indices], self.filled[indices] = vectors.detach()[first].half(), True
 
     @torch.no_grad()
     def hubness(self, images: Tensor, own: Tensor | None = None) -> Tensor:
-        """Each image's mean cosine with its nearest sentences, other than those whose identities `own` gives."""
+        """Each image's mean cosine with its nearest sentences, other than those whose ids `own` gives."""
         usable = self.filled.repeat(len(images), 1)
         if own is not None:
             usable.scatter_(1, own % len(self.filled), False)
-        products = (images @ self.vectors.T.float()).float().masked_fill_(~usable, -2)
-        best = products.topk(min(NEAREST_SENTENCES, len(self.filled))).values
+        cosines = (images @ self.vectors.T.float()).float().masked_fill_(~usable, -2)
+        best = cosines.topk(min(NEAREST_SENTENCES, len(self.filled))).values
         return masked_mean(best[..., None], best > -2)[:, 0]
 
 
@@ -147,10 +148,12 @@ class RetrievalModel(Model[Config, MatchBatch]):
             self.text_scaler = FeatureScaler(spec.text_width)
             self.image_branch = Branch(spec.feature_width, width, config, self.aligned)
             self.text_branch = Branch(spec.text_width, width, config, self.aligned)
-        remembers = self.shortlists and config.memory and config.hub_share
-        self.memory = SentenceMemory(config.memory, width) if remembers else None
+        has_memory = self.shortlists and config.memory and config.hub_share
+        self.memory = MemoryBank(config.memory, width) if has_memory else None
         self.steps: Tensor = nn.Buffer(torch.zeros(()))
-        self.unrelated: Tensor = nn.Buffer(torch.tensor([0.0, 1.0]))  # the mean and deviation of such pairs' scores
+        self.negative_stats: Tensor = nn.Buffer(
+            torch.tensor([0.0, 1.0])
+        )  # the mean and deviation of unrelated pairs' scores
 
     @property
     def shortlists(self) -> bool:
@@ -163,23 +166,27 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
     def examples(
         self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", training: bool
-    ) -> Sequence[MatchBatch]:
+    ) -> Sequence[MatchBatch[np.ndarray]]:
         scenes = feature_store.scenes([row.image for row in rows])
         captions = [[clean_text(text) for text in used_captions(self.config, row)] for row in rows]
-        places = {text: place for place, text in enumerate(dict.fromkeys(text for own in captions for text in own))}
-        sentences = np.empty((len(places), self.spec.text_width), np.float16)
-        for block, texts in zip(sliced(sentences, ENCODED_AT_ONCE), sliced([*places], ENCODED_AT_ONCE), strict=True):
+        indices = {text: index for index, text in enumerate(dict.fromkeys(text for own in captions for text in own))}
+        sentences = np.empty((len(indices), self.spec.text_width), np.float16)
+        for block, texts in zip(sliced(sentences, ENCODE_BATCH), sliced([*indices], ENCODE_BATCH), strict=True):
             block[:] = self.sentence_vectors(texts, feature_store.phrases)
 
-        def example(row: int) -> MatchBatch:
-            own = np.array([places[text] for text in captions[row]])
-            said = sentences[own].astype(np.float32), self.word_ids(captions[row]), own + 1
-            return MatchBatch(*self.regions(scenes[row]), *said)
+        def example(row: int) -> MatchBatch[np.ndarray]:
+            own = np.array([indices[text] for text in captions[row]])
+            vectors, words = sentences[own].astype(np.float32), self.word_ids(captions[row])
+            return MatchBatch(*self.regions(scenes[row]), vectors, words, own + 1)
 
         return OnDemand(range(len(rows)), example)
 
     def init_from_data(
-        self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], feature_store: "FeatureStore", fresh: bool
+        self,
+        rows: Sequence[CaptionRow],
+        examples: Sequence[MatchBatch[np.ndarray]],
+        feature_store: "FeatureStore",
+        fresh: bool,
     ) -> None:
         if fresh:
             sample = subsample(examples, STATISTICS_IMAGES)
@@ -187,7 +194,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
             if self.shortlists:
                 self.text_scaler.fit([example.sentences[:1] for example in sample])
 
-    def regions(self, scene: Scene) -> Regions:
+    def regions(self, scene: Scene) -> Regions[np.ndarray]:
         return read_regions(scene, slice(self.config.max_regions if self.reads_regions else 0))
 
     def sentence_vectors(self, texts: Sequence[str], encode: Encode) -> Floats:
@@ -203,11 +210,11 @@ class RetrievalModel(Model[Config, MatchBatch]):
     def text_fragments(self, words: Tensor) -> tuple[Tensor, Tensor]:
         return words[..., None].float(), words > 0
 
-    def embed_images(self, wholes: Tensor, own: Tensor | None = None) -> Tensor:
-        """N x D whole-image vectors give `Side.vectors`. `own` is for training, as in `SentenceMemory.hubness`."""
+    def embed_images(self, image_vectors: Tensor, own: Tensor | None = None) -> Tensor:
+        """N x D whole-image vectors give `Encoded.vectors`. `own` is for training, as in `SentenceMemory.hubness`."""
         if not self.shortlists:
-            return wholes[:, :0]
-        vectors = self.image_branch(self.scaler(wholes[:, None])[:, 0], wholes)
+            return image_vectors[:, :0]
+        vectors = self.image_branch(self.scaler(image_vectors[:, None])[:, 0], image_vectors)
         hubness = self.memory.hubness(vectors, own) if self.memory else vectors.new_zeros(len(vectors))
         return torch.cat([vectors, -self.config.hub_share * hubness[:, None]], 1)
 
@@ -216,51 +223,51 @@ class RetrievalModel(Model[Config, MatchBatch]):
             return sentences
         return F.pad(self.text_branch(self.text_scaler(sentences[:, None])[:, 0], sentences), (0, 1), value=1)
 
-    def pair_scores(self, texts: Side, images: Side, pairs: Tensor) -> Tensor:
+    def pair_scores(self, texts: Encoded, images: Encoded, pairs: Tensor) -> Tensor:
         """One score for each of P x 2 pairs."""
-        return products(texts.vectors, images.vectors)[pairs[:, 0], pairs[:, 1]]
+        return dot_products(texts.vectors, images.vectors)[pairs[:, 0], pairs[:, 1]]
 
     @abstractmethod
-    def batch_loss(self, texts: Side, images: Side, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+    def batch_loss(self, texts: Encoded, images: Encoded, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         """The loss, given which of S x N pairs match; and the scores of some unrelated pairs."""
 
-    def sides(self, batch: MatchBatch) -> tuple[Side, Side, Tensor]:
+    def encode_batch(self, batch: MatchBatch) -> tuple[Encoded, Encoded, Tensor]:
         """The batch's real sentences, its images, and the image of each sentence."""
-        mask = batch.identity > 0
-        texts = Side(self.embed_texts(batch.sentences[mask]), *self.text_fragments(batch.words[mask]))
+        mask = batch.text_ids > 0
+        texts = Encoded(self.embed_texts(batch.sentences[mask]), *self.text_fragments(batch.words[mask]))
         if self.training and self.memory:
-            self.memory.keep(texts.vectors[:, :-1], batch.identity[mask])
-        vectors = self.embed_images(batch.features[:, 0], batch.identity if self.training else None)
+            self.memory.update(texts.vectors[:, :-1], batch.text_ids[mask])
+        vectors = self.embed_images(batch.features[:, 0], batch.text_ids if self.training else None)
         return (
             texts,
-            Side(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)),
+            Encoded(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)),
             mask.nonzero()[:, 0],
         )
 
     def forward(self, batch: MatchBatch) -> Tensor:
         """Each image's score with each of its own captions: B x K."""
-        texts, images, owners = self.sides(batch)
+        texts, images, owners = self.encode_batch(batch)
         pairs = torch.stack([torch.arange(len(owners), device=owners.device), owners], 1)
         scores = self.pair_scores(texts, images, pairs)
-        return scores.new_zeros(batch.identity.shape).masked_scatter(batch.identity > 0, scores)
+        return scores.new_zeros(batch.text_ids.shape).masked_scatter(batch.text_ids > 0, scores)
 
     def loss(self, batch: MatchBatch, stage: str) -> Tensor:
-        texts, images, _ = self.sides(batch)
-        matches = (batch.identity[batch.identity > 0][:, None, None] == batch.identity).any(-1)
+        texts, images, _ = self.encode_batch(batch)
+        matches = (batch.text_ids[batch.text_ids > 0][:, None, None] == batch.text_ids).any(-1)
         with torch.autocast(matches.device.type, enabled=False):
             loss, unrelated = self.batch_loss(texts, images, matches, stage)
         if self.training and len(unrelated) > 1:
             self.steps += 1
             moments = torch.stack([unrelated.mean(), unrelated.std().clamp(min=1e-4)])
-            self.unrelated.lerp_(moments.detach(), (1 / self.steps).clamp(min=0.3))
+            self.negative_stats.lerp_(moments.detach(), (1 / self.steps).clamp(min=0.3))
         return loss
 
     def validate(self, batches: Iterable[MatchBatch]) -> dict[str, float]:
-        parts = [self.sides(batch) for batch in batches]
+        parts = [self.encode_batch(batch) for batch in batches]
         starts = np.cumsum([0, *(len(images.vectors) for _, images, _ in parts)])
-        owners = np.concatenate([part[2].cpu().numpy() + start for part, start in zip(parts, starts, strict=False)])
-        texts, images = _joined([part[0] for part in parts]), _joined([part[1] for part in parts])
-        first = products(texts.vectors, images.vectors).cpu().numpy()
+        owners = np.concatenate([part[2].cpu().numpy() + base for part, base in zip(parts, starts, strict=False)])
+        texts, images = _concatenate([part[0] for part in parts]), _concatenate([part[1] for part in parts])
+        first = dot_products(texts.vectors, images.vectors).cpu().numpy()
         depth = VALIDATION_DEPTH if self.shortlists else 0
         return recall_both_ways(*rerank_both_ways(first, depth, partial(self._scores, texts, images)), owners)
 
@@ -268,13 +275,13 @@ class RetrievalModel(Model[Config, MatchBatch]):
     def match(self, texts: Sequence[str], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Floats:
         scores = np.zeros(len(pairs), np.float32)
         # Sentences of like length go together, so that little is padded.
-        asked = np.array(sorted(np.unique(pairs[:, 0]), key=lambda place: len(texts[place])), np.intp)
-        for sentences, rows, first in _blocks(pairs[:, 0], asked, SENTENCES_AT_ONCE):
-            encoded = self.read_texts([texts[place] for place in sentences], encode)
-            for pictures, within, second in _blocks(pairs[rows, 1], np.unique(pairs[rows, 1]), SCENES_AT_ONCE):
-                images = self.read_scenes([scenes[place] for place in pictures])
+        by_length = np.array(sorted(np.unique(pairs[:, 0]), key=lambda index: len(texts[index])), np.intp)
+        for sentences, rows, first in _blocks(pairs[:, 0], by_length, TEXT_BATCH):
+            encoded = self.encode_texts([texts[index] for index in sentences], encode)
+            for image_indices, within, second in _blocks(pairs[rows, 1], np.unique(pairs[rows, 1]), SCENE_BATCH):
+                images = self.encode_scenes([scenes[index] for index in image_indices])
                 scores[rows[within]] = self._scores(encoded, images, np.stack([first[within], second], 1))
-        mean, deviation = self.unrelated.tolist()
+        mean, deviation = self.negative_stats.tolist()
         return LOG_ODDS_PER_DEVIATION * ((scores - mean) / deviation - MATCH_DEVIATIONS)
 
     @torch.no_grad()
@@ -283,38 +290,38 @@ class RetrievalModel(Model[Config, MatchBatch]):
 
     @torch.no_grad()
     def scene_vectors(self, scenes: Sequence[Scene]) -> Floats:
-        wholes = self._tensor(np.array([scene.vector for scene in scenes]))
-        return torch.cat([self.embed_images(part) for part in wholes.split(SCENES_AT_ONCE)]).cpu().numpy()
+        image_vectors = self._tensor(np.array([scene.vector for scene in scenes]))
+        return torch.cat([self.embed_images(part) for part in image_vectors.split(SCENE_BATCH)]).cpu().numpy()
 
-    def read_texts(self, texts: Sequence[str], encode: Encode) -> Side:
+    def encode_texts(self, texts: Sequence[str], encode: Encode) -> Encoded:
         sentences, words = self._tensor(self.sentence_vectors(texts, encode)), self._tensor(self.word_ids(texts))
-        return Side(self.embed_texts(sentences), *self.text_fragments(words))
+        return Encoded(self.embed_texts(sentences), *self.text_fragments(words))
 
-    def read_scenes(self, scenes: Sequence[Scene]) -> Side:
-        pictures = collate([self.regions(scene) for scene in scenes], self.steps.device)
-        return Side(self.embed_images(pictures.features[:, 0]), *self.image_fragments(*pictures))
+    def encode_scenes(self, scenes: Sequence[Scene]) -> Encoded:
+        regions = collate([self.regions(scene) for scene in scenes], self.steps.device)
+        return Encoded(self.embed_images(regions.features[:, 0]), *self.image_fragments(*regions))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.steps.device)
 
-    def _scores(self, texts: Side, images: Side, pairs: Pairs) -> Floats:
+    def _scores(self, texts: Encoded, images: Encoded, pairs: Pairs) -> Floats:
         return self.pair_scores(texts, images, self._tensor(pairs)).cpu().numpy()
 
 
 def _blocks(column: np.ndarray, items: np.ndarray, size: int) -> Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each run of `size` items: those items, the rows of `column` that name one, and which one each names."""
-    place = np.zeros(column.max(initial=0) + 1, np.intp)
-    place[items] = np.arange(len(items))
-    block, within = np.divmod(place[column], size)
-    for number, some in enumerate(sliced(items, size)):
+    index = np.zeros(column.max(initial=0) + 1, np.intp)
+    index[items] = np.arange(len(items))
+    block, within = np.divmod(index[column], size)
+    for number, chunk in enumerate(sliced(items, size)):
         rows = np.flatnonzero(block == number)
-        yield some, rows, within[rows]
+        yield chunk, rows, within[rows]
 
 
-def _joined(sides: Sequence[Side]) -> Side:
-    longest = max(side.mask.shape[1] for side in sides)
-    return Side(
-        torch.cat([side.vectors for side in sides]),
-        torch.cat([F.pad(side.fragments, (0, 0, 0, longest - side.mask.shape[1])) for side in sides]),
-        torch.cat([F.pad(side.mask, (0, longest - side.mask.shape[1])) for side in sides]),
+def _concatenate(encode_batch: Sequence[Encoded]) -> Encoded:
+    longest = max(part.mask.shape[1] for part in encode_batch)
+    return Encoded(
+        torch.cat([part.vectors for part in encode_batch]),
+        torch.cat([F.pad(part.fragments, (0, 0, 0, longest - part.mask.shape[1])) for part in encode_batch]),
+        torch.cat([F.pad(part.mask, (0, longest - part.mask.shape[1])) for part in encode_batch]),
     )

@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from foveal.data.rows import CaptionRow
-from foveal.models.retrieval.base import MatchBatch, RetrievalConfig, RetrievalModel, Side, used_captions
+from foveal.models.retrieval.base import Encoded, MatchBatch, RetrievalConfig, RetrievalModel, used_captions
 from foveal.models.retrieval.matching import WHOLE_IMAGE, Encode
 from foveal.models.settings import PositiveFloat, PositiveInt, Schedule
 from foveal.models.spec import DataSpec
-from foveal.nn.layers import Recurrent, main_axes, products
+from foveal.nn.layers import Recurrent, dot_products, principal_axes
 from foveal.nn.losses import ranking_loss
 from foveal.nn.masking import masked_softmax
-from foveal.nn.padding import id_lines
+from foveal.nn.padding import pad_ids
 from foveal.scenes import Scene
 from foveal.text.phrases import visual_words
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 ALL_NEGATIVES, RANKING = "all-negatives", "ranking"
 TILE = 32  # sentences, at most
-PAIRS_AT_ONCE = {"cpu": 512, "gpu": 16384}  # on a CPU, few enough to stay in its cache
-PUBLISHED_WORD_WIDTH = 300
+PAIR_BATCH = {"cpu": 512, "gpu": 16384}  # on a CPU, few enough to stay in its cache
+PAPER_WORD_WIDTH = 300
 # Factors on the learning rate. A word's entries are near 1, and layers that start out aligned soon overfit.
 WORD_RATE, ALIGNED_RATE = 10.0, 0.2
 
@@ -41,9 +41,7 @@ WORD_RATE, ALIGNED_RATE = 10.0, 0.2
 @dataclass(frozen=True)
 class FragmentConfig(RetrievalConfig):
     width: PositiveInt = 256  # of a word or a region
-    context_width: PositiveInt = (
-        32  # of each direction of the GRU that adjusts the words; without `residual`, it is `width`
-    )
+    context_width: PositiveInt = 32  # of each direction of the words' GRU; without `residual`, it is `width`
     min_count: int = 4  # of a word in the vocabulary
     max_words: PositiveInt = 12  # with `residual`, function words and unknown ones do not count
     sharpness: PositiveFloat = 9.0  # of the attention from words to regions
@@ -53,7 +51,7 @@ class FragmentConfig(RetrievalConfig):
 
 
 # What SCAN and its successors do, where the defaults above differ.
-PUBLISHED: dict[str, Any] = {
+PAPER_SETTINGS: dict[str, Any] = {
     "residual": False,
     "width": 1024,
     "max_words": 80,
@@ -62,7 +60,7 @@ PUBLISHED: dict[str, Any] = {
     "negatives": 0,
 }
 # From a random start, training on the hardest negatives alone can collapse.
-PUBLISHED_STAGES = {
+PAPER_STAGES = {
     ALL_NEGATIVES: Schedule(1, 128, 2e-4, decay="none", clip_norm=2),
     RANKING: Schedule(29, 128, 2e-4, decay="none", clip_norm=2),
     "fine": Schedule(10, 128, 2e-5, decay="none", clip_norm=2),
@@ -87,15 +85,15 @@ def word_region_dots(words: Tensor, regions: Tensor) -> Tensor:
 
 
 def tiles(pairs: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each tile's image (G) and sentences (G x K), and each pair's place among the G * K. Spare places hold 0."""
+    """Each tile's image (G) and sentences (G x K), and each pair's index among the G * K. Spare slots hold 0."""
     order = pairs[:, 1].argsort(stable=True)
     images, counts = pairs[order, 1].unique_consecutive(return_counts=True)
     needed = (counts + size - 1) // size
     shift = (needed.cumsum(0) - needed) * size - (counts.cumsum(0) - counts)
-    places = torch.empty_like(order)
-    places[order] = torch.arange(len(order), device=order.device) + shift.repeat_interleave(counts)
-    sentences = pairs.new_zeros(int(needed.sum()) * size).index_put((places,), pairs[:, 0])
-    return images.repeat_interleave(needed), sentences.view(-1, size), places
+    indices = torch.empty_like(order)
+    indices[order] = torch.arange(len(order), device=order.device) + shift.repeat_interleave(counts)
+    sentences = pairs.new_zeros(int(needed.sum()) * size).index_put((indices,), pairs[:, 0])
+    return images.repeat_interleave(needed), sentences.view(-1, size), indices
 
 
 class FragmentMatcher(RetrievalModel[Config]):
@@ -106,10 +104,12 @@ class FragmentMatcher(RetrievalModel[Config]):
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
         self.project_regions = nn.Linear(spec.feature_width, config.width)
-        word_width = config.width if config.residual else PUBLISHED_WORD_WIDTH
+        word_width = config.width if config.residual else PAPER_WORD_WIDTH
         self.embed_words = nn.Embedding(len(spec.vocabulary), word_width)
         nn.init.uniform_(self.embed_words.weight, -0.1, 0.1)
-        self.context = Recurrent(word_width, config.context_width if config.residual else config.width, both_ways=True)
+        self.context = Recurrent(
+            word_width, config.context_width if config.residual else config.width, bidirectional=True
+        )
         if config.residual:
             self.adjust_words = nn.Linear(2 * config.context_width, config.width, bias=False)
             nn.init.zeros_(self.adjust_words.weight)
@@ -140,7 +140,11 @@ class FragmentMatcher(RetrievalModel[Config]):
         return spec if config.residual else replace(spec, text_width=0)
 
     def init_from_data(
-        self, rows: Sequence[CaptionRow], examples: Sequence[MatchBatch], feature_store: "FeatureStore", fresh: bool
+        self,
+        rows: Sequence[CaptionRow],
+        examples: Sequence[MatchBatch[np.ndarray]],
+        feature_store: "FeatureStore",
+        fresh: bool,
     ) -> None:
         """Start each word from the text encoder's vector for it, and project both sides on the words' main axes."""
         super().init_from_data(rows, examples, feature_store, fresh)
@@ -149,14 +153,14 @@ class FragmentMatcher(RetrievalModel[Config]):
             return
         vectors = torch.from_numpy(feature_store.phrases(words))
         vectors = vectors - vectors.mean(0)
-        axes = main_axes(vectors, self.config.width).T
+        axes = principal_axes(vectors, self.config.width).T
         with torch.no_grad():
             self.embed_words.weight[-len(words) :, : len(axes)] = F.normalize(vectors @ axes.T) * len(axes) ** 0.5
             if self.aligned:
                 self.project_regions.weight[: len(axes)] = axes
 
     def words_of(self, text: str) -> list[str]:
-        """Those that are read. The sentence's own vector speaks for any that a residual model does not know."""
+        """Those that are read. The sentence's own vector stands for any that a residual model does not know."""
         words = split_words(text)
         if self.config.residual:
             ids = self.spec.vocabulary.encode(words)
@@ -164,21 +168,21 @@ class FragmentMatcher(RetrievalModel[Config]):
         return words[: self.config.max_words]
 
     def word_ids(self, texts: Sequence[str]) -> np.ndarray:
-        return id_lines(self.spec.vocabulary.encode(self.words_of(text)) or [UNKNOWN] for text in texts)
+        return pad_ids(self.spec.vocabulary.encode(self.words_of(text)) or [UNKNOWN] for text in texts)
 
     def text_fragments(self, words: Tensor) -> tuple[Tensor, Tensor]:
         mask, embedded = words != PAD, self.embed_words(words)
         states = self.context(embedded, mask)[0]
-        read = embedded + self.adjust_words(states) if self.config.residual else torch.add(*states.chunk(2, -1))
-        return self.relate_words(F.normalize(read.float(), dim=-1), mask), mask
+        encoded = embedded + self.adjust_words(states) if self.config.residual else torch.add(*states.chunk(2, -1))
+        return self.relate_words(F.normalize(encoded.float(), dim=-1), mask), mask
 
     def image_fragments(self, features: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         regions = F.normalize(self.project_regions(self.scaler(features)).float(), dim=-1)
         return self.relate_regions(regions, boxes, mask), mask
 
-    def pair_scores(self, texts: Side, images: Side, pairs: Tensor) -> Tensor:
+    def pair_scores(self, texts: Encoded, images: Encoded, pairs: Tensor) -> Tensor:
         with torch.autocast(pairs.device.type, enabled=False):
-            limit = PAIRS_AT_ONCE["cpu" if pairs.device.type == "cpu" else "gpu"]
+            limit = PAIR_BATCH["cpu" if pairs.device.type == "cpu" else "gpu"]
             if 2 * len(pairs) > len(texts.mask) * len(images.mask):
                 scores = self._all_pairs(texts, images, limit)[pairs[:, 0], pairs[:, 1]]
             else:
@@ -188,64 +192,68 @@ class FragmentMatcher(RetrievalModel[Config]):
         share = self.config.share * (1.0 if self.training else self.config.trust) if self.aligned else 1.0
         return super().pair_scores(texts, images, pairs) + share * scores
 
-    def _all_pairs(self, texts: Side, images: Side, limit: int) -> Tensor:
+    def _all_pairs(self, texts: Encoded, images: Encoded, limit: int) -> Tensor:
         order = texts.mask.sum(1).argsort(stable=True)
         columns = []
         for sentences in order.split(TILE):
-            words, mask = _taken(texts, sentences[None])
+            words, mask = _gather(texts, sentences[None])
             count = limit // len(sentences)
             parts = zip(images.fragments.split(count), images.mask.split(count), strict=True)
             columns.append(torch.cat([self.similarity(words, mask, *part) for part in parts]))
         return torch.cat(columns, 1).T[order.argsort()]
 
-    def _some_pairs(self, texts: Side, images: Side, pairs: Tensor, limit: int) -> Tensor:
+    def _some_pairs(self, texts: Encoded, images: Encoded, pairs: Tensor, limit: int) -> Tensor:
         # Each image's sentences go into its tiles by length, and tiles into chunks likewise, so that little is padded.
         lengths = texts.mask.sum(1)
         order = lengths[pairs[:, 0]].argsort(stable=True)
         size = min(TILE, max(1, len(pairs) // len(images.mask) // 2))
-        pictures, sentences, places = tiles(pairs[order], size)
+        image_indices, sentences, indices = tiles(pairs[order], size)
         by_length = lengths[sentences].amax(1).argsort(stable=True)
         # One gather for all the chunks would be unbounded, but its gradient is much cheaper than one for each.
         chunks = by_length.split(len(by_length) if self.training else limit // size)
-        scores = [self.similarity(*_taken(texts, sentences[part]), *_taken(images, pictures[part])) for part in chunks]
-        return torch.cat(scores)[by_length.argsort()].flatten()[places][order.argsort()]
+        scores = [
+            self.similarity(*_gather(texts, sentences[part]), *_gather(images, image_indices[part])) for part in chunks
+        ]
+        return torch.cat(scores)[by_length.argsort()].flatten()[indices][order.argsort()]
 
-    def batch_loss(self, texts: Side, images: Side, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+    def batch_loss(self, texts: Encoded, images: Encoded, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         config = self.config
         margin, hardest = config.margin, 0 if stage == ALL_NEGATIVES else config.hardest
         # Batches are shuffled, so the image after a sentence's own is a random one.
         unrelated = matches.roll(1, 1) & ~matches
         scored, loss = torch.ones_like(matches), torch.zeros(())
         if config.residual:
-            first = products(texts.vectors, images.vectors)
-            loss = _both_ways(first, matches, margin, hardest, scored)
+            first = dot_products(texts.vectors, images.vectors)
+            loss = _bidirectional_loss(first, matches, margin, hardest, scored)
             if config.negatives:
-                rivals = first.detach().masked_fill(matches, -torch.inf)
+                candidates = first.detach().masked_fill(matches, -torch.inf)
                 scored = matches | unrelated
                 for axis in (0, 1):
-                    scored.scatter_(axis, rivals.topk(min(config.negatives, rivals.shape[axis]), axis).indices, True)
+                    scored.scatter_(
+                        axis, candidates.topk(min(config.negatives, candidates.shape[axis]), axis).indices, True
+                    )
         values = self.pair_scores(texts, images, scored.nonzero())
         scores = values.new_zeros(scored.shape).masked_scatter(scored, values)
-        return loss + _both_ways(scores, matches, margin, hardest, scored), scores[unrelated]
+        return loss + _bidirectional_loss(scores, matches, margin, hardest, scored), scores[unrelated]
 
     @torch.no_grad()
     def attended(self, text: str, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
-        texts, images = self.read_texts([text], encode), self.read_scenes([scene])
+        texts, images = self.encode_texts([text], encode), self.encode_scenes([scene])
         dots = texts.fragments[0] @ images.fragments[0].T
         weights = cross_attention(dots, texts.mask[0], images.mask[0], self.config.sharpness)
         best = (weights * dots).argmax(-1).tolist()  # a weight alone is high wherever the other words are weak
-        found = zip(self.words_of(text), best, dots.tolist(), strict=False)
-        return [(word, place - 1 if place else WHOLE_IMAGE, row[place]) for word, place, row in found]
+        triples = zip(self.words_of(text), best, dots.tolist(), strict=False)
+        return [(word, index - 1 if index else WHOLE_IMAGE, row[index]) for word, index, row in triples]
 
 
-def _taken(side: Side, places: Tensor) -> tuple[Tensor, Tensor]:
-    """The fragments and masks at some places, cut to the longest."""
-    mask = side.mask[places]
+def _gather(part: Encoded, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """The fragments and masks at some indices, cut to the longest."""
+    mask = part.mask[indices]
     longest = int(mask.sum(-1).max())
-    fragments = side.fragments[:, :longest].index_select(0, places.flatten())
-    return fragments.unflatten(0, places.shape), mask[..., :longest]
+    fragments = part.fragments[:, :longest].index_select(0, indices.flatten())
+    return fragments.unflatten(0, indices.shape), mask[..., :longest]
 
 
-def _both_ways(scores: Tensor, matches: Tensor, margin: float, hardest: int, scored: Tensor) -> Tensor:
+def _bidirectional_loss(scores: Tensor, matches: Tensor, margin: float, hardest: int, scored: Tensor) -> Tensor:
     ways = (scores, matches, scored), (scores.T, matches.T, scored.T)
-    return torch.stack([ranking_loss(way, match, margin, hardest, known) for way, match, known in ways]).sum()
+    return torch.stack([ranking_loss(table, match, margin, hardest, known) for table, match, known in ways]).sum()

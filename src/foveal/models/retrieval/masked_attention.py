@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from foveal.models.retrieval.fragments import (
-    PUBLISHED,
-    PUBLISHED_STAGES,
+    PAPER_SETTINGS,
+    PAPER_STAGES,
     SMALL_STAGES,
     FragmentConfig,
     FragmentMatcher,
@@ -46,7 +46,7 @@ class MaskedAttention(FragmentMatcher[MaskedAttentionConfig]):
 
     presets: ClassVar = {
         "small": Preset(MaskedAttentionConfig(), SMALL_STAGES),
-        "paper": Preset(MaskedAttentionConfig(**PUBLISHED), PUBLISHED_STAGES),
+        "paper": Preset(MaskedAttentionConfig(**PAPER_SETTINGS), PAPER_STAGES),
     }
 
     def similarity(self, words: Tensor, word_mask: Tensor, regions: Tensor, region_mask: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from foveal.scenes import Scene
 
 # Gives the text encoder's unit vector for each text. The caller decides whether they may be cached on disk.
 Encode = Callable[[Sequence[str]], Floats]
-Pairs = NDArray[np.intp]  # P x 2: a place among the sentences, and one among the scenes
-BELOW = 100  # how far what was not re-ranked stays under what was, in log odds
+Pairs = NDArray[np.intp]  # P x 2: an index among the sentences, and one among the scenes
+UNRANKED_GAP = 100  # how far what was not re-ranked stays under what was, in log odds
 WHOLE_IMAGE = -1  # in place of a region's index
 
 
@@ -40,7 +40,7 @@ class Shortlister(Protocol):
 
 @runtime_checkable
 class Explainer(Protocol):
-    """A matcher that can say where it looked. For any other, the default search's phrases are shown."""
+    """A matcher that can say where it attended. For any other, the default search's phrases are shown."""
 
     def attended(self, text: str, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
         """Each word, the region that adds most to its match (or WHOLE_IMAGE), and their cosine."""
@@ -55,7 +55,7 @@ def rerank_both_ways(first: Floats, depth: int, match: Callable[[Pairs], np.ndar
     either = shortlists[0] | shortlists[1]
     second = np.zeros_like(first)
     second[either] = match(np.argwhere(either))
-    rest = first - first.max() + second[either].min() - BELOW
+    rest = first - first.max() + second[either].min() - UNRANKED_GAP
     return np.where(shortlists[0], second, rest), np.where(shortlists[1], second, rest)
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.retrieval.fragments import PUBLISHED_STAGES, SMALL_STAGES, FragmentMatcher
-from foveal.models.retrieval.similarity_transformer import PUBLISHED_REASONING, ReasoningConfig, SimilarityReasoning
+from foveal.models.retrieval.fragments import PAPER_STAGES, SMALL_STAGES, FragmentMatcher
+from foveal.models.retrieval.similarity_transformer import PAPER_REASONING, ReasoningConfig, SimilarityReasoning
 from foveal.models.settings import PositiveInt, Preset
 from foveal.models.spec import DataSpec
 from foveal.nn.attention import scaled_dots
@@ -33,24 +33,24 @@ class GraphLayer(nn.Module):
     def __init__(self, config: RelationConfig, geometry: bool) -> None:
         super().__init__()
         self.neighbours = config.neighbours
-        self.read = nn.Linear(config.width, 3 * config.graph_width, bias=False)
+        self.qkv = nn.Linear(config.width, 3 * config.graph_width, bias=False)
         self.output = nn.Linear(config.graph_width, config.width, bias=False)
         self.geometry = GeometryScores(1) if geometry else None
         if config.residual:
             nn.init.zeros_(self.output.weight)
 
-    def forward(self, nodes: Tensor, mask: Tensor, layout: Tensor | None = None) -> Tensor:
+    def forward(self, nodes: Tensor, mask: Tensor, box_pairs: Tensor | None = None) -> Tensor:
         """B x N x D of unit length, B x N, and the boxes' `embed_pairs` give B x N x D."""
         scale = nodes.shape[-1] ** 0.5
-        sources, targets, messages = self.read(nodes * scale).chunk(3, -1)
-        affinity = scaled_dots(sources, targets).float()
+        queries, keys, values = self.qkv(nodes * scale).chunk(3, -1)
+        affinity = scaled_dots(queries, keys).float()
         if self.geometry is not None:
-            affinity = affinity + self.geometry(layout)[:, 0]
+            affinity = affinity + self.geometry(box_pairs)[:, 0]
         edges = mask[:, None]
         if 0 < self.neighbours < nodes.shape[1]:
             weakest = affinity.masked_fill(~edges, -torch.inf).topk(self.neighbours).values[..., -1:]
             edges = edges & (affinity >= weakest)
-        return F.normalize(nodes + self.output((masked_softmax(affinity, edges) @ messages).relu()) / scale, dim=-1)
+        return F.normalize(nodes + self.output((masked_softmax(affinity, edges) @ values).relu()) / scale, dim=-1)
 
 
 class RelationAware(FragmentMatcher[RelationConfig]):
@@ -58,7 +58,7 @@ class RelationAware(FragmentMatcher[RelationConfig]):
 
     presets: ClassVar = {
         "small": Preset(RelationConfig(), SMALL_STAGES),
-        "paper": Preset(RelationConfig(**PUBLISHED_REASONING, graph_width=1024), PUBLISHED_STAGES),
+        "paper": Preset(RelationConfig(**PAPER_REASONING, graph_width=1024), PAPER_STAGES),
     }
 
     def __init__(self, config: RelationConfig, spec: DataSpec) -> None:
@@ -73,9 +73,9 @@ class RelationAware(FragmentMatcher[RelationConfig]):
         return words
 
     def relate_regions(self, regions: Tensor, boxes: Tensor, mask: Tensor) -> Tensor:
-        layout = embed_pairs(boxes) if self.config.geometry and self.region_graph else None
+        box_pairs = embed_pairs(boxes) if self.config.geometry and self.region_graph else None
         for layer in self.region_graph:
-            regions = layer(regions, mask, layout)
+            regions = layer(regions, mask, box_pairs)
         return regions
 
     def similarity(self, words: Tensor, word_mask: Tensor, regions: Tensor, region_mask: Tensor) -> Tensor:

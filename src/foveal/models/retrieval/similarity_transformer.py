@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from foveal.models.retrieval.fragments import (
-    PUBLISHED,
-    PUBLISHED_STAGES,
+    PAPER_SETTINGS,
+    PAPER_STAGES,
     SMALL_STAGES,
     FragmentConfig,
     FragmentMatcher,
@@ -37,7 +37,7 @@ class ReasoningConfig(FragmentConfig):
         self.require_multiple("similarity_width", "heads")
 
 
-PUBLISHED_REASONING: dict[str, Any] = PUBLISHED | {
+PAPER_REASONING: dict[str, Any] = PAPER_SETTINGS | {
     "similarity_width": 256,
     "layers": 3,
     "heads": 4,
@@ -71,9 +71,11 @@ class SimilarityReasoning(nn.Module):
         config = self.config
         weights = cross_attention(word_region_dots(words, regions), word_mask, region_mask[:, None], config.sharpness)
         local = block_cosines(words, torch.einsum("gktr,grd->gktd", weights, regions), config.blocks)
-        whole = block_cosines(masked_mean(words, word_mask), masked_mean(regions, region_mask)[:, None], config.blocks)
+        overall = block_cosines(
+            masked_mean(words, word_mask), masked_mean(regions, region_mask)[:, None], config.blocks
+        )
         mask = nn.functional.pad(word_mask, (1, 0), value=True).expand(len(regions), -1, -1)
-        vectors = torch.cat([whole[:, :, None], local], 2)
+        vectors = torch.cat([overall[:, :, None], local], 2)
         logits = self.score(self.reason(vectors.flatten(0, 1), mask.flatten(0, 1))).view(mask.shape[:2])
         # As a residual, it corrects the mean similarity, which is already a fair score.
         return logits + 2 * masked_mean(local, word_mask).mean(-1) if config.residual else logits.sigmoid()
@@ -93,7 +95,7 @@ class SimilarityTransformer(FragmentMatcher[ReasoningConfig]):
 
     presets: ClassVar = {
         "small": Preset(ReasoningConfig(), SMALL_STAGES),
-        "paper": Preset(ReasoningConfig(**PUBLISHED_REASONING), PUBLISHED_STAGES),
+        "paper": Preset(ReasoningConfig(**PAPER_REASONING), PAPER_STAGES),
     }
 
     def __init__(self, config: ReasoningConfig, spec: DataSpec) -> None:

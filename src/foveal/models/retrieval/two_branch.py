@@ -6,9 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from foveal.models.retrieval.base import RetrievalConfig, RetrievalModel, Side
+from foveal.models.retrieval.base import Encoded, RetrievalConfig, RetrievalModel
 from foveal.models.settings import Preset, Schedule
-from foveal.nn.layers import products
+from foveal.nn.layers import dot_products
 from foveal.nn.losses import ranking_loss
 
 
@@ -21,7 +21,7 @@ class TwoBranchConfig(RetrievalConfig):
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
     """Between two sets of unit vectors. The constant keeps the root's gradient finite at zero."""
-    return ((2 - 2 * products(first, second)).clamp(min=0) + 1e-4).sqrt()
+    return ((2 - 2 * dot_products(first, second)).clamp(min=0) + 1e-4).sqrt()
 
 
 def structure_preserving_loss(texts: Tensor, images: Tensor, matches: Tensor, config: TwoBranchConfig) -> Tensor:
@@ -62,6 +62,6 @@ class TwoBranch(RetrievalModel[TwoBranchConfig]):
         ),
     }
 
-    def batch_loss(self, texts: Side, images: Side, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+    def batch_loss(self, texts: Encoded, images: Encoded, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         loss = structure_preserving_loss(texts.vectors[:, :-1], images.vectors[:, :-1], matches, self.config)
-        return loss, products(texts.vectors, images.vectors)[~matches]
+        return loss, dot_products(texts.vectors, images.vectors)[~matches]

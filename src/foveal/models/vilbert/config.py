@@ -12,7 +12,7 @@ Objective = Literal["pretrain", "questions", "choices", "grounding", "retrieval"
 
 
 @dataclass(frozen=True)
-class Config(Settings):
+class VilbertConfig(Settings):
     """The defaults are the paper's."""
 
     objective: Objective = "pretrain"  # unless it is set, the data decides
@@ -26,9 +26,7 @@ class Config(Settings):
     bert_rate: PositiveFloat = 1.0  # the learning rate of BERT's layers, as a share of the schedule's
     exchanges: int = 6
     exchange_feed_forward: PositiveInt = 3072  # the words' feed-forward width in a co-attention layer
-    visual_width: PositiveInt = (
-        1024  # also that of co-attention, of the regions' feed-forward layers and of the joint vector
-    )
+    visual_width: PositiveInt = 1024  # also of co-attention, the regions' feed-forward layers and the joint vector
     visual_heads: PositiveInt = 8
     dropout: Probability = 0.1
     initial_deviation: float = 0.02  # 0 scales each layer's by its input width
@@ -55,7 +53,7 @@ class Config(Settings):
             raise InputError("with bert=none the frozen layers would stay random; set frozen_layers=0")
 
 
-_SMALL = Config(
+_SMALL = VilbertConfig(
     bert=SMALL_BERT,
     text_width=384,
     text_feed_forward=1536,
@@ -95,7 +93,7 @@ PRESETS = {
         },
     ),
     "paper": Preset(
-        Config(),
+        VilbertConfig(),
         {
             "pretrain": replace(_PAPER, epochs=10, batch_size=512, learning_rate=1e-4),
             "questions": _PAPER,

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
@@ -12,7 +12,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from foveal.boxes import Floats, area
 from foveal.errors import InputError
 from foveal.models.regions import Regions, pixel_boxes, read_regions
-from foveal.models.vilbert.config import NO_BERT, Config, Objective
+from foveal.models.vilbert.config import NO_BERT, Objective, VilbertConfig
+from foveal.nn.padding import Array
 from foveal.perception.hub import fetch
 from foveal.perception.text import clean_text
 from foveal.probs import softmax
@@ -25,24 +26,24 @@ if TYPE_CHECKING:
 log = logging.getLogger("foveal")
 
 SPECIAL = PAD, UNKNOWN, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
-CLASS_SHARPNESS = 100.0  # of the softmax over a region's cosines with the class names
+CLASS_LOGIT_SCALE = 100.0  # of the softmax over a region's cosines with the class names
 Text = tuple[str, str | None]  # a sentence, or a question with one of its options
 
 
-class Pairs(NamedTuple):
+class VilbertBatch(NamedTuple, Generic[Array]):
     """An image with C texts: the options of a question, or else one. Region 0 stands for the whole image."""
 
-    tokens: Any  # C x T
-    segments: Any  # C x T
-    token_mask: Any  # C x T
-    features: Any  # R x D
-    places: Any  # R x 5: the box as fractions of the image, and its area
-    region_mask: Any  # R
-    image: Any  # a number that pairs of one image share
-    target: Any  # by objective: R x classes, a score for each answer, each option or each region, or nothing
+    tokens: Array  # C x T
+    segments: Array  # C x T
+    token_mask: Array  # C x T
+    features: Array  # R x D
+    locations: Array  # R x 5: the box as fractions of the image, and its area
+    region_mask: Array  # R
+    image: Array  # a number that pairs of one image share
+    target: Array  # by objective: R x classes, a score for each answer, each option or each region, or nothing
 
 
-class Item(NamedTuple):
+class LabelledTexts(NamedTuple):
     """What is kept of an example until it is needed."""
 
     image: Path
@@ -50,7 +51,7 @@ class Item(NamedTuple):
     label: Any = None
 
 
-def bert_sizes(config: Config) -> dict[str, Any]:
+def bert_sizes(config: VilbertConfig) -> dict[str, Any]:
     """The settings that the checkpoint decides."""
     checkpoint = fetch(config.bert)
     found = checkpoint.read_json("config.json")
@@ -68,7 +69,7 @@ def bert_sizes(config: Config) -> dict[str, Any]:
     return sizes
 
 
-def find_pieces(config: Config, texts: Sequence[str]) -> tuple[str, ...]:
+def find_pieces(config: VilbertConfig, texts: Sequence[str]) -> tuple[str, ...]:
     """BERT's word pieces in the order of its table; without a BERT, the whole words of the texts."""
     if config.bert == NO_BERT:
         split = _tokenizer(SPECIAL)
@@ -92,10 +93,10 @@ def _tokenizer(pieces: Sequence[str]) -> Tokenizer:
     return tokenizer
 
 
-class Pairing:
+class Processor:
     """Turns texts and scenes into arrays."""
 
-    def __init__(self, config: Config, pieces: Sequence[str]) -> None:
+    def __init__(self, config: VilbertConfig, pieces: Sequence[str]) -> None:
         self.config = config
         self.kept = slice(None if config.objective == "grounding" else config.max_regions)  # any box may be meant
         self.tokenizer = _tokenizer(pieces)
@@ -125,42 +126,42 @@ class Pairing:
         """In pixels, R x 4."""
         return pixel_boxes(scene, self.kept)
 
-    def regions(self, scene: Scene) -> Regions:
+    def regions(self, scene: Scene) -> Regions[np.ndarray]:
         """Each box is followed by its area."""
         features, boxes, mask = read_regions(scene, self.kept)
         return Regions(features, np.column_stack([boxes, area(boxes)]), mask)
 
-    def pair(self, texts: Sequence[Text], scene: Scene, image: int = 0, target: Any = ()) -> Pairs:
-        return Pairs(*self.words(texts), *self.regions(scene), np.array(image), np.asarray(target, np.float32))
+    def pair(self, texts: Sequence[Text], scene: Scene, image: int = 0, target: Any = ()) -> VilbertBatch[np.ndarray]:
+        return VilbertBatch(*self.words(texts), *self.regions(scene), np.array(image), np.asarray(target, np.float32))
 
     def examples(
-        self, items: Sequence[Item], feature_store: "FeatureStore", target: Callable[[Any, Scene], Any]
-    ) -> Sequence[Pairs]:
+        self, items: Sequence[LabelledTexts], feature_store: "FeatureStore", target: Callable[[Any, Scene], Any]
+    ) -> Sequence[VilbertBatch[np.ndarray]]:
         """`target` makes an item's label into an array for its scene."""
         numbers = {image: number for number, image in enumerate(dict.fromkeys(item.image for item in items))}
         self.check([text for item in items for text in item.texts])
         scenes = feature_store.scenes(list(numbers))
 
-        def example(item: Item) -> Pairs:
+        def example(item: LabelledTexts) -> VilbertBatch[np.ndarray]:
             scene = scenes[number := numbers[item.image]]
             return self.pair(item.texts, scene, number, target(item.label, scene))
 
         return OnDemand(items, example)
 
 
-def items_of(objective: Objective, rows: Sequence[Any]) -> list[Item]:
+def items_of(objective: Objective, rows: Sequence[Any]) -> list[LabelledTexts]:
     if objective == "grounding":
-        return [Item(row.image, ((row.expression, None),), row.box) for row in rows]
+        return [LabelledTexts(row.image, ((row.expression, None),), row.box) for row in rows]
     if objective == "questions":
-        return [Item(row.image, ((row.question, None),), row.answers) for row in rows]
+        return [LabelledTexts(row.image, ((row.question, None),), row.answers) for row in rows]
     if objective == "choices":
         return [
-            Item(row.image, options(row.question, row.choices), np.arange(len(row.choices)) == row.correct)
+            LabelledTexts(row.image, options(row.question, row.choices), np.arange(len(row.choices)) == row.correct)
             for row in rows
             if row.correct is not None
         ]
     # Every image's first caption comes before any second one, so that neighbours in a batch are of different images.
-    captions = ([Item(row.image, ((caption, None),)) for caption in row.captions] for row in rows)
+    captions = ([LabelledTexts(row.image, ((caption, None),)) for caption in row.captions] for row in rows)
     return [item for turn in zip_longest(*captions) for item in turn if item]
 
 
@@ -168,16 +169,16 @@ def options(question: str, choices: Sequence[str]) -> tuple[Text, ...]:
     return tuple((question, choice) for choice in choices)
 
 
-def class_shares(scene: Scene, classes: Sequence[str], vectors: Floats | None) -> Floats:
+def class_probs(scene: Scene, classes: Sequence[str], vectors: Floats | None) -> Floats:
     """What each region is, as a distribution: (1 + R) x classes. With no classes, it is all 0.
 
     A scene keeps only the detector's best class, which gets its confidence. The rest is shared out by the region's
     cosines with the names' `vectors`.
     """
-    shares = np.zeros((1 + len(scene), max(len(classes), 1)), np.float32)
+    probs = np.zeros((1 + len(scene), max(len(classes), 1)), np.float32)
     if vectors is not None:
-        for row, label, score in zip(shares[1:], scene.labels, scene.scores, strict=True):
+        for row, label, score in zip(probs[1:], scene.labels, scene.scores, strict=True):
             if label in classes:
                 row[classes.index(label)] = score
-        shares[1:] += (1 - shares[1:].sum(1, keepdims=True)) * softmax(CLASS_SHARPNESS * scene.features @ vectors.T)
-    return shares
+        probs[1:] += (1 - probs[1:].sum(1, keepdims=True)) * softmax(CLASS_LOGIT_SCALE * scene.features @ vectors.T)
+    return probs

@@ -17,12 +17,12 @@ from foveal.errors import InputError
 from foveal.metrics.vqa import normalise
 from foveal.models.settings import PositiveFloat, PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.base import PictureAnswerer, Trust, answer_words, small_stage, spread
-from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
+from foveal.models.vqa.base import PictureAnswerer, QuestionGate, answer_words, scatter_answers, small_stage
+from foveal.models.vqa.examples import PAPER_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import additive_logits, pool
-from foveal.nn.layers import Recurrent, products
+from foveal.nn.layers import Recurrent, dot_products
 from foveal.nn.masking import masked_max, masked_mean, masked_softmax
-from foveal.nn.padding import id_lines
+from foveal.nn.padding import pad_ids
 from foveal.scenes import Scene
 from foveal.text.vocabulary import PAD, UNKNOWN
 
@@ -67,7 +67,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         "small": Preset(AnswerEmbeddingConfig(), small_stage()),
         "paper": Preset(
             AnswerEmbeddingConfig(
-                **PUBLISHED,
+                **PAPER_SETTINGS,
                 width=1024,
                 word_width=300,
                 dropout=0.5,
@@ -86,7 +86,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         super().__init__(config, spec)
         half, question_width = config.width // 2, config.width if self.attends else config.word_width
         if self.attends:
-            self.question = Recurrent(config.word_width, half, "lstm", both_ways=True)
+            self.question = Recurrent(config.word_width, half, "lstm", bidirectional=True)
             self.keys, self.query = nn.Linear(self.region_width, half, bias=False), nn.Linear(config.width, half)
             self.maps = nn.Linear(half, MAPS, bias=False)
         self.joint = Mlp((MAPS if self.attends else 1) * self.region_width + question_width, config)
@@ -94,8 +94,8 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
             self.answer_mlp = Mlp(config.word_width, config)
         else:
             widths = config.word_width, config.width
-            self.answer_layers = nn.ModuleList(Recurrent(width, half, "lstm", both_ways=True) for width in widths)
-        self.trust = Trust(question_width) if self.zero_shot else None
+            self.answer_layers = nn.ModuleList(Recurrent(width, half, "lstm", bidirectional=True) for width in widths)
+        self.question_gate = QuestionGate(question_width) if self.zero_shot else None
 
     @property
     def attends(self) -> bool:
@@ -103,18 +103,18 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
 
     def encode_questions(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
         """f(i, q), whose dot product with g(a) is a logit; and the weight of each region."""
-        seen = self.see(batch)
+        inputs = self.embed_inputs(batch)
         if self.attends:
-            question = self.question(seen.words, seen.word_mask)[1]
-            logits = additive_logits(self.maps, self.keys(seen.regions), self.query(question)[:, None], F.leaky_relu)
-            maps = masked_softmax(logits[:, 0].mT + seen.lead[:, None], seen.mask[:, None])
+            question = self.question(inputs.words, inputs.word_mask)[1]
+            logits = additive_logits(self.maps, self.keys(inputs.regions), self.query(question)[:, None], F.leaky_relu)
+            maps = masked_softmax(logits[:, 0].mT + inputs.attention_bias[:, None], inputs.mask[:, None])
         else:
-            question = F.normalize(masked_mean(seen.words, seen.word_mask), dim=-1) * self.config.word_width**0.5
-            maps = masked_softmax(seen.lead[:, None], seen.mask[:, None])
-        image, weights = pool(maps, seen.regions), maps.mean(1)
+            question = F.normalize(masked_mean(inputs.words, inputs.word_mask), dim=-1) * self.config.word_width**0.5
+            maps = masked_softmax(inputs.attention_bias[:, None], inputs.mask[:, None])
+        image, weights = pool(maps, inputs.regions), maps.mean(1)
         vectors = F.normalize(self.joint(torch.cat([image, question], -1)).float(), dim=-1) / self.config.temperature
-        if self.trust:
-            vectors = torch.cat([vectors, self.trust(question, pool(weights, seen.scaled))], -1)
+        if self.question_gate:
+            vectors = torch.cat([vectors, self.question_gate(question, pool(weights, inputs.scaled))], -1)
         return vectors, weights
 
     def encode_answers(self, words: Tensor, mask: Tensor) -> Tensor:
@@ -128,39 +128,39 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
                 states = layer(states, mask)[0]
             vectors = masked_max(states, mask[..., None], dim=1)[0]
         vectors = F.normalize(vectors.float(), dim=-1)
-        return torch.cat([vectors, mean], -1) if self.trust else vectors
+        return torch.cat([vectors, mean], -1) if self.question_gate else vectors
 
-    def encode_labels(self, places: Tensor | slice = slice(None)) -> Tensor:
-        words = self.label_words[places]
+    def encode_labels(self, indices: Tensor | slice = slice(None)) -> Tensor:
+        words = self.label_words[indices]
         return self.encode_answers(self.word_table[words], words != PAD)
 
     def encode_texts(self, texts: Sequence[str], feature_store: "FeatureStore") -> Tensor:
         """g(a) for any answers. New words are encoded in memory, and never cached."""
-        spelt = [answer_words(normalise(text) or text) for text in texts]
-        words = list(dict.fromkeys(word for answer in spelt for word in answer))
+        tokenised = [answer_words(normalise(text) or text) for text in texts]
+        words = list(dict.fromkeys(word for answer in tokenised for word in answer))
         ids = self.spec.vocabulary.encode(words)
         vectors = self.word_table[ids]
-        if new := [place for place, index in enumerate(ids) if index == UNKNOWN]:
-            vectors[new] = self.centred(feature_store.extractor.text.encode([words[place] for place in new]))
+        if new := [row for row, word_id in enumerate(ids) if word_id == UNKNOWN]:
+            vectors[new] = self.centred(feature_store.extractor.text.encode([words[row] for row in new]))
         numbers = {word: number for number, word in enumerate(words, 1)}
-        lines = id_lines([numbers[word] for word in answer] for answer in spelt)
-        places = torch.from_numpy(lines - 1).to(vectors.device)
-        return self.encode_answers(vectors[places], places >= 0)
+        lines = pad_ids([numbers[word] for word in answer] for answer in tokenised)
+        indices = torch.from_numpy(lines - 1).to(vectors.device)
+        return self.encode_answers(vectors[indices], indices >= 0)
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
         """B x A logits, and the B x R weights of the regions."""
         vectors, weights = self.encode_questions(batch)
-        return products(vectors, self.encode_labels()), weights
+        return dot_products(vectors, self.encode_labels()), weights
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
-        shares = spread(batch, batch.shares, len(self.spec.labels))
-        own = shares.any(0)
+        vote_shares = scatter_answers(batch, batch.vote_shares, len(self.spec.labels))
+        own = vote_shares.any(0)
         count = min(max(self.config.candidates, int(own.sum())), len(own))
-        chosen = (own + torch.rand_like(shares[0])).topk(count).indices
-        logits = products(self.encode_questions(batch)[0], self.encode_labels(chosen))
-        return F.cross_entropy(logits, shares[:, chosen])
+        chosen = (own + torch.rand_like(vote_shares[0])).topk(count).indices
+        logits = dot_products(self.encode_questions(batch)[0], self.encode_labels(chosen))
+        return F.cross_entropy(logits, vote_shares[:, chosen])
 
-    def reply(
+    def answer_batch(
         self,
         questions: Sequence[Question],
         scenes: Sequence[Scene],
@@ -168,13 +168,14 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         feature_store: "FeatureStore",
     ) -> list[Answer]:
         vectors, attention = self.encode_questions(batch)
-        offers = {asked.choices for asked in questions}
+        choice_sets = {question.choices for question in questions}
         encoded = {
-            offer: self.encode_texts(offer, feature_store) if offer else self.encode_labels() for offer in offers
+            choices: self.encode_texts(choices, feature_store) if choices else self.encode_labels()
+            for choices in choice_sets
         }
         answers = []
-        for asked, vector, evidence in zip(questions, vectors, self.evidence(scenes, attention), strict=True):
-            probs = self.probs(products(vector, encoded[asked.choices])).tolist()
-            scores = zip(asked.choices or self.spec.labels, probs, strict=True)
-            answers.append(Answer.best_of(scores, evidence, keep=len(asked.choices) or RANKED))
+        for question, vector, evidence in zip(questions, vectors, self.evidence(scenes, attention), strict=True):
+            probs = self.probs(dot_products(vector, encoded[question.choices])).tolist()
+            scores = zip(question.choices or self.spec.labels, probs, strict=True)
+            answers.append(Answer.best_of(scores, evidence, keep=len(question.choices) or RANKED))
         return answers

@@ -36,18 +36,18 @@ def answer_labels(rows: Sequence[QuestionRow], min_votes: int, limit: int | None
 
     Votes are counted as if every question had ten annotators, so that a sole answer is worth ten.
     """
-    cast = (normalise(answer) for row in rows for answer in row.answers * max(1, 10 // max(1, len(row.answers))))
-    if not (labels := commonest(filter(None, cast), min_votes, limit)):
+    answers = (normalise(answer) for row in rows for answer in row.answers * max(1, 10 // max(1, len(row.answers))))
+    if not (labels := commonest(filter(None, answers), min_votes, limit)):
         raise InputError(f"no answer has min_votes={min_votes} votes, so there is nothing to learn; lower it")
     return labels
 
 
-def targets(answers: Sequence[str], places: dict[str, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of a question's answers that are among the labels: their places, shares of its votes, and VQA accuracies."""
-    known = {places[answer]: count for answer, count in votes(answers).items() if answer in places}
-    credits = [credit(count, len(answers)) for count in known.values()]
-    shares = [count / sum(known.values()) for count in known.values()]
-    return np.array([*known], np.int64), np.array(shares, np.float32), np.array(credits, np.float32)
+def targets(answers: Sequence[str], label_ids: dict[str, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of a question's answers that are among the labels: their ids, shares of its votes, and VQA accuracies."""
+    known = {label_ids[answer]: count for answer, count in votes(answers).items() if answer in label_ids}
+    accuracies = [credit(count, len(answers)) for count in known.values()]
+    vote_shares = [count / sum(known.values()) for count in known.values()]
+    return np.array([*known], np.int64), np.array(vote_shares, np.float32), np.array(accuracies, np.float32)
 
 
 def score(predictions: Iterable[str], answers: Iterable[Sequence[str]]) -> dict[str, float]:
@@ -67,12 +67,14 @@ def choose(
     return Answer.best_of(((choice, known.get(normalise(choice), 0.0)) for choice in choices), evidence, keep=None)
 
 
-def attended(scene: Scene, weights: Sequence[float], most: int, least_weight: float = 0.0) -> list[Evidence]:
+def attended(scene: Scene, weights: Sequence[float], limit: int, min_weight: float = 0.0) -> list[Evidence]:
     """The regions that drew most attention, and at least one. `weights` starts with the whole image's."""
     boxes, labels = pixel_boxes(scene), ["the whole picture", *scene.labels]
-    order = np.argsort(np.negative(weights[: len(boxes)]), kind="stable")[:most].tolist()
+    order = np.argsort(np.negative(weights[: len(boxes)]), kind="stable")[:limit].tolist()
     return [
-        Evidence("region" if at else "image", labels[at] or "a region", to_box(boxes[at]), round(weights[at], 3))
-        for at in order
-        if weights[at] >= least_weight or at == order[0]
+        Evidence(
+            "region" if index else "image", labels[index] or "a region", to_box(boxes[index]), round(weights[index], 3)
+        )
+        for index in order
+        if weights[index] >= min_weight or index == order[0]
     ]

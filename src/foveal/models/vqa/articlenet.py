@@ -23,7 +23,7 @@ from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import choose, score
 from foveal.models.vqa.article_examples import WORD_HINTS, Line, Retriever, line_arrays, query_words
 from foveal.models.vqa.base import Classifier, PictureAnswerer
-from foveal.models.vqa.examples import QuestionBatch, Reader
+from foveal.models.vqa.examples import ExampleBuilder, QuestionBatch
 from foveal.models.vqa.mutan import Fusion, Glimpses, Mutan, MutanConfig, answer_loss
 from foveal.nn.attention import attend, pool
 from foveal.nn.layers import MaskedBatchNorm, Recurrent
@@ -151,15 +151,15 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         return super().build_spec(config, rows, feature_store)
 
     def examples(self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool) -> Sequence[Any]:
-        reader, scenes = (
-            Reader(self.config, self.spec, feature_store),
+        builder, scenes = (
+            ExampleBuilder(self.config, self.spec, feature_store),
             feature_store.scenes([row.image for row in rows]),
         )
         retriever = self._retriever(Sources.of_setting("articles", self.config.articles))
 
         @lru_cache(KEPT_EXAMPLES)
         def make(at: int) -> ArticleBatch:
-            return self._example(reader, retriever, scenes[at], rows[at].question, rows[at].answers)
+            return self._example(builder, retriever, scenes[at], rows[at].question, rows[at].answers)
 
         return OnDemand(range(len(rows)), make)
 
@@ -170,7 +170,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
 
     def _example(
         self,
-        reader: Reader,
+        builder: ExampleBuilder,
         retriever: Retriever,
         scene: Scene,
         question: str,
@@ -181,7 +181,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         lines = retriever(terms)
         article, is_title = np.array([(line.article, line.is_title) for line in lines] or [(0, False)]).T
         arrays = line_arrays(lines, terms, answers, self.config.buckets)
-        return ArticleBatch(reader.example(scene, question, answers), *arrays, article, is_title > 0, lines)
+        return ArticleBatch(builder.example(scene, question, answers), *arrays, article, is_title > 0, lines)
 
     def init_from_data(
         self, rows: Sequence[QuestionRow], examples: Sequence[Any], feature_store: "FeatureStore", fresh: bool
@@ -194,9 +194,9 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
 
     def _run(self, batch: ArticleBatch) -> tuple[Tensor, Tensor, Read, QuestionBatch]:
         picture: QuestionBatch = collate(batch.picture, batch.words.device)
-        seen, mask = self.see(picture), batch.words != 0
-        question = self.question(seen.words, seen.word_mask)[1]
-        asked = torch.cat([question, seen.regions[:, 0]], -1)
+        inputs, mask = self.embed_inputs(picture), batch.words != 0
+        question = self.question(inputs.words, inputs.word_mask)[1]
+        asked = torch.cat([question, inputs.regions[:, 0]], -1)
         read = self.scorer(batch, asked)
         if not self.config.mutan:
             scores = word_scores(read, mask)
@@ -208,9 +208,9 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         for _ in range(self.config.hops):
             found, recalled = attend(query, keys, values, kept)
             query = query + found
-        image, weights = self.glimpses(question, seen)
+        image, weights = self.glimpses(question, inputs)
         hidden = self.dropout(self.fusion(question, torch.cat([image, query], -1)))
-        logits = self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors())
+        logits = self.classify(hidden, question, pool(weights, inputs.scaled), self.label_vectors())
         return logits, recalled, read, picture
 
     def loss(self, batch: Any, stage: str) -> Tensor:
@@ -232,9 +232,9 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         return score(predictions, truth) | {"answer retrieved": 100 * float(np.mean(retrieved))}
 
     def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
-        reader, retriever = Reader(self.config, self.spec, feature_store), self._retriever(sources)
+        builder, retriever = ExampleBuilder(self.config, self.spec, feature_store), self._retriever(sources)
         examples = [
-            self._example(reader, retriever, scene, asked.text, names=[entity.name for entity in asked.entities])
+            self._example(builder, retriever, scene, asked.text, names=[entity.name for entity in asked.entities])
             for asked, scene in zip(questions, feature_store.scenes([asked.image for asked in questions]), strict=True)
         ]
         batch, answers = collate(examples, self.word_table.device), []

@@ -1,4 +1,4 @@
-"""What the trained answerers over regions share: word vectors, the reading of a batch, validation and serving.
+"""What the trained answerers over regions share: word vectors, the embedding of a batch, validation and serving.
 
 B questions, R regions, T words, A answers, D features, E the text encoder's width.
 """
@@ -20,10 +20,11 @@ from foveal.models.base import Model, collate, subsample
 from foveal.models.settings import Schedule
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import METRIC, answer_labels, attended, choose, score
-from foveal.models.vqa.examples import HINTS, NAMED, WHOLE, AnswerConfig, QuestionBatch, Reader
+from foveal.models.vqa.examples import AnswerConfig, ExampleBuilder, QuestionBatch
+from foveal.models.vqa.hints import ATTENTION_INIT
 from foveal.nn.layers import FeatureScaler
 from foveal.nn.masking import masked_max, masked_mean
-from foveal.nn.padding import id_lines
+from foveal.nn.padding import pad_ids
 from foveal.scenes import Scene
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
 from foveal.text.words import split_words
@@ -33,9 +34,9 @@ if TYPE_CHECKING:
 
 Config = TypeVar("Config", bound=AnswerConfig)
 STATISTICS_EXAMPLES = 2000
-SHOWN_REGIONS = 5
-LEAST_WEIGHT = 0.05  # of the attention, for a region to be given as evidence
-HINT_GAIN = 4.0  # a few hints must be heard beside hundreds of features
+EVIDENCE_REGIONS = 5
+MIN_EVIDENCE_WEIGHT = 0.05  # of the attention, for a region to be given as evidence
+HINT_GAIN = 4.0  # a few hints must count beside hundreds of features
 
 
 def small_stage(learning_rate: float = 3e-3) -> dict[str, Schedule]:
@@ -43,12 +44,12 @@ def small_stage(learning_rate: float = 3e-3) -> dict[str, Schedule]:
     return {"answers": schedule}
 
 
-class Seen(NamedTuple):
+class EmbeddedInputs(NamedTuple):
     """A batch, ready for an architecture."""
 
     regions: Tensor  # B x R x region_width
     mask: Tensor  # B x R
-    lead: Tensor  # B x R: to be added to attention logits; it comes from the hints
+    attention_bias: Tensor  # B x R: to be added to attention logits; it comes from the hints
     scaled: Tensor  # B x R x D: centred features, still in the text encoder's space
     words: Tensor  # B x T x word_width
     word_mask: Tensor  # B x T
@@ -70,15 +71,13 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         self.region_width = config.region_width or spec.feature_width
         self.scaler = FeatureScaler(spec.feature_width)
         self.word_table: Tensor = nn.Buffer(torch.zeros(len(spec.vocabulary), spec.text_width))
-        self.word_centre: Tensor = nn.Buffer(torch.zeros(spec.text_width))
-        spelt = id_lines(spec.vocabulary.encode(answer_words(label)) for label in spec.labels)
-        self.label_words: Tensor = nn.Buffer(torch.from_numpy(spelt), persistent=False)
+        self.word_mean: Tensor = nn.Buffer(torch.zeros(spec.text_width))
+        tokenised = pad_ids(spec.vocabulary.encode(answer_words(label)) for label in spec.labels)
+        self.label_words: Tensor = nn.Buffer(torch.from_numpy(tokenised), persistent=False)
         self.project_words = nn.Linear(spec.text_width, config.word_width)
         self.project = nn.Linear(spec.feature_width, config.region_width) if config.region_width else None
-        self.read_hints = nn.Linear(HINTS + 1, self.region_width, bias=False) if config.hints else None
-        self.lead = nn.Parameter(torch.zeros(HINTS + 1)) if config.hints and self.attends else None
-        if self.lead is not None:
-            self.lead.data[[NAMED, WHOLE, HINTS]] = torch.tensor([2.0, 2.0, 0.5])
+        self.embed_hints = nn.Linear(len(ATTENTION_INIT), self.region_width, bias=False) if config.hints else None
+        self.hint_attention = nn.Parameter(torch.tensor(ATTENTION_INIT)) if config.hints and self.attends else None
         self.dropout, self.feature_dropout = nn.Dropout(config.dropout), nn.Dropout(config.feature_dropout)
 
     @property
@@ -96,41 +95,43 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
     @classmethod
     def build_spec(cls, config: Config, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> DataSpec:
         labels = answer_labels(rows, config.min_votes, config.max_answers)
-        asked = commonest((word for row in rows for word in split_words(row.question)), config.min_count)
-        words = tuple(dict.fromkeys([*asked, *(word for label in labels for word in answer_words(label))]))
-        width, text_width = (
-            len(feature_store.scenes([rows[0].image])[0].vector),
-            feature_store.phrases(words[:1]).shape[1],
-        )
+        common = commonest((word for row in rows for word in split_words(row.question)), config.min_count)
+        words = tuple(dict.fromkeys([*common, *(word for label in labels for word in answer_words(label))]))
+        width = len(feature_store.scenes([rows[0].image])[0].vector)
+        text_width = feature_store.phrases(words[:1]).shape[1]
         return DataSpec(width, Vocabulary(words), labels, text_width, aligned=feature_store.pipeline.features is None)
 
     def examples(
         self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool
-    ) -> Sequence[QuestionBatch]:
-        reader = Reader(self.config, self.spec, feature_store)
-        learnable = [row for row in rows if not training or not reader.places.keys().isdisjoint(votes(row.answers))]
-        return reader.examples(learnable)
+    ) -> Sequence[QuestionBatch[np.ndarray]]:
+        builder = ExampleBuilder(self.config, self.spec, feature_store)
+        learnable = [row for row in rows if not training or not builder.label_ids.keys().isdisjoint(votes(row.answers))]
+        return builder.examples(learnable)
 
     def init_from_data(
-        self, rows: Sequence[QuestionRow], examples: Sequence[QuestionBatch], feature_store: "FeatureStore", fresh: bool
+        self,
+        rows: Sequence[QuestionRow],
+        examples: Sequence[QuestionBatch[np.ndarray]],
+        feature_store: "FeatureStore",
+        fresh: bool,
     ) -> None:
         if fresh:
             sample = subsample(examples, STATISTICS_EXAMPLES)
             self.scaler.fit([example.features for example in sample])
             totals = np.full(len(self.spec.labels), 0.5)
             for example in sample:
-                totals[example.answers] += example.shares
-            # Otherwise the first steps bend every layer towards saying how common each answer is.
+                totals[example.answers] += example.vote_shares
+            # Otherwise the first steps bend every layer towards the answers' frequencies.
             for module in self.modules():
                 if isinstance(module, Classifier):
                     module.linear.bias.data.copy_(torch.from_numpy(np.log(totals / totals.sum())))
             vectors = feature_store.phrases(self.spec.vocabulary.words)
-            self.word_centre.copy_(torch.from_numpy(vectors.mean(0)))
+            self.word_mean.copy_(torch.from_numpy(vectors.mean(0)))
             self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
 
     def centred(self, vectors: Floats) -> Tensor:
         """The text encoder's vectors without what all words share, at length 1."""
-        return F.normalize(torch.from_numpy(vectors).to(self.word_centre) - self.word_centre, dim=-1)
+        return F.normalize(torch.from_numpy(vectors).to(self.word_mean) - self.word_mean, dim=-1)
 
     def embed(self, vectors: Tensor) -> Tensor:
         """... x E -> ... x word_width."""
@@ -140,43 +141,43 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         """A x E: the mean of each label's word vectors, at length 1."""
         return F.normalize(masked_mean(self.word_table[self.label_words], self.label_words != PAD), dim=-1)
 
-    def see(self, batch: QuestionBatch) -> Seen:
+    def embed_inputs(self, batch: QuestionBatch) -> EmbeddedInputs:
         vectors, mask = self.word_table[batch.words], batch.words != PAD
         scaled = self.scaler(batch.features)
         regions = self.feature_dropout(scaled)
         regions = self.project(regions) if self.project else regions
-        lead = torch.zeros_like(scaled[..., 0])
-        if self.read_hints:
-            likeness = masked_max(scaled @ vectors.mT, mask[:, None])[0] if self.zero_shot else lead
-            hints = torch.cat([batch.hints, likeness[..., None] / HINT_GAIN], -1)
-            regions = regions + self.read_hints(HINT_GAIN * hints)
-            lead = lead if self.lead is None else hints @ self.lead
-        return Seen(regions, batch.mask, lead, scaled, self.dropout(self.embed(vectors)), mask)
+        attention_bias = torch.zeros_like(scaled[..., 0])
+        if self.embed_hints:
+            similarity = masked_max(scaled @ vectors.mT, mask[:, None])[0] if self.zero_shot else attention_bias
+            hints = torch.cat([batch.hints, similarity[..., None] / HINT_GAIN], -1)
+            regions = regions + self.embed_hints(HINT_GAIN * hints)
+            if self.hint_attention is not None:
+                attention_bias = hints @ self.hint_attention
+        return EmbeddedInputs(regions, batch.mask, attention_bias, scaled, self.dropout(self.embed(vectors)), mask)
 
     def rate_factor(self, parameter_name: str) -> float:
         """The wide projections would otherwise learn the training images by heart first."""
         return 0.2 if parameter_name.startswith("project.") else 1.0
 
     def validate(self, batches: Iterable[QuestionBatch]) -> dict[str, float]:
-        predictions, truth = [], []
+        predictions: list[str] = []
+        truth: list[tuple[str, ...]] = []
         for batch in batches:
             predictions += [self.spec.labels[best] for best in self(batch)[0].argmax(-1).tolist()]
             truth += batch.truth
         return score(predictions, truth)
 
     def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
-        reader, scenes = (
-            Reader(self.config, self.spec, feature_store),
-            feature_store.scenes([asked.image for asked in questions]),
-        )
-        examples = [reader.example(scene, asked.text) for scene, asked in zip(scenes, questions, strict=True)]
-        answers = self.reply(questions, scenes, collate(examples, self.word_table.device), feature_store)
+        builder = ExampleBuilder(self.config, self.spec, feature_store)
+        scenes = feature_store.scenes([question.image for question in questions])
+        examples = [builder.example(scene, question.text) for scene, question in zip(scenes, questions, strict=True)]
+        answers = self.answer_batch(questions, scenes, collate(examples, self.word_table.device), feature_store)
         return [
             answer if (example.words != UNKNOWN).any() else Answer.none("this run knows none of the question's words")
             for answer, example in zip(answers, examples, strict=True)
         ]
 
-    def reply(
+    def answer_batch(
         self,
         questions: Sequence[Question],
         scenes: Sequence[Scene],
@@ -186,11 +187,11 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         """The best of the labels, or of a question's choices."""
         logits, attention = self(batch)
         scored = zip(questions, self.probs(logits).tolist(), self.evidence(scenes, attention), strict=True)
-        return [choose(self.spec.labels, scores, asked.choices, shown) for asked, scores, shown in scored]
+        return [choose(self.spec.labels, scores, question.choices, evidence) for question, scores, evidence in scored]
 
     def evidence(self, scenes: Sequence[Scene], attention: Tensor) -> list[list[Evidence]]:
-        looks = zip(scenes, attention.tolist(), strict=True)
-        return [attended(*look, SHOWN_REGIONS, LEAST_WEIGHT) if self.config.image else [] for look in looks]
+        pairs = zip(scenes, attention.tolist(), strict=True)
+        return [attended(*pair, EVIDENCE_REGIONS, MIN_EVIDENCE_WEIGHT) if self.config.image else [] for pair in pairs]
 
 
 class Classifier(nn.Module):
@@ -200,17 +201,17 @@ class Classifier(nn.Module):
         super().__init__()
         self.linear = nn.Linear(width, len(model.spec.labels))
         self.to_words = nn.Linear(width, model.spec.text_width, bias=False) if model.config.zero_shot else None
-        self.trust = Trust(question_width) if model.zero_shot else None
+        self.question_gate = QuestionGate(question_width) if model.zero_shot else None
 
     def forward(self, hidden: Tensor, question: Tensor, pooled: Tensor, labels: Tensor) -> Tensor:
         """B x width, B x Q, attended features B x D and label vectors A x E give B x A."""
         logits = self.linear(hidden)
         if self.to_words:
             logits = logits + self.to_words(hidden) @ labels.T
-        return logits + self.trust(question, pooled) @ labels.T if self.trust else logits
+        return logits + self.question_gate(question, pooled) @ labels.T if self.question_gate else logits
 
 
-class Trust(nn.Module):
+class QuestionGate(nn.Module):
     """Scales attended features by how far a question's answer can be seen: a sport can, but a yes cannot."""
 
     def __init__(self, question_width: int) -> None:
@@ -226,6 +227,6 @@ def answer_words(answer: str) -> list[str]:
     return split_words(answer) or [answer]
 
 
-def spread(batch: QuestionBatch, values: Tensor, labels: int) -> Tensor:
+def scatter_answers(batch: QuestionBatch, values: Tensor, labels: int) -> Tensor:
     """Numbers for the annotators' answers, B x K, among all the labels: B x A."""
     return values.new_zeros(len(values), labels).scatter_add(1, batch.answers, values)

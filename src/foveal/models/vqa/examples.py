@@ -5,29 +5,26 @@ B questions, R regions, D features, H hints, T words, K answers that annotators 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
 
-from foveal.boxes import Floats, area
 from foveal.data.rows import QuestionRow
 from foveal.models.regions import read_regions
 from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import targets
+from foveal.models.vqa.hints import region_hints
+from foveal.nn.padding import Array
 from foveal.scenes import OnDemand, Scene
-from foveal.text.mentions import count_chances, counted, detections, mentioned
 from foveal.text.vocabulary import UNKNOWN
 from foveal.text.words import split_words
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
 
-MOST_COUNTED = 8
-NAMED, WHOLE = range(2)  # the first two hints
-HINTS = 8 + MOST_COUNTED + 1
-KEPT_BYTES = 256 * 2**20  # of examples already built
+CACHE_BYTES = 256 * 2**20  # of examples already built
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class AnswerConfig(Settings):
 
 
 # What the published systems do, where the defaults above differ.
-PUBLISHED: dict[str, Any] = {
+PAPER_SETTINGS: dict[str, Any] = {
     "region_width": 0,
     "feature_dropout": 0.0,
     "min_count": 1,
@@ -60,51 +57,40 @@ PUBLISHED: dict[str, Any] = {
 }
 
 
-class QuestionBatch(NamedTuple):
+class QuestionBatch(NamedTuple, Generic[Array]):
     """Region 0 is the whole image."""
 
-    features: Any  # B x R x D
-    hints: Any  # B x R x H
-    mask: Any  # B x R
-    words: Any  # B x T
-    answers: Any  # B x K: places among the labels
-    shares: Any  # B x K: of the votes for labels; 0 at padding
-    credits: Any  # B x K: each one's VQA accuracy; 0 at padding
-    truth: Any  # B tuples of answers, as the annotators wrote them
+    features: Array  # B x R x D
+    hints: Array  # B x R x H
+    mask: Array  # B x R
+    words: Array  # B x T
+    answers: Array  # B x K: indices among the labels
+    vote_shares: Array  # B x K: of the votes for labels; 0 at padding
+    accuracies: Array  # B x K: each one's VQA accuracy; 0 at padding
+    truth: Sequence[tuple[str, ...]]  # B tuples of answers, as the annotators wrote them
 
 
-class Reader:
+class ExampleBuilder:
     """Makes examples for one model."""
 
     def __init__(self, config: AnswerConfig, spec: DataSpec, feature_store: "FeatureStore") -> None:
         self.config, self.vocabulary, self.feature_store = config, spec.vocabulary, feature_store
-        self.places = {label: place for place, label in enumerate(spec.labels)}
+        self.label_ids = {label: index for index, label in enumerate(spec.labels)}
         self.class_names = feature_store.class_names if config.hints and feature_store.pipeline.features is None else ()
 
-    def examples(self, rows: Sequence[QuestionRow]) -> Sequence[QuestionBatch]:
+    def examples(self, rows: Sequence[QuestionRow]) -> Sequence[QuestionBatch[np.ndarray]]:
         scenes = self.feature_store.scenes([row.image for row in rows])
 
-        @cached(LRUCache(KEPT_BYTES, lambda example: example.features.nbytes))
-        def make(place: int) -> QuestionBatch:
-            return self.example(scenes[place], rows[place].question, rows[place].answers)
+        @cached(LRUCache(CACHE_BYTES, lambda example: example.features.nbytes))
+        def make(index: int) -> QuestionBatch[np.ndarray]:
+            return self.example(scenes[index], rows[index].question, rows[index].answers)
 
         return OnDemand(range(len(rows)), make)
 
-    def example(self, scene: Scene, question: str, answers: tuple[str, ...] = ()) -> QuestionBatch:
+    def example(self, scene: Scene, question: str, answers: tuple[str, ...] = ()) -> QuestionBatch[np.ndarray]:
         features, boxes, mask = read_regions(scene, slice(self.config.max_regions * self.config.image))
-        features, hints = features.astype(np.float16), self._hints(scene, boxes, question)
+        features, hints = features.astype(np.float16), region_hints(scene, boxes, question, self.class_names)
         if not self.config.image:
             features, hints = np.zeros_like(features), np.zeros_like(hints)
         words = self.vocabulary.encode(split_words(question)[: self.config.max_words]) or [UNKNOWN]
-        return QuestionBatch(features, hints, mask, np.array(words), *targets(answers, self.places), answers)
-
-    def _hints(self, scene: Scene, boxes: Floats, question: str) -> np.ndarray:
-        """R x H, for the R unit boxes that are read."""
-        named = mentioned(question, self.class_names)
-        scores = np.append(0, scene.scores)[: len(boxes)]
-        counts = np.zeros(MOST_COUNTED + 1)
-        if classes := counted(question, self.class_names)[0]:
-            counts = count_chances(scene.scores[detections(scene, classes)] ** 4, MOST_COUNTED)
-        is_named = np.array([False, *(label in named for label in scene.labels)])[: len(boxes)]
-        own = [is_named * scores, np.arange(len(boxes)) == 0, scores, area(boxes)]
-        return np.column_stack([*own, boxes - 0.5, np.tile(counts, (len(boxes), 1))]).astype(np.float32)
+        return QuestionBatch(features, hints, mask, np.array(words), *targets(answers, self.label_ids), answers)  # type: ignore[arg-type]

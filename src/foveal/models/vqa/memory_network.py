@@ -30,7 +30,7 @@ from foveal.models.vqa.memory_facts import NOWHERE, PICTURE, Memory, Recall, Slo
 from foveal.nn.attention import attend, pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import mean_where
-from foveal.nn.padding import id_lines
+from foveal.nn.padding import pad_ids
 from foveal.scenes import OnDemand
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
 
@@ -87,7 +87,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         super().__init__(config, spec)
         width, half = config.width, (config.width + 1) // 2
         self.embed = nn.Embedding(len(spec.vocabulary), width, PAD)
-        self.question, self.fact = (Recurrent(width, half, "lstm", both_ways=True) for _ in range(2))
+        self.question, self.fact = (Recurrent(width, half, "lstm", bidirectional=True) for _ in range(2))
         self.query, self.key, self.value = (nn.Linear(2 * half, width) for _ in range(3))
         self.classify = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, len(spec.labels)))
         if config.linked:  # one more hop than `hops`: the first leads from the picture to an entity
@@ -130,7 +130,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     def _example(self, memory: Memory, answers: tuple[str, ...], labels: Mapping[str, int]) -> MemoryBatch:
         encode, distinct = self.spec.vocabulary.encode, dict[tuple[str, ...], int]()
         wording = [distinct.setdefault(text, len(distinct)) for text in _wordings(self.config, memory)]
-        wordings = id_lines(encode(text[:MAX_WORDS]) for text in [*distinct] or [()])
+        wordings = pad_ids(encode(text[:MAX_WORDS]) for text in [*distinct] or [()])
         right = set(map(normalise, answers))
         wanted = np.zeros(len(self.spec.labels) + len(memory.names) * self.config.linked, np.float32)
         wanted[[labels[answer] for answer in right if answer in labels]] = 1

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from foveal.models.settings import PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.base import Classifier, PictureAnswerer, Seen, small_stage, spread
-from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
+from foveal.models.vqa.base import Classifier, EmbeddedInputs, PictureAnswerer, scatter_answers, small_stage
+from foveal.models.vqa.examples import PAPER_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import masked_softmax
@@ -69,21 +69,27 @@ class Glimpses(nn.Module):
         self.fusion = Fusion(config, region_width) if config.attention else None
         self.maps = nn.Linear(config.fused, self.count, bias=False) if config.attention else None
 
-    def forward(self, question: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
+    def forward(self, question: Tensor, inputs: EmbeddedInputs) -> tuple[Tensor, Tensor]:
         """The pooled regions, joined: B x (G region_width); and the mean of the maps, B x R."""
         if self.fusion is None or self.maps is None:
-            return seen.regions[:, 0], F.pad(torch.ones_like(seen.lead[:, :1]), (0, seen.mask.shape[1] - 1))
-        logits = self.maps(torch.tanh(self.fusion(question[:, None], seen.regions))).mT + seen.lead[:, None]
-        maps = masked_softmax(logits, seen.mask[:, None])
-        return pool(maps, seen.regions), maps.mean(1)
+            return inputs.regions[:, 0], F.pad(
+                torch.ones_like(inputs.attention_bias[:, :1]), (0, inputs.mask.shape[1] - 1)
+            )
+        logits = (
+            self.maps(torch.tanh(self.fusion(question[:, None], inputs.regions))).mT + inputs.attention_bias[:, None]
+        )
+        maps = masked_softmax(logits, inputs.mask[:, None])
+        return pool(maps, inputs.regions), maps.mean(1)
 
 
 def answer_loss(logits: Tensor, batch: QuestionBatch, sample: bool) -> Tensor:
     """Cross-entropy against the annotators' answers."""
-    shares = spread(batch, batch.shares, logits.shape[1])
+    vote_shares = scatter_answers(batch, batch.vote_shares, logits.shape[1])
     if sample:
-        shares = F.one_hot(torch.multinomial(shares + 1e-12, 1)[:, 0], shares.shape[1]) * shares.sum(1, keepdim=True)
-    return F.cross_entropy(logits.float(), shares)
+        vote_shares = F.one_hot(
+            torch.multinomial(vote_shares + 1e-12, 1)[:, 0], vote_shares.shape[1]
+        ) * vote_shares.sum(1, keepdim=True)
+    return F.cross_entropy(logits.float(), vote_shares)
 
 
 class Mutan(PictureAnswerer[MutanConfig]):
@@ -93,7 +99,7 @@ class Mutan(PictureAnswerer[MutanConfig]):
         "small": Preset(MutanConfig(), small_stage()),
         "paper": Preset(
             MutanConfig(
-                **PUBLISHED,
+                **PAPER_SETTINGS,
                 word_width=620,
                 width=2400,
                 dropout=0.5,
@@ -122,11 +128,11 @@ class Mutan(PictureAnswerer[MutanConfig]):
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
         """B x A logits, and the B x R weights of the regions."""
-        seen = self.see(batch)
-        question = self.question(seen.words, seen.word_mask)[1]
-        image, weights = self.glimpses(question, seen)
+        inputs = self.embed_inputs(batch)
+        question = self.question(inputs.words, inputs.word_mask)[1]
+        image, weights = self.glimpses(question, inputs)
         hidden = self.dropout(self.fusion(question, image))
-        return self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors()), weights
+        return self.classify(hidden, question, pool(weights, inputs.scaled), self.label_vectors()), weights
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
         return answer_loss(self(batch)[0], batch, self.config.sample_answer)

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.base import Classifier, PictureAnswerer, small_stage, spread
-from foveal.models.vqa.examples import PUBLISHED, AnswerConfig, QuestionBatch
+from foveal.models.vqa.base import Classifier, PictureAnswerer, scatter_answers, small_stage
+from foveal.models.vqa.examples import PAPER_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import masked_softmax
@@ -37,7 +37,7 @@ class UpDownVqa(PictureAnswerer[AnswerConfig]):
     presets: ClassVar = {
         "small": Preset(AnswerConfig(), small_stage()),
         "paper": Preset(
-            AnswerConfig(**PUBLISHED, width=512, word_width=300, dropout=0.0, min_votes=90),
+            AnswerConfig(**PAPER_SETTINGS, width=512, word_width=300, dropout=0.0, min_votes=90),
             {"answers": Schedule(30, 512, 2e-3, decay="none", clip_norm=0.25, patience=3)},
         ),
     }
@@ -53,18 +53,20 @@ class UpDownVqa(PictureAnswerer[AnswerConfig]):
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
         """B x A logits, and the B x R weights of the regions."""
-        seen = self.see(batch)
-        question = self.question(seen.words, seen.word_mask)[1]
-        beside = question[:, None].expand(-1, seen.regions.shape[1], -1)
-        weights = masked_softmax(self.attend(torch.cat([seen.regions, beside], -1))[..., 0] + seen.lead, seen.mask)
-        joint = self.from_question(question) * self.from_image(pool(weights, seen.regions))
+        inputs = self.embed_inputs(batch)
+        question = self.question(inputs.words, inputs.word_mask)[1]
+        tiled = question[:, None].expand(-1, inputs.regions.shape[1], -1)
+        weights = masked_softmax(
+            self.attend(torch.cat([inputs.regions, tiled], -1))[..., 0] + inputs.attention_bias, inputs.mask
+        )
+        joint = self.from_question(question) * self.from_image(pool(weights, inputs.regions))
         hidden = self.dropout(self.output(joint))
-        return self.classify(hidden, question, pool(weights, seen.scaled), self.label_vectors()), weights
+        return self.classify(hidden, question, pool(weights, inputs.scaled), self.label_vectors()), weights
 
     def probs(self, logits: Tensor) -> Tensor:
         return logits.float().sigmoid()
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
         logits = self(batch)[0]
-        soft = spread(batch, batch.credits, logits.shape[1])
+        soft = scatter_answers(batch, batch.accuracies, logits.shape[1])
         return F.binary_cross_entropy_with_logits(logits.float(), soft, reduction="sum") / len(logits)

@@ -68,7 +68,7 @@ class TrainedCaptioner:
         captions: list[Caption] = []
         with progress("Captioning", len(scenes)) as advance:
             for batch in sliced(scenes, CAPTIONS_AT_ONCE // self.beam):
-                captions += map(self._present, batch, self.model.describe(batch, self.beam))
+                captions += map(self._present, batch, self.model.generate(batch, self.beam))
                 advance(len(batch))
         return captions
 

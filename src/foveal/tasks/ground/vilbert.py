@@ -45,25 +45,25 @@ class VilbertGrounder(Grounder):
         yield from ((self.feature_store.scene(image), indices) for image, indices in track(groups.items(), "Grounding"))
 
     def queries(self, texts: Sequence[str]) -> list[Query]:
-        self.model.pairing.check([(text, None) for text in texts])
+        self.model.processor.check([(text, None) for text in texts])
         return read_queries(texts, self.feature_store, self.config.max_words)
 
     def ground(self, sight: Sight | Scene, queries: Sequence[Query]) -> list[Grounding]:
         scene = sight if isinstance(sight, Scene) else sight.scene
-        boxes, labels = self.model.pairing.boxes(scene), (None, *scene.labels)
+        boxes, labels = self.model.processor.boxes(scene), (None, *scene.labels)
         first = int(isinstance(sight, Sight) and sight.closed)  # given candidates leave out the whole image
         found = []
-        for query, (chances, words) in zip(
+        for query, (probs, words) in zip(
             queries, self.model.locate(scene, [query.phrase.text for query in queries]), strict=True
         ):
             there = presence(sight, query) if isinstance(sight, Sight) else 1.0
-            order = first + np.argsort(-chances[first:], kind="stable")
-            shares = chances / chances[order[0]]
+            order = first + np.argsort(-probs[first:], kind="stable")
+            shares = probs / probs[order[0]]
             order = order[shares[order] >= RUNNER_UP]
             matches = []
             for place in order[suppress(boxes[order], 0.5)]:
                 attention = tuple((piece, rounded(weights[place])) for piece, weights in words)
-                module = Module("co-attention", 1.0, rounded(chances[place]), attention)
+                module = Module("co-attention", 1.0, rounded(probs[place]), attention)
                 score = rounded(there * shares[place])
                 matches.append(Match(to_box(boxes[place]), score, labels[place], (module,) if words else ()))
             found.append(Grounding(matches, boxes[first:], None))

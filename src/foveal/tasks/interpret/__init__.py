@@ -1,10 +1,11 @@
 """Ranking statements about an advertisement."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from foveal.boxes import Floats
 from foveal.data.precomputed import is_precomputed
 from foveal.data.rows import AdRow
 from foveal.disk import StrPath
@@ -18,7 +19,7 @@ from foveal.store.features import get_feature_store
 from foveal.tasks.arguments import check_image, check_list, check_texts
 from foveal.tasks.describe import describe
 from foveal.tasks.draw import check_drawing, draw_legend, save_drawing
-from foveal.tasks.interpret.zero_shot import Ranked, Weighed, weigh
+from foveal.tasks.interpret.zero_shot import Ranked, StatementScores, score_statements
 from foveal.tasks.runs import feature_store_for, loaded
 from foveal.training.run import read_run
 
@@ -27,42 +28,7 @@ log = logging.getLogger("foveal")
 MAX_STATEMENTS = 1000
 DRAWN = 3
 DENSE_CAPTIONS = 5
-SHARPNESS = 20  # turns a trained run's cosines into log odds
-
-
-class Interpreter:
-    """The default, which `reads` print or not, or a trained ADVISE as `model`."""
-
-    def __init__(self, model: StrPath | None, ocr: bool | None, device: str | None) -> None:
-        if ocr and model is not None:
-            raise InputError("a trained ADVISE does not read printed text; leave out --ocr or --model")
-        if ocr and not reader.available():
-            raise InputError(f"reading an ad's printed text needs the ocr extra: {reader.INSTALL}")
-        self.reads = model is None and ocr is not False and reader.available()
-        if model is None and ocr is None and not self.reads:
-            log.warning("The ad's printed text is not read. For that: %s", reader.INSTALL)
-        if model is None:
-            self.feature_store, self.model = get_feature_store(device), None
-        else:
-            run = read_run(model, "interpret")
-            self.feature_store, self.model = feature_store_for(run, device), loaded(run, device)
-
-    def preload(self) -> None:
-        """Start to load what `weigh` needs, while the image is looked at."""
-        if self.model is None:
-            self.feature_store.extractor.text.tower.preload()
-        if self.reads:
-            reader.preload()
-
-    def weigh(self, image: ImageSource, scene: Scene, statements: Sequence[str], cached: bool = False) -> Weighed:
-        """The statements' vectors are written to disk only if they may be `cached`."""
-        if self.model is not None:
-            cosines, regions, symbols = self.model.weigh(scene, statements)
-            return Weighed(SHARPNESS * cosines, regions, symbols)
-        encode = self.feature_store.phrases if cached else self.feature_store.extractor.text.encode_many
-        return weigh(
-            self.feature_store, scene, statements, encode(statements), reader.read_text(image) if self.reads else ()
-        )
+LOGIT_SCALE = 20  # turns a trained run's cosines into log odds
 
 
 def interpret(
@@ -84,10 +50,10 @@ def interpret(
     texts = check_texts(written, "statements", 1, MAX_STATEMENTS, MAX_CHARACTERS)
     if draw is not None:
         check_drawing(draw, image)
-    interpreter = Interpreter(model, ocr, device)
-    interpreter.preload()
-    scene = interpreter.feature_store.scene(image)
-    ranked = interpreter.weigh(image, scene, texts).ranked(scene, texts)
+    ranker = ranker_for(model, ocr, device)
+    ranker.preload()
+    scene = ranker.feature_store.scene(image)
+    ranked = ranker.score(image, scene, texts).ranked(scene, texts)
     if draw is not None:
         legend = [
             (one.box or (0, 0, *scene.size_wh), f"{one.text} ({'; '.join([f'{one.score:.2f}', *one.symbols])})")
@@ -97,12 +63,72 @@ def interpret(
     return ranked
 
 
+class ZeroShotRanker:
+    """The default. It `reads` an ad's printed text, or does not."""
+
+    def __init__(self, ocr: bool | None, device: str | None) -> None:
+        if ocr and not reader.available():
+            raise InputError(f"reading an ad's printed text needs the ocr extra: {reader.INSTALL}")
+        self.reads = ocr is not False and reader.available()
+        if ocr is None and not self.reads:
+            log.warning("The ad's printed text is not read. For that: %s", reader.INSTALL)
+        self.feature_store = get_feature_store(device)
+        self.encoder = self.feature_store.extractor.text
+        self.encode: Callable[[Sequence[str]], Floats] = self.encoder.encode_many
+
+    def preload(self) -> None:
+        """Start to load what `score` needs, while the image's features are extracted."""
+        self.encoder.tower.preload()
+        if self.reads:
+            reader.preload()
+
+    def precompute(self, statements: Sequence[str]) -> None:
+        """Encode a data set's statements together, and keep them on disk. A user's own are never kept."""
+        self.encode = self.feature_store.phrases
+        self.encode(statements)
+
+    def score(self, image: ImageSource, scene: Scene, statements: Sequence[str]) -> StatementScores:
+        lines = reader.read_text(image) if self.reads else ()
+        return score_statements(self.feature_store, scene, statements, self.encode(statements), lines)
+
+
+class TrainedRanker:
+    """A run, such as ADVISE's."""
+
+    reads = False
+
+    def __init__(self, model: StrPath, device: str | None) -> None:
+        run = read_run(model, "interpret")
+        self.feature_store, self.model = feature_store_for(run, device), loaded(run, device)
+
+    def preload(self) -> None:
+        """The model is loaded already."""
+
+    def precompute(self, statements: Sequence[str]) -> None:
+        """The model has its own word vectors."""
+
+    def score(self, image: ImageSource, scene: Scene, statements: Sequence[str]) -> StatementScores:
+        cosines, regions, symbols = self.model.score_statements(scene, statements)
+        return StatementScores(LOGIT_SCALE * cosines, regions, symbols)
+
+
+Ranker = ZeroShotRanker | TrainedRanker
+
+
+def ranker_for(model: StrPath | None, ocr: bool | None, device: str | None) -> Ranker:
+    if model is None:
+        return ZeroShotRanker(ocr, device)
+    if ocr:
+        raise InputError("a trained ADVISE does not read printed text; leave out --ocr or --model")
+    return TrainedRanker(model, device)
+
+
 def with_dense_captions(rows: Sequence[Any], device: str | None) -> list[AdRow]:
     """The rows, with the default describer's phrases for the ads that have no dense captions."""
     lacking = [row.image for row in rows if not row.dense_captions and not is_precomputed(row.image)]
     get_feature_store(device).scenes(lacking)
-    made = {image: describe(image, k=DENSE_CAPTIONS, device=device) for image in track(lacking, "Describing")}
+    described = {image: describe(image, k=DENSE_CAPTIONS, device=device) for image in track(lacking, "Describing")}
     return [
-        replace(row, dense_captions=row.dense_captions or tuple(one.text for one in made.get(row.image, ())))
+        replace(row, dense_captions=row.dense_captions or tuple(one.text for one in described.get(row.image, ())))
         for row in rows
     ]

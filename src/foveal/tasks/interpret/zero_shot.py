@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from foveal.boxes import Box, Floats, to_box
+from foveal.calibration import read_calibration
 from foveal.perception.ocr import Line
+from foveal.perception.text import TextEncoder
 from foveal.probs import softmax
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
@@ -19,14 +22,27 @@ SYMBOLS = word_set(
     "nature patriotism pollution poverty power protection romance sadness safety sex speed sports strength success "
     "technology tradition travel violence war youth"
 )
-# Each kind of evidence is weighed in log odds. docs/interpret.md says where the numbers come from.
-PICTURE, REGION_SHARE = 114, 0.3
-SYMBOL = 2.0
-SHARED_WORDS, MEANING, PRINT = 4.4, 45, 0.6
-ENOUGH_WORDS, MOST_WORDS = 5, 40  # of print, for its meaning
-SHOWN_SYMBOL = 0.006  # some fourteen times what a symbol gets by chance
-STANDS_OUT = 0.07  # the cosine from which a region is shown as a reason
-_EMPTY = FUNCTION_WORDS | word_set("because not t shouldn buy use make makes")
+MIN_HEADLINE_WORDS, MAX_HEADLINE_WORDS = 5, 40  # a shorter headline counts for less
+MIN_SYMBOL_PROB = 0.006  # for a symbol to be shown: some fourteen times what one gets by chance
+MIN_REGION_COSINE = 0.07  # for a region to be shown as a reason
+_STOP_WORDS = FUNCTION_WORDS | word_set("because not t shouldn buy use make makes")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The weight of each kind of evidence, in log odds. docs/interpret.md says where they come from."""
+
+    picture: float  # on the cosine with the image
+    best_region: float  # the part of that cosine that comes from the best region
+    symbols: float
+    shared_words: float
+    headline: float
+    printed: float  # on the sum of those last two
+
+
+@cache
+def calibration() -> Calibration:
+    return read_calibration("interpret", Calibration)
 
 
 @dataclass(frozen=True)
@@ -41,7 +57,7 @@ class Ranked:
 
 
 @dataclass(frozen=True, eq=False)
-class Weighed:
+class StatementScores:
     """For each of S statements."""
 
     log_odds: Floats
@@ -50,75 +66,83 @@ class Weighed:
     printed: Sequence[str | None] = ()
 
     def ranked(self, scene: Scene, statements: Sequence[str]) -> list[Ranked]:
-        chances = softmax(self.log_odds)
+        probs = softmax(self.log_odds)
         return [
             Ranked(
-                statements[at],
-                round(float(chances[at]), 4),
-                None if (region := self.regions[at]) is None else to_box(scene.boxes[region]),
-                self.symbols[at],
-                self.printed[at] if self.printed else None,
+                statements[index],
+                round(float(probs[index]), 4),
+                None if (region := self.regions[index]) is None else to_box(scene.boxes[region]),
+                self.symbols[index],
+                self.printed[index] if self.printed else None,
             )
-            for at in np.argsort(-self.log_odds, kind="stable")
+            for index in np.argsort(-self.log_odds, kind="stable")
         ]
 
 
-def weigh(
+def score_statements(
     feature_store: FeatureStore, scene: Scene, statements: Sequence[str], vectors: Floats, lines: Sequence[Line]
-) -> Weighed:
+) -> StatementScores:
     """`vectors` are the statements', and `lines` the ad's printed text."""
+    weights = calibration()
     whole = vectors @ scene.vector
     by_region = vectors @ scene.features.T if len(scene) else whole[:, None]
     best = by_region.max(axis=1)
-    log_odds = PICTURE * (whole + REGION_SHARE * (best - whole))
-    stands_out = (best >= STANDS_OUT) & bool(len(scene))
-    regions = [int(at) if shown else None for at, shown in zip(by_region.argmax(axis=1), stands_out, strict=True)]
+    log_odds = weights.picture * (whole + weights.best_region * (best - whole))
+    stands_out = (best >= MIN_REGION_COSINE) & bool(len(scene))
+    regions = [int(index) if shown else None for index, shown in zip(by_region.argmax(axis=1), stands_out, strict=True)]
 
     names = sorted(SYMBOLS)
     concepts = feature_store.phrases(names)
     concepts -= concepts.mean(axis=0)
-    seen = (np.vstack([scene.vector, scene.features]) @ concepts.T).max(axis=0)
-    both = softmax(seen / 0.01) * softmax(vectors @ concepts.T / 0.02)
-    log_odds += SYMBOL * both.sum(axis=1)
-    symbols = [tuple(names[at] for at in np.argsort(-row)[:3] if row[at] >= SHOWN_SYMBOL) for row in both]
+    image_cosines = (np.vstack([scene.vector, scene.features]) @ concepts.T).max(axis=0)
+    joint_probs = softmax(image_cosines / 0.01) * softmax(vectors @ concepts.T / 0.02)
+    log_odds += weights.symbols * joint_probs.sum(axis=1)
+    symbols = [
+        tuple(names[index] for index in np.argsort(-row)[:3] if row[index] >= MIN_SYMBOL_PROB) for row in joint_probs
+    ]
     if not lines:
-        return Weighed(log_odds, regions, symbols)
+        return StatementScores(log_odds, regions, symbols)
 
-    printed = _Print(" ".join(line.text for line in lines))
-    each = [_Print(line.text) for line in lines]
-    quoted = []
-    for at, statement in enumerate(statements):
-        wanted = _stems(statement)
-        log_odds[at] += PRINT * SHARED_WORDS * printed.count(wanted) / max(len(wanted), 1) ** 0.5
-        counts = [line.count(wanted) for line in each]
-        quoted.append(lines[int(np.argmax(counts))].text if any(counts) else None)
-    if headline := _headline(feature_store, lines):
-        trust = min(1.0, len(headline.split()) / ENOUGH_WORDS)
-        log_odds += PRINT * MEANING * trust * (vectors @ feature_store.extractor.text.encode([headline])[0])
-    return Weighed(log_odds, regions, symbols, quoted)
+    shared_words, headline = printed_features(feature_store.extractor.text, statements, vectors, lines)
+    log_odds += weights.printed * (weights.shared_words * shared_words + weights.headline * headline)
+    printed = [_PrintedText(line.text) for line in lines]
+    counts = np.array([[line.count(stems) for line in printed] for stems in map(_stems, statements)])
+    return StatementScores(
+        log_odds, regions, symbols, [lines[row.argmax()].text if row.any() else None for row in counts]
+    )
+
+
+def printed_features(
+    encoder: TextEncoder, statements: Sequence[str], vectors: Floats, lines: Sequence[Line]
+) -> tuple[Floats, Floats]:
+    """For each statement, how many of its words are printed, and its cosine with the largest print."""
+    printed = _PrintedText(" ".join(line.text for line in lines))
+    shared_words = np.array([printed.count(stems) / max(len(stems), 1) ** 0.5 for stems in map(_stems, statements)])
+    if not (headline := _headline(encoder, lines)):
+        return shared_words, np.zeros_like(shared_words)
+    return shared_words, min(1.0, len(headline.split()) / MIN_HEADLINE_WORDS) * vectors @ encoder.encode([headline])[0]
 
 
 def _stems(text: str) -> set[str]:
-    return {stem(word) for word in words(folded(text)) if word not in _EMPTY}
+    return {stem(word) for word in words(folded(text)) if word not in _STOP_WORDS}
 
 
-class _Print:
+class _PrintedText:
     def __init__(self, text: str) -> None:
         self.stems, self.letters = _stems(text), "".join(words(folded(text)))
 
     def count(self, stems: set[str]) -> int:
         """How many of these are printed. A long one may be part of a word, as in a web address or with a lost space."""
-        return sum(one in self.stems or (len(one) >= 5 and one in self.letters) for one in stems)
+        return sum(word in self.stems or (len(word) >= 5 and word in self.letters) for word in stems)
 
 
-def _headline(feature_store: FeatureStore, lines: Sequence[Line]) -> str:
+def _headline(encoder: TextEncoder, lines: Sequence[Line]) -> str:
     """The largest print, in reading order, as far as it fits in the text encoder."""
-    encoder = feature_store.extractor.text
     chosen: list[Line] = []
     text = ""
     for line in sorted(lines, key=lambda line: line.box[1] - line.box[3]):
         longer = " ".join(other.text for other in lines if other is line or other in chosen)
-        if len(longer.split()) > MOST_WORDS or len(encoder.pieces(longer)) >= encoder.length:
+        if len(longer.split()) > MAX_HEADLINE_WORDS or len(encoder.pieces(longer)) >= encoder.length:
             break
         chosen, text = [*chosen, line], longer
     return text
