@@ -61,7 +61,7 @@ class Detector:
         self.names = class_names(checkpoint)
         self.fixed_wh: tuple[int, int] | None = None
         if checkpoint.read_json("config.json").get("model_type") == "detr":
-            graph = Graph("detector", BUILDERS + "detector", (checkpoint, None), "static-int8")
+            graph = Graph("detector", BUILDERS + "detector", (checkpoint, None), "int8")
         else:
             # Other families may fix their input size when traced, and their accuracy in int8 is not known.
             size = checkpoint.read_json("preprocessor_config.json").get("size")

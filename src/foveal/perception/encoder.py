@@ -28,8 +28,8 @@ class ImageEncoder:
         self.side: int = config.get("image_size", 224)
         self.width: int = config.get("hidden_size", 768)
         self.resample = Image.Resampling(checkpoint.read_json("preprocessor_config.json").get("resample", 2))
-        self.tower = Network(Graph("image encoder", BUILDERS + "image_tower", (checkpoint,), "dynamic-int8"), device)
-        self.head = Network(Graph("region head", BUILDERS + "region_head", (checkpoint,), "dynamic-int8"), device)
+        self.tower = Network(Graph("image encoder", BUILDERS + "image_tower", (checkpoint,), "int8"), device)
+        self.head = Network(Graph("region head", BUILDERS + "region_head", (checkpoint,), "int8-weights"), device)
 
     def pixels(self, image: Image.Image, unit_box: Sequence[float] | Floats = (0, 0, 1, 1)) -> np.ndarray:
         """The image, or a part of it, squeezed to the encoder's square: nothing is cropped away."""

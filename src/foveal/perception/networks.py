@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import AutoModelForObjectDetection, SiglipTextModel, SiglipVisionModel
 
 from foveal.perception.hub import Checkpoint, load_pretrained
 from foveal.perception.runtime import Export
-from foveal.perception.samples import calibration_pixels
+from foveal.perception.samples import CALIBRATION_TEXTS, calibration_pixels
+from foveal.perception.text import TextEncoder
 
 
 class Normalise(nn.Module):
@@ -32,11 +34,34 @@ class Normalise(nn.Module):
         return (pixels.permute(0, 3, 1, 2).float() - self.offset) * self.scale
 
 
+class PoolingHead(nn.Module):
+    """SigLIP's attention pooling, rearranged so that no patch is projected: its one query is the same in all images."""
+
+    def __init__(self, head: Any) -> None:
+        super().__init__()
+        attention = head.attention
+        per_head = (attention.num_heads, attention.head_dim)
+        query_weight, key_weight, value_weight = attention.in_proj_weight.chunk(3)
+        query_bias, _, value_bias = attention.in_proj_bias.chunk(3)  # softmax ignores the keys' bias
+        query = (query_weight @ head.probe.flatten() + query_bias).unflatten(0, per_head) / attention.head_dim**0.5
+        self.queries = nn.Buffer(torch.einsum("he,hed->hd", query, key_weight.unflatten(0, per_head)))
+        self.value_weight = nn.Buffer(value_weight.unflatten(0, per_head).mT.contiguous())
+        self.value_bias = nn.Buffer(value_bias.clone())
+        self.out, self.norm, self.mlp = attention.out_proj, head.layernorm, head.mlp
+
+    def forward(self, states: Tensor) -> Tensor:
+        """B x P x D to B x D."""
+        means = functional.linear(states, self.queries).transpose(1, 2).softmax(-1) @ states  # B x heads x D
+        pooled = self.out((means[:, :, None] @ self.value_weight).flatten(1) + self.value_bias)
+        return pooled + self.mlp(self.norm(pooled))
+
+
 class ImageTower(nn.Module):
     def __init__(self, model: Any, preprocessor: dict[str, Any]) -> None:
         super().__init__()
         self.normalise = Normalise(preprocessor)
         self.model = model
+        self.head = PoolingHead(model.head)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """B x S x S x 3 bytes to the pooled vector (B x D), and early and last patch states (B x P x D each)."""
@@ -47,7 +72,7 @@ class ImageTower(nn.Module):
             if depth == len(layers) // 3:
                 early = states
         last = self.model.post_layernorm(states)
-        return self.model.head(last), early, last
+        return self.head(last), early, last
 
 
 class RegionHead(nn.Module):
@@ -105,7 +130,13 @@ def image_tower(checkpoint: Checkpoint) -> Export:
     model = load_pretrained(SiglipVisionModel, checkpoint)
     side = model.config.image_size
     module = ImageTower(model, checkpoint.read_json("preprocessor_config.json"))
-    return Export(module, (np.zeros((2, side, side, 3), np.uint8),), [(-1, side, side, 3)])
+    return Export(
+        module,
+        (np.zeros((1, side, side, 3), np.uint8),),
+        [(1, side, side, 3)],
+        calibration=lambda: ((pixels,) for pixels in calibration_pixels((side, side))),
+        keep_float=[r".*\bhead\b"],
+    )
 
 
 def region_head(checkpoint: Checkpoint) -> Export:
@@ -117,7 +148,12 @@ def region_head(checkpoint: Checkpoint) -> Export:
 def text_tower(checkpoint: Checkpoint) -> Export:
     module = TextTower(load_pretrained(SiglipTextModel, checkpoint))
     shape = module.positions.shape
-    return Export(module, (np.zeros((2, *shape), np.float32),), [(-1, *shape)])
+    return Export(
+        module,
+        (np.zeros((1, *shape), np.float32),),
+        [(1, *shape)],
+        calibration=lambda: ((text[None],) for text in TextEncoder(checkpoint, "cpu").embed_tokens(CALIBRATION_TEXTS)),
+    )
 
 
 def detector(checkpoint: Checkpoint, fixed_wh: tuple[int, int] | None) -> Export:
@@ -128,5 +164,6 @@ def detector(checkpoint: Checkpoint, fixed_wh: tuple[int, int] | None) -> Export
         (np.zeros((1, height, width, 3), np.uint8),),
         [(1, height, width, 3) if fixed_wh else (1, -1, -1, 3)],
         calibration=lambda: ((pixels,) for pixels in calibration_pixels(fixed_wh or (448, 320))),
-        keep_float=["^(?!.*backbone).*"],  # int8 in the Transformer costs accuracy and saves almost nothing
+        keep_float=[".*class_labels_classifier", ".*bbox_predictor"],
+        backbone="backbone",
     )

@@ -27,7 +27,7 @@ class _TextModel:
     def __init__(self, title: str, source: tuple[str, str], device: str) -> None:
         self.checkpoint = fetch(*source)
         builder = "foveal.perception.reading_modules:" + title.replace(" ", "_")
-        self.network = Network(Graph(title, builder, (self.checkpoint,), "dynamic-int8"), device)
+        self.network = Network(Graph(title, builder, (self.checkpoint,), "int8"), device)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -73,13 +73,13 @@ class Reading(NamedTuple):
     def best(self, start: int = 0, end: int | None = None) -> tuple[str, float]:
         """The likeliest answer among these characters, and its odds."""
         within = (self.offsets[:, 1] > start) & (self.offsets[:, 0] < (len(self.passage) if end is None else end))
-        places = np.flatnonzero(within)
-        if not len(places):
+        indices = np.flatnonzero(within)
+        if not len(indices):
             return "", -np.inf
-        lengths = places - places[:, None]
+        lengths = indices - indices[:, None]
         allowed = (lengths >= 0) & (lengths < MAX_ANSWER_TOKENS)
-        odds = np.where(allowed, self.starts[places, None] + self.ends[places], -np.inf)
-        first, last = places[[*np.unravel_index(odds.argmax(), odds.shape)]]
+        odds = np.where(allowed, self.starts[indices, None] + self.ends[indices], -np.inf)
+        first, last = indices[[*np.unravel_index(odds.argmax(), odds.shape)]]
         return self.passage[self.offsets[first, 0] : self.offsets[last, 1]].strip(), float(odds.max())
 
 

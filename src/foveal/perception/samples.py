@@ -1,4 +1,4 @@
-"""Photographs that scikit-image ships. They serve the demo, and calibrate int8 networks."""
+"""Photographs that scikit-image ships, and a few texts. They serve the demo, and calibrate int8 networks."""
 
 from collections.abc import Iterator
 from importlib.metadata import distribution
@@ -19,6 +19,20 @@ PHOTOS = (
     "motorcycle_left.png",
     "page.png",
     "rocket.jpg",
+)
+CALIBRATION_TEXTS = (
+    "dog",
+    "invoice",
+    "wooden table",
+    "a red car",
+    "a plate of pasta",
+    "two children playing football in a park",
+    "sunset over the sea, with a sailing boat on the horizon",
+    "a screenshot of a spreadsheet with 12 columns",
+    "the woman on the left, who wears a striped shirt and holds an umbrella",
+    "Which country is this building in?",
+    "ein alter mann liest zeitung",
+    "一只猫在沙发上",
 )
 
 

@@ -39,7 +39,7 @@ def clean_text(text: str) -> str:
 class TextEncoder:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self.length: int = siglip_config(checkpoint).get("text_config", {}).get("max_position_embeddings", 64)
-        self.tower = Network(Graph("text encoder", BUILDERS + "text_tower", (checkpoint,), "dynamic-int8"), device)
+        self.tower = Network(Graph("text encoder", BUILDERS + "text_tower", (checkpoint,), "int8"), device)
         self._checkpoint = checkpoint
         # The first SigLIP has its own tokenizer, which drops punctuation and pads with the end token.
         self._first_generation = (checkpoint.folder / "spiece.model").is_file()
@@ -68,12 +68,16 @@ class TextEncoder:
         end = self._pieces.eos_id()
         return [*ids, end] + [end if self._first_generation else self._pieces.pad_id()] * (self.length - 1 - len(ids))
 
+    def embed_tokens(self, texts: Sequence[str]) -> Floats:
+        """The tower's input, B x T x D. Only the rows of the token table that it needs are read."""
+        distinct, indices = np.unique([self.tokenize(text) for text in texts], return_inverse=True)
+        rows = np.concatenate([self._table[token : token + 1] for token in distinct.tolist()], dtype=np.float32)
+        return rows[indices].reshape(len(texts), self.length, -1)
+
     def encode(self, texts: Sequence[str], streams: int = 1) -> Floats:
         """A unit vector for each text."""
         self.tower.preload(streams)  # while the tokenizer loads
-        distinct, places = np.unique([self.tokenize(text) for text in texts], return_inverse=True)
-        rows = np.concatenate([self._table[token : token + 1] for token in distinct.tolist()], dtype=np.float32)
-        return unit(self.tower(rows[places].reshape(len(texts), self.length, -1), streams=streams)[0])
+        return unit(self.tower(self.embed_tokens(texts), streams=streams)[0])
 
     def encode_many(self, texts: Sequence[str]) -> Floats:
         """The same for any number of texts, in bounded memory and with a progress bar."""

@@ -9,7 +9,6 @@ import importlib
 import logging
 import pickle
 import pkgutil
-import platform
 import re
 import subprocess
 import sys
@@ -29,7 +28,7 @@ from filelock import FileLock
 
 from foveal.disk import cache_dir, replacing
 from foveal.errors import ModelError
-from foveal.perception.runtime.devices import core_limit
+from foveal.perception.runtime.devices import core_limit, cpu_kind
 from foveal.progress import progress
 
 if TYPE_CHECKING:
@@ -38,8 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("foveal")
 
 Arrays = tuple[np.ndarray, ...]
-Precision = Literal["float", "dynamic-int8", "static-int8"]
-CpuKind = Literal["bf16", "x86", "other"]
+Precision = Literal["float", "int8", "int8-weights"]
 MODEL_ERROR_EXIT = 3
 _importing = threading.RLock()
 _mappings: dict[Path, Any] = {}
@@ -53,12 +51,12 @@ class Graph:
     title: str
     builder: str  # "module:function"; the function takes `arguments` and returns an Export
     arguments: tuple[Any, ...]  # their repr identifies the weights
-    # On the CPU. "dynamic-int8" stores int8 weights and scales activations as they come; "static-int8" fixes those
-    # scales by calibration; "float" is bf16 where the CPU has it and otherwise fp32.
+    # On the CPU. "int8" is for a network that reads many tokens at a time (see int8.py), and needs a calibration.
+    # "int8-weights" is for one that reads few, and so waits on memory. "float" is bf16 where the CPU has it, else fp32.
     precision: Precision = "float"
     version: int = 1  # raise it when the builder's result changes
-    bf16: bool | None = None  # whether a CPU that has it computes in it; by default, all but dynamic-int8 do
-    group: int = 128  # how many activations share a scale in dynamic-int8
+    bf16: bool | None = None  # whether a CPU that has it computes in it; by default, all but int8-weights do
+    group: int = 128  # how many activations share a scale with int8-weights, on a CPU with VNNI
 
     def build(self) -> "Export":
         return pkgutil.resolve_name(self.builder)(*self.arguments)
@@ -78,10 +76,11 @@ class Export:
 
     module: "torch.nn.Module"  # tensors in, a tuple of tensors out
     example: Arrays
-    shapes: Sequence[tuple[int, ...]]  # -1 marks an axis that varies
-    calibration: Callable[[], Iterable[Arrays]] | None = None  # for static-int8; never the user's images
+    # On the CPU. -1 marks an axis that varies; fixed shapes are faster. A batch of 1 serves any batch, row by row.
+    shapes: Sequence[tuple[int, ...]]
+    calibration: Callable[[], Iterable[Arrays]] | None = None  # for int8: several inputs, and never the user's
     keep_float: Sequence[str] = ()  # patterns of operation names that stay unquantised
-    smooth: float | None = None  # SmoothQuant's alpha, for a Transformer in static-int8
+    backbone: str | None = None  # for int8: the name of a convolutional part, which gets fixed scales
     on_gpu: Mapping[str, Any] = field(default_factory=dict)  # options of `TorchRunner`
 
 
@@ -113,14 +112,6 @@ def openvino() -> Any:
 @cache
 def core() -> Any:
     return openvino().Core()
-
-
-@cache
-def cpu_kind() -> CpuKind:
-    """What the CPU can do. Every x86 CPU with bf16 also has VNNI, whose int8 products cannot overflow."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return "other"
-    return "bf16" if "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "x86"
 
 
 def load_meanwhile(load: Callable[[], object]) -> None:
@@ -183,7 +174,7 @@ def make_ready(graphs: Sequence[Graph], device: str) -> None:
 
 
 def _settings(graph: Graph, streams: int = 1) -> dict[str, Any]:
-    dynamic = graph.precision == "dynamic-int8"
+    dynamic = graph.precision == "int8-weights"
     bf16 = cpu_kind() == "bf16" and (not dynamic if graph.bf16 is None else graph.bf16)
     return {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",  # Arm's default, f16, overflows on some activations
@@ -254,9 +245,13 @@ def prepare(graphs: Iterable[Graph], device: str = "cpu") -> None:
 class _OpenVinoRunner:
     def __init__(self, compiled: Any) -> None:
         self.compiled = compiled
+        self._one_by_one = all(port.partial_shape[0] == 1 for port in compiled.inputs)
         self._idle: list[Any] = []  # an inference request serves one call at a time
 
     def __call__(self, *inputs: np.ndarray) -> Arrays:
+        if self._one_by_one and len(inputs[0]) > 1:
+            rows = [self(*(array[row : row + 1] for array in inputs)) for row in range(len(inputs[0]))]
+            return tuple(map(np.concatenate, zip(*rows, strict=True)))
         try:
             request = self._idle.pop()
         except IndexError:

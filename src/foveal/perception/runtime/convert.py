@@ -12,13 +12,15 @@ from filelock import FileLock
 from foveal.errors import ModelError
 from foveal.perception.runtime import (
     MODEL_ERROR_EXIT,
-    CpuKind,
+    Arrays,
     Export,
     Graph,
     Precision,
     import_without_telemetry,
     openvino,
 )
+from foveal.perception.runtime.devices import CpuKind
+from foveal.perception.runtime.int8 import quantise_linear_layers
 
 
 def convert(graph: Graph, folder: Path, cpu: CpuKind) -> None:
@@ -46,24 +48,28 @@ def convert(graph: Graph, folder: Path, cpu: CpuKind) -> None:
 def _quantise(model: Any, export: Export, precision: Precision, cpu: CpuKind) -> Any:
     if precision == "float" or cpu == "other":  # int8 has been checked on x86 only
         return model
-    nncf: Any = import_without_telemetry("nncf")
-    if precision == "dynamic-int8":
+    if precision == "int8-weights":
+        nncf: Any = import_without_telemetry("nncf")
         scope = nncf.IgnoredScope(patterns=list(export.keep_float), validate=False)
         return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM, ignored_scope=scope)
     assert export.calibration
-    samples = list(export.calibration())
+    samples, vnni = list(export.calibration()), cpu != "x86"
+    if export.backbone:
+        model = _quantise_backbone(model, export.backbone, samples, vnni)
+    quantise_linear_layers(model, samples, export.keep_float, vnni)
+    return model
+
+
+def _quantise_backbone(model: Any, name: str, samples: list[Arrays], vnni: bool) -> Any:
+    nncf: Any = import_without_telemetry("nncf")
     return nncf.quantize(
         model,
         nncf.Dataset(samples),
         subset_size=len(samples),
-        model_type=None if export.smooth is None else nncf.ModelType.TRANSFORMER,
-        ignored_scope=nncf.IgnoredScope(
-            patterns=list(export.keep_float), types=["ScaledDotProductAttention"], validate=False
-        ),
+        ignored_scope=nncf.IgnoredScope(patterns=[f"^(?!.*{name}).*"], validate=False),
         advanced_parameters=nncf.AdvancedQuantizationParameters(
             # Without VNNI, sums of int8 products saturate at 16 bits unless the weights keep to 7.
-            overflow_fix=nncf.OverflowFix.DISABLE if cpu == "bf16" else nncf.OverflowFix.ENABLE,
-            smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=export.smooth or -1),
+            overflow_fix=nncf.OverflowFix.DISABLE if vnni else nncf.OverflowFix.ENABLE,
             disable_bias_correction=True,
         ),
     )

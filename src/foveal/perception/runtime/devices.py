@@ -1,29 +1,62 @@
-"""Which device the networks run on, and how many callers share it."""
+"""Which device the networks run on, what its CPU can do, and how many callers share it."""
 
 import ctypes
+import logging
 import os
 import platform
 import re
 import sys
 from functools import cache
+from typing import Literal
 
 from foveal.errors import InputError
 
+log = logging.getLogger("foveal")
+
 CORES = "FOVEAL_CORES"  # the variable that limits how many cores the networks use
+GPU_BYTES_NEEDED = 3 * 2**30  # for the default models, with room for a small batch
 GPU_BYTES_PER_PROCESS = 5 * 2**30
+
+CpuKind = Literal["bf16", "vnni", "x86", "other"]  # a CPU of the first kind has VNNI too; the last is not x86
+# The values of oneDNN's ONEDNN_MAX_CPU_ISA that rule out VNNI, and those that rule out only bf16.
+_CAPS_BELOW_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+_CAPS_BELOW_BF16 = ("AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE_VNNI")
+
+
+@cache
+def cpu_kind() -> CpuKind:
+    """Which instructions OpenVINO's kernels may use. It decides how a network is quantised."""
+    import numkong
+
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return "other"
+    cap = (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "").upper()
+    has = numkong.get_capabilities()  # by the first CPU family with each set of instructions
+    if cap in _CAPS_BELOW_VNNI or not (has["icelake"] or has["alder"]):
+        return "x86"
+    return "bf16" if has["genoa"] and cap not in _CAPS_BELOW_BF16 else "vnni"
 
 
 def cpu_streams() -> int:
     """How many images the CPU works on at once. Each stream holds its own activations, hence the cap."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, core_limit() or cores, 8)
+    return min(core_limit() or _usable_cores(), 8)
 
 
 def core_limit() -> int | None:
+    """How many cores the networks may use, if the user or a container allows fewer than the machine has."""
     limit = os.environ.get(CORES)
     if limit and not (limit.isdecimal() and int(limit)):
         raise InputError(f"{CORES} must be a whole number, at least 1; got {limit!r}")
-    return int(limit) if limit else None
+    if limit:
+        return min(int(limit), _usable_cores())
+    return _usable_cores() if _usable_cores() < (os.cpu_count() or 1) else None
+
+
+@cache
+def _usable_cores() -> int:
+    from joblib import cpu_count  # it reads a container's quota, which OpenVINO and `os` do not
+
+    return cpu_count()
 
 
 def gpu_processes(device: str) -> int:
@@ -62,4 +95,22 @@ def _best_device() -> str:
             return "cpu"
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if not torch.cuda.is_available():
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    if fault := _cuda_fault():
+        log.warning("Using the CPU, because %s", fault)
+        return "cpu"
+    return "cuda"
+
+
+def _cuda_fault() -> str | None:
+    """Why the default models cannot run on the GPU. PyTorch calls one available even if it has no kernels for it."""
+    import torch
+
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+        free, _ = torch.cuda.mem_get_info()
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        return f"PyTorch {torch.__version__} cannot use the GPU ({cause})"
+    return f"the GPU has only {free / 2**30:.1f} GB of memory free" if free < GPU_BYTES_NEEDED else None

@@ -39,17 +39,10 @@ class Vlm:
             heads = text.get("num_attention_heads", 32)  # a config may leave out Llama's defaults
             self._head_shape = text.get("num_key_value_heads", heads), text.get("head_dim", self.width // heads)
             self._layers: int = text.get("num_hidden_layers", 32)
-        # Calibrated int8 has been measured on the default's vision tower only.
         self.graphs = (
-            Graph(
-                "SmolVLM vision",
-                f"{_BUILDERS}:vision",
-                (checkpoint,),
-                "static-int8" if name == DEFAULT_VLM else "float",
-                version=2,
-            ),
+            Graph("SmolVLM vision", f"{_BUILDERS}:vision", (checkpoint,), "int8"),
             # The usual groups of 128 activations do not divide this model's width.
-            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "dynamic-int8", group=64, bf16=True),
+            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "int8-weights", group=64, bf16=True),
         )
         self._vision = Network(self.graphs[0], device)
         self._language = Network(self.graphs[1], device)
@@ -73,8 +66,7 @@ class Vlm:
     def encode(self, pixels: Sequence[np.ndarray]) -> Floats:
         """B x N x D image tokens. This is most of the work, and no prompt affects it."""
         self.preload()
-        batches = [image[None] for image in pixels] if self.device == "cpu" else [np.stack(pixels)]
-        return np.concatenate([self._vision(batch, streams=self.streams)[0] for batch in batches])
+        return self._vision(np.stack(pixels), streams=self.streams)[0]
 
     def prefill(self, encodings: Floats) -> Context:
         """The language model after it has read each image. Any number of prompts can continue from here."""

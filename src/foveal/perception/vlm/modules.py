@@ -19,7 +19,7 @@ from foveal.perception.runtime import Export
 from foveal.perception.samples import calibration_pixels
 
 HALF = torch.bfloat16  # The model was trained in it, and float16 lacks its range.
-HIDDEN = -1e4  # An attention score that softmax turns into zero, and that half precision can hold.
+MASKED = -1e4  # An attention score that softmax turns into zero, and that half precision can hold.
 
 
 class Vision(nn.Module):
@@ -71,12 +71,12 @@ class Language(nn.Module):
         """
         states = torch.where((tokens == self.image_token)[..., None], vectors, self.table(tokens))
         cos, sin = (table[positions][:, :, None].to(states.dtype) for table in (self.cos, self.sin))
-        bias = torch.where(visible, 0.0, HIDDEN).to(states.dtype).repeat_interleave(self.sharing, dim=1)[:, None]
+        bias = torch.where(visible, 0.0, MASKED).to(states.dtype).repeat_interleave(self.sharing, dim=1)[:, None]
         longer = []
         for layer, old_keys, old_values in zip(self.layers, cache[::2], cache[1::2], strict=True):
             attention, normed = layer.self_attn, layer.input_layernorm(states)
-            queries = self._turn(attention.q_proj(normed).unflatten(2, (-1, self.width)), cos, sin)
-            keys = self._turn(attention.k_proj(normed).unflatten(2, (-1, self.width)), cos, sin).transpose(1, 2)
+            queries = self._rotate(attention.q_proj(normed).unflatten(2, (-1, self.width)), cos, sin)
+            keys = self._rotate(attention.k_proj(normed).unflatten(2, (-1, self.width)), cos, sin).transpose(1, 2)
             values = attention.v_proj(normed).unflatten(2, (-1, self.width)).transpose(1, 2)
             # Heads that share keys become extra queries, so the cache is never repeated: B x G x (T sharing) x E.
             queries = queries.unflatten(2, (self.groups, self.sharing)).transpose(1, 2).flatten(2, 3)
@@ -87,7 +87,7 @@ class Language(nn.Module):
             longer += [keys, values]
         return self.head(self.norm(states[:, wanted])).float().log_softmax(dim=-1), *longer
 
-    def _turn(self, heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    def _rotate(self, heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         """Rotary positions on B x T x heads x E."""
         half = self.width // 2
         return heads * cos + torch.cat([heads[..., half:], heads[..., :half]], dim=-1) * sin
@@ -102,9 +102,7 @@ def vision(checkpoint: Checkpoint) -> Export:
         [(1, side, side, 3)],
         # Each sample takes seconds at this size, so a third of them serve.
         calibration=lambda: ((pixels,) for pixels in islice(calibration_pixels((side, side)), 0, None, 3)),
-        # The inputs of these three layers have a few huge values, which int8 cannot hold beside the rest.
-        keep_float=[r".*layers\.(8|9|10)\.mlp\.fc2.*", ".*connector.*", ".*patches.*", ".*normalise.*"],
-        smooth=0.8,
+        keep_float=[".*connector"],
         on_gpu={"half": HALF},
     )
 
