@@ -182,8 +182,8 @@ def reference(samples):
 LOOK = """
 import json, sys
 from foveal.perception import runtime
-if sys.argv[2]:
-    runtime.cpu_kind = lambda: sys.argv[2]
+if sys.argv[2] == "arm":
+    runtime.cpu_kind = lambda: "other"
 from foveal.perception.image import read_image
 from foveal.perception.extractor import RegionExtractor
 from foveal.perception.pipeline import Pipeline
@@ -197,10 +197,12 @@ print(json.dumps([scene.vector.tolist(), text.tolist(), found]))
 
 
 @pytest.mark.weights
-@pytest.mark.parametrize("kind", ["", "x86", "other"], ids=["native", "without bf16", "arm"])
+@pytest.mark.parametrize("kind", ["native", "AVX2", "arm"])
 def test_the_converted_models_agree_with_transformers(offline, reference, samples, kind):
     """At the precision that each kind of CPU gets."""
-    done, attempts = offline("-c", LOOK, samples["coffee"], kind)
+    done, attempts = offline(
+        "-c", LOOK, samples["coffee"], kind, **{"ONEDNN_MAX_CPU_ISA": kind} if kind == "AVX2" else {}
+    )
     assert (done.returncode, attempts) == (0, ""), done.stderr
     image, text, found = json.loads(done.stdout)
     assert unit(np.array(image)) @ reference[0] > 0.995 and unit(np.array(text)) @ reference[1] > 0.995
@@ -210,9 +212,9 @@ def test_the_converted_models_agree_with_transformers(offline, reference, sample
 ON_AVX2 = """
 import numpy as np
 from foveal.perception import runtime
-graph = runtime.Graph("sum", "support.synthetic:saturating_convolution", (), "static-int8")
-[sums] = runtime.Network(graph, "cpu")(np.ones((1, 64, 8, 8), np.float32))
-print(runtime.cpu_kind(), sums.mean())
+graph = runtime.Graph("sum", "support.synthetic:saturating_network", (), "int8")
+sums = runtime.Network(graph, "cpu")(np.ones((1, 64, 8, 8), np.float32), np.ones((1, 8, 64), np.float32))
+print(runtime.cpu_kind(), *(array.mean() for array in sums))
 """
 
 
@@ -222,7 +224,7 @@ def test_int8_sums_do_not_overflow_on_an_avx2_cpu(tmp_path):
     command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_AVX2]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.stdout.startswith("x86 "), done.stderr
-    assert float(done.stdout.split()[1]) == pytest.approx(64, abs=1)  # it would saturate at 32
+    assert [*map(float, done.stdout.split()[1:])] == pytest.approx([64, 64], abs=1)  # they would saturate at 32
 
 
 @pytest.mark.weights

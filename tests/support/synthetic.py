@@ -85,13 +85,23 @@ def save_public_architectures(folder):
     }
 
 
-def saturating_convolution():
-    """Sums 64 channels with the largest weights, which in 8 bits overflows a CPU without VNNI."""
+def saturating_network():
+    """A convolution and a linear layer that each sum 64 channels with the largest weights, which in 8 bits overflows
+    a CPU without VNNI."""
     import torch
 
     from foveal.perception.runtime import Export
 
-    convolution = torch.nn.Conv2d(64, 16, 1, bias=False)
-    torch.nn.init.ones_(convolution.weight)
-    ones = np.ones((1, 64, 8, 8), np.float32)
-    return Export(convolution, (ones,), [ones.shape], calibration=lambda: [(np.triu(ones),)])
+    class Sums(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.linear = torch.nn.Conv2d(64, 16, 1, bias=False), torch.nn.Linear(64, 16, bias=False)
+            for weight in self.parameters():
+                torch.nn.init.ones_(weight)
+
+        def forward(self, image, tokens):
+            return self.backbone(image), self.linear(tokens)
+
+    image, tokens = np.ones((1, 64, 8, 8), np.float32), np.ones((1, 8, 64), np.float32)
+    samples = [(np.triu(image), tokens), (np.tril(image), -tokens)]
+    return Export(Sums(), (image, tokens), [image.shape, tokens.shape], lambda: samples, backbone="backbone")
