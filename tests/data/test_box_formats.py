@@ -1,7 +1,5 @@
 """YOLO, Pascal VOC and Visual Genome, saved detections, and average precision."""
 
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,24 +12,7 @@ from foveal.data.rows import BoxRow, ImageRow, Object, Region, RegionRow
 from foveal.errors import InputError
 from foveal.metrics.detection import average_precision
 
-DOG = Object("dog", (20, 10, 60, 50))
-DOG_LINE = "1 0.2 0.3 0.2 0.4\n"
-
-
-def write(folder, files):
-    """None stands for a 200 x 100 image, and anything but text for JSON."""
-    for name, content in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if content is None:
-            Image.new("RGB", (200, 100)).save(path)
-        else:
-            path.write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
-    return folder
-
-
-def objects(path, **options):
-    return {row.image.name: row.objects for row in read_rows(path, BoxRow, **options)}
-
+from support.label_files import DOG, DOG_LINE, objects, write
 
 YOLO_LAYOUTS = {
     "Ultralytics": {

@@ -1,18 +1,24 @@
 """A detector's saved predictions: a row of `objects` for each image, or a COCO results list of single boxes."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from foveal.boxes import Scored, xyxy_to_xywh
+from foveal.data.box_forms import check_box_form
 from foveal.data.formats.coco import class_names, corners, is_coco
+from foveal.data.formats.label_folder import label_files
 from foveal.data.formats.registry import building, read_records
 from foveal.data.kinds import Check
 from foveal.data.predictions import images_of, report_matches, write_predictions
-from foveal.data.rows import ImageRow
-from foveal.data.source import Record, Source
+from foveal.data.rows import BoxRow, ImageRow
+from foveal.data.source import Record, Source, brief
 from foveal.disk import StrPath
+from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
 
 
 def write_detections(path: StrPath, rows: Sequence[ImageRow], found: Sequence[Sequence[Scored]], data: StrPath) -> None:
@@ -34,7 +40,7 @@ def write_detections(path: StrPath, rows: Sequence[ImageRow], found: Sequence[Se
 def read_detections(path: StrPath, rows: Sequence[ImageRow], data: StrPath) -> list[list[Scored]]:
     """Each row's predictions. A box without a score has the score 1."""
     source = Source(path)
-    records, check = read_records(source), Check(labelled=False)
+    records, check = read_records(source), Check(labelled=False, predicted=True)
     categories = _categories(data) if any(record.has("category_id") for record in records) else {}
     images = images_of(records, rows, source.path)
     # An image in which a detector finds nothing has no entry, so no row counts as unanswered.
@@ -44,9 +50,17 @@ def read_detections(path: StrPath, rows: Sequence[ImageRow], data: StrPath) -> l
         for item in record.records("objects") if record.has("objects") else [_result(record, categories)]:
             if box := check.box(item):
                 found[image].append((item.label(), box, item.number("score", 1)))
-    check.check_pixels(source.path)
+    check.check_boxes(source.path)
     check.report()
-    return [found[row.image] for row in rows]
+    truths = [row.objects if isinstance(row, BoxRow) else () for row in rows]
+    each = [found[row.image] for row in rows]
+    check_box_form(path, [[box for _, box, _ in own] for own in each], [[item.box for item in own] for own in truths])
+    given, known = {label for own in each for label, _, _ in own}, {item.label for own in truths for item in own}
+    if given and known and given.isdisjoint(known):
+        log.warning(
+            "%s: its classes, such as %s, are not the data's, such as %s", path, brief(min(given)), brief(min(known))
+        )
+    return each
 
 
 def _result(record: Record, categories: dict[str, str]) -> Record:
@@ -56,6 +70,12 @@ def _result(record: Record, categories: dict[str, str]) -> Record:
 
 
 def _categories(data: StrPath) -> dict[str, str]:
+    """The names of the data's COCO categories by id. The files of a folder must agree on them."""
     source = Source(data)
+    names: dict[str, str] = {}
     with building(source.path):
-        return class_names(source.document) if source.suffix == ".json" and is_coco(source) else {}
+        for file in (file for file, _ in label_files(source)) if source.path.is_dir() else [source]:
+            own = class_names(file.document) if file.suffix == ".json" and is_coco(file) else {}
+            if any(names.setdefault(key, name) != name for key, name in own.items()):
+                raise InputError(f"{file.path}: numbers its categories unlike the folder's other files; give one file")
+    return names

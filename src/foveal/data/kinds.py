@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from foveal.boxes import Box
+from foveal.data.geometry import FRACTION_LIMIT, stated_rotation, turned
 from foveal.data.rows import (
     AdRow,
     BoxRow,
@@ -20,7 +21,7 @@ from foveal.data.rows import (
     Region,
     RegionRow,
 )
-from foveal.data.source import Record, brief, tidy
+from foveal.data.source import Record, brief, skip_damaged, tidy
 from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
@@ -33,7 +34,10 @@ class Check:
     """What one reading demands, and what it has left out so far."""
 
     labelled: bool
+    predicted: bool = False  # a model may give a few boxes that end before they start, as no labelling tool does
     skipped: dict[str, list[str]] = field(default_factory=dict)
+    boxes: int = 0
+    damaged: list[InputError] = field(default_factory=list)
     largest_coordinate: float | None = None
     model_labelled: bool = False  # a box came with a detector's score, or the data says so
 
@@ -44,20 +48,32 @@ class Check:
         self.skipped.setdefault(what, []).append(record.where)
 
     def box(self, record: Record) -> Box | None:
-        """The record's box, or None for an empty one."""
-        x1, y1, x2, y2 = box = record.box()
+        """The record's box, or None for one that is empty or damaged."""
+        record.value("box")
+        self.boxes += 1
+        try:
+            box = record.box()
+        except InputError as error:
+            self.damaged.append(error)
+            return None
+        x1, y1, x2, y2 = box
         self.model_labelled |= record.has("score") or record.has("model_labelled")
         if x2 < x1 or y2 < y1:
-            raise record.error(f"the box {list(box)} ends before it starts; boxes are x1, y1, x2, y2, not x, y, w, h")
+            fault = record.error(f"the box {list(box)} ends before it starts; boxes are x1, y1, x2, y2, not x, y, w, h")
+            if not self.predicted:
+                raise fault
+            self.damaged.append(fault)
+            return None
         if x2 == x1 or y2 == y1:
             self.skip("empty box", record)
             return None
         self.largest_coordinate = max(self.largest_coordinate or 0, x2, y2)
-        return box
+        return turned(box, stated_rotation(record))
 
-    def check_pixels(self, path: Path) -> None:
-        """Only the whole file shows whether its boxes are in pixels."""
-        if self.largest_coordinate is not None and self.largest_coordinate <= 1:
+    def check_boxes(self, path: Path) -> None:
+        """Only the whole file shows whether its damaged boxes are few, and whether its boxes are in pixels."""
+        skip_damaged(self.damaged, self.boxes)
+        if self.largest_coordinate is not None and self.largest_coordinate <= FRACTION_LIMIT:
             raise InputError(f"{path}: every box lies between 0 and 1; boxes are in pixels, not fractions of the image")
 
     def report(self) -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from foveal.boxes import Floats, as_boxes, clip
-from foveal.data.locate import as_posix, plain_id, same_tail
+from foveal.data.names import as_posix, plain_id, same_tail
 from foveal.data.source import Record, Source, brief, reading
 from foveal.data.write import write_jsonl
 from foveal.disk import cache_dir

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from foveal.boxes import Box
+from foveal.data.box_forms import check_box_form
 from foveal.data.formats.registry import building, read_records
-from foveal.data.locate import as_posix, plain_id, same_tail, with_slashes
+from foveal.data.kinds import Check
+from foveal.data.names import TailIndex, as_posix, plain_id, with_slashes
 from foveal.data.rows import IMAGE_SUFFIXES, ExpressionRow, ImageRow, QuestionRow
 from foveal.data.source import Record, Source, brief, tidy
 from foveal.data.write import write_jsonl
@@ -82,30 +84,24 @@ class _ImageFinder:
 
     def __init__(self, rows: Sequence[ImageRow], folder: Path) -> None:
         self.folder = folder
-        self.paths: dict[str, Path] = {}
-        self.ids: dict[int | str, set[Path]] = defaultdict(set)
-        self.stems: dict[int | str, set[Path]] = defaultdict(set)
-        for image, image_id in {(row.image, row.image_id) for row in rows}:
-            self.paths[os.path.normpath(image)] = image
-            self.stems[plain_id(image.stem)].add(image)
-            if image_id is not None:
-                self.ids[plain_id(image_id)].add(image)
+        self.paths = {os.path.normpath(row.image): row.image for row in rows}
+        self.stems = TailIndex((plain_id(image.stem), image.parts, image) for image in self.paths.values())
+        self.ids: dict[int | str, list[Path]] = defaultdict(list)
+        for image, key in {(row.image, plain_id(row.image_id)) for row in rows if row.image_id is not None}:
+            self.ids[key].append(image)
 
-    def by_path(self, mention: _Mention) -> set[Path]:
+    def by_path(self, mention: _Mention) -> list[Path]:
         names = {mention.name, with_slashes(mention.name)}
-        paths = (os.path.normpath(os.path.join(self.folder, name)) for name in names)
-        return {self.paths[path] for path in paths if path in self.paths}
+        paths = {os.path.normpath(os.path.join(self.folder, name)) for name in names}
+        return [self.paths[path] for path in paths if path in self.paths]
 
-    def by_id(self, mention: _Mention) -> set[Path]:
-        return self.ids.get(plain_id(mention.image_id or ""), set())
+    def by_id(self, mention: _Mention) -> list[Path]:
+        return self.ids.get(plain_id(mention.image_id or ""), [])
 
-    def by_name(self, mention: _Mention) -> set[Path]:
+    def by_name(self, mention: _Mention) -> list[Path]:
         written = as_posix(mention.name)
-        alike = self.stems.get(plain_id(written.name)) or self.stems.get(plain_id(written.stem)) or set()
-        for depth in range(len(written.parts), 0, -1) if len(alike) > 1 else ():
-            if closest := {path for path in alike if same_tail(written.parts[-depth:], path.parts)}:
-                return closest
-        return alike
+        closest = (self.stems.closest(plain_id(stem), written.parts)[0] for stem in (written.name, written.stem))
+        return next(filter(None, closest), [])
 
 
 def images_of(records: Sequence[Record], rows: Sequence[ImageRow], file: Path) -> list[Path | None]:
@@ -115,15 +111,15 @@ def images_of(records: Sequence[Record], rows: Sequence[ImageRow], file: Path) -
     """
     with building(file):
         finder, mentions = _ImageFinder(rows, file.parent.resolve()), list(map(_Mention.of, records))
-        places = dict(zip(mentions, records, strict=True))
-        matches = exact = {mention: finder.by_path(mention) for mention in places}
+        examples = dict(zip(mentions, records, strict=True))
+        matches = exact = {mention: finder.by_path(mention) for mention in examples}
         if not any(paths for mention, paths in exact.items() if mention.path):
             ways = ({one: paths or way(one) for one, paths in exact.items()} for way in (finder.by_id, finder.by_name))
-            matches = max(ways, key=lambda found: len(set().union(*found.values())))
+            matches = max(ways, key=lambda found: len({paths[0] for paths in found.values() if paths}))
     for mention, paths in matches.items():
         if len(paths) > 1:
             first, second = sorted(paths)[:2]
-            raise places[mention].error(f"could be about {first} or {second}; give the image's path in 'image'")
+            raise examples[mention].error(f"could be about {first} or {second}; give the image's path in 'image'")
     return [next(iter(matches[mention]), None) for mention in mentions]
 
 
@@ -170,12 +166,6 @@ def _caption(record: Record) -> str:
     return tidy(value or "")
 
 
-def _box(record: Record) -> Box | None:
-    if "box" in record.fields and not record.has("box"):
-        return None
-    return record.box()
-
-
 def predicted_captions(path: StrPath, rows: Sequence[ImageRow]) -> list[str]:
     """Each row's caption from a COCO results file or saved predictions; "" where there is none."""
     return [_caption(record) if record else "" for record in match_predictions(path, rows)]
@@ -183,7 +173,12 @@ def predicted_captions(path: StrPath, rows: Sequence[ImageRow]) -> list[str]:
 
 def predicted_boxes(path: StrPath, rows: Sequence[ExpressionRow]) -> list[Box | None]:
     """Each expression's box from saved predictions; None where there is none, or where `box` is null."""
-    return [_box(record) if record else None for record in match_predictions(path, rows)]
+    check, records = Check(labelled=False, predicted=True), match_predictions(path, rows)
+    boxes = [check.box(record) if record and record.fields.get("box", True) is not None else None for record in records]
+    check.check_boxes(user_path(path))
+    check.report()
+    check_box_form(path, [[box] if box else [] for box in boxes], [[row.box] if row.box else [] for row in rows])
+    return boxes
 
 
 def _by_question_id(source: Source, field: str) -> dict[str, Record] | None:

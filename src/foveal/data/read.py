@@ -1,5 +1,6 @@
 """Reads labelled data of any known format into rows, and checks all of it before any work starts."""
 
+import logging
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any
 from foveal.data.formats.registry import building, read_records
 from foveal.data.headers import UNREADABLE, lies_sideways, open_header
 from foveal.data.kinds import KINDS, NO_LABELS, Check
-from foveal.data.locate import Locator
+from foveal.data.locate import Locator, mostly_lost
 from foveal.data.precomputed import FeatureLocator
 from foveal.data.rows import BoxRow, ExpressionRow, ImageRow, RegionRow, Row
 from foveal.data.source import Record, Source, brief
+from foveal.data.splits import in_split
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
 
 # Public data states a wrong size for a few of its images: Visual Genome does. More than this means resized copies.
 MOST_WRONG_SIZES = 0.01
@@ -32,11 +36,13 @@ class DataSet:
         self._images = images
         self._parsed: dict[bool, list[Record]] = {}
 
-    def kind(self, split: str | None = None) -> type[ImageRow]:
-        """The kind of rows that it holds: ImageRow if it has no labels."""
+    def kind(self, split: str | None = None, *, boxes: bool = False) -> type[ImageRow]:
+        """The kind of rows that it holds: ImageRow if it has no labels. `boxes` looks for a folder's boxes too."""
         records = self._records(for_boxes=False)
+        if self.path.is_dir() and _kinds(records) == [ImageRow]:
+            return _kinds(self._records(for_boxes=True))[0] if boxes else ImageRow
         if split is not None:
-            records = _in_split(records, split, self.path)
+            records = in_split(records, split, self.path)
         if not (held := _kinds(records)):
             raise records[0].error(f"'image' is missing; found {brief(list(records[0].fields))}")
         return held[0]
@@ -47,11 +53,11 @@ class DataSet:
         """With `labelled=False` the labels may be absent, and with `need_images=False` the image files may be."""
         entry, check = KINDS[kind], Check(labelled)
         with building(self.path):
-            records = _in_split(self._records(for_boxes=kind is BoxRow), split, self.path)
+            records = in_split(self._records(for_boxes=kind is BoxRow), split, self.path)
             if labelled:
                 _check_kind(records, kind)
             built = [(record, fields) for record in records for fields in entry.build(record, check)]
-            check.check_pixels(self.path)
+            check.check_boxes(self.path)
             locator = _locator(self.path, self._images, any_suffix=not entry.in_pixels)
             named: dict[str, Record] = {}  # the first record to name each image
             for record, _ in built:
@@ -108,25 +114,6 @@ def _check_kind(records: list[Record], kind: type[ImageRow]) -> None:
         )
 
 
-def _in_split(records: list[Record], split: str | None, path: Path) -> list[Record]:
-    names = [record.optional_name("split") for record in records]
-    present = dict.fromkeys(name for name in names if name)
-    listing = ", ".join(brief(name) for name in present)
-    if split is None:
-        if len({name and name.casefold() for name in names}) > 1:
-            rest = " and rows with no split" if None in names else ""
-            val = next((name for name in ("val", "valid", "dev") if name in present and "train" in present), None)
-            cure = f", or to train give --split train --val-split {val}" if val else ""
-            raise InputError(f"{path}: holds the splits {listing}{rest}; choose one with --split{cure}")
-        return records
-    if not present:
-        raise InputError(f"{path}: has no splits, so --split {brief(split)} cannot be applied; leave it out")
-    wanted = {name.strip().casefold() for name in split.split(",")}
-    if unknown := wanted - {name.casefold() for name in present}:
-        raise InputError(f"{path}: has no split {brief(min(unknown))}; it has {listing}")
-    return [record for record, name in zip(records, names, strict=True) if name and name.casefold() in wanted]
-
-
 def _locator(path: Path, images: StrPath | None, any_suffix: bool) -> Locator | FeatureLocator:
     if images is None:
         return Locator(path if path.is_dir() else path.parent, search=False, any_suffix=False)
@@ -140,13 +127,18 @@ def _locator(path: Path, images: StrPath | None, any_suffix: bool) -> Locator | 
 
 def _image_paths(named: dict[str, Record], locator: Locator | FeatureLocator, need_images: bool) -> dict[str, Path]:
     found = {name: locator.find(record) for name, record in named.items()}
-    if need_images and (missing := [name for name, image in found.items() if image is None]):
-        raise named[missing[0]].error(
+    if not need_images:
+        return {name: image or locator.literal(name) for name, image in found.items()}
+    if missing := [name for name, image in found.items() if image is None]:
+        error = named[missing[0]].error(
             f"the image {brief(missing[0])} is not in {locator.root}"
             + (f", nor are {len(missing) - 1} more" if missing[1:] else "")
             + ("" if locator.search else "; if the images are elsewhere, give their folder with --images")
         )
-    return {name: image or locator.literal(name) for name, image in found.items()}
+        if mostly_lost(len(found) - len(missing), len(missing)):
+            raise error
+        log.warning("%s; skipped %d of %d images", error, len(missing), len(found))
+    return {name: image for name, image in found.items() if image}
 
 
 def _at_stated_sizes(images: dict[str, Path], named: dict[str, Record], check: Check) -> dict[str, Path]:

@@ -1,24 +1,32 @@
 """A data file as the readers see it, and the records that they make of it."""
 
+import gzip
+import io
 import json
+import logging
 import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from foveal.boxes import Box
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 
 T = TypeVar("T")
+log = logging.getLogger("foveal")
 
 MAX_FILE_BYTES = 2 * 2**30
+MOST_DAMAGED = 0.1  # a larger share of faulty labels means that the file is being misread
+GZIP_START = b"\x1f\x8b"
+_ARCHIVE_STARTS = (b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!\x1a", b"\x28\xb5\x2f\xfd")
 HEADER_WITHIN = 30  # rows; those above a header are titles and notes
 _LINE = re.compile(r".+\n?|\n")  # str.splitlines also cuts a caption at a form feed or U+2028
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -37,6 +45,14 @@ def brief(value: object) -> str:
 def tidy(text: str) -> str:
     """With each run of white space made one space, and accents written in one way."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def skip_damaged(errors: Sequence[InputError], total: int) -> None:
+    """Of `total` labels, a few may be faulty, as in any large data set. They are counted, and more are refused."""
+    if len(errors) > MOST_DAMAGED * total:
+        raise errors[0]
+    if errors:
+        log.warning("%s; skipped %d such of %d labels", errors[0], len(errors), total)
 
 
 def _as_written(value: object) -> str:
@@ -91,8 +107,8 @@ class Record:
     def optional_name(self, key: str) -> str | None:
         return None if self.fields.get(key) in (None, "") else self.name(key).strip()
 
-    def number(self, key: str, default: float) -> float:
-        value = self.fields[key] if self.has(key) else default
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.value(key) if default is None or self.has(key) else default
         with suppress(TypeError, ValueError, OverflowError):
             if math.isfinite(number := float(value)) and not isinstance(value, bool):
                 return number
@@ -154,6 +170,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"{path}: its gzip data is damaged: {error}") from None
     except MemoryError:
         raise InputError(f"{path}: too large for the memory that is free; divide it into smaller files") from None
     except UnicodeDecodeError as error:
@@ -162,8 +180,10 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _lean(fields: dict[str, Any]) -> dict[str, Any]:
-    """No reader uses COCO's outlines or Karpathy's tokens, which would take most of those files' memory."""
-    fields.pop("segmentation", None)
+    """COCO's outlines and Karpathy's tokens would take most of those files' memory."""
+    outlines = fields.pop("segmentation", None)
+    if outlines and not fields.get("bbox") and isinstance(outlines, list):  # then only they say where the object is
+        fields["outlines"] = outlines
     fields.pop("tokens", None)
     return fields
 
@@ -172,13 +192,14 @@ _decode_json = json.JSONDecoder(object_hook=_lean).decode
 
 
 class Source:
-    """A file that is read and parsed at most once, however many formats look at it."""
+    """A file that is read and parsed at most once, however many formats look at it. It may be gzipped."""
 
     def __init__(self, path: StrPath, images: StrPath | None = None, for_boxes: bool = False) -> None:
         self.path = user_path(path)
         self.images = images  # the caller's folder of images
         self.for_boxes = for_boxes  # whether the caller asks for boxes, which a folder of images may also hold
-        self.suffix = self.path.suffix.lower()
+        self.unpacked_name = Path(re.sub(r"(?i)(?<=.)\.gz$", "", self.path.name))
+        self.suffix = self.unpacked_name.suffix.lower()
 
     def at(self, line: int) -> str:
         return f"{self.path}, line {line}"
@@ -187,20 +208,33 @@ class Source:
         return Source(path) if (path := self.path.with_name(name)).is_file() else None
 
     @contextmanager
-    def _whole(self) -> Iterator[Path]:
-        with reading(self.path):
-            if self.path.stat().st_size > MAX_FILE_BYTES:
-                raise InputError(f"{self.path}: is over the limit of {MAX_FILE_BYTES >> 30} GB for a data file")
-            yield self.path
+    def open(self) -> Iterator[IO[bytes]]:
+        """Its content, unpacked."""
+        with reading(self.path), self.path.open("rb") as file:
+            start = file.peek(8)
+            if start.startswith(_ARCHIVE_STARTS):
+                raise InputError(f"{self.path}: is an archive or a spreadsheet; unpack it, or save it as CSV")
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if start.startswith(GZIP_START) else file
 
     def read_bytes(self) -> bytes:
-        with self._whole() as path:
-            return path.read_bytes()
+        too_large = InputError(f"{self.path}: is over the limit of {MAX_FILE_BYTES >> 30} GB for a data file")
+        with self.open() as file:
+            if self.path.stat().st_size > MAX_FILE_BYTES:
+                raise too_large
+            content = io.BytesIO()
+            while chunk := file.read(2**20):
+                if content.tell() + content.write(chunk) > MAX_FILE_BYTES:
+                    raise too_large
+            return content.getvalue()
+
+    def start(self, size: int = 2**16) -> bytes:
+        with self.open() as file:
+            return file.read(size)
 
     @cached_property
     def text(self) -> str:
-        with self._whole() as path:
-            return path.read_text(encoding="utf-8-sig")
+        with reading(self.path):
+            return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding="utf-8-sig").read()
 
     def all_lines(self) -> Iterator[str]:
         """Each with its ending. Files that were joined hold further byte-order marks, which are dropped."""
@@ -239,8 +273,11 @@ class Source:
 
     @property
     def first_item(self) -> dict[str, Any]:
-        """The object that starts the file's one JSON list; it is empty if the file is anything else."""
+        """The object that starts the file's one JSON list, or its JSON Lines; empty if the file is anything else."""
+        lines = len(self.json_values) > 1 or self.suffix in _LINES_SUFFIXES
         items = self._only_value
+        if lines and self.json_values and not isinstance(items, list):
+            items = [self.json_values[0][1]]
         return items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else {}
 
     def records(self) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from foveal.data.locate import COCO_PREFIX
+from foveal.data.names import COCO_PREFIX
 from foveal.data.read import DataSet
 from foveal.data.rows import ImageRow, Row
 from foveal.disk import StrPath

@@ -88,7 +88,7 @@ def score(request: Request, options: Options) -> Report:
 
 def _read(request: Request, options: Options) -> tuple[type, list[Any]]:
     opened = request.open()
-    if (kind := opened.kind(request.split)) not in (CaptionRow, PairRow, BoxRow, RegionRow):
+    if (kind := opened.kind(request.split, boxes=True)) not in (CaptionRow, PairRow, BoxRow, RegionRow):
         raise InputError(f"{opened.path}: scoring search takes its queries from captions, pairs, objects or regions")
     if request.predictions is not None and kind not in (CaptionRow, PairRow):
         raise InputError(f"{opened.path}: --predictions scores a ranking of captions or pairs, and this has neither")

@@ -2,15 +2,19 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from foveal.data.folders import find_images
 from foveal.data.source import Record, Source
+from foveal.data.splits import splits_below
 from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
+
+_WORD = re.compile(r"(?![eE][-+]\d)[^\W\d_]")  # a letter, but not that of 1e-05
 
 
 def _text_file(base: Path) -> Path | None:
@@ -43,10 +47,11 @@ def read_folder(source: Source) -> Iterator[Record]:
     sidecars = _sidecars(images)
     # A line without a letter is no caption. Detectors' label files have such lines, and the same names.
     captions = {
-        image: [line for _, line in Source(sidecar).lines() if any(map(str.isalpha, line))]
+        image: [line for _, line in Source(sidecar).lines() if _WORD.search(line)]
         for image, sidecar in sidecars.items()
     }
     captioned = any(captions.values())
-    for image in images:
-        labels = {"captions": captions.get(image, [])} if captioned else {}
+    # Bare images have no labels to mix up, so their splits are not stated, and need not be chosen.
+    for image, split in zip(images, splits_below(source.path.absolute(), images, least=2), strict=True):
+        labels = {"captions": captions.get(image, []), "split": split} if captioned else {}
         yield Record(str(sidecars.get(image, image)), {"image": str(image), **labels})

@@ -9,7 +9,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from foveal.data.geometry import UNCLEAR_ANGLES
 from foveal.data.source import HEADER_WITHIN, Record, Source, brief
+from foveal.data.splits import OTHER_SPLIT_FIELDS
 from foveal.errors import InputError
 
 DELIMITERS = ",;\t|"
@@ -30,19 +32,25 @@ HEADINGS = {
     "x2": ("x2", "xmax"),
     "y2": ("y2", "ymax"),
     **{name: (name,) for name in ("split", "expression", "source", "box", "phrase", "type", "objects", "regions")},
-    **{name: (name,) for name in ("question", "correct", "negative", "kind")},
+    **{name: (name,) for name in ("question", "correct", "kind", "rotation", *UNCLEAR_ANGLES, *OTHER_SPLIT_FIELDS)},
+    "negative": ("negative", "negativecaption"),
 }
 LISTS = ("captions", "answers", "choices", "statements")  # each may fill several columns, such as "answer 2"
 _NUMBERED = re.compile(rf"({'|'.join(name.removesuffix('s') for name in LISTS)})s?\d+")
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})|0,\d+")
 _LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
+_OPENS_QUOTE = re.compile(r'"(?<![^\t\n]")((?:[^"]|"")*+"(?![^\t\n]))?')  # the group is the rest of a quoted cell
+_GUARD = re.compile(r"^'(?=[\s=+\-@\uff1d\uff0b\uff0d\uff20])")  # what keeps a spreadsheet from running a cell
 
 Columns = dict[str, list[int]]
 
 
 def table_rows(source: Source, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, each with the number of its first line."""
-    reader = csv.reader(source.all_lines(), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    # Spreadsheets quote TSV as they do CSV. Most programs do not, which shows where a cell starts with a quotation.
+    plain = delimiter == "\t" and any(not cell[1] for cell in _OPENS_QUOTE.finditer(source.text))
+    quote = None if plain else '"'
+    reader = csv.reader(source.all_lines(), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for row in reader:
@@ -106,8 +114,8 @@ def _fields(cells: dict[str, list[str]], decimal_comma: bool, where: str) -> dic
         fields[name] = [text for cell in filled for text in (_list(cell, where) if _LIST.fullmatch(cell) else [cell])]
     if "negative" in cells and "captions" in cells:
         fields["caption"] = cells["captions"][0]
-    if fields.get("score"):
-        fields["score"] = fields["score"].replace(",", ".")
+    for name in filter(fields.get, ("score", "rotation")):
+        fields[name] = fields[name].replace(",", ".")
     for name in ("objects", "regions"):
         if name in cells:
             fields[name] = _list(fields[name] or "[]", where)
@@ -145,6 +153,8 @@ def read_table(source: Source) -> Iterator[Record]:
                 f"put text that holds {delimiter!r} in double quotes"
             )
         cells += [""] * (width - len(cells))
-        rows.append((source.at(line), {name: [cells[index] for index in at] for name, at in columns.items()}))
+        rows.append(
+            (source.at(line), {name: [_GUARD.sub("", cells[index]) for index in at] for name, at in columns.items()})
+        )
     decimal_comma = any(_DECIMAL_COMMA.fullmatch(row[name][0]) for _, row in rows for name in CORNERS if name in row)
     return (Record(where, _fields(row, decimal_comma, where)) for where, row in rows)

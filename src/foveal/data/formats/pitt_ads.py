@@ -6,7 +6,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from foveal.data.headers import upright_size
-from foveal.data.locate import Locator, as_posix
+from foveal.data.locate import Locator
+from foveal.data.names import as_posix
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.data.source import Record, Source, brief
 from foveal.disk import user_path

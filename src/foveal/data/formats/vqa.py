@@ -73,16 +73,20 @@ def _answers(annotation: Record, question: Record, categories: dict[str, Any]) -
 
 
 def is_aokvqa(source: Source) -> bool:
-    first = source.first_item
-    return first.keys() >= {"image_id", "question_id", "question", "choices"} and "image" not in first
+    keys = source.first_item.keys()
+    if keys & {"correct_choice_idx", "direct_answers", "difficult_direct_answer"}:
+        return "question" in keys and not keys & {"answers", "correct"}
+    return keys >= {"image_id", "question_id", "question", "choices"} and "image" not in keys
 
 
 def read_aokvqa(source: Source) -> Iterator[Record]:
+    """Copies of it, such as LAVIS's, add each image's path."""
     for row in source.records():
         answers = row.items("direct_answers") if row.has("direct_answers") else None
         labels = {"answers": answers, "correct": row.fields.get("correct_choice_idx")}
         kind = "difficult" if row.fields.get("difficult_direct_answer") else "direct"
-        yield Record(row.where, {**row.fields, **_coco_name(row), **labels, "type": kind, "source": A_OKVQA})
+        image = {} if isinstance(row.fields.get("image"), str) else _coco_name(row)
+        yield Record(row.where, {**row.fields, **image, **labels, "type": kind, "source": A_OKVQA})
 
 
 def is_kvqa(source: Source) -> bool:

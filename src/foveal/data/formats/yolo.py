@@ -1,151 +1,147 @@
 """YOLO labels: a text file for each image, with a class number and a centre and size in fractions of the image."""
 
-import logging
 import math
 import os
-from collections.abc import Iterator
-from itertools import chain
-from pathlib import Path, PurePosixPath
+import re
+from collections.abc import Collection, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from foveal.data.folders import find_images
+from foveal.data.formats.yolo_layout import NAME_FILES, Layout, class_list, description, read_layout
+from foveal.data.geometry import FRACTION_LIMIT, around, bounds
 from foveal.data.headers import upright_size
-from foveal.data.locate import as_posix
-from foveal.data.source import Record, Source, brief
+from foveal.data.names import IMAGE_FOLDERS
+from foveal.data.pairing import LABEL_FOLDERS, pair_labels, report_strays
+from foveal.data.source import Record, Source, brief, skip_damaged
+from foveal.data.splits import folder_splits, split_named
 from foveal.errors import InputError
 
-log = logging.getLogger("foveal")
-
-NAME_FILES = ("classes.txt", "obj.names", "classes.names")
-IN_A_FOLDER = ("data.yaml", "dataset.yaml", *NAME_FILES, "labels/classes.txt")
-SPLITS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}  # each one's keys
-OVERRUN = 0.05  # how far beyond the image a fraction may lie
-
-
-def _description(source: Source) -> Path | None:
-    """The file that names the classes. A folder is a YOLO data set only to one who asks it for boxes."""
-    if not os.path.isdir(source.path):
-        named = source.suffix in (".yaml", ".yml", ".names") or source.path.name in NAME_FILES
-        return source.path if named else None
-    files = [source.path / name for name in IN_A_FOLDER if source.for_boxes]
-    return next(filter(os.path.isfile, files), None)
+_LABEL_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:$|\d+(?:\.0*)?(?:[ \t,]+[-+.\deE]+){4})")
 
 
 def is_yolo(source: Source) -> bool:
-    return _description(source) is not None
+    return description(source) is not None
 
 
 def read_yolo(source: Source) -> Iterator[Record]:
-    described = Source((_description(source) or source.path).absolute())
-    folder = described.path.parent
-    splits: dict[str | None, list[Path]] = {}
-    origin = {}
-    if described.suffix in (".yaml", ".yml"):
-        document = _yaml(described)
-        names, keypoints = _names(document), document.has("kpt_shape")
-        origin = {"model_labelled": True} if document.fields.get("model_labelled") == "true" else {}
-        splits = {split: images for split in SPLITS if (images := _split_images(document, split, folder))}
-    else:
-        names, keypoints = {number - 1: line.strip() for number, line in described.lines()}, False
-        if blank := set(range(len(names))) - names.keys():
-            raise InputError(f"{described.at(min(blank) + 1)}: is blank, so the class numbers after it are unclear")
-    splits = splits or {None: find_images(folder.parent if folder.name == "labels" else folder)}
-    owners: dict[Path, Path] = {}
+    layout = read_layout(source)
+    labels = _label_files(layout)
+    splits = layout.splits or _splits_by_folder(layout, labels)
+    names_in = cache(lambda folder: None if layout.is_yaml else class_list(folder))
+    damaged: list[InputError] = []
+    total = 0
     for split, images in splits.items():
+        labelled = any(image in labels for image in images)  # a test split may have no labels at all
         for image in images:
             objects = []
-            if labels := _label_file(image):
-                if owners.setdefault(labels, image) != image:
-                    raise InputError(f"{labels}: could label {owners[labels].name} or {image.name}; rename one")
-                objects = _objects(Source(labels), image, names, keypoints, origin)
-            yield Record(str(labels or image), {"image": str(image), "objects": objects, "split": split})
-    if not owners:
-        if lost := next((image for images in splits.values() for image in images if not os.path.exists(image)), None):
-            raise InputError(f"{described.path}: lists {lost}, which is not there")
-        raise InputError(f"{described.path}: no image has a .txt file beside it, or in labels/ beside its images/")
+            if file := labels.get(image):
+                # labelImg keeps a list of classes in each folder that it saves to, and their orders may differ.
+                objects = _objects(Source(file), image, names_in(file.parent) or layout.names, layout, damaged)
+                total += len(objects)
+            fields = {"image": str(image), "objects": objects if labelled else None, "split": split}
+            yield Record(str(file or image), fields)
+    skip_damaged(damaged, total + len(damaged))
 
 
-def _yaml(source: Source) -> Record:
-    import yaml
-
-    try:
-        # This loader builds only text, lists and maps, so a class named "no" keeps its name.
-        return Record.of(str(source.path), yaml.load(source.text, yaml.BaseLoader))
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{source.path}: not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _names(document: Record) -> dict[int, str]:
-    given = document.value("names")
-    pairs = list(given.items() if isinstance(given, dict) else enumerate(document.items("names")))
-    if not all(str(number).isdecimal() and isinstance(name, str) for number, name in pairs):
-        raise document.error(f"'names' must be a list of names, or give each class number a name; got {brief(given)}")
-    return {int(number): name for number, name in pairs}
-
-
-def _split_images(document: Record, split: str, folder: Path) -> list[Path]:
-    """The images of a split's folders and list files."""
-    given: object = next(filter(None, map(document.fields.get, SPLITS[split])), [])
-    roots = [folder / as_posix(document.optional_name("path") or "."), folder]
-    images = []
-    for entry in given if isinstance(given, list) else [given]:
-        if not isinstance(entry, str):
-            raise document.error(f"{split!r} must be a path or a list of paths; got {brief(given)}")
-        place = _place(as_posix(entry), roots)
-        if os.path.isdir(place):
-            images += find_images(place)
-        elif os.path.isfile(place):
-            images += [_place(as_posix(line), [place.parent, folder]) for _, line in Source(place).lines()]
-        elif split == "train":
-            raise document.error(f"the train images are not at {place}")
-        elif entry not in ("null", "~"):
-            log.warning("%s: skipped: the %s images are not at %s", document.where, split, place)
-    return images
+def _label_files(layout: Layout) -> dict[Path, Path]:
+    """By image. A file in a folder of labels comes before one beside the image, which may be a caption."""
+    wanted = set(layout.images)
+    tops = {_images_top(folder) for folder in {image.parent for image in wanted} if folder.is_dir()}
+    images = _files(tops, None)
+    pairs = pair_labels(_files([*tops, *_label_folders(tops)], [".txt"]), images, _is_label) if layout.is_yaml else {}
+    if not any(pairs.values()):
+        pairs = pair_labels(_files([layout.folder, *tops, *_label_folders(tops)], [".txt"]), images, _is_label)
+    labels: dict[Path, Path] = {}
+    for file, found in pairs.items():
+        if len(own := [image for image in found if image in wanted]) > 1:
+            first, second = (os.path.relpath(image, own[0].parent) for image in own[:2])
+            raise InputError(f"{file}: could label {first} or {second}; rename one")
+        if own and (own[0] not in labels or labels[own[0]].parent == own[0].parent):
+            labels[own[0]] = file
+    if not labels and (lost := next((image for image in layout.images if not image.exists()), None)):
+        cure = "if the images are elsewhere, give their folder with --images"
+        raise InputError(f"{layout.described}: lists {lost}, which is not there; {cure}")
+    report_strays(pairs)
+    if not labels:
+        raise InputError(f"{layout.described}: no image has a .txt file beside it, or in labels/ beside its images/")
+    return labels
 
 
-def _place(written: PurePosixPath, roots: list[Path]) -> Path:
-    """Where a path leads: under one of the roots, or else by its longest ending that lies under the last.
-
-    Roboflow writes ../train/images for a folder beside the file, CVAT puts data/ in front, and others name the
-    machine that they were made on. One last name, such as images, could be another split's, so it is not enough.
-    """
-    parts = written.parts
-    last_will_do = parts[:-1] == ("..",) or written.name.startswith(tuple(SPLITS))
-    starts = range(1, len(parts) if last_will_do else len(parts) - 1)
-    places = chain((root / written for root in roots), (roots[-1].joinpath(*parts[start:]) for start in starts))
-    return next(filter(os.path.exists, places), roots[0] / written)
+def _images_top(folder: Path) -> Path:
+    """The nearest folder named like `images`, of which `labels` is the mirror."""
+    return next((top for top in (folder, *folder.parents) if top.name.casefold() in IMAGE_FOLDERS), folder)
 
 
-def _label_file(image: Path) -> Path | None:
-    """In the labels folder that mirrors the nearest images folder, or else beside the image."""
-    beside = image.with_suffix(".txt")
-    nearest = next((folder for folder in image.parents if folder.name == "images"), None)
-    mirrored = [nearest.with_name("labels") / beside.relative_to(nearest)] if nearest else []
-    return next((path for path in (*mirrored, beside) if path.name not in NAME_FILES and os.path.isfile(path)), None)
+def _label_folders(tops: Collection[Path]) -> list[Path]:
+    def holds_labels(name: str) -> bool:
+        return name in LABEL_FOLDERS or bool(name.startswith("label") and split_named(name))
+
+    beside = (entry for parent in {top.parent for top in tops} for entry in os.scandir(parent))
+    return [Path(entry) for entry in beside if holds_labels(entry.name.casefold()) and entry.is_dir()]
+
+
+def _files(folders: Collection[Path], suffixes: list[str] | None) -> list[Path]:
+    """The images, or the files with other suffixes, under any of the folders."""
+    distinct = set(folders)
+    outermost = sorted(folder for folder in distinct if distinct.isdisjoint(folder.parents))
+    found = (find_images(folder, suffixes) if suffixes else find_images(folder) for folder in outermost)
+    return [path for paths in found for path in paths if path.name not in NAME_FILES]
+
+
+def _is_label(file: Path) -> bool:
+    """As against a list of images, a README or a caption."""
+    return not split_named(file.stem) and bool(_LABEL_START.match(Source(file).start(200)))
+
+
+def _splits_by_folder(layout: Layout, labels: dict[Path, Path]) -> dict[str | None, list[Path]]:
+    """Where nothing lists the splits, the folders of the images name them, or else those of the labels."""
+    for files in ({image: image for image in layout.images}, labels):
+        folders = {image: layout.relative(file.parent) for image, file in files.items()}
+        if named := folder_splits(set(folders.values())):
+            splits: dict[str | None, list[Path]] = {}
+            for image, folder in folders.items():
+                splits.setdefault(named[folder], []).append(image)
+            return splits
+    return {None: layout.images}
 
 
 def _objects(
-    source: Source, image: Path, names: dict[int, str], keypoints: bool, origin: dict[str, bool]
+    source: Source, image: Path, names: dict[int, str] | None, layout: Layout, damaged: list[InputError]
 ) -> list[Record]:
-    """A line is a box, perhaps with a score or keypoints after it, or else an outline, whose bounds are taken."""
     lines = list(source.lines())
-    width, height = upright_size(image) if lines else (0, 0)
+    size_wh = upright_size(image) if lines else (0, 0)
     objects = []
     for number, line in lines:
-        where = source.at(number)
         try:
-            kind, *values = map(float, line.split())
-        except ValueError:
-            kind, values = 0, []
-        values = values[:4] if keypoints or len(values) == 5 else values
-        if len(values) < 4 or len(values) % 2 or not all(map(math.isfinite, values)):
-            raise InputError(f"{where}: expected a class number, then x, y, width and height; got {brief(line)}")
-        if kind not in names:
-            raise InputError(f"{where}: the class {kind:g} has no name; {len(names)} are named, counting from 0")
-        if min(values) < -OVERRUN or max(values) > 1 + OVERRUN:
-            raise InputError(f"{where}: YOLO's numbers are fractions of the image, from 0 to 1; got {brief(line)}")
-        xs, ys = values[::2], values[1::2]
-        if len(values) == 4:
-            xs, ys = ([centre - side / 2, centre + side / 2] for centre, side in (xs, ys))
-        box = [round(value, 3) for value in (min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height)]
-        objects.append(Record(where, {"label": names[int(kind)], "box": box, **origin}))
+            kind, fields = _parse(line, size_wh, layout.keypoints)
+        except ValueError as error:
+            damaged.append(InputError(f"{source.at(number)}: {error}; got {brief(line)}"))
+            continue
+        if names is not None and kind not in names:
+            raise InputError(
+                f"{source.at(number)}: the class {kind} has no name; {len(names)} are named, counting from 0"
+            )
+        fields |= {"label": f"class_{kind}" if names is None else names[kind]}
+        objects.append(Record(source.at(number), fields | {"model_labelled": layout.model_labelled or None}))
     return objects
+
+
+def _parse(line: str, size_wh: tuple[int, int], keypoints: bool) -> tuple[int, dict[str, Any]]:
+    """A class, then a box or an outline, whose bounds are taken. Keypoints or a score may follow."""
+    try:
+        kind, *values = map(float, line.split())
+    except ValueError:
+        kind, values = 0, []
+    values = values[:4] if keypoints else values
+    if len(values) < 4 or not all(map(math.isfinite, values)) or not float(kind).is_integer():
+        raise ValueError("expected a class number, then x, y, width and height")
+    score = values.pop() if len(values) % 2 else None
+    if score is not None and not 0 <= score <= 1:
+        raise ValueError("the last number is no score from 0 to 1; write a turned box as its four corners")
+    if min(values) < 1 - FRACTION_LIMIT or max(values) > FRACTION_LIMIT:
+        raise ValueError("YOLO's numbers are fractions of the image, from 0 to 1")
+    pixels = [value * size_wh[index % 2] for index, value in enumerate(values)]
+    box = around(*pixels) if len(pixels) == 4 else bounds(zip(pixels[::2], pixels[1::2], strict=True))
+    return int(kind), {"box": box, "score": score}
