@@ -199,7 +199,7 @@ class Source:
         self.images = images  # the caller's folder of images
         self.for_boxes = for_boxes  # whether the caller asks for boxes, which a folder of images may also hold
         self.unpacked_name = Path(re.sub(r"(?i)(?<=.)\.gz$", "", self.path.name))
-        self.suffix = self.unpacked_name.suffix.lower()
+        self.suffix = (self.unpacked_name.suffix or self.path.suffix).lower()
 
     def at(self, line: int) -> str:
         return f"{self.path}, line {line}"
