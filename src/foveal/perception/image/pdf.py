@@ -1,14 +1,20 @@
 """The pages of a PDF, drawn by PDFium."""
 
+import re
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import numpy as np
 from PIL import Image
+
+from foveal.boxes import Box, to_box
 
 DPI = 200  # a page's pixels, in which its boxes are given
 MAX_SIDE = 4096  # a poster is drawn at less
+MAX_CHARACTERS = 100_000  # of a page's text
 _POINTS_PER_INCH = 72
 _pdfium = threading.Lock()  # it must never be called from two threads at once
 
@@ -29,12 +35,45 @@ def draw_page(data: bytes, number: int, min_side: int | None) -> tuple[Image.Ima
             raise ValueError(f"it has no page {number}")
         document.init_forms()  # or what has been filled in would be left out
         with closing(document[number - 1]) as page:
-            points = page.get_size()
-            scale = min(DPI / _POINTS_PER_INCH, MAX_SIDE / max(points))
-            width, height = (max(1, round(side * scale)) for side in points)
+            scale, (width, height) = _scale_and_size(page)
             factor = max(1, min(width, height) // min_side) if min_side else 1
             with closing(page.render(scale / factor * (1 - 1e-6))) as bitmap:  # it rounds the size up
                 return bitmap.to_pil().crop((0, 0, width // factor, height // factor)), (width, height)
+
+
+def text_layer(source: str | bytes, numbers: Iterable[int]) -> dict[int, list[tuple[str, Box]]]:
+    """For each of these pages that exists, its lines of text, with their boxes on the page as it is drawn."""
+    layers = {}
+    with _opened(source) as document:
+        for number in numbers:
+            if number <= len(document):
+                with closing(document[number - 1]) as page, closing(page.get_textpage()) as layer:
+                    layers[number] = list(_lines(page, layer))
+    return layers
+
+
+def _lines(page: Any, layer: Any) -> Iterator[tuple[str, Box]]:
+    import pypdfium2
+
+    size_wh = _scale_and_size(page)[1]
+    to_pixels = pypdfium2.PdfPosConv(page, (0, 0, *size_wh, 0)).to_bitmap
+    codes = (
+        pypdfium2.raw.FPDFText_GetUnicode(layer, index) for index in range(min(layer.count_chars(), MAX_CHARACTERS))
+    )
+    text = "".join(chr(code) if code <= sys.maxunicode else " " for code in codes)
+    for line in re.finditer(r"[^\r\n]+", text):
+        rectangles = map(layer.get_rect, range(layer.count_rects(line.start(), len(line[0]))))
+        corners = np.array([to_pixels(*corner) for edges in rectangles for corner in (edges[:2], edges[2:])])
+        # PDFium gives UTF-16 units, and marks a hyphen at the end of a line with U+0002.
+        words = line[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\x02", "").strip()
+        if words and len(corners):
+            yield words, to_box(np.clip([*corners.min(axis=0), *corners.max(axis=0)], 0, size_wh * 2))
+
+
+def _scale_and_size(page: Any) -> tuple[float, tuple[int, int]]:
+    width, height = page.get_size()
+    scale = min(DPI / _POINTS_PER_INCH, MAX_SIDE / max(width, height))
+    return scale, (max(1, round(width * scale)), max(1, round(height * scale)))
 
 
 @contextmanager
