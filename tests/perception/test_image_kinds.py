@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 from foveal.data.folders import walk_images
-from foveal.data.headers import upright_size
+from foveal.data.headers import raw_tags, upright_size
 from foveal.errors import ImageError
 from foveal.perception.image import Encoded, decode, file_status, read_file, read_image, was_misread
 from foveal.store.records import Stamp
@@ -189,6 +189,16 @@ def test_a_raw_file_is_its_preview_upright(photo, other, orientation, tmp_path):
 def test_a_raw_file_without_a_preview_is_developed(photo, other, thumbnail):
     picture = read_image(Encoded(dng(photo, other.reduce(4) if thumbnail else None), "a.dng"))
     assert picture.size_wh == (192, 128) and distance(picture, photo) < 20
+
+
+def test_the_capture_time_is_found_in_each_family_of_raw_file(photo):
+    written = "2021:07:04 12:30:00"
+    data = dng(photo, photo, taken=written)
+    assert read_image(Encoded(data, "a.dng")).taken == "2021-07-04T12:30:00"
+    olympus, fuji = b"IIRO" + data[4:], b"FUJIFILMCCD-RAW \xff\xd8\xff\xe1\0\0Exif\0\0" + data
+    for start in (olympus, fuji, b"\0\0\0\x18ftypcrx \0\0\0\0CMT2" + data):
+        assert raw_tags(start)[36867] == written
+    assert raw_tags(b"II") == raw_tags(b"words") == {}
 
 
 def test_lightroom_s_sidecar_turns_the_raw_file_and_not_its_jpeg(photo, tmp_path):

@@ -56,7 +56,7 @@ def fill(folder, numbers):
     return folder
 
 
-def dng(sensor, preview=None, orientation=1):
+def dng(sensor, preview=None, orientation=1, taken=None):
     """A raw file whose sensor saw one picture. Its JPEG preview may be of another, which tells the two apart."""
     import tifffile
 
@@ -72,6 +72,7 @@ def dng(sensor, preview=None, orientation=1):
         (50721, "2i", 9, [part for value in xyz_to_srgb for part in (value, 100)], True),
         (50728, "2I", 3, (1, 1) * 3, True),
     ]
+    camera += [(36867, "s", 0, taken, True)] if taken else []
     pattern = [(33421, "H", 2, (2, 2), True), (33422, "B", 4, (0, 1, 1, 2), True), (50717, "H", 1, 4095, True)]
     data = io.BytesIO()
     with tifffile.TiffWriter(data) as tiff:

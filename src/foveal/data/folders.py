@@ -36,7 +36,7 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
     if not os.path.isdir(folder):
         raise InputError(f"{os.fspath(folder)} is not a folder")
     seen = {os.fspath(home_dir()), os.fspath(cache_dir())} - {os.path.realpath(folder)}
-    waiting, endings = deque([os.fspath(folder)]), tuple(suffixes)
+    waiting = deque([os.fspath(folder)])
     while waiting:
         current = waiting.popleft()
         real = os.path.realpath(current)
@@ -58,7 +58,7 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
                 continue
             try:
                 if entry.is_file():
-                    if not name.lower().endswith(endings):
+                    if name[name.rfind(".") :].lower() not in suffixes:
                         continue
                     if sidecars:
                         orientation = sidecar_orientation(entry.path, sidecars.__contains__)

@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
@@ -18,6 +18,7 @@ FORMATS = ("PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF", "JPEG2000")  # a
 JPEG_START = b"\xff\xd8\xff"
 MAX_PIXELS = 260_000_000  # as decoded; phones make 200 million
 MAX_JPEG_PIXELS = 1_000_000_000  # a baseline JPEG is reduced while it is decoded
+RAW_HEADER_BYTES = 2**20
 UNREADABLE = (OSError, SyntaxError, ValueError, IndexError, struct.error, Image.DecompressionBombError)
 DAMAGED_TAGS = (SyntaxError, ValueError, TypeError, OSError, struct.error)
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that exchange width and height
@@ -74,6 +75,23 @@ def exif_orientation(image: Image.Image) -> int:
         if orientation in range(1, 9):
             return int(orientation)
     return 1
+
+
+def raw_tags(start: bytes) -> dict[int, Any]:
+    """The main and the EXIF tags of a camera's file, from its first RAW_HEADER_BYTES, where Pillow cannot open it."""
+    if start.startswith((b"II", b"MM")):  # a TIFF's structure, under a magic number of the maker's own
+        blocks = [(b"II*\0" if start.startswith(b"II") else b"MM\0*") + start[4:]]
+    else:  # Canon's CR3 has a box for each directory, and the others begin with a JPEG
+        markers = (b"CMT1", b"CMT2") if start[4:11] == b"ftypcrx" else (b"Exif\0\0",)
+        blocks = [start.partition(marker)[2] for marker in markers]
+    tags: dict[int, Any] = {}
+    for block in filter(None, blocks):
+        with suppress(*DAMAGED_TAGS):
+            exif = Image.Exif()
+            exif.load(block)
+            tags |= exif
+            tags |= exif.get_ifd(ExifTags.IFD.Exif)
+    return tags
 
 
 def lies_sideways(image: Image.Image) -> bool:

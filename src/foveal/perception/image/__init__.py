@@ -14,9 +14,11 @@ from foveal.data.headers import (
     JPEG_START,
     MAX_JPEG_PIXELS,
     MAX_PIXELS,
+    RAW_HEADER_BYTES,
     UNREADABLE,
     exif_orientation,
     open_header,
+    raw_tags,
     turned_size,
 )
 from foveal.disk import StrPath
@@ -84,6 +86,8 @@ def decode(source: Encoded | bytes, name: object, min_side: int | None = None) -
 
 def was_misread(encoded: Encoded) -> bool:
     """Whether Foveal 0.3 may have made another picture of this file, so that what it stored must be made anew."""
+    if encoded.page > 1 or encoded.is_raw:  # it read neither
+        return False
     with suppress(Exception):  # what fails here is reported when it is decoded
         if encoded.data.startswith(tiff.STARTS) and not tiff.is_plain_tiff(encoded.data):
             return True
@@ -101,7 +105,8 @@ def _decode(encoded: Encoded, min_side: int | None) -> Picture:
         return Picture(*pdf.draw_page(data, encoded.page, min_side))
     if encoded.is_raw and not data.startswith(JPEG_START):
         image, orientation = open_raw(data)
-        return _load(image, b"", min_side, orientation)
+        taken = _iso_time(raw_tags(data[:RAW_HEADER_BYTES]).get(ExifTags.Base.DateTimeOriginal))
+        return replace(_load(image, b"", min_side, orientation), taken=taken)
     if data.startswith(tiff.STARTS):
         return _load(tiff.open_tiff(data, encoded.page), data, min_side)
     if encoded.page > 1:
@@ -191,6 +196,11 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 def _capture_time(image: Image.Image) -> str | None:
     with suppress(*DAMAGED_TAGS):
-        written = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        return _iso_time(image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal))
+    return None
+
+
+def _iso_time(written: object) -> str | None:
+    with suppress(ValueError):
         return datetime.strptime(str(written)[:19], "%Y:%m:%d %H:%M:%S").isoformat()
     return None
