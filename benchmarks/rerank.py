@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import foveal
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
-from foveal.models.retrieval.base import Encoded
+from foveal.models.retrieval.base import Embeddings
 from foveal.models.retrieval.fragments import cross_attention
 from foveal.models.retrieval.masked_attention import MaskedAttention, masked_weights
 from foveal.models.spec import DataSpec
@@ -63,7 +63,7 @@ def time_pairs(captions, image_count):
 
     def side(lengths):
         mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
-        return Encoded(torch.zeros(len(mask), 0), F.normalize(torch.randn(*mask.shape, config.width), dim=-1), mask)
+        return Embeddings(torch.zeros(len(mask), 0), F.normalize(torch.randn(*mask.shape, config.width), dim=-1), mask)
 
     torch.manual_seed(0)
     texts, images = side([len(split_words(caption)) for caption in captions]), side([REGIONS] * image_count)

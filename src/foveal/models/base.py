@@ -6,7 +6,7 @@ Axes, in every model: B examples, R regions, T tokens, D features. A mask is boo
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -16,9 +16,7 @@ from foveal.data.rows import ImageRow
 from foveal.models.settings import Config, Preset
 from foveal.models.spec import DataSpec
 from foveal.nn.padding import stack_padded
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
+from foveal.store.features import FeatureStore
 
 Batch = TypeVar("Batch")
 T = TypeVar("T")
@@ -64,18 +62,18 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
         return False
 
     @classmethod
-    def synthesise(cls, config: Config, images: Sequence[Path], feature_store: "FeatureStore") -> Sequence[ImageRow]:
+    def synthesise(cls, config: Config, images: Sequence[Path], feature_store: FeatureStore) -> Sequence[ImageRow]:
         """Further training rows, made up from the images alone. Validation images are never among them."""
         return ()
 
     @classmethod
     @abstractmethod
-    def build_spec(cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: Config, rows: Sequence[Any], feature_store: FeatureStore) -> DataSpec:
         """Find the vocabulary and labels in the training rows."""
 
     @classmethod
     def spec_from_run(
-        cls, config: Config, rows: Sequence[Any], feature_store: "FeatureStore", pretrained: "Model[Any, Any]"
+        cls, config: Config, rows: Sequence[Any], feature_store: FeatureStore, pretrained: "Model[Any, Any]"
     ) -> DataSpec:
         """The spec of a model that starts from a trained one."""
         return pretrained.spec
@@ -85,11 +83,11 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
         self.load_state_dict(pretrained.state_dict())
 
     @abstractmethod
-    def examples(self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool) -> Sequence[Any]:
+    def examples(self, rows: Sequence[Any], feature_store: FeatureStore, training: bool) -> Sequence[Any]:
         """Turn rows into examples, extracting what is not stored yet. The sequence may build them on demand."""
 
     def init_from_data(
-        self, rows: Sequence[Any], examples: Sequence[Any], feature_store: "FeatureStore", fresh: bool
+        self, rows: Sequence[Any], examples: Sequence[Any], feature_store: FeatureStore, fresh: bool
     ) -> None:
         """Set weights and buffers from the training set. `fresh` is false if the weights come from another run."""
 

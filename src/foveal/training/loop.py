@@ -42,7 +42,7 @@ LOSS_POINTS = 40  # on the curve, for each stage
 
 
 @dataclass
-class Position:
+class StageProgress:
     """How far the current stage has come."""
 
     stage: int = 0
@@ -84,7 +84,7 @@ class Trainer:
         self.preset, self.run, self.train, self.val = preset, run, train, val
         precision = preset.options.precision
         self.bf16 = precision == "bf16" or (precision == "auto" and _supports_bf16(self.device))
-        self.position = Position()
+        self.position = StageProgress()
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, Any] = {}
         self.best_weights = self._snapshot()
@@ -96,7 +96,7 @@ class Trainer:
             if index < self.position.stage or not schedule.epochs:
                 continue
             if index > self.position.stage:
-                self.position = Position(index)
+                self.position = StageProgress(index)
                 self.model.load_state_dict(self.best_weights)
             self._fit_stage(name, schedule, optimizer_state)
             optimizer_state = None
@@ -234,7 +234,7 @@ class Trainer:
             self.model.load_state_dict(state["weights"])
         except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
             raise ModelError(f"{path}: cannot be read; delete it to train this run from its start") from error
-        self.position = Position(**state["position"])
+        self.position = StageProgress(**state["position"])
         self.history, self.best, self.best_weights = state["history"], state["best"], state["best_weights"]
         log.info("Resuming after step %d.", self.position.step)
         optimizer_state: dict[str, Any] = state["optimizer"]

@@ -6,7 +6,7 @@ Axes: B ads, R regions with the whole image first, S statements, T tokens, K sym
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -27,11 +27,8 @@ from foveal.models.spec import DataSpec
 from foveal.nn.masking import mean_where
 from foveal.nn.padding import pad_ids
 from foveal.scenes import OnDemand, Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import Vocabulary, commonest
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
-
 
 OBJECT = "object:"  # before a detector's class, in the vocabulary
 STATEMENT_TOKENS, CAPTIONS, CAPTION_TOKENS, CANDIDATES = 30, 5, 10, 50
@@ -91,7 +88,7 @@ class Advise(Model[AdviseConfig, AdBatch]):
         return config.describe
 
     @classmethod
-    def build_spec(cls, config: AdviseConfig, rows: Sequence[AdRow], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: AdviseConfig, rows: Sequence[AdRow], feature_store: FeatureStore) -> DataSpec:
         scenes = feature_store.scenes([row.image for row in rows])
         texts = [tokenize(text) for row in rows for text in (*row.statements, *row.dense_captions)]
         words = Vocabulary.build(texts, config.min_count).words or Vocabulary.build(texts).words
@@ -104,13 +101,14 @@ class Advise(Model[AdviseConfig, AdBatch]):
         vocabulary = Vocabulary((*words, *objects))
         return DataSpec(len(scenes[0].vector), vocabulary, symbols, aligned=feature_store.pipeline.features is None)
 
-    def examples(self, rows: Sequence[AdRow], feature_store: "FeatureStore", training: bool) -> Sequence[AdBatch]:
+    def examples(
+        self, rows: Sequence[AdRow], feature_store: FeatureStore, training: bool
+    ) -> Sequence[AdBatch[np.ndarray]]:
         scenes = feature_store.scenes([row.image for row in rows])
-        targets = [self._row_fields(row) for row in rows]
-        return OnDemand(range(len(rows)), lambda index: self._example(scenes[index], targets[index]))
+        return OnDemand(range(len(rows)), lambda index: self._example(scenes[index], rows[index]))
 
     def init_from_data(
-        self, rows: Sequence[AdRow], examples: Sequence[AdBatch], feature_store: "FeatureStore", fresh: bool
+        self, rows: Sequence[AdRow], examples: Sequence[AdBatch[np.ndarray]], feature_store: FeatureStore, fresh: bool
     ) -> None:
         if fresh and self.related_words.numel():
             symbols, objects = zip(*((example.symbols, example.objects) for example in examples), strict=True)
@@ -166,21 +164,16 @@ class Advise(Model[AdviseConfig, AdBatch]):
     @torch.no_grad()
     def score_statements(self, scene: Scene, statements: Sequence[str]) -> StatementEvidence:
         """Score statements against an ad, which needs neither its dense captions nor its symbols."""
-        batch = collate(
-            [self._example(scene, self._row_fields(AdRow(Path(), tuple(statements))))], self.knowledge_on.device
-        )
+        batch = collate([self._example(scene, AdRow(Path(), tuple(statements)))], self.knowledge_on.device)
         output = self.encode(batch)
-        texts = output.statements[0]
-        region_indices = [None, *self._salient(scene)]
-        contributions, likely = texts @ output.symbols[0].T, self.knowledge_on * self.symbol_probs(batch)[0] >= 0.5
-        return StatementEvidence(
-            (texts @ output.image[0]).cpu().numpy(),
-            [region_indices[index] for index in (texts @ output.regions[0].T).argmax(1).tolist()],
-            [
-                tuple(self.spec.labels[k] for k in (-row).argsort().tolist() if likely[k] and row[k] > 0)
-                for row in contributions
-            ],
-        )
+        texts, indices = output.statements[0], [None, *self._salient(scene)]
+        regions = [indices[best] for best in (texts @ output.regions[0].T).argmax(1).tolist()]
+        likely = self.knowledge_on * self.symbol_probs(batch)[0] >= 0.5
+        symbols = [
+            tuple(self.spec.labels[k] for k in (-row).argsort().tolist() if likely[k] and row[k] > 0)
+            for row in texts @ output.symbols[0].T
+        ]
+        return StatementEvidence((texts @ output.image[0]).cpu().numpy(), regions, symbols)
 
     def _symbol_logits(self, batch: AdBatch) -> Tensor:
         assert self.classifier is not None
@@ -189,33 +182,21 @@ class Advise(Model[AdviseConfig, AdBatch]):
     def _tokens(self, texts: Sequence[str]) -> np.ndarray:
         return pad_ids(self.spec.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
 
-    def _row_fields(self, row: AdRow) -> tuple[Any, ...]:
-        """The fields of an example that come from its row."""
-        phrases = list(dict.fromkeys(row.dense_captions))[:CAPTIONS]
-        words = [word for phrase in phrases for word in tokenize(phrase)[:CAPTION_TOKENS]]
-        names = _symbols(row)
-        symbols = np.array([name in names for name in self.spec.labels], np.float32)
-        return (
-            self._tokens(row.statements),
-            np.array(self.spec.vocabulary.encode(words), np.int64),
-            symbols,
-            row.statements,
-        )
-
     def _salient(self, scene: Scene) -> list[int]:
         """Symbol regions, sure detections, class-free regions, then doubtful detections."""
         detections = zip(scene.labels, scene.scores, strict=True)
         priority = [0.5 if label is None else score + (label == SYMBOL_CLASS) for label, score in detections]
         return np.argsort(np.negative(priority), kind="stable")[: self.config.regions - 1].tolist()
 
-    def _example(self, scene: Scene, targets: tuple[Any, ...]) -> AdBatch:
+    def _example(self, scene: Scene, row: AdRow) -> AdBatch[np.ndarray]:
         features, _, mask = read_regions(scene, self._salient(scene))
-        confidences = dict(
-            zip(scene.labels[::-1], scene.scores[::-1], strict=True)
-        )  # each label's best score comes last
-        objects = np.array([confidences.get(name, 0) for name in self.objects], np.float32)
-        fields: tuple[Any, ...] = features, mask, objects, *targets
-        return AdBatch(*fields)
+        best_scores = dict(zip(scene.labels[::-1], scene.scores[::-1], strict=True))  # the best comes last
+        objects = np.array([best_scores.get(name, 0) for name in self.objects], np.float32)
+        phrases = list(dict.fromkeys(row.dense_captions))[:CAPTIONS]
+        words = [word for phrase in phrases for word in tokenize(phrase)[:CAPTION_TOKENS]]
+        captions, names = np.array(self.spec.vocabulary.encode(words), np.int64), _symbols(row)
+        symbols = np.array([name in names for name in self.spec.labels], np.float32)
+        return AdBatch(features, mask, objects, self._tokens(row.statements), captions, symbols, row.statements)
 
 
 def _symbols(row: AdRow) -> set[str]:

@@ -1,6 +1,7 @@
 """ADVISE's image, text and knowledge branches, and their loss. The axes are those of `advise.model`."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +12,18 @@ from foveal.models.spec import DataSpec
 from foveal.nn.layers import MaskedBatchNorm, principal_axes
 from foveal.nn.losses import violations
 from foveal.nn.masking import masked_mean, masked_softmax
+from foveal.nn.padding import Array
 from foveal.text.vocabulary import PAD, UNKNOWN
 
 
-class AdBatch(NamedTuple):
-    features: Tensor  # B x R x D
-    mask: Tensor  # B x R
-    objects: Tensor  # B x O: the detector's confidence in each kind
-    statements: Tensor  # B x S x T word ids
-    captions: Tensor  # B x T: the words of all the dense captions; for training only
-    symbols: Tensor  # B x K, 1 where annotated; for training only
-    texts: list[tuple[str, ...]]  # the statements as they were written
+class AdBatch(NamedTuple, Generic[Array]):
+    features: Array  # B x R x D
+    mask: Array  # B x R
+    objects: Array  # B x O: the detector's confidence in each kind
+    statements: Array  # B x S x T word ids
+    captions: Array  # B x T: the words of all the dense captions; for training only
+    symbols: Array  # B x K, 1 where annotated; for training only
+    texts: Sequence[Any]  # each ad's statements, as they were written
 
 
 class AdviseOutput(NamedTuple):

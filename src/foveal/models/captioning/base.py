@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -30,10 +30,8 @@ from foveal.nn.layers import FeatureScaler
 from foveal.nn.masking import Packing
 from foveal.nn.padding import Array
 from foveal.scenes import OnDemand, Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import END, UNKNOWN, Vocabulary
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 log = logging.getLogger("foveal")
 CROSS_ENTROPY, SELF_CRITICAL = "cross-entropy", "self-critical"
@@ -163,7 +161,7 @@ class Captioner(Model[Config, CaptionBatch]):
         return self.config.encoder_rate if reads_image else 1.0
 
     @classmethod
-    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: FeatureStore) -> DataSpec:
         sentences = [words for row in rows for words in _references(row)]
         counts = np.sort([*Counter(word for words in sentences for word in words).values()])[::-1]
         if not len(counts):
@@ -173,7 +171,7 @@ class Captioner(Model[Config, CaptionBatch]):
         return DataSpec(len(feature_store.scene(rows[0].image).vector), vocabulary)
 
     def examples(
-        self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", training: bool
+        self, rows: Sequence[CaptionRow], feature_store: FeatureStore, training: bool
     ) -> Sequence[CaptionBatch[np.ndarray]]:
         captioned = [(row.image, references) for row in rows if (references := _references(row))]
         if len(captioned) < len(rows):
@@ -193,7 +191,7 @@ class Captioner(Model[Config, CaptionBatch]):
         self,
         rows: Sequence[CaptionRow],
         examples: Sequence[CaptionBatch[np.ndarray]],
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
         references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from more_itertools import chunked
@@ -19,19 +19,17 @@ from foveal.nn.padding import stack_padded
 from foveal.perception.image import read_image
 from foveal.progress import track
 from foveal.scenes import OnDemand
+from foveal.store.features import FeatureStore
 from foveal.text.grammar import attributes, parse
 from foveal.text.vocabulary import Vocabulary, commonest
 from foveal.text.words import split_words
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 SYNTHETIC = "synthetic"
 MAX_EXPRESSIONS = 10  # in one example
 ENCODE_BATCH = 64  # whose expressions are encoded together
 
 
-def build_spec(config: MAttNetConfig, rows: Sequence[ExpressionRow], feature_store: "FeatureStore") -> DataSpec:
+def build_spec(config: MAttNetConfig, rows: Sequence[ExpressionRow], feature_store: FeatureStore) -> DataSpec:
     if config.candidates == "given":
         require_candidates(rows)
     found = (word for row in rows for word in attributes(row.expression, config.merge_synonyms))
@@ -47,9 +45,7 @@ def require_candidates(rows: Sequence[ExpressionRow]) -> None:
         raise InputError(f"candidates=given needs each image's annotated objects, and {bare.image} has none")
 
 
-def synthesise_rows(
-    config: MAttNetConfig, images: Sequence[Path], feature_store: "FeatureStore"
-) -> list[ExpressionRow]:
+def synthesise_rows(config: MAttNetConfig, images: Sequence[Path], feature_store: FeatureStore) -> list[ExpressionRow]:
     if not config.synthetic or config.candidates == "given":
         return []
     images = images[: config.synthetic_images]
@@ -65,7 +61,7 @@ def synthesise_rows(
 
 
 def by_image(
-    rows: Sequence[ExpressionRow], feature_store: "FeatureStore", given: bool, crops: int, description: str
+    rows: Sequence[ExpressionRow], feature_store: FeatureStore, given: bool, crops: int, description: str
 ) -> Iterator[tuple[Sight, list[int]]]:
     """Each image, ready for grounding, with the indices of its rows."""
     groups: dict[tuple[Path, Any], list[int]] = defaultdict(list)
@@ -77,10 +73,10 @@ def by_image(
         scene = given_scene(image, read_image(image, 64).size_wh, objects, feature_store) if given else None
         # Crops are the most costly input, and templates have little to teach about them.
         has_given_rows = any(rows[index].source != SYNTHETIC for index in indices)
-        yield Sight(image, feature_store, scene, crops * has_given_rows), indices
+        yield Sight(image, feature_store, scene, crops if has_given_rows else 0), indices
 
 
-def mean_word(rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: MAttNetConfig) -> Floats:
+def mean_word(rows: Sequence[ExpressionRow], feature_store: FeatureStore, config: MAttNetConfig) -> Floats:
     """The mean over the distinct expressions of their words' mean vector."""
     lines = [parse(text, max_words=config.max_words).words for text in dict.fromkeys(row.expression for row in rows)]
     words = [*dict.fromkeys(word for line in lines for word in line)]
@@ -100,7 +96,7 @@ def object_attributes(
 
 
 def labelled_examples(
-    rows: Sequence[ExpressionRow], feature_store: "FeatureStore", config: MAttNetConfig, spec: DataSpec, training: bool
+    rows: Sequence[ExpressionRow], feature_store: FeatureStore, config: MAttNetConfig, spec: DataSpec, training: bool
 ) -> Sequence[MAttNetBatch[np.ndarray]]:
     """Images with their expressions and labels. The patches and the words' vectors are put in at each use."""
     attribute_labels, rng = object_attributes(rows, config, spec), np.random.default_rng(0)

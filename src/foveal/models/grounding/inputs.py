@@ -14,7 +14,7 @@ from foveal.boxes import Floats, area, as_boxes, cell_weights, centres, iou
 from foveal.errors import InputError
 from foveal.models.grounding import priors
 from foveal.models.grounding.candidates import Query, Sight, map_boxes
-from foveal.models.grounding.priors import Candidates
+from foveal.models.grounding.priors import CandidateBoxes
 from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.nn.padding import Array, pad_ids, stack_padded
 from foveal.probs import softmax
@@ -197,7 +197,7 @@ def blank_inputs(width: int, size: int) -> MAttNetBatch[np.ndarray]:
 
 def _candidates(
     image: Sight, queries: Sequence[Query], heat_maps: Sequence[Floats], true_boxes: Floats | None
-) -> Candidates:
+) -> CandidateBoxes:
     scene = image.scene
     boxes, owners, groups = [image.boxes], [-1] * len(scene), [False] * len(scene)
     for index, (query, heat) in enumerate(zip(queries, heat_maps, strict=True)):
@@ -217,7 +217,7 @@ def _candidates(
     extra = joined[len(scene) :]
     kinds = [label or index for index, label in enumerate(scene.labels)]
     kinds += [~(2 * owner + group) for owner, group in zip(owners[len(scene) :], groups[len(scene) :], strict=True)]
-    return Candidates(
+    return CandidateBoxes(
         joined,
         np.vstack([scene.features, image.feature_store.pool(image.grid, extra)]),
         np.pad(scene.scores, (0, len(extra))),
@@ -227,7 +227,7 @@ def _candidates(
     )
 
 
-def _neighbours(candidates: Candidates, shared: bool) -> tuple[np.ndarray, np.ndarray]:
+def _neighbours(candidates: CandidateBoxes, shared: bool) -> tuple[np.ndarray, np.ndarray]:
     """For each candidate, the nearest of its category, and the nearest of any, other categories first; -1 pads."""
     distances = np.linalg.norm(centres(candidates.boxes)[:, None] - centres(candidates.boxes), axis=-1)
     same = np.equal.outer(candidates.categories, candidates.categories)
@@ -245,7 +245,7 @@ def _neighbours(candidates: Candidates, shared: bool) -> tuple[np.ndarray, np.nd
     return peers, nearest(distances + 2 * same, allowed)
 
 
-def _offsets(candidates: Candidates, neighbours: np.ndarray, scale: str) -> Floats:
+def _offsets(candidates: CandidateBoxes, neighbours: np.ndarray, scale: str) -> Floats:
     """Each neighbour's corners from the candidate's centre, and its area, in units of the box or of the image."""
     boxes = candidates.boxes
     unit = candidates.sizes_wh() if scale == "box" else np.ones_like(boxes[:, :2])

@@ -7,7 +7,7 @@ T words, R candidates, N neighbours, G patches, A attributes, H the model's widt
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -45,9 +45,7 @@ from foveal.nn.attention import additive_logits
 from foveal.nn.layers import MaskedBatchNorm, NormedLinear, Recurrent
 from foveal.nn.losses import hinge
 from foveal.nn.masking import masked_max, masked_softmax, mean_where
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
+from foveal.store.features import FeatureStore
 
 SAME_CATEGORY_PROB = 0.3
 LABEL_NOISE = 0.05  # some expressions are wrong or cannot be told from the features, and should not dominate the loss
@@ -106,7 +104,9 @@ class LanguageAttention(nn.Module):
         module_logits = self.weigh_modules(final).unflatten(0, mask.shape[:2])
         if self.attention_prior:
             logits, module_logits = self.attention_prior(batch, logits, module_logits)
-        attention = masked_softmax(logits * float(self.config.word_attention), mask[..., None], dim=2)
+        if not self.config.word_attention:
+            logits = torch.zeros_like(logits)
+        attention = masked_softmax(logits, mask[..., None], dim=2)
         weights = masked_softmax(module_logits, self.enabled)
         return attention.transpose(2, 3) @ words, attention, weights
 
@@ -136,7 +136,8 @@ class SubjectModule(nn.Module):
         logits = torch.zeros_like(batch.patch_matches)
         if self.config.patch_attention:
             logits = additive_logits(self.attend, keys, self.query(phrase))[..., 0].float()
-            logits = logits + float(self.config.zero_shot) * batch.patch_matches
+            if self.config.zero_shot:
+                logits = logits + batch.patch_matches
         patch_weights = batch.cover[:, None] * (logits - logits.amax(-1, keepdim=True)).clamp(min=-40).exp()[:, :, None]
         patch_weights = patch_weights / patch_weights.sum(-1, keepdim=True).clamp(min=1e-30)
         pooled = (patch_weights.flatten(1, 2) @ values).unflatten(1, patch_weights.shape[1:3])
@@ -157,9 +158,8 @@ class LocationModule(nn.Module):
         """The match and the prior score, each B x E x R."""
         boxes = batch.boxes
         box = torch.cat([boxes, (boxes[..., 2:3] - boxes[..., :1]) * (boxes[..., 3:] - boxes[..., 1:2])], -1)
-        projected = self.project(
-            self.box(box) + self.offsets(batch.peer_offsets.flatten(2) * float(self.config.offsets))
-        )
+        offsets = batch.peer_offsets if self.config.offsets else torch.zeros_like(batch.peer_offsets)
+        projected = self.project(self.box(box) + self.offsets(offsets.flatten(2)))
         match = self.matching(projected[:, None], batch.eligible.any(1, keepdim=True), phrase, batch.word_mask[..., 0])
         return match, self.prior(batch, phrase) if self.prior else torch.zeros_like(match)
 
@@ -254,23 +254,21 @@ class MAttNet(Model[MAttNetConfig, MAttNetBatch]):
 
     @classmethod
     def synthesise(
-        cls, config: MAttNetConfig, images: Sequence[Path], feature_store: "FeatureStore"
+        cls, config: MAttNetConfig, images: Sequence[Path], feature_store: FeatureStore
     ) -> Sequence[ExpressionRow]:
         return synthesise_rows(config, images, feature_store)
 
     @classmethod
-    def build_spec(
-        cls, config: MAttNetConfig, rows: Sequence[ExpressionRow], feature_store: "FeatureStore"
-    ) -> DataSpec:
+    def build_spec(cls, config: MAttNetConfig, rows: Sequence[ExpressionRow], feature_store: FeatureStore) -> DataSpec:
         return build_spec(config, rows, feature_store)
 
     def examples(
-        self, rows: Sequence[ExpressionRow], feature_store: "FeatureStore", training: bool
+        self, rows: Sequence[ExpressionRow], feature_store: FeatureStore, training: bool
     ) -> Sequence[MAttNetBatch[np.ndarray]]:
         return labelled_examples(rows, feature_store, self.config, self.spec, training)
 
     def init_from_data(
-        self, rows: Sequence[ExpressionRow], examples: Sequence[Any], feature_store: "FeatureStore", fresh: bool
+        self, rows: Sequence[ExpressionRow], examples: Sequence[Any], feature_store: FeatureStore, fresh: bool
     ) -> None:
         counts = np.sum([*object_attributes(rows, self.config, self.spec).values()], axis=0)
         rarity = torch.from_numpy(counts).clamp(min=1).rsqrt()

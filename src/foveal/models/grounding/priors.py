@@ -16,7 +16,7 @@ from foveal.text.lexicon import COLOURS, DETERMINERS, LINKS, PLACES, SIZES
 COSINE_SCALE = 30.0  # brings differences between cosines to about 1
 
 
-class Candidates(NamedTuple):
+class CandidateBoxes(NamedTuple):
     boxes: Floats  # R x 4
     features: Floats  # R x D
     scores: Floats  # R: the detector's confidence
@@ -147,7 +147,7 @@ def word_priors(query: Query) -> Floats:
     return _stack(WordPriors(noun, function_word, position, colour, size, in_subject, class_name, other_object))
 
 
-def word_matches(image: Sight, query: Query, candidates: Candidates, patch_weights: Floats) -> Floats:
+def word_matches(image: Sight, query: Query, candidates: CandidateBoxes, patch_weights: Floats) -> Floats:
     """T x R x `WordMatches`."""
     labels = np.pad(image.named(query.word_classes), ((0, 0), (0, len(candidates.boxes) - len(image.boxes))))
     matches = WordMatches(
@@ -159,7 +159,9 @@ def word_matches(image: Sight, query: Query, candidates: Candidates, patch_weigh
     return _stack(matches)
 
 
-def subject_priors(image: Sight, query: Query, heat: Floats, candidates: Candidates, patch_weights: Floats) -> Floats:
+def subject_priors(
+    image: Sight, query: Query, heat: Floats, candidates: CandidateBoxes, patch_weights: Floats
+) -> Floats:
     """R x `SubjectPriors`."""
     boxes, scores, padding = candidates.boxes, candidates.scores, (0, len(candidates.boxes) - len(image.boxes))
     label_match = image.people if image.means_wearer(query.phrase) else image.named(query.classes)
@@ -202,7 +204,7 @@ def subject_priors(image: Sight, query: Query, heat: Floats, candidates: Candida
     return _stack(priors)
 
 
-def location_priors(candidates: Candidates, with_ranks: bool) -> Floats:
+def location_priors(candidates: CandidateBoxes, with_ranks: bool) -> Floats:
     """R x (`BoxPriors` and then `RankPriors`)."""
     boxes = candidates.boxes
     (x, y), size, bottom = centres(boxes).T, np.sqrt(candidates.sizes_wh().prod(axis=1)), boxes[:, 3]
@@ -258,7 +260,7 @@ def pair_priors(boxes: Floats, neighbours: np.ndarray) -> Floats:
     return _stack(priors)
 
 
-def exclusive_patch_weights(candidates: Candidates, cover: Floats, side: int) -> Floats:
+def exclusive_patch_weights(candidates: CandidateBoxes, cover: Floats, side: int) -> Floats:
     """Weights over the patches that favour a box's middle, and what none of its peers covers: R x G."""
     offsets = centres(grid_boxes(side)) - centres(candidates.boxes)[:, None]
     offsets = offsets / (candidates.sizes_wh()[:, None] + 1 / side)
@@ -280,13 +282,13 @@ def _soft_maximum(matches: Floats, patch_weights: Floats) -> Floats:
     return np.log(np.exp(1.5 * matches) @ patch_weights.T + 1e-9) / 1.5
 
 
-def _region_matches(image: Sight, texts: Floats, candidates: Candidates) -> Floats:
+def _region_matches(image: Sight, texts: Floats, candidates: CandidateBoxes) -> Floats:
     """How much better each text fits a candidate than the whole image: texts x R."""
     cosines: Floats = texts @ candidates.features.T - (texts @ image.scene.vector)[:, None]
     return COSINE_SCALE * cosines
 
 
-def _crop_matches(image: Sight, texts: Floats, candidates: Candidates) -> Floats:
+def _crop_matches(image: Sight, texts: Floats, candidates: CandidateBoxes) -> Floats:
     """How much better each text fits an object's crop than the crops of its kind: texts x R, 0 without a crop."""
     cropped, vectors = image.close_looks
     matches = np.zeros((len(texts), len(candidates.boxes)), np.float32)

@@ -76,7 +76,7 @@ def _unlabelled(sight: Sight) -> Iterator[tuple[Floats, Sequence[str]]]:
     """Scenery and clothing that the patches clearly show, boxed by their heat maps."""
     for word, vector in zip(BACKGROUND, sight.feature_store.phrases(BACKGROUND), strict=True):
         if word not in ("table", "food", "background") and np.sort(sight.shares(vector))[-3] > 0.5:
-            yield map_boxes(sight.heat(vector))[0], (f"the {word}", f"a {word}", *[word] * (word not in WORN))
+            yield map_boxes(sight.heat(vector))[0], (f"the {word}", f"a {word}", *([] if word in WORN else [word]))
 
 
 def _geometry(boxes: Floats) -> Floats:

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -28,9 +28,7 @@ from foveal.nn.masking import masked_mean
 from foveal.nn.padding import Array
 from foveal.perception.text import clean_text
 from foveal.scenes import OnDemand, Scene
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
+from foveal.store.features import FeatureStore
 
 TEXT_BATCH, SCENE_BATCH = 2048, 256
 ENCODE_BATCH = 10_000  # training captions, which take several times their final memory on the way
@@ -74,7 +72,7 @@ class MatchBatch(NamedTuple, Generic[Array]):
     text_ids: Array  # B x K: the same number for the same text, and 0 for padding
 
 
-class Encoded(NamedTuple):
+class Embeddings(NamedTuple):
     """Encoded images or sentences. What a model does not use has no width."""
 
     vectors: Tensor  # N x (D + 1): the unit embedding, then an image's correction for hubness or a sentence's 1
@@ -160,12 +158,12 @@ class RetrievalModel(Model[Config, MatchBatch]):
         return self.spec.text_width > 0
 
     @classmethod
-    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: FeatureStore) -> DataSpec:
         widths = len(feature_store.scene(rows[0].image).vector), feature_store.phrases(rows[0].captions[:1]).shape[1]
         return DataSpec(widths[0], text_width=widths[1], aligned=feature_store.pipeline.features is None)
 
     def examples(
-        self, rows: Sequence[CaptionRow], feature_store: "FeatureStore", training: bool
+        self, rows: Sequence[CaptionRow], feature_store: FeatureStore, training: bool
     ) -> Sequence[MatchBatch[np.ndarray]]:
         scenes = feature_store.scenes([row.image for row in rows])
         captions = [[clean_text(text) for text in used_captions(self.config, row)] for row in rows]
@@ -185,7 +183,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         self,
         rows: Sequence[CaptionRow],
         examples: Sequence[MatchBatch[np.ndarray]],
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
         if fresh:
@@ -211,7 +209,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         return words[..., None].float(), words > 0
 
     def embed_images(self, image_vectors: Tensor, own: Tensor | None = None) -> Tensor:
-        """N x D whole-image vectors give `Encoded.vectors`. `own` is for training, as in `SentenceMemory.hubness`."""
+        """N x D image vectors give `Embeddings.vectors`. `own` is for training, as in `SentenceMemory.hubness`."""
         if not self.shortlists:
             return image_vectors[:, :0]
         vectors = self.image_branch(self.scaler(image_vectors[:, None])[:, 0], image_vectors)
@@ -223,24 +221,24 @@ class RetrievalModel(Model[Config, MatchBatch]):
             return sentences
         return F.pad(self.text_branch(self.text_scaler(sentences[:, None])[:, 0], sentences), (0, 1), value=1)
 
-    def pair_scores(self, texts: Encoded, images: Encoded, pairs: Tensor) -> Tensor:
+    def pair_scores(self, texts: Embeddings, images: Embeddings, pairs: Tensor) -> Tensor:
         """One score for each of P x 2 pairs."""
         return dot_products(texts.vectors, images.vectors)[pairs[:, 0], pairs[:, 1]]
 
     @abstractmethod
-    def batch_loss(self, texts: Encoded, images: Encoded, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+    def batch_loss(self, texts: Embeddings, images: Embeddings, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         """The loss, given which of S x N pairs match; and the scores of some unrelated pairs."""
 
-    def encode_batch(self, batch: MatchBatch) -> tuple[Encoded, Encoded, Tensor]:
+    def encode_batch(self, batch: MatchBatch) -> tuple[Embeddings, Embeddings, Tensor]:
         """The batch's real sentences, its images, and the image of each sentence."""
         mask = batch.text_ids > 0
-        texts = Encoded(self.embed_texts(batch.sentences[mask]), *self.text_fragments(batch.words[mask]))
+        texts = Embeddings(self.embed_texts(batch.sentences[mask]), *self.text_fragments(batch.words[mask]))
         if self.training and self.memory:
             self.memory.update(texts.vectors[:, :-1], batch.text_ids[mask])
         vectors = self.embed_images(batch.features[:, 0], batch.text_ids if self.training else None)
         return (
             texts,
-            Encoded(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)),
+            Embeddings(vectors, *self.image_fragments(batch.features, batch.boxes, batch.mask)),
             mask.nonzero()[:, 0],
         )
 
@@ -293,18 +291,18 @@ class RetrievalModel(Model[Config, MatchBatch]):
         image_vectors = self._tensor(np.array([scene.vector for scene in scenes]))
         return torch.cat([self.embed_images(part) for part in image_vectors.split(SCENE_BATCH)]).cpu().numpy()
 
-    def encode_texts(self, texts: Sequence[str], encode: Encode) -> Encoded:
+    def encode_texts(self, texts: Sequence[str], encode: Encode) -> Embeddings:
         sentences, words = self._tensor(self.sentence_vectors(texts, encode)), self._tensor(self.word_ids(texts))
-        return Encoded(self.embed_texts(sentences), *self.text_fragments(words))
+        return Embeddings(self.embed_texts(sentences), *self.text_fragments(words))
 
-    def encode_scenes(self, scenes: Sequence[Scene]) -> Encoded:
+    def encode_scenes(self, scenes: Sequence[Scene]) -> Embeddings:
         regions = collate([self.regions(scene) for scene in scenes], self.steps.device)
-        return Encoded(self.embed_images(regions.features[:, 0]), *self.image_fragments(*regions))
+        return Embeddings(self.embed_images(regions.features[:, 0]), *self.image_fragments(*regions))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.steps.device)
 
-    def _scores(self, texts: Encoded, images: Encoded, pairs: Pairs) -> Floats:
+    def _scores(self, texts: Embeddings, images: Embeddings, pairs: Pairs) -> Floats:
         return self.pair_scores(texts, images, self._tensor(pairs)).cpu().numpy()
 
 
@@ -318,9 +316,9 @@ def _blocks(column: np.ndarray, items: np.ndarray, size: int) -> Iterable[tuple[
         yield chunk, rows, within[rows]
 
 
-def _concatenate(encode_batch: Sequence[Encoded]) -> Encoded:
+def _concatenate(encode_batch: Sequence[Embeddings]) -> Embeddings:
     longest = max(part.mask.shape[1] for part in encode_batch)
-    return Encoded(
+    return Embeddings(
         torch.cat([part.vectors for part in encode_batch]),
         torch.cat([F.pad(part.fragments, (0, 0, 0, longest - part.mask.shape[1])) for part in encode_batch]),
         torch.cat([F.pad(part.mask, (0, longest - part.mask.shape[1])) for part in encode_batch]),

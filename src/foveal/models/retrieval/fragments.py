@@ -6,7 +6,7 @@ S sentences, N images, P pairs, T words, R regions, D features, G tiles of one i
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from foveal.data.rows import CaptionRow
-from foveal.models.retrieval.base import Encoded, MatchBatch, RetrievalConfig, RetrievalModel, used_captions
+from foveal.models.retrieval.base import Embeddings, MatchBatch, RetrievalConfig, RetrievalModel, used_captions
 from foveal.models.retrieval.matching import WHOLE_IMAGE, Encode
 from foveal.models.settings import PositiveFloat, PositiveInt, Schedule
 from foveal.models.spec import DataSpec
@@ -23,12 +23,10 @@ from foveal.nn.losses import ranking_loss
 from foveal.nn.masking import masked_softmax
 from foveal.nn.padding import pad_ids
 from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
 from foveal.text.phrases import visual_words
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary
 from foveal.text.words import split_words
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 ALL_NEGATIVES, RANKING = "all-negatives", "ranking"
 TILE = 32  # sentences, at most
@@ -131,7 +129,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         return ALIGNED_RATE if self.aligned and adjusts else 1.0
 
     @classmethod
-    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: FeatureStore) -> DataSpec:
         split = visual_words if config.residual else split_words
         sentences = (split(text) for row in rows for text in used_captions(config, row))
         spec = replace(
@@ -143,7 +141,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         self,
         rows: Sequence[CaptionRow],
         examples: Sequence[MatchBatch[np.ndarray]],
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
         """Start each word from the text encoder's vector for it, and project both sides on the words' main axes."""
@@ -180,7 +178,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         regions = F.normalize(self.project_regions(self.scaler(features)).float(), dim=-1)
         return self.relate_regions(regions, boxes, mask), mask
 
-    def pair_scores(self, texts: Encoded, images: Encoded, pairs: Tensor) -> Tensor:
+    def pair_scores(self, texts: Embeddings, images: Embeddings, pairs: Tensor) -> Tensor:
         with torch.autocast(pairs.device.type, enabled=False):
             limit = PAIR_BATCH["cpu" if pairs.device.type == "cpu" else "gpu"]
             if 2 * len(pairs) > len(texts.mask) * len(images.mask):
@@ -192,7 +190,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         share = self.config.share * (1.0 if self.training else self.config.trust) if self.aligned else 1.0
         return super().pair_scores(texts, images, pairs) + share * scores
 
-    def _all_pairs(self, texts: Encoded, images: Encoded, limit: int) -> Tensor:
+    def _all_pairs(self, texts: Embeddings, images: Embeddings, limit: int) -> Tensor:
         order = texts.mask.sum(1).argsort(stable=True)
         columns = []
         for sentences in order.split(TILE):
@@ -202,7 +200,7 @@ class FragmentMatcher(RetrievalModel[Config]):
             columns.append(torch.cat([self.similarity(words, mask, *part) for part in parts]))
         return torch.cat(columns, 1).T[order.argsort()]
 
-    def _some_pairs(self, texts: Encoded, images: Encoded, pairs: Tensor, limit: int) -> Tensor:
+    def _some_pairs(self, texts: Embeddings, images: Embeddings, pairs: Tensor, limit: int) -> Tensor:
         # Each image's sentences go into its tiles by length, and tiles into chunks likewise, so that little is padded.
         lengths = texts.mask.sum(1)
         order = lengths[pairs[:, 0]].argsort(stable=True)
@@ -216,7 +214,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         ]
         return torch.cat(scores)[by_length.argsort()].flatten()[indices][order.argsort()]
 
-    def batch_loss(self, texts: Encoded, images: Encoded, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+    def batch_loss(self, texts: Embeddings, images: Embeddings, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         config = self.config
         margin, hardest = config.margin, 0 if stage == ALL_NEGATIVES else config.hardest
         # Batches are shuffled, so the image after a sentence's own is a random one.
@@ -246,7 +244,7 @@ class FragmentMatcher(RetrievalModel[Config]):
         return [(word, index - 1 if index else WHOLE_IMAGE, row[index]) for word, index, row in triples]
 
 
-def _gather(part: Encoded, indices: Tensor) -> tuple[Tensor, Tensor]:
+def _gather(part: Embeddings, indices: Tensor) -> tuple[Tensor, Tensor]:
     """The fragments and masks at some indices, cut to the longest."""
     mask = part.mask[indices]
     longest = int(mask.sum(-1).max())

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from foveal.models.retrieval.base import Encoded, RetrievalConfig, RetrievalModel
+from foveal.models.retrieval.base import Embeddings, RetrievalConfig, RetrievalModel
 from foveal.models.settings import Preset, Schedule
 from foveal.nn.layers import dot_products
 from foveal.nn.losses import ranking_loss
@@ -62,6 +62,6 @@ class TwoBranch(RetrievalModel[TwoBranchConfig]):
         ),
     }
 
-    def batch_loss(self, texts: Encoded, images: Encoded, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+    def batch_loss(self, texts: Embeddings, images: Embeddings, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         loss = structure_preserving_loss(texts.vectors[:, :-1], images.vectors[:, :-1], matches, self.config)
         return loss, dot_products(texts.vectors, images.vectors)[~matches]

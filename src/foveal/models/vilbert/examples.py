@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
@@ -18,10 +18,8 @@ from foveal.perception.hub import fetch
 from foveal.perception.text import clean_text
 from foveal.probs import softmax
 from foveal.scenes import OnDemand, Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import commonest
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 log = logging.getLogger("foveal")
 
@@ -135,7 +133,7 @@ class Processor:
         return VilbertBatch(*self.words(texts), *self.regions(scene), np.array(image), np.asarray(target, np.float32))
 
     def examples(
-        self, items: Sequence[LabelledTexts], feature_store: "FeatureStore", target: Callable[[Any, Scene], Any]
+        self, items: Sequence[LabelledTexts], feature_store: FeatureStore, target: Callable[[Any, Scene], Any]
     ) -> Sequence[VilbertBatch[np.ndarray]]:
         """`target` makes an item's label into an array for its scene."""
         numbers = {image: number for number, image in enumerate(dict.fromkeys(item.image for item in items))}

@@ -5,7 +5,7 @@ B pairs, R regions, C texts of one image: the options of a question, or else one
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,10 +37,8 @@ from foveal.models.vilbert.streams import CoAttentionMaps, Streams, StreamStates
 from foveal.models.vqa.answering import answer_labels, attended, choose, targets
 from foveal.nn.masking import masked_mean
 from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 TASKS = {"pretrain": "search", "retrieval": "search", "questions": "ask", "choices": "ask", "grounding": "ground"}
 STATISTICS_EXAMPLES = 500  # examples from which the features' mean and deviation are taken
@@ -111,14 +109,14 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
         return TASKS[config.objective]
 
     @classmethod
-    def build_spec(cls, config: VilbertConfig, rows: Sequence[Any], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: VilbertConfig, rows: Sequence[Any], feature_store: FeatureStore) -> DataSpec:
         texts = [part for item in items_of(config.objective, rows) for text in item.texts for part in text if part]
         width = len(feature_store.scenes([rows[0].image])[0].vector)
         return DataSpec(width, Vocabulary(find_pieces(config, texts)), _labels(config, rows, feature_store))
 
     @classmethod
     def spec_from_run(
-        cls, config: VilbertConfig, rows: Sequence[Any], feature_store: "FeatureStore", pretrained: Model[Any, Any]
+        cls, config: VilbertConfig, rows: Sequence[Any], feature_store: FeatureStore, pretrained: Model[Any, Any]
     ) -> DataSpec:
         if config.objective == pretrained.config.objective:
             return pretrained.spec
@@ -134,7 +132,7 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
             self.head.load_state_dict(pretrained.head.state_dict())
 
     def examples(
-        self, rows: Sequence[Any], feature_store: "FeatureStore", training: bool
+        self, rows: Sequence[Any], feature_store: FeatureStore, training: bool
     ) -> Sequence[VilbertBatch[np.ndarray]]:
         objective, labels = self.config.objective, self.spec.labels
         label_ids = {label: position for position, label in enumerate(labels)}
@@ -156,7 +154,7 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
         self,
         rows: Sequence[Any],
         examples: Sequence[VilbertBatch[np.ndarray]],
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
         sample = collate(list(examples[:: -(-len(examples) // STATISTICS_EXAMPLES)]))
@@ -277,12 +275,11 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
                 found.append(PhraseGrounding(probs[index], words))
         return found
 
-    def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
+    def answer(self, questions: Sequence[Question], feature_store: FeatureStore, sources: Any = None) -> list[Answer]:
         by_option = self.config.objective == "choices"
         answers = [Answer.none("this run was trained for multiple choice, so it needs choices")] * len(questions)
-        if not (
-            answerable := [position for position, question in enumerate(questions) if question.choices or not by_option]
-        ):
+        answerable = [position for position, question in enumerate(questions) if question.choices or not by_option]
+        if not answerable:
             return answers
         own = [questions[position] for position in answerable]
         texts = [options(q.text, q.choices) if by_option else ((q.text, None),) for q in own]
@@ -318,7 +315,7 @@ def _objectives(rows: Sequence[Any], fresh: bool) -> list[Any]:
     return ["pretrain", "retrieval"] if fresh else ["retrieval", "pretrain"]
 
 
-def _labels(config: VilbertConfig, rows: Sequence[Any], feature_store: "FeatureStore") -> tuple[str, ...]:
+def _labels(config: VilbertConfig, rows: Sequence[Any], feature_store: FeatureStore) -> tuple[str, ...]:
     """The answers, or the classes of masked regions, which precomputed features do not have."""
     if config.objective == "questions":
         return answer_labels(rows, 1, config.max_answers)

@@ -6,7 +6,7 @@ B questions, R regions, A answers, L words of an answer, E the text encoder's wi
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -24,10 +24,8 @@ from foveal.nn.layers import Recurrent, dot_products
 from foveal.nn.masking import masked_max, masked_mean, masked_softmax
 from foveal.nn.padding import pad_ids
 from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import PAD, UNKNOWN
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 MAPS = 2
 
@@ -134,7 +132,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         words = self.label_words[indices]
         return self.encode_answers(self.word_table[words], words != PAD)
 
-    def encode_texts(self, texts: Sequence[str], feature_store: "FeatureStore") -> Tensor:
+    def encode_texts(self, texts: Sequence[str], feature_store: FeatureStore) -> Tensor:
         """g(a) for any answers. New words are encoded in memory, and never cached."""
         tokenised = [answer_words(normalise(text) or text) for text in texts]
         words = list(dict.fromkeys(word for answer in tokenised for word in answer))
@@ -165,7 +163,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         questions: Sequence[Question],
         scenes: Sequence[Scene],
         batch: QuestionBatch,
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
     ) -> list[Answer]:
         vectors, attention = self.encode_questions(batch)
         choice_sets = {question.choices for question in questions}

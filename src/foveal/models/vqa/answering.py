@@ -1,7 +1,7 @@
 """How a trained run answers questions, and the targets and scores that every such model shares."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from foveal.errors import InputError
 from foveal.metrics.vqa import accuracy, credit, normalise, votes
 from foveal.models.regions import pixel_boxes
 from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import commonest
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 METRIC = "accuracy"
 
@@ -23,7 +21,7 @@ METRIC = "accuracy"
 class Answerer(Protocol):
     """A model that `foveal ask --model` and `foveal eval ask --model` can serve."""
 
-    def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
+    def answer(self, questions: Sequence[Question], feature_store: FeatureStore, sources: Any = None) -> list[Answer]:
         """One answer for each question. It is called in eval mode and without gradients, on a few dozen at most.
 
         `sources` holds the user's facts and articles. It is None unless the model has `uses_knowledge = True`.

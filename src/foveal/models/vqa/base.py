@@ -5,7 +5,7 @@ B questions, R regions, T words, A answers, D features, E the text encoder's wid
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -26,11 +26,9 @@ from foveal.nn.layers import FeatureScaler
 from foveal.nn.masking import masked_max, masked_mean
 from foveal.nn.padding import pad_ids
 from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
 from foveal.text.words import split_words
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 Config = TypeVar("Config", bound=AnswerConfig)
 STATISTICS_EXAMPLES = 2000
@@ -93,7 +91,7 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         return logits.float().softmax(-1)
 
     @classmethod
-    def build_spec(cls, config: Config, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: Config, rows: Sequence[QuestionRow], feature_store: FeatureStore) -> DataSpec:
         labels = answer_labels(rows, config.min_votes, config.max_answers)
         common = commonest((word for row in rows for word in split_words(row.question)), config.min_count)
         words = tuple(dict.fromkeys([*common, *(word for label in labels for word in answer_words(label))]))
@@ -102,7 +100,7 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         return DataSpec(width, Vocabulary(words), labels, text_width, aligned=feature_store.pipeline.features is None)
 
     def examples(
-        self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool
+        self, rows: Sequence[QuestionRow], feature_store: FeatureStore, training: bool
     ) -> Sequence[QuestionBatch[np.ndarray]]:
         builder = ExampleBuilder(self.config, self.spec, feature_store)
         learnable = [row for row in rows if not training or not builder.label_ids.keys().isdisjoint(votes(row.answers))]
@@ -112,7 +110,7 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         self,
         rows: Sequence[QuestionRow],
         examples: Sequence[QuestionBatch[np.ndarray]],
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
         if fresh:
@@ -167,7 +165,7 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
             truth += batch.truth
         return score(predictions, truth)
 
-    def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
+    def answer(self, questions: Sequence[Question], feature_store: FeatureStore, sources: Any = None) -> list[Answer]:
         builder = ExampleBuilder(self.config, self.spec, feature_store)
         scenes = feature_store.scenes([question.image for question in questions])
         examples = [builder.example(scene, question.text) for scene, question in zip(scenes, questions, strict=True)]
@@ -182,7 +180,7 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         questions: Sequence[Question],
         scenes: Sequence[Scene],
         batch: QuestionBatch,
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
     ) -> list[Answer]:
         """The best of the labels, or of a question's choices."""
         logits, attention = self(batch)

@@ -5,7 +5,7 @@ B questions, R regions, D features, H hints, T words, K answers that annotators 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -18,11 +18,9 @@ from foveal.models.vqa.answering import targets
 from foveal.models.vqa.hints import region_hints
 from foveal.nn.padding import Array
 from foveal.scenes import OnDemand, Scene
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import UNKNOWN
 from foveal.text.words import split_words
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 CACHE_BYTES = 256 * 2**20  # of examples already built
 
@@ -73,7 +71,7 @@ class QuestionBatch(NamedTuple, Generic[Array]):
 class ExampleBuilder:
     """Makes examples for one model."""
 
-    def __init__(self, config: AnswerConfig, spec: DataSpec, feature_store: "FeatureStore") -> None:
+    def __init__(self, config: AnswerConfig, spec: DataSpec, feature_store: FeatureStore) -> None:
         self.config, self.vocabulary, self.feature_store = config, spec.vocabulary, feature_store
         self.label_ids = {label: index for index, label in enumerate(spec.labels)}
         self.class_names = feature_store.class_names if config.hints and feature_store.pipeline.features is None else ()
@@ -88,7 +86,7 @@ class ExampleBuilder:
         return OnDemand(range(len(rows)), make)
 
     def example(self, scene: Scene, question: str, answers: tuple[str, ...] = ()) -> QuestionBatch[np.ndarray]:
-        features, boxes, mask = read_regions(scene, slice(self.config.max_regions * self.config.image))
+        features, boxes, mask = read_regions(scene, slice(self.config.max_regions if self.config.image else 0))
         features, hints = features.astype(np.float16), region_hints(scene, boxes, question, self.class_names)
         if not self.config.image:
             features, hints = np.zeros_like(features), np.zeros_like(hints)
