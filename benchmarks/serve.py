@@ -40,10 +40,11 @@ def query():
 class Client:
     def __init__(self, url):
         self.connection = http.client.HTTPConnection(urlsplit(url).netloc)
+        self.token = url.partition("?token=")[2]
 
     def call(self, path, method="GET", body=None):
         kind = "application/octet-stream" if isinstance(body, bytes) else "application/json"
-        self.connection.request(method, path, body, {"Content-Type": kind})
+        self.connection.request(method, path, body, {"Content-Type": kind, "Authorization": f"Bearer {self.token}"})
         response = self.connection.getresponse()
         body = response.read()
         if response.status != 200:

@@ -60,7 +60,7 @@ PRINTS = {
     "caption": r"[A-Z][a-z ]+.*\.$|^Edited captions saved .*: [1-9]",
     "ask": r"^\S.*\t\d\.\d\d$|,model-labelled",
     "export": r"^[1-9]\d* images?, [1-9]\d* box",
-    "serve": r"^http://127\.0\.0\.1:\d+/$",
+    "serve": r"^http://127\.0\.0\.1:\d+/(\?token=\w+)?$",
     "train": r": kept stage .* loss -?\d",
     "eval": r"  \d+\.\d\d$",
     "models": r"learning_rate=",
@@ -183,7 +183,8 @@ class Reader:
         assert not done.returncode and re.search(PRINTS[name], done.stdout or done.stderr, re.MULTILINE), report
         assert all(Path(options[option]).stat().st_size for option in WRITES if option in options), report
         if name == "serve":
-            self.address = done.stdout.strip().rstrip("/")
+            self.address, _, token = done.stdout.strip().partition("/?token=")
+            self.monkeypatch.setenv("TOKEN", token)
         return done.stdout
 
 

@@ -26,9 +26,10 @@ DEATHS = 4  # expected in one whole job
 FACTS = {
     "scene": "SELECT content, quick, vectors, boxes FROM scenes",
     "caption": "SELECT content, text FROM captions",
-    "edit": "SELECT path, content, text FROM caption_edits",
+    "edit": "SELECT caption FROM tracked WHERE caption IS NOT NULL",
+    "edited": "SELECT path FROM tracked WHERE caption IS NOT NULL",
     "file": "SELECT path, content, error, missing FROM files",
-    "sidecar": "SELECT * FROM sidecar_fields",
+    "sidecar": "SELECT path, field, text, origin FROM sidecar_words",
 }
 
 
@@ -133,7 +134,7 @@ def test_indexing(lab, store):
 
     last = lab.torment(["index", photos], 25, state, check)
     assert sum(not scene[1] for scene in last["scene"]) == 16
-    assert (os.fsencode(photos / "moved.png") in {edit[0] for edit in last["edit"]}) == (store == "used")
+    assert (os.fsencode(photos / "moved.png") in {edit[0] for edit in last["edited"]}) == (store == "used")
 
 
 def indexed(folder):

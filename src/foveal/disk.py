@@ -1,8 +1,13 @@
 """Where Foveal keeps its own files, and how it writes one without leaving half of it behind."""
 
+import ctypes
 import hashlib
 import os
 import platform
+import shutil
+import struct
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +21,9 @@ StrPath = str | os.PathLike[str]
 # The glob that tells Foveal's files from a person's, whose folders may be called `models` or `index` too.
 DIGEST = "[0-9a-f]" * 16
 _TEMPORARY = ".foveal-"
+_PARTIAL = ".foveal-partial"
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_AT_FDCWD, _STATX_BTIME = -100, 0x800
 
 
 def user_path(path: StrPath) -> Path:
@@ -31,6 +39,16 @@ def home_dir() -> Path:
 def cache_dir() -> Path:
     """The folder of everything that can be computed again."""
     return user_path(os.environ.get("FOVEAL_CACHE") or platformdirs.user_cache_dir("foveal")).resolve()
+
+
+def birth_ns(path: StrPath) -> int | None:
+    """When a file came to be. A rename keeps that time and no copy does. Only Linux gives it, through statx(2)."""
+    statx = getattr(_LIBC, "statx", None)
+    status = ctypes.create_string_buffer(256)
+    if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status) != 0:
+        return None
+    fields, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)
+    return seconds * 10**9 + nanoseconds if fields & _STATX_BTIME else None
 
 
 def empty_own(folder: Path) -> None:
@@ -52,6 +70,20 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def partial_folder(path: Path) -> Iterator[Path]:
+    """Yield a private folder beside `path`, and delete it afterwards, along with any there that a kill has left.
+
+    It is not hidden, since it may hold copies of photos.
+    """
+    for left in (*path.parent.glob(f"*{_PARTIAL}/.lock"), *path.parent.glob(f"{_TEMPORARY}????????/export")):
+        with suppress(OSError), FileLock(left.with_name(".lock"), blocking=False):
+            shutil.rmtree(left.parent)
+    scratch = tempfile.TemporaryDirectory(_PARTIAL, f"{path.name[:50]}.", path.parent)
+    with scratch as folder, FileLock(Path(folder, ".lock")):
+        yield Path(folder)
 
 
 @contextmanager

@@ -21,6 +21,10 @@ class ImageError(InputError):
         return f"{self.source}: {self.cause}"
 
 
+class ConflictError(FovealError):
+    """A change was meant for a version of an image's caption or reviews that has been replaced since."""
+
+
 class ModelError(FovealError):
     """A model's weights are missing, damaged or made for another pipeline."""
 

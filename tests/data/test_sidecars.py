@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
-from PIL import Image
 
-from foveal.data.sidecars import SidecarNames, embedded_fields, read_sidecar, write_sidecar
+from foveal.data.sidecars import SidecarNames, read_sidecar, write_sidecar
 from foveal.errors import InputError
 
 BOTH = {"alt text": "A cat.", "description": "A cat."}
@@ -112,15 +111,6 @@ def test_nothing_is_written_through_a_link(tmp_path):
     with pytest.raises(InputError, match="link"):
         write_sidecar(tmp_path / "a.txt", {"text": "A cat."})
     assert not (tmp_path / "elsewhere").exists()
-
-
-def test_words_inside_the_image_are_noticed(tmp_path):
-    image = Image.new("RGB", (8, 8))
-    image.save(tmp_path / "with.jpg", xmp=packet(body=description(x_default="Gran")).encode())
-    image.save(tmp_path / "without.jpg", xmp=packet().encode())
-    image.save(tmp_path / "padded.jpg", xmp=packet(body=description(x_default="Gran")).encode() + b"\0\0")
-    assert embedded_fields(tmp_path / "with.jpg") == embedded_fields(tmp_path / "padded.jpg") == {"description"}
-    assert embedded_fields(tmp_path / "without.jpg") == set()
 
 
 @pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")

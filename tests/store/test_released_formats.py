@@ -12,8 +12,11 @@ import torch
 from foveal.models.base import collate
 from foveal.store.captions import CaptionTables
 from foveal.store.database import Store
+from foveal.store.history import History
 from foveal.store.members import members
-from foveal.store.reviews import Review, ReviewTable, StoredReview
+from foveal.store.reviews import Review
+from foveal.store.sidecar_words import words_of
+from foveal.store.tracking import Tracker
 from foveal.training.run import read_run
 
 from support import RELEASED
@@ -43,20 +46,24 @@ def test_a_store_keeps_its_files_scenes_and_captions(tmp_path, version):
 
     tables, path, content = CaptionTables(store), Path(whole.path), b"a" * 16
     assert tables.caption(content, "a captioner") == ("A cat.", 0.5)
-    assert [edit.text for edit in tables.edits(path, content)] == ["Mila on the sofa"]
-    assert [field.origin for field in tables.sidecar_fields(path, content)] == ["edit"]
+    [seen] = Tracker(store).under(None)
+    work = History(store).annotations(seen.file)
+    assert (work.path, work.caption, work.captioned_at) == (path, "Mila on the sofa", "2027-01-02T09:00:00")
+    assert [words[2:] for words in words_of(store, seen.file, path)] == [("alt text", "Mila on the sofa", "edit")]
 
 
 def test_a_store_of_format_3_keeps_its_reviews_and_goes_on_logging_changes(tmp_path):
-    store, path, content = opened(3, tmp_path), Path("/photos/a.jpg"), b"a" * 16
-    cat, sofa = ReviewTable(store).near({path: content})
-    review = Review("cat", "accepted", (4, 6, 40, 30), (5.5, 6, 42, 30), 0.75, "2027-01-02T12:00:00+00:00")
-    assert cat == StoredReview(path, content, (64, 48), b"\1\2\3", review)
-    assert (sofa.review.label, sofa.review.verdict, sofa.review.score) == ("sofa", "rejected", None)
+    store, path = opened(3, tmp_path), Path("/photos/a.jpg")
+    work = History(store).annotations(Tracker(store).under(None)[0].file)
+    cat, sofa = work.reviews
+    assert cat == Review("cat", "accepted", (4, 6, 40, 30), (5.5, 6, 42, 30), 0.75, "2027-01-02T12:00:00+00:00", 1)
+    assert (work.size_wh, History(store).counts()) == ((64, 48), (1, 2))
+    assert (sofa.label, sofa.verdict, sofa.score) == ("sofa", "rejected", None)
 
-    assert (members(store, 1, path.parent).tolist(), store.last_change()) == ([1], 2)
+    last = store.last_change()
+    assert members(store, 1, path.parent).tolist() == [1]
     store.set_missing(["/photos/b.jpg"], False)
-    assert (sorted(members(store, 1, path.parent)), store.last_change()) == ([1, 2], 3)
+    assert (sorted(members(store, 1, path.parent)), store.last_change()) == ([1, 2], last + 1)
 
 
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("run-*")), ids=lambda folder: folder.name)

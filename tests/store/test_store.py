@@ -26,6 +26,7 @@ from foveal.store import ingest
 from foveal.store.cache import ArrayCache
 from foveal.store.database import Store, open_store
 from foveal.store.features import FeatureStore, get_feature_store
+from foveal.store.history import History
 from foveal.store.records import PackedScene
 from foveal.training.run import read_run
 
@@ -513,14 +514,14 @@ def test_index_and_status_commands(folder, seen, cli):
 @pytest.mark.skipif(not shutil.which("cp"), reason="a copy made by this process would drop its locks")
 def test_a_copy_of_the_one_file_has_peoples_work_even_if_the_store_was_never_closed(folder, home, tmp_path):
     [path] = fill(folder, 1)
-    for table, work in [
-        ("caption_edits", lambda: foveal.set_caption(path, "Noise")),
-        ("reviews", lambda: foveal.review_box(path, "noise", (0, 0, 9, 9))),
+    for counts, work in [
+        ((1, 0), lambda: foveal.set_caption(path, "Noise")),
+        ((1, 1), lambda: foveal.review_box(path, "noise", (0, 0, 9, 9))),
     ]:
         work()
-        (tmp_path / table).mkdir()
-        subprocess.run(["cp", home / "store.sqlite", tmp_path / table], check=True)
-        assert Store(tmp_path / table).count(table) == 1
+        (backup := tmp_path / f"backup {counts}").mkdir()
+        subprocess.run(["cp", home / "store.sqlite", backup], check=True)
+        assert History(Store(backup)).counts() == counts
 
 
 def test_pruning_keeps_peoples_edits(folder, tmp_path, seen):

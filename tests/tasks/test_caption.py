@@ -19,8 +19,9 @@ from foveal.errors import ImageError, InputError
 from foveal.evaluation import evaluate
 from foveal.metrics.absent import named_objects
 from foveal.perception.vlm.sentence import Sentence
-from foveal.tasks.caption import caption, caption_files, export_edits, label_images, set_caption
+from foveal.tasks.caption import caption, caption_files, label_images, set_caption
 from foveal.tasks.caption import vlm as task
+from foveal.tasks.export.edits import export_edits
 
 COLOURS = ("red", "green", "blue")
 RED, GREEN, BLUE = (f"A {colour} kite." for colour in COLOURS)
@@ -241,7 +242,7 @@ def test_a_sidecar_that_lags_behind_an_edit_is_named(photos, caplog):
 
 @pytest.mark.parametrize("written", [False, True])
 def test_a_write_that_is_cut_short_leaves_the_words_foveals_own(photos, monkeypatch, written):
-    def killed(sidecar, fields):
+    def killed(sidecar, fields, **marks):
         if written:
             write_sidecar(sidecar, fields)
         raise KeyboardInterrupt

@@ -94,7 +94,7 @@ def test_yolo_has_an_upright_copy_and_a_label_file_for_each_image(items, tmp_pat
         with Image.open(out / "images" / name) as copy:  # as a tool that ignores EXIF sees it
             assert copy.size == (80, 40) and copy.convert("L").getpixel((50, 20)) > 240
         assert (out / "images" / name).stat().st_nlink == 1
-    assert (out / "images" / "a_1.jpg").read_bytes() == before[items[0].path]
+    assert Image.open(out / "images" / "a_1.jpg").tobytes() == Image.open(items[0].path).tobytes()
     assert before == {path: path.read_bytes() for path in before}
     train, val = ({row.image.name for row in read_rows(out, BoxRow, split=split)} for split in ("train", "val"))
     assert (len(train), len(val), train | val) == (8, 1, set(sources))
@@ -196,10 +196,11 @@ def test_each_class_gives_its_share_of_the_validation_images(tmp_path):
 
 def test_a_jpeg_too_large_to_decode_whole_is_copied_reduced(tmp_path):
     path = save(tmp_path / "photos" / "a.jpg")
-    path.write_bytes(flat_jpeg(20000, 10000))
-    out = written([Item(path, (20000, 10000), [(0, 0, 10000, 10000)], ["sky"])], tmp_path, "yolo")
+    path.write_bytes(flat_jpeg(30000, 10000))
+    path.with_name("a.jpg.xmp").write_text('tiff:Orientation="3"')
+    out = written([Item(path, (30000, 10000), [(0, 0, 10000, 10000)], ["sky"])], tmp_path, "yolo")
     [row] = read_rows(out, BoxRow, split="train")
-    assert row.objects[0].box == (0, 0, 2500, 2500)
+    assert row.objects[0].box == pytest.approx((0, 0, 2500, 2500), abs=0.1)
 
 
 @pytest.mark.parametrize("format", ["coco", "csv", "yolo"])

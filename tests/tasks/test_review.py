@@ -4,9 +4,9 @@ import shutil
 import numpy as np
 import pytest
 
-from foveal import InputError, Library, prune, set_caption
+from foveal import InputError, Library, export_reviews, prune, review_box, reviews, set_caption
 from foveal.perception.image import read_image
-from foveal.tasks.review import export_reviews, review_box, reviews, stored_caption
+from foveal.tasks.caption.stored import stored_caption
 
 from support.serving import PATCH, index_without_models, marked, red_box, save
 

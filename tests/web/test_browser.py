@@ -13,6 +13,8 @@ from foveal.store import catalogue
 from foveal.store.captions import CaptionTables
 from foveal.store.database import open_store
 from foveal.tasks import review
+from foveal.tasks.caption import store_captions
+from foveal.tasks.caption.stored import captioner_key, stored_caption
 from foveal.tasks.search import Hit
 from foveal.web import uploads
 from foveal.web.browser import Browser, NotFound
@@ -122,7 +124,7 @@ def test_the_least_confident_captions_come_first_until_they_are_saved(browser, e
     assert names(browser, "captions", model=RUN.name) == []
     store, scores = open_store(), {"a.jpg": 0.5, "trip/b.jpg": 0.9, "trip2/d.jpg": 0.1, "../photos2/other.jpg": 0}
     captions = {store.identify(browser.folder / name): (name, score) for name, score in scores.items()}
-    CaptionTables(store).add_captions(review.captioner_key(RUN), captions)
+    CaptionTables(store).add_captions(captioner_key(RUN), captions)
     assert names(browser, "captions", model=RUN.name) == ["trip2/d.jpg", "a.jpg", "copy.jpg", "trip/b.jpg"]
     assert names(browser, "captions") == []
     assert names(browser, "captions", model=RUN.name, until=date(2020, 1, 1)) == ["trip/b.jpg"]
@@ -138,10 +140,10 @@ def test_a_trained_runs_captions_are_kept_for_checking(browser, monkeypatch):
     named = SimpleNamespace(captions=lambda paths: (Caption(path.name, 0.2) for path in paths))
     monkeypatch.setattr("foveal.tasks.caption.captioner_for", lambda *_, **__: named)
     set_caption(browser.folder / "trip/b.jpg", "Mine.")
-    assert review.store_captions(browser.folder / "trip", RUN) == (2, 0)
+    assert store_captions(browser.folder / "trip", RUN) == (2, 0)
     set_caption(browser.folder / "trip/b.jpg", None)
     assert names(browser, "captions", model=RUN.name) == ["trip/day 1/c.jpg"]
-    assert review.stored_caption(browser.folder / "trip/day 1/c.jpg", RUN) == Caption("c.jpg", 0.2)
+    assert stored_caption(browser.folder / "trip/day 1/c.jpg", RUN) == Caption("c.jpg", 0.2)
 
 
 def test_runs_go_by_name_and_task(browser, tmp_path):
@@ -167,7 +169,7 @@ def test_uploads_are_bounded(browser, monkeypatch):
 
 def test_no_listing_scans_or_sorts_the_whole_folder(browser, monkeypatch):
     """The work is counted in SQLite's own steps, among 20,000 files."""
-    store, captioner = open_store(), review.captioner_key(RUN)
+    store, captioner = open_store(), captioner_key(RUN)
     with store.transaction() as connection:
         connection.execute(
             "CREATE TEMP TABLE many AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20000)"

@@ -185,6 +185,15 @@ def test_a_job_runs_once_at_a_time_and_can_be_stopped_or_fail(browser, monkeypat
     assert job["state"] == "failed" and "is not a folder" in job["message"]
 
 
+def test_the_token_of_the_opened_address_serves_once_and_a_wrong_one_never(browser):
+    access = Access(token="s" * 16)
+    app = create_app(browser, access, update=False)
+    for token, status in (("w" * 16, 401), ("", 401), (access.ticket, 200), (access.ticket, 401), ("s" * 16, 200)):
+        client = TestClient(app, base_url=LOCAL)
+        assert client.get("/", params={"token": token}).url == f"{LOCAL}/"
+        assert client.get("/api/images").status_code == status
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_the_command_serves_on_loopback_and_logs_no_query(ending, browser, cli):
@@ -193,7 +202,13 @@ def test_the_command_serves_on_loopback_and_logs_no_query(ending, browser, cli):
         try:
             url = server.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
-            assert "<title>Foveal" in httpx2.get(url, params={"q": "private"}, timeout=60, trust_env=False).text
+            root, token = url.split("?token=")
+            with httpx2.Client(base_url=root, timeout=60, trust_env=False, follow_redirects=True) as client:
+                assert client.get("api/images").status_code == 401  # as another account of this machine finds
+                assert client.get("api/images", headers={"Authorization": f"Bearer {token}"}).status_code == 200
+                page = client.get(f"{url}&q=private")
+                assert "<title>Foveal" in page.text and page.url == f"{root}?q=private"
+                assert client.get("api/images").status_code == 200
             taken = cli("serve", browser.folder, "--device=cpu", "--port", httpx2.URL(url).port)
             assert taken.returncode == 2 and "--port 0" in taken.stderr
         finally:

@@ -27,7 +27,8 @@ def caption(
     as_json: Json = False,
 ) -> None:
     """Write one plain sentence about each image."""
-    from foveal.tasks.caption import caption_files, check_write, export_edits, set_caption
+    from foveal.tasks.caption import caption_files, check_write, set_caption
+    from foveal.tasks.export.edits import export_edits
 
     check_write(write)  # before --set stores anything
     if export:

@@ -16,13 +16,14 @@ def serve(
     folder: Annotated[Path, typer.Argument(help="The folder to show, with its subfolders.")],
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = PORT,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Any but loopback needs a token.")
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Any but loopback needs --token.")
     ] = "127.0.0.1",
     token: Annotated[
-        str | None, typer.Option(metavar="TEXT", envvar="FOVEAL_TOKEN", help="A secret that every client must give.")
+        str | None,
+        typer.Option(metavar="TEXT", envvar="FOVEAL_TOKEN", help="The secret that clients give. Default: a new one."),
     ] = None,
     allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A further name of this server. Needs a token.")
+        list[str] | None, typer.Option(metavar="NAME", help="A further name of this server. Needs --token.")
     ] = None,
     model: Annotated[
         list[Path] | None, typer.Option(metavar="RUN", help="A trained run to offer for its task. Repeat for more.")
@@ -38,20 +39,22 @@ def serve(
     """Open a page to search, caption and review a folder. An HTTP API lies under it."""
     from foveal.web.app import create_app, listen, make_server, open_page
     from foveal.web.browser import Browser
-    from foveal.web.guard import Access
+    from foveal.web.guard import Access, is_loopback, new_token
 
-    access = Access(host, token, allow_host or ())
+    made = new_token() if token is None and is_loopback(host) and not allow_host else None
+    access = Access(host, made or token, allow_host or ())
     browser = Browser(folder, runs=model or (), facts=facts, articles=articles, examples=examples, device=device)
     server = make_server(create_app(browser, access, update=not no_update))
     with listen(host, port) as listener:
         name = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, f"[{host}]" if ":" in host else host)
         url = f"http://{name}:{listener.getsockname()[1]}/"
-        emit({"url": url}, as_json, printable(url))
+        shown = f"{url}?token={made}" if made else url  # a token that was given is not repeated in logs
+        emit({"url": shown, "token": made}, as_json, printable(shown))
         say(f"Serving {browser.folder}. Ctrl+C stops.")
         if not access.local:
             say("Other machines can connect with the token. The connection is not encrypted.")
         if not no_browser:
-            open_page(url)
+            open_page(f"{url}?token={access.ticket}")
         # These end it as Ctrl+C does, so that the store is closed. One that `nohup` has switched off stays off.
         for ending in signal.Signals:
             if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) == signal.SIG_DFL:

@@ -1,17 +1,18 @@
 """Caption files beside an image: XMP, with the IPTC alt-text and description fields, and plain text."""
 
-import contextlib
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lxml import etree
-from PIL import IptcImagePlugin
 
-from foveal.data.headers import open_header
+from foveal.data import xmp
+from foveal.data.folders import PHOTO_LIBRARIES, PREVIEW_FOLDERS
+from foveal.data.pictures import RAW_SUFFIXES
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.data.source import Source, reading
 from foveal.disk import replacing
@@ -20,17 +21,21 @@ from foveal.errors import InputError
 FIELDS = {"xmp": ("alt text", "description"), "txt": ("text",)}
 MAX_BYTES = 16 * 2**20
 
-_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
-_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
-_PROPERTIES = {
-    "alt text": ("Iptc4xmpCore", "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/", "AltTextAccessibility"),
-    "description": ("dc", "http://purl.org/dc/elements/1.1/", "description"),
-}
-_EMPTY_PACKET = (
-    '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">\n'
-    f' <rdf:RDF xmlns:rdf="{_RDF[1:-1]}">\n </rdf:RDF>\n</x:xmpmeta><?xpacket end="w"?>'
-).encode()
-_IPTC_CAPTION = (2, 120)
+# Files that go with an image of the same name, and share its sidecar: a Live Photo's film, edits, sound and notes.
+_COMPANIONS = frozenset({"xmp", "txt", "aae", "mov", "mp4", "json", "wav", "thm", "pp3", "dop", "on1", "acr", "xml"})
+_PROPERTIES = {"alt text": "Iptc4xmpCore:AltTextAccessibility", "description": "dc:description"}
+# Each repeats what a model wrote in its field, so that any later change to the field shows.
+_MODEL_PROPERTIES = {"alt text": "foveal:ModelAltText", "description": "foveal:ModelDescription"}
+_IMAGE_PROPERTY = "foveal:Image"
+_ORIENTATION = "{http://ns.adobe.com/tiff/1.0/}Orientation"
+_DEVELOP_SETTINGS = ("{http://ns.adobe.com/camera-raw-settings/", "{http://darktable.sf.net/", _ORIENTATION)
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    words: dict[str, str] = field(default_factory=dict)  # in each caption field that is not empty
+    by_model: frozenset[str] = frozenset()  # the fields whose words it says are a model's
+    image: str | None = None  # the key of the image for which Foveal last wrote it
 
 
 class SidecarNames:
@@ -39,29 +44,36 @@ class SidecarNames:
     def __init__(self) -> None:
         self._folders: dict[Path, dict[str, list[Path]]] = {}
 
-    def of(self, image: Path, kind: str) -> Path:
+    def of(self, image: Path, kind: str, is_own: Callable[[Path], bool] = lambda sidecar: False) -> Path:
         """The sidecar that exists, or else the name for a new one.
 
-        Photo managers look for `a.jpg.xmp` first, and training tools for `a.txt`. A short name is used only while
-        no other file could claim it; for XMP that includes a raw file or a video.
+        Photo managers look for `a.jpg.xmp` first, and training tools for `a.txt`. A short name is used while no
+        other picture could claim it, or if the sidecar `is_own`, having been written for this one.
         """
         if found := self._existing(image.parent, image.name, kind):
             exact = [path for path in found if path.stem == image.name]
             if exact or len(self._existing(image.parent, image.stem, image.suffix[1:])) == 1:
                 return (exact or found)[0]
+        short = self.short(image, kind)
         rivals = [
             path
             for path in self._listing(image.parent).get(image.stem.casefold(), ())
             if path.name != image.name
-            and (path.suffix.lower() in IMAGE_SUFFIXES if kind == "txt" else path.suffix[1:].lower() not in FIELDS)
+            and (path.suffix.lower() in IMAGE_SUFFIXES if kind == "txt" else path.suffix[1:].lower() not in _COMPANIONS)
         ]
-        # The short name for `a.jpg.png` would be the long name for `a.jpg`.
-        if not rivals and Path(image.stem).suffix.lower() not in IMAGE_SUFFIXES:
-            if found := self._existing(image.parent, image.stem, kind):
-                return found[0]
-            if kind == "txt":
-                return image.with_suffix(".txt")
+        is_raw = kind == "xmp" and image.suffix.lower() in RAW_SUFFIXES
+        if is_raw:  # Lightroom reads only the short name, and gives it to the raw file of a pair
+            rivals = [path for path in rivals if path.suffix.lower() in RAW_SUFFIXES]
+        if short and (not rivals or is_own(short)):
+            return short
+        if (kind == "txt" or is_raw) and not rivals and not _has_image_stem(image):
+            return image.with_suffix(f".{kind}")
         return image.with_name(f"{image.name}.{kind}")
+
+    def short(self, image: Path, kind: str) -> Path | None:
+        """The sidecar with the short name, if there is one, whichever picture it is for."""
+        found = [] if _has_image_stem(image) else self._existing(image.parent, image.stem, kind)
+        return found[0] if found else None
 
     def _existing(self, folder: Path, stem: str, suffix: str) -> list[Path]:
         alike = self._listing(folder).get(stem.casefold(), ())
@@ -77,46 +89,98 @@ class SidecarNames:
         return self._folders[folder]
 
 
-def read_sidecar(path: Path) -> dict[str, str]:
-    """The words in each of a sidecar's caption fields. Empty fields, and a missing file, give nothing."""
+def load_sidecar(path: Path) -> Sidecar:
+    """A missing file is an empty sidecar."""
     if not _exists(path):
-        return {}
+        return Sidecar()
     if path.suffix.lower() == ".txt":
-        return {"text": text} if (text := Source(path).text.strip()) else {}
-    return _xmp_words(_load_xmp(path))
+        return Sidecar({"text": text} if (text := Source(path).text.strip()) else {})
+    rdf = load_xmp(path)
+    words = {name: found for name, tag in _PROPERTIES.items() if (found := xmp.first(rdf, tag))}
+    by_model = frozenset(name for name, text in words.items() if text == xmp.first(rdf, _MODEL_PROPERTIES[name]))
+    return Sidecar(words, by_model, xmp.first(rdf, _IMAGE_PROPERTY))
 
 
-def write_sidecar(path: Path, words: Mapping[str, str]) -> None:
-    """Set the given fields, and leave everything else in the file as it is."""
+def read_sidecar(path: Path) -> dict[str, str]:
+    """The words in each of a sidecar's caption fields that is not empty."""
+    return load_sidecar(path).words
+
+
+def write_sidecar(
+    path: Path,
+    words: Mapping[str, str | None],
+    *,
+    by_model: bool = False,
+    image: str | None = None,
+    start_from: Path | None = None,
+) -> None:
+    """Set the given fields, or clear them with None, and leave everything else in the file as it is.
+
+    XMP also records whether the words are `by_model`, and the key of their `image`. A new XMP sidecar that would hide
+    another can `start_from` a copy of it.
+    """
     exists = _exists(path)
     if path.is_symlink() or (exists and not os.access(path, os.W_OK)):
         raise InputError(f"{path}: is {'a link' if path.is_symlink() else 'read-only'}, so it is left alone")
+    for folder in path.resolve().parents:
+        if folder.suffix.lower() in PHOTO_LIBRARIES + PREVIEW_FOLDERS:
+            raise InputError(f"{path}: is not written, since {folder.name} belongs to another program")
     if path.suffix.lower() == ".txt":
         data = f"{words['text']}\n".encode()
     else:
-        rdf = _load_xmp(path) if exists else _parse_xmp(_EMPTY_PACKET, path)
+        rdf = load_xmp(path) if exists else _without_develop_settings(start_from) if start_from else xmp.empty()
         try:
-            for field, text in words.items():
-                _set_property(rdf, field, text)
+            for name, text in words.items():
+                xmp.set_translated(rdf, _PROPERTIES[name], text)
+                if image:
+                    xmp.set_plain(rdf, _MODEL_PROPERTIES[name], text if by_model else None)
+                    xmp.set_plain(rdf, _IMAGE_PROPERTY, image)
         except ValueError:
             raise InputError(f"{path}: the caption holds a control character, which XMP does not allow") from None
         data = etree.tostring(rdf.getroottree(), encoding="utf-8") + b"\n"
-    with reading(path), replacing(path) as temporary:
-        temporary.write_bytes(data)
-        if exists:
-            shutil.copymode(path, temporary)
+    with reading(path):
+        _save(path, data, exists)
 
 
-def embedded_fields(image: Path) -> set[str]:
-    """The caption fields filled inside the image file itself. A sidecar's would hide them in a photo manager."""
-    fields: set[str] = set()
-    with contextlib.suppress(Exception), open_header(image) as opened:  # damaged metadata holds no words to hide
-        caption = (IptcImagePlugin.getiptcinfo(opened) or {}).get(_IPTC_CAPTION)
-        if isinstance(caption, bytes) and caption.strip(b"\0 "):
-            fields.add("description")
-        if packet := opened.info.get("xmp"):
-            fields.update(_xmp_words(_parse_xmp(packet.rstrip(b"\0 "), image)))  # some cameras pad it with zeros
-    return fields
+def load_xmp(path: Path) -> Any:
+    """An XMP sidecar's rdf:RDF element."""
+    data = Source(path).read_bytes() if _exists(path) else b""
+    return xmp.parse(data, path) if data.strip() else xmp.empty()
+
+
+def _save(path: Path, data: bytes, exists: bool) -> None:
+    """In one step, and with the owner and the permissions that the file had."""
+    before = path.stat() if exists else None
+    try:
+        with replacing(path) as temporary:
+            temporary.write_bytes(data)
+            if before:
+                shutil.copystat(path, temporary)  # which takes access lists too
+                os.utime(temporary)
+                if (before.st_uid, before.st_gid) != (temporary.stat().st_uid, temporary.stat().st_gid):
+                    os.chown(temporary, before.st_uid, before.st_gid)
+    except PermissionError:
+        if not before:
+            raise
+        with path.open("r+b") as file:  # only root can give a new file to another account
+            file.write(data)
+            file.truncate()
+
+
+def _without_develop_settings(path: Path) -> Any:
+    """A sidecar's fields, but for those that say how to develop and turn the raw file that it may be for."""
+    rdf = load_xmp(path)
+    for block in rdf.iterfind("*"):
+        for name in [name for name in block.attrib if name.startswith(_DEVELOP_SETTINGS)]:
+            del block.attrib[name]
+        for element in [element for element in block.iterfind("*") if element.tag.startswith(_DEVELOP_SETTINGS)]:
+            block.remove(element)
+    return rdf
+
+
+def _has_image_stem(image: Path) -> bool:
+    """The short name for `a.jpg.png` would be the long name for `a.jpg`."""
+    return Path(image.stem).suffix.lower() in IMAGE_SUFFIXES
 
 
 def _exists(path: Path) -> bool:
@@ -126,67 +190,3 @@ def _exists(path: Path) -> bool:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: a sidecar must be a file of at most {MAX_BYTES >> 20} MB")
     return True
-
-
-def _load_xmp(path: Path) -> Any:
-    data = Source(path).read_bytes()
-    return _parse_xmp(data if data.strip() else _EMPTY_PACKET, path)
-
-
-def _parse_xmp(data: bytes, path: Path) -> Any:
-    """The packet's rdf:RDF element."""
-    try:
-        root = etree.fromstring(data.lstrip(), etree.XMLParser(resolve_entities=False, no_network=True))
-    except etree.XMLSyntaxError as error:
-        raise InputError(f"{path}: not valid XMP: {error.msg}") from None
-    rdf = next(root.iter(f"{_RDF}RDF"), None)
-    if rdf is None or root.getroottree().docinfo.doctype:
-        raise InputError(f"{path}: not valid XMP: it has {'no rdf:RDF element' if rdf is None else 'a DOCTYPE'}")
-    return rdf
-
-
-def _tag(field: str) -> str:
-    _, namespace, name = _PROPERTIES[field]
-    return f"{{{namespace}}}{name}"
-
-
-def _text(element: Any) -> str:
-    return "".join(element.itertext()).strip()
-
-
-def _xmp_words(rdf: Any) -> dict[str, str]:
-    words = {}
-    for field in _PROPERTIES:
-        # The standard form is a list of translations, but some programs write an attribute or bare text.
-        texts = [block.get(_tag(field), "").strip() for block in rdf.iterfind("*")]
-        for element in rdf.iterfind(f"*/{_tag(field)}"):
-            items = sorted(element.iter(f"{_RDF}li"), key=lambda item: item.get(_LANGUAGE) != "x-default")
-            texts += map(_text, items or [element])
-        if text := next(filter(None, texts), None):
-            words[field] = text
-    return words
-
-
-def _set_property(rdf: Any, field: str, text: str) -> None:
-    """Set a field's default language, and the item that repeats it. Other translations stay."""
-    tag = _tag(field)
-    for block in rdf.iterfind("*"):
-        block.attrib.pop(tag, None)
-        for element in block.findall(tag):
-            if element.find(f"{_RDF}Alt") is None:
-                block.remove(element)
-    choices = rdf.find(f"*/{tag}/{_RDF}Alt")
-    if choices is None:
-        prefix, namespace, _ = _PROPERTIES[field]
-        about = next((block.get(f"{_RDF}about", "") for block in rdf.iterfind("*")), "")  # all blocks must agree
-        block = etree.SubElement(rdf, f"{_RDF}Description", {f"{_RDF}about": about}, nsmap={prefix: namespace})
-        choices = etree.SubElement(etree.SubElement(block, tag), f"{_RDF}Alt")
-        block.tail = "\n "
-    items = choices.findall(f"{_RDF}li")
-    default = next((item for item in items if item.get(_LANGUAGE, "x-default") == "x-default"), None)
-    if default is None:
-        default = etree.SubElement(choices, f"{_RDF}li", {_LANGUAGE: "x-default"})
-        choices.insert(0, default)
-    old = _text(default)
-    for item in [default, *(item for item in items if old and _text(item) == old)]:
-        item.text = text

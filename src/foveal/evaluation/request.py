@@ -1,6 +1,5 @@
 """What every task's scoring is given, and the steps that several share."""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from foveal.data.rows import ImageRow, Row
 from foveal.disk import StrPath
 from foveal.errors import InputError
 from foveal.perception.trained import is_run
-from foveal.training.run import IMAGES, Run, read_run
+from foveal.training.run import IMAGES, Run, name_digest, read_image_digests, read_run
 
 log = logging.getLogger("foveal")
 
@@ -54,8 +53,13 @@ class Request:
 
     def seen_in_training(self, rows: Sequence[ImageRow], places: Sequence[int], listing: Path) -> set[int]:
         """Those of the places whose images shipped weights were trained on, by the COCO file names in `listing`."""
-        numbers = {Path(name).stem for name in json.loads(listing.read_bytes())}
-        seen = {place for place in places if COCO_PREFIX.sub("", rows[place].image.stem) in numbers}
+        digests = read_image_digests(listing)
+
+        def is_listed(image: Path) -> bool:
+            number = COCO_PREFIX.sub("", image.stem)
+            return any(name_digest(number + suffix) in digests for suffix in (".jpg", ".png", ".webp"))
+
+        seen = {place for place in places if is_listed(rows[place].image)}
         if seen:
             if len(seen) == len(places):
                 self.unscored("the shipped weights were trained on all of these images")
@@ -67,8 +71,8 @@ class Request:
 
 def _report_familiar(run: Run, images: set[Path]) -> None:
     """They are still scored, since a run lists only names, and those of its validation images too."""
-    names = set(run.image_names() if (run.folder / IMAGES).is_file() else ())
-    if count := sum(image.name in names for image in images):
+    digests = run.image_digests() if (run.folder / IMAGES).is_file() else set()
+    if count := sum(name_digest(image.name) in digests for image in images):
         log.warning(
             "%d of the %d images have names that the run was trained or validated on; it may do worse on new ones",
             count,

@@ -4,14 +4,13 @@ import os
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from foveal.perception.pipeline import Pipeline
 from foveal.store.database import Store, path_range, time_range
 from foveal.store.members import members
 
 FEW = 10_000  # so few images are quicker to sort than to pick out of the whole store's order
-Work = Literal["reviews", "caption_edits", "sidecar_fields"]
 
 # A cross join keeps the tables in the order written, so each listing walks the index that gives its order.
 _BY_PATH = "files CROSS JOIN scenes ON scenes.content = files.content"
@@ -21,7 +20,8 @@ _BY_SCORE = (
     "captions INDEXED BY captions_by_score CROSS JOIN files INDEXED BY files_by_content USING (content)"
     " CROSS JOIN scenes USING (content)"
 )
-_UNEDITED = "NOT EXISTS (SELECT 1 FROM caption_edits WHERE content = files.content)"
+_UNEDITED = "NOT EXISTS (SELECT 1 FROM tracked WHERE path = files.path AND present AND caption IS NOT NULL)"
+_REVIEWED = "files.path IN (SELECT path FROM tracked WHERE reviewed AND present)"
 
 Condition = tuple[Any, ...]  # SQL, then its parameters
 
@@ -77,12 +77,7 @@ class Catalogue:
 
     def reviewed(self, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
         """The images that may have reviews."""
-        return self._select(_BY_PATH, scope, [(_has_work("reviews"),)], "files.path", limit, past=after)
-
-    def worked_on(self, table: Work) -> list[Path]:
-        """Every file that may have people's work, even one that is new or rewritten and so has no scene yet."""
-        sql = f"SELECT path FROM files WHERE {_has_work(table)} AND path >= ? AND path < ? AND NOT missing ORDER BY 1"
-        return [Path(os.fsdecode(path)) for (path,) in self._store.query(sql, path_range(self.folder))]
+        return self._select(_BY_PATH, scope, [(_REVIEWED,)], "files.path", limit, past=after)
 
     def copies(self, content: bytes) -> list[Filed]:
         return self._select(_BY_CONTENT, Scope(self.folder), [("files.content = ?", content)], "files.path")
@@ -148,12 +143,6 @@ class Catalogue:
             [*(value for condition in every for value in condition[1:]), limit],
         )
         return [Filed(Path(os.fsdecode(row[0])), row[1], (row[2], row[3]), row[4]) for row in rows]
-
-
-def _has_work(table: Work) -> str:
-    """By a file's path or by its content."""
-    copies = f"SELECT files.path FROM {table} CROSS JOIN files USING (content)"
-    return f"files.path IN (SELECT path FROM {table} UNION {copies})"
 
 
 def _place(file: Filed) -> tuple[bytes, bytes]:

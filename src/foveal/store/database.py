@@ -6,38 +6,20 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.disk import StrPath, home_dir
 from foveal.perception.image import file_status, read_file
+from foveal.perception.image.corrections import CORRECTIONS
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import Scene
-from foveal.store import captions, changes, reviews
 from foveal.store.records import FileRecord, PackedScene, Stamp, content_key, inode
+from foveal.store.schema import MIGRATIONS
 from foveal.store.sqlite import Database, Ids
 
-# Paths are the file system's own bytes, so that any name survives.
-SCHEMA = """
-CREATE TABLE identity (uuid TEXT NOT NULL);
-INSERT INTO identity VALUES (lower(hex(randomblob(16))));
-CREATE TABLE pipelines (id INTEGER PRIMARY KEY, spec TEXT NOT NULL UNIQUE);
-CREATE TABLE folders (path BLOB PRIMARY KEY, pipeline INTEGER NOT NULL, quick INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE files (
-    path BLOB PRIMARY KEY, size INTEGER NOT NULL, modified_ns INTEGER NOT NULL, changed_ns INTEGER NOT NULL,
-    inode INTEGER NOT NULL, content BLOB, error TEXT, missing INTEGER NOT NULL DEFAULT 0
-) WITHOUT ROWID;
-CREATE INDEX files_by_inode ON files (inode);
-CREATE TABLE scenes (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, pipeline INTEGER NOT NULL, content BLOB NOT NULL, quick INTEGER NOT NULL,
-    taken TEXT, width INTEGER NOT NULL, height INTEGER NOT NULL, labels TEXT NOT NULL, boxes BLOB NOT NULL,
-    scores BLOB NOT NULL, vectors BLOB NOT NULL, UNIQUE (pipeline, content)
-);
-CREATE INDEX scenes_by_pipeline ON scenes (pipeline, content, quick);
-"""
-MIGRATIONS = (SCHEMA + captions.SCHEMA, changes.SCHEMA, reviews.SCHEMA)
 _LISTED = "path, size, modified_ns, changed_ns, error, missing, id, quick, files.content"
 _PACKED = ", ".join(PackedScene._fields)
 _AMONG = "IN (SELECT value FROM json_each(?))"  # takes any number of ids, as one parameter
@@ -60,6 +42,7 @@ class NewScene(NamedTuple):
     quick: bool
     taken: str | None
     packed: PackedScene
+    pixels: bytes | None = None  # the digest of what the models saw
 
 
 class FolderSetting(NamedTuple):
@@ -75,10 +58,12 @@ class FolderSetting(NamedTuple):
 class Store(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / "store.sqlite", MIGRATIONS)
-        self.uuid: str = self.query("SELECT uuid FROM identity")[0][0]
+        [(self.uuid, reader)] = self.query("SELECT uuid, reader FROM identity")
+        if reader < len(CORRECTIONS):
+            self._doubt_stamps({suffix for correction in CORRECTIONS[reader:] for suffix in correction.suffixes})
 
-    def count(self, table: Literal["scenes", "caption_edits", "reviews"]) -> int:
-        return self.query(f"SELECT count(*) FROM {table}")[0][0]
+    def count_scenes(self) -> int:
+        return self.query("SELECT count(*) FROM scenes")[0][0]
 
     def last_change(self) -> int:
         return self.query("SELECT coalesce(max(id), 0) FROM changes")[0][0]
@@ -181,6 +166,15 @@ class Store(Database):
         )
         return rows[0][0] if rows else None
 
+    def scene_of_pixels(self, pipeline_id: int, regions: bool, pixels: bytes) -> tuple[bool, PackedScene] | None:
+        """A scene that was made of the same pixels in another file, after whether it is a quick one."""
+        rows = self.query(
+            f"SELECT quick, {_PACKED} FROM pixels CROSS JOIN scenes USING (content)"
+            " WHERE digest = ? AND pipeline = ? AND quick <= ? ORDER BY quick LIMIT 1",
+            [pixels, pipeline_id, not regions],
+        )
+        return (bool(rows[0][0]), PackedScene(*rows[0][1:])) if rows else None
+
     def scene(self, pipeline_id: int, content: bytes) -> Scene | None:
         """A content's scene, if it has one with regions."""
         sql = f"SELECT {_PACKED} FROM scenes WHERE pipeline = ? AND content = ? AND NOT quick"
@@ -213,6 +207,8 @@ class Store(Database):
                     " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     (*key, scene.taken, *scene.packed),
                 )
+                if scene.pixels:
+                    connection.execute("INSERT OR IGNORE INTO pixels VALUES (?, ?)", [scene.pixels, scene.content])
             for file in files:
                 row = os.fsencode(file.path), *Stamp.of(file.status), inode(file.status), file.content, file.error, 0
                 # Every reader would take a row that is written again for a change.
@@ -225,6 +221,12 @@ class Store(Database):
                 rows = [(missing, os.fsencode(path)) for path in paths]
                 connection.executemany("UPDATE files SET missing = ? WHERE path = ?", rows)
 
+    def trust_stamps(self, paths: Iterable[str]) -> None:
+        """These files were in doubt, and the reader sees them as it did."""
+        with self.transaction() as connection:
+            rows = [(os.fsencode(path),) for path in paths]
+            connection.executemany("UPDATE files SET changed_ns = abs(changed_ns) WHERE path = ?", rows)
+
     def forget(self, paths: Iterable[str], folders: Sequence[Path]) -> int:
         """Drop files and folders, then the scenes whose content no known file has. Returns how many scenes."""
         with self.transaction() as connection:
@@ -235,6 +237,18 @@ class Store(Database):
             ).rowcount
         self.shrink()
         return dropped
+
+    def _doubt_stamps(self, suffixes: set[str]) -> None:
+        """Have these kinds of file, and those that failed, read again, by negating the time of change in each stamp.
+
+        Those that the reader now sees differently then get a new content key.
+        """
+        patterns = [f"%{suffix}{page}" for suffix in suffixes for page in ("", "#page=%")]
+        alike = " OR ".join(["CAST(path AS TEXT) LIKE ?"] * len(patterns))
+        with self.transaction() as connection:
+            sql = f"UPDATE files SET changed_ns = -abs(changed_ns) WHERE error IS NOT NULL OR {alike}"
+            connection.execute(sql, patterns)
+            connection.execute("UPDATE identity SET reader = ?", [len(CORRECTIONS)])
 
     def _content(self, column: str, value: object, status: os.stat_result) -> bytes | None:
         rows = self.query(

@@ -20,7 +20,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import cpu_streams, gpu_processes
 from foveal.progress import progress
 from foveal.store.database import NewScene, Store
-from foveal.store.records import Entry, FileRecord, PackedScene, content_key
+from foveal.store.records import Entry, FileRecord, PackedScene, content_key, pixels_digest
 
 GPU_BATCH = 32
 PROCESSES_FROM = 2000  # files; fewer do not repay starting PyTorch in several processes
@@ -41,23 +41,29 @@ def look_at(
     paths: Sequence[str],
     streams: int = 1,
     is_stored: Callable[[bytes], object] = lambda content: False,
+    scene_of_pixels: Callable[[bytes], tuple[bool, PackedScene] | None] = lambda pixels: None,
 ) -> list[Seen]:
     """Read files and look at them. It needs no store, so any process or machine can do it."""
     seen: list[Seen] = []
-    pictures: dict[int, tuple[bytes, Picture]] = {}
-    for place, path in enumerate(paths):
-        content = None
+    pictures: dict[int, tuple[bytes, bytes, Picture]] = {}
+    for index, path in enumerate(paths):
+        content = scene = None
         try:
             data = read_file(path)  # read once, so that the key and the pixels are of the same bytes
             content = content_key(data)
             if not is_stored(content):
-                pictures[place] = content, decode(data, path, extractor.min_side)
-            seen.append(Seen(content))
+                picture = decode(data, path, extractor.min_side)
+                pixels = pixels_digest(picture)
+                if known := scene_of_pixels(pixels):  # only the metadata is new
+                    scene = NewScene(content, known[0], picture.taken, known[1], pixels)
+                else:
+                    pictures[index] = content, pixels, picture
+            seen.append(Seen(content, None, scene))
         except ImageError as error:
             seen.append(Seen(content, error.cause))
-    looks = extractor.extract([picture for _, picture in pictures.values()], regions, streams) if pictures else []
-    for (place, (content, picture)), (scene, _) in zip(pictures.items(), looks, strict=True):
-        seen[place] = Seen(content, None, NewScene(content, not regions, picture.taken, PackedScene.of(scene)))
+    looks = extractor.extract([picture for *_, picture in pictures.values()], regions, streams) if pictures else []
+    for (index, (content, pixels, picture)), (made, _) in zip(pictures.items(), looks, strict=True):
+        seen[index] = Seen(content, None, NewScene(content, not regions, picture.taken, PackedScene.of(made), pixels))
     return seen
 
 
@@ -177,7 +183,10 @@ class Ingest:
     def _in_threads(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Seen]]:
         threads = cpu_streams() if len(entries) >= cpu_streams() else 1
         size = 1 if self.extractor.device == "cpu" else max(1, min(GPU_BATCH, -(-len(entries) // threads)))
-        work = partial(look_at, self.extractor, self.regions, streams=threads, is_stored=self._is_stored)
+        alike = partial(self.store.scene_of_pixels, self.pipeline_id, self.regions)
+        work = partial(
+            look_at, self.extractor, self.regions, streams=threads, is_stored=self._is_stored, scene_of_pixels=alike
+        )
         return _side_by_side(ThreadPoolExecutor(threads), threads, work, sliced(entries, size))
 
     def _is_stored(self, content: bytes) -> bool:

@@ -1,5 +1,6 @@
 """Files and scenes as the store holds them."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.boxes import Floats
-from foveal.perception.image import Encoded
+from foveal.perception.image import Encoded, Picture
+from foveal.perception.image.corrections import reader_version
 from foveal.scenes import Scene, unit
 
 Entry = tuple[str, os.stat_result]  # a file as a walk finds it
@@ -36,7 +38,20 @@ class FileRecord:
 
 
 def content_key(data: Encoded | bytes) -> bytes:
-    return (data if isinstance(data, Encoded) else Encoded(data, "")).key
+    """What is computed from a picture is stored under this. A correction to the reader gives its files a new one."""
+    encoded = data if isinstance(data, Encoded) else Encoded(data, "")
+    version = reader_version(encoded)
+    return hashlib.sha256(encoded.key + b"reader %d" % version).digest()[:16] if version else encoded.key
+
+
+def bytes_digest(encoded: Encoded) -> bytes:
+    """Of the whole file as it is, whatever the reader makes of it. It was the content key up to format 3."""
+    return (encoded.digest or hashlib.sha256(encoded.data).digest())[:16]
+
+
+def pixels_digest(picture: Picture) -> bytes:
+    """The same for any two files that a model would see alike, whatever their metadata."""
+    return hashlib.sha256(repr((picture.size_wh, picture.image.size)).encode() + picture.image.tobytes()).digest()[:16]
 
 
 def inode(status: os.stat_result) -> int:

@@ -25,6 +25,7 @@ class Database:
         """`migrations[n]` is the script that takes the format from version n to n + 1; a new file has version 0."""
         self.path = path
         self._lock = threading.RLock()
+        self._precious = False
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self._guard():
             self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
@@ -46,13 +47,20 @@ class Database:
     def transaction(self, precious: bool = False) -> Iterator[sqlite3.Connection]:
         """Everything written in the block is stored, or none of it.
 
-        What is `precious` then goes from the log into the file itself, where a backup of that file alone has it.
+        A block inside another joins it. What is `precious` then goes from the log into the file itself, where a
+        backup of that file alone has it.
         """
-        with self._guard(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield self._connection
-        if precious:
-            self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        with self._guard():
+            if self._connection.in_transaction:
+                self._precious |= precious
+                yield self._connection
+                return
+            self._precious = precious
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield self._connection
+            if self._precious:
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def used_bytes(self) -> int:
         pages, free, size = (

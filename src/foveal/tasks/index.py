@@ -1,22 +1,30 @@
 """Bringing the store up to date with a folder."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from more_itertools import chunked
+
 from foveal.data.folders import walk_images
+from foveal.data.headers import JPEG_START
+from foveal.data.pictures import file_of
+from foveal.errors import ImageError
+from foveal.perception.image import Encoded, read_file
+from foveal.perception.image.corrections import reader_version
+from foveal.progress import track
 from foveal.store.database import FolderSetting, Listed, Store
 from foveal.store.features import get_feature_store
 from foveal.store.ingest import Ingest
 from foveal.store.members import members
-from foveal.store.reclaim import reclaim
 from foveal.store.records import Entry, Stamp
-from foveal.tasks.fingerprint import fingerprint
+from foveal.store.tracking import Tracker
 
 log = logging.getLogger("foveal")
 
 MANY_FILES = 5000
+JPEG_HEADER_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class UpdateReport:
 @dataclass
 class _Differences:
     work: list[Entry] = field(default_factory=list)
-    arrived: list[Entry] = field(default_factory=list)  # those of `work` that had no scene at their path
+    changed: list[Entry] = field(default_factory=list)  # those of `work` that are new, or have a new stamp
     unchanged: int = 0
     missing: int = 0
 
@@ -46,8 +54,8 @@ def update_folder(
 ) -> UpdateReport:
     """Index what is new or changed. `thorough` also retries failures, and gives regions to quick scenes."""
     previous, found, files = store.setting_of(setting.path), _compare(store, setting, thorough), []
-    if found.arrived:
-        reclaim(store, found.arrived, lambda path: fingerprint(path)[0])
+    if found.changed:
+        Tracker(store).follow(found.changed)
     if len(found.work) > MANY_FILES and not setting.quick:
         advice = "Stopping loses nothing, and `index --quick` is searchable sooner"
         log.info("%d files to read. %s.", len(found.work), advice)
@@ -71,25 +79,52 @@ def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differenc
     unfinished = _unfinished(
         store, setting, thorough and not setting.quick, len(known) - len(troubled), troubled.values()
     )
-    found, returned = _Differences(), []
+    found, returned, doubted = _Differences(), [], []
     for entry in walk_images(setting.path):
         path, status = entry
         stamp, trouble = known.pop(path, None), troubled.get(path)
         # The first comparison spares most files the making of a Stamp.
         changed = stamp != (status.st_size, status.st_mtime_ns, status.st_ctime_ns) and stamp != Stamp.of(status)
         failed = bool(trouble and trouble.error)
+        if changed and not failed and stamp == (status.st_size, status.st_mtime_ns, -status.st_ctime_ns):
+            doubted.append(entry)
+            changed = False
         if changed or (thorough if failed else path in unfinished):
             found.work.append(entry)
-            if stamp is None or path in unfinished:
-                found.arrived.append(entry)
+            if changed or path in unfinished:
+                found.changed.append(entry)
             continue
         found.unchanged += not failed
         if trouble and trouble.missing:
             returned.append(path)
     store.set_missing(returned, False)
+    waiting = {path for path, _ in found.work} if doubted else set()
+    misread = [entry for entry in _misread(store, doubted) if entry[0] not in waiting]
+    found.work += misread
+    found.changed += misread
+    found.unchanged -= len(misread)
     store.set_missing([path for path in known if not (path in troubled and troubled[path].missing)], True)
     found.missing = len(known)
     return found
+
+
+def _misread(store: Store, doubted: list[Entry]) -> Iterator[Entry]:
+    """Of unchanged files that a correction to the reader might concern, those that it does. The rest are trusted."""
+    for entries in chunked(track(doubted, "Checking files for the corrected reader"), 1000):
+        concerned = [entry for entry in entries if _is_corrected(entry[0])]
+        store.trust_stamps({path for path, _ in entries} - {path for path, _ in concerned})
+        yield from concerned
+
+
+def _is_corrected(path: str) -> bool:
+    """A JPEG's header comes first, so one that has no XMP there need not be read to its end."""
+    try:
+        with open(file_of(path), "rb") as file:
+            start = file.read(JPEG_HEADER_BYTES)
+        is_plain_jpeg = start.startswith(JPEG_START) and b"http://ns.adobe.com/xap/1.0/" not in start
+        return bool(reader_version(Encoded(start, path) if is_plain_jpeg else read_file(path)))
+    except (OSError, ImageError):
+        return True
 
 
 def _unfinished(

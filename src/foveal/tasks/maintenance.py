@@ -20,6 +20,7 @@ from foveal.perception.runtime.devices import resolve_device
 from foveal.perception.trained import kept_detector
 from foveal.store.cache import ArrayCache
 from foveal.store.database import FolderSetting, Store, open_store
+from foveal.store.history import History
 from foveal.store.index import drop_indexes, index_folder
 from foveal.store.members import members
 from foveal.store.unused import drop_conversions, drop_detectors, size_of
@@ -69,13 +70,12 @@ def status(folder: StrPath | None = None) -> Status:
         settings = [above._replace(path=path)] if above else [s for s in settings if s.path.is_relative_to(path)]
     return Status(
         home_dir(),
-        store.count("scenes"),
+        store.count_scenes(),
         store.used_bytes() + size_of(index_folder(store)),
         cache_dir(),
         size_of(cache_dir()),
         tuple(_folder_status(store, setting) for setting in settings),
-        store.count("caption_edits"),
-        store.count("reviews"),
+        *History(store).counts(),
     )
 
 

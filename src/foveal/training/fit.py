@@ -25,6 +25,7 @@ from foveal.training.run import (
     METRICS,
     WEIGHTS,
     Run,
+    name_digest,
     read_json,
     read_run,
     write_json,
@@ -147,8 +148,8 @@ def fit(
             if saved and saved.format < FORMAT and (out / WEIGHTS).exists():
                 run.write_weights(saved.read_weights())
             run.write_config()
-            inherited = start.image_names() if start else []
-            write_json(out / IMAGES, sorted({*inherited, *(row.image.name for row in [*rows, *val_rows])}))
+            inherited = start.image_digests() if start else set()
+            write_json(out / IMAGES, sorted(inherited | {name_digest(row.image.name) for row in [*rows, *val_rows]}))
         return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
 
 

@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import uvicorn
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
@@ -61,9 +61,19 @@ def create_app(browser: Browser, access: Access | None = None, *, update: bool =
         app.include_router(router, prefix="/api", responses=PROBLEMS, dependencies=stated)
     mimetypes.add_type("text/javascript", ".js")  # Windows may say otherwise, and browsers then refuse the modules
     app.mount("/static", StaticFiles(directory=STATIC))
-    app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
+    app.add_route("/", _page, include_in_schema=False)
     app.add_middleware(Guard, access=access)
     return app
+
+
+def _page(request: Request) -> Response:
+    """A token in the address is exchanged for the cookie, and taken out of the address."""
+    if "token" not in request.query_params:
+        return FileResponse(STATIC / "index.html")
+    response = RedirectResponse(f"./?{request.url.remove_query_params('token').query}".rstrip("?"), 303)
+    if request.app.state.access.admits(request.query_params["token"]):
+        request.app.state.access.set_cookie(response)
+    return response
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -23,13 +23,16 @@ from foveal.perception.image import Encoded, ImageSource, decode, read_file
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import resolve_device
 from foveal.store.captions import CaptionTables
-from foveal.store.catalogue import Catalogue, Filed, Scope, Work
+from foveal.store.catalogue import Catalogue, Filed, Scope
 from foveal.store.database import open_store
 from foveal.store.features import get_feature_store
+from foveal.store.history import History
 from foveal.store.reviews import Review
-from foveal.tasks import review
-from foveal.tasks.caption import export_edits
+from foveal.store.tracking import Tracker
+from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.caption.vlm import Caption
+from foveal.tasks.export.accepted import export_reviews
+from foveal.tasks.export.edits import export_edits
 from foveal.tasks.library import Library
 from foveal.tasks.search.scoring import Explanation
 from foveal.training.run import Run, read_run
@@ -176,7 +179,7 @@ class Browser:
     ) -> Page:
         """Every image, those with reviews, or those whose captions by `model` are the least confident."""
         scope, after = Scope(self.subfolder(within), since, until), self._filed(cursor) if cursor else None
-        captioner = review.captioner_key(self.run("caption", model)) if show == "captions" else None
+        captioner = captioner_key(self.run("caption", model)) if show == "captions" else None
         if show == "all":
             files = self._catalogue.page(scope, after, limit + 1)
         elif show == "reviewed":
@@ -273,22 +276,24 @@ class Browser:
     def export_reviews(self, format: str, into: Path) -> Path:
         """Write the accepted boxes as one file in an empty folder. YOLO's folder is zipped."""
         suffix = {"coco": ".json", "yolo": ""}.get(format, f".{format}")
-        out = review.export_accepted(self._worked_on("reviews"), self.folder, into / f"accepted{suffix}", format).path
+        out = export_reviews(self.folder, into / f"accepted{suffix}", format, only=self._confined).path
         return Path(shutil.make_archive(os.fspath(out), "zip", out)) if out.is_dir() else out
 
     def export_captions(self, into: Path) -> Path:
         """Write people's captions of the folder's images as one file in an empty folder."""
-        out, paths = into / "captions.jsonl", [path for path in self._worked_on("caption_edits") if path.exists()]
-        if not (paths and export_edits(out, paths)):
+        out = into / "captions.jsonl"
+        if not export_edits(out, self.folder, only=self._confined):
             raise InputError("no caption has been saved yet")
         return out
 
-    def _worked_on(self, table: Work) -> list[Path]:
-        return list(filter(self._confined, self._catalogue.worked_on(table)))
-
     def _photos(self, files: Sequence[Filed]) -> list[Photo]:
-        reviews = review.reviews_by_path({file.path: file.content for file in files})
-        return [Photo(self._id(f), self._name(f.path), f.size_wh, f.taken, tuple(reviews[f.path])) for f in files]
+        return [Photo(self._id(f), self._name(f.path), f.size_wh, f.taken, self._reviews(f.path)) for f in files]
+
+    def _reviews(self, path: Path) -> tuple[Review, ...]:
+        with suppress(ImageError):  # the file has gone since the folder was scanned
+            if file := Tracker(self._store).find(path):
+                return History(self._store).annotations(file).reviews
+        return ()
 
     def _name(self, path: Path) -> str:
         return os.fspath(path).removeprefix(os.path.join(self.folder, "")).replace(os.sep, "/")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from foveal.errors import InputError
@@ -23,6 +23,10 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+))(?::\d+)?")
+
+
+def new_token() -> str:
+    return secrets.token_hex(24)
 
 
 def is_loopback(host: str) -> bool:
@@ -53,6 +57,18 @@ class Access:
         self._names = {name.lower() for name in (host, socket.gethostname(), *names)}
         # A browser sends a cookie to every port of a host, so it holds a secret that ends with this process.
         self.cookie, self.session = f"foveal-{secrets.token_hex(4)}", secrets.token_urlsafe(32)
+        # Other accounts can read a browser's command line, so the address that is opened has a token for one use.
+        self.ticket: str | None = new_token()
+
+    def admits(self, token: str) -> bool:
+        """Whether a token in the page's address earns the cookie."""
+        if self.ticket and _same(token, self.ticket):
+            self.ticket = None
+            return True
+        return self.token is not None and _same(token, self.token)
+
+    def set_cookie(self, response: Response, secure: bool = False) -> None:
+        response.set_cookie(self.cookie, self.session, httponly=True, samesite="strict", secure=secure)
 
     def refusal(self, request: HTTPConnection) -> JSONResponse | None:
         headers = request.headers

@@ -9,6 +9,7 @@ from foveal.store.reviews import Review
 from foveal.tasks.ask import ask
 from foveal.tasks.ask.vlm import Answer
 from foveal.tasks.caption import caption, set_caption
+from foveal.tasks.caption.stored import stored_caption
 from foveal.tasks.caption.vlm import Caption
 from foveal.tasks.describe import describe
 from foveal.tasks.describe.regions import Description
@@ -16,7 +17,7 @@ from foveal.tasks.ground import ground
 from foveal.tasks.ground.mattnet import Match
 from foveal.tasks.interpret import interpret
 from foveal.tasks.interpret.zero_shot import Ranked
-from foveal.tasks.review import review_box, stored_caption
+from foveal.tasks.review import review_box
 from foveal.web import requests
 from foveal.web.browser import Browser, Photo, Region
 from foveal.web.replies import reply

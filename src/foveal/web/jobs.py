@@ -110,7 +110,7 @@ def _work(kind: Kind, folder: str, model: str | None, device: str | None) -> str
         report = Library(folder, device=device).refresh()
         counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
         return f"{counts}, {len(report.failed)} failed" if report.failed else counts  # earlier failures are not retried
-    from foveal.tasks.review import store_captions
+    from foveal.tasks.caption import store_captions
 
     done, failed = store_captions(Path(folder), model, device)
     return f"{done} captioned, {failed} failed"

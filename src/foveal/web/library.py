@@ -25,9 +25,8 @@ _FILE: dict[int | str, dict[str, Any]] = {200: {"content": _BYTES, "description"
 @router.post("/session", status_code=204)
 async def open_session(request: Request) -> Response:
     """Exchange the token for a cookie, with which a browser can load pictures."""
-    access, response = request.app.state.access, Response(status_code=204)
-    secure = request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(access.cookie, access.session, httponly=True, samesite="strict", secure=secure)
+    response = Response(status_code=204)
+    request.app.state.access.set_cookie(response, secure=request.headers.get("origin", "").startswith("https:"))
     return response
 
 

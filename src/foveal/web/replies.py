@@ -8,11 +8,11 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
 from foveal.data.write import to_json
-from foveal.errors import InputError, ModelError
+from foveal.errors import ConflictError, InputError, ModelError
 from foveal.web.browser import Browser, NotFound
 from foveal.web.jobs import AlreadyRunning
 
-STATUSES = {NotFound: 404, InputError: 422, AlreadyRunning: 409, ModelError: 409}
+STATUSES = {NotFound: 404, InputError: 422, AlreadyRunning: 409, ConflictError: 409, ModelError: 409}
 
 
 class Problem(BaseModel):
@@ -26,7 +26,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
         401: "The token is missing or wrong",
         403: "The Host or the Origin is not this server's",
         404: "No such image, subfolder or run",
-        409: "A model cannot be used, or the job is already running",
+        409: "A model cannot be used, the job is already running, or the version that a write replaces is out of date",
         413: "The body is over the limit",
         422: "Bad input",
         429: "The queue is full",

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from fastapi import Path
 from pydantic import BaseModel, ConfigDict, Field
 
-from foveal.store.reviews import Verdict
 from foveal.tasks.caption.edits import MAX_CHARACTERS
 from foveal.tasks.review import MAX_LABEL
 from foveal.web.browser import DEEPEST_HIT, ID, LARGEST_PAGE, PAGE, Listing
@@ -85,7 +84,7 @@ class Words(Strict):
 class Judgement(Strict):
     label: str = Field(min_length=1, max_length=MAX_LABEL)
     box: Box
-    verdict: Verdict | None = Field(description="null takes a verdict back.")
+    verdict: Literal["accepted", "rejected"] | None = Field(description="null takes a verdict back.")
     adjusted: Box | None = None
     score: Score | None = None
 

@@ -11,18 +11,20 @@ import numpy as np
 
 from foveal.data.rows import CaptionRow, ImageRow
 from foveal.data.sidecars import FIELDS
-from foveal.data.write import write_jsonl
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource
 from foveal.progress import track
-from foveal.store.captions import Edit
+from foveal.store.captions import CaptionTables
+from foveal.store.database import open_store
+from foveal.store.history import History
+from foveal.store.reviews import Annotations
 from foveal.tasks.arguments import check_image, check_k, check_stored_text, image_files
 from foveal.tasks.caption.edits import MAX_CHARACTERS, Editor
+from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.caption.trained import TrainedCaptioner, draw_attention
 from foveal.tasks.caption.vlm import Caption, GeneralCaptioner
 from foveal.tasks.draw import check_drawing
-from foveal.tasks.outputs import output_path
 from foveal.tasks.runs import vlm_named
 
 log = logging.getLogger("foveal")
@@ -77,33 +79,27 @@ def caption_files(
     return _captions(image_files(paths), model, write, overwrite, draw, beam, device, ray)
 
 
-def set_caption(path: StrPath, text: str | None) -> None:
-    """Give an image file a person's caption, which no model replaces. None takes it back."""
-    if text is None:
-        Editor().revert(user_path(path))
-    else:
-        Editor().set(user_path(path), check_stored_text(text, "a caption", MAX_CHARACTERS))
+def set_caption(path: StrPath, text: str | None, *, replaces: int | None = None) -> Annotations:
+    """Give an image file a person's caption, which no model replaces. None takes it back.
 
-
-def export_edits(out: StrPath, paths: StrPath | Sequence[StrPath] = ()) -> int:
-    """Write people's captions, of the images under `paths` or else of all, to a new file of JSON Lines.
-
-    Returns how many; none makes no file.
+    With the version that it `replaces`, ConflictError is raised if the caption has changed since.
     """
-    target = output_path(out, "an export of edits", [".jsonl"], new=True)
-    editor = Editor()
-    if paths:
-        edits = [(edit, True) for path in image_files(paths) if (edit := _edit_of(editor, path))]
-    else:
-        edits = editor.all_edits()
-    # A picture that has gone gets no `image`, so that its words are never trained on with another's pixels.
-    records = [
-        {"image" if there else "last_seen": edit.path, "captions": [edit.text], "edited_at": edit.edited_at}
-        for edit, there in edits
-    ]
-    if records:
-        write_jsonl(target, records)
-    return len(records)
+    words = None if text is None else check_stored_text(text, "a caption", MAX_CHARACTERS)
+    return History(open_store()).annotations(Editor().set(user_path(path), words, replaces))
+
+
+def store_captions(folder: Path, model: StrPath | None = None, device: str | None = None) -> tuple[int, int]:
+    """Caption a folder for checking, which keeps a trained run's captions too. Returns how many, and the failures."""
+    store, key, done, failed = open_store(), model and captioner_key(model), 0, 0
+    for result in caption_files(folder, model=model, device=device):
+        if isinstance(result, InputError):
+            log.warning("skipped %s", result)
+            failed += 1
+            continue
+        done += 1
+        if key and result.path and not result.edited:
+            CaptionTables(store).add_captions(key, {store.identify(result.path): (result.text, result.score)})
+    return done, failed
 
 
 def label_images(rows: Sequence[ImageRow], device: str | None = None) -> list[CaptionRow]:
@@ -133,9 +129,9 @@ def captioner_for(
     return kind(vlm or os.fspath(model or ""), device, width, ray)
 
 
-def _edit_of(editor: Editor, path: Path) -> Edit | None:
+def _edit_of(editor: Editor, path: Path, track: bool) -> str | None:
     try:
-        return editor.edit_of(path)
+        return editor.caption_of(path, track=track)
     except ImageError:  # the captioner meets the same fault, and reports it
         return None
 
@@ -162,19 +158,19 @@ def _captions(
 
     def results() -> Iterator[Caption | InputError]:
         editor = Editor()
-        edits = {place: edit for place in track(paths, "Reading files") if (edit := _edit_of(editor, paths[place]))}
+        found = {place: _edit_of(editor, paths[place], bool(write)) for place in track(paths, "Reading files")}
+        edits = {place: text for place, text in found.items() if text}
         rest = [image for place, image in enumerate(images) if place not in edits]
         made = captioner_for(model, device, beam, ray).captions(rest) if rest else iter(())
         for place in range(len(images)):
             result: Caption | InputError
-            result = Caption(edits[place].text, 1.0, edited=True) if place in edits else next(made)
+            result = Caption(edits[place], 1.0, edited=True) if place in edits else next(made)
             if isinstance(result, Caption) and place in paths:
                 result = replace(result, path=paths[place])
                 try:
                     if write:
                         editor.write(paths[place], result, write, overwrite=overwrite)
-                    if result.edited:
-                        editor.report_outdated(paths[place], result)
+                    editor.report_outdated(paths[place], result)
                 except InputError as error:
                     result = error
             yield result

@@ -25,7 +25,7 @@ from foveal.perception.vlm.sentence import Sentence, Style, write_sentences
 from foveal.progress import progress, track
 from foveal.store.captions import CaptionTables
 from foveal.store.database import open_store
-from foveal.store.records import content_key
+from foveal.store.records import content_key, pixels_digest
 
 PROMPT = "A short image caption:"
 # The default checkpoint reads vectors that were trained from that prompt's; the folder holds their card.
@@ -38,7 +38,7 @@ BLANK = Sentence("A blank image.", 1.0)
 BLANK_RANGE = 6  # of 255
 VERSION = 1  # part of a stored caption's key: raise it when the prompt or the search changes
 CPU_BATCH, GPU_BATCH = 8, 64  # on the CPU, each image of each core's batch takes about 50 MB
-Written = tuple[bytes | None, Sentence] | ImageError  # a sentence, with the content key of its file
+Written = tuple[tuple[bytes, bytes] | None, Sentence] | ImageError  # after a file's digest of pixels and content key
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,10 @@ class GeneralCaptioner:
         vlm = get_vlm(self.name, self.device, threads if on_cpu else 1)
         rounds = math.ceil(len(images) / (threads * (CPU_BATCH if on_cpu else GPU_BATCH)))
         size = math.ceil(len(images) / (threads * rounds))
+        known = partial(self._tables.caption_of_pixels, captioner=self.key)
 
         def work(part: Sequence[ImageSource]) -> list[Caption | ImageError]:
-            return self._keep(self._writer.batch(vlm, part))
+            return self._keep(self._writer.batch(vlm, part, known))
 
         pool = ThreadPoolExecutor(threads)
         running: deque[Future[list[Caption | ImageError]]] = deque()
@@ -138,8 +139,8 @@ class GeneralCaptioner:
                 yield from self._keep([written])
 
     def _keep(self, written: list[Written]) -> list[Caption | ImageError]:
-        made = [result for result in written if not isinstance(result, ImageError)]
-        self._tables.add_captions(self.key, {content: sentence for content, sentence in made if content})
+        made = [(result[0], result[1]) for result in written if not isinstance(result, ImageError) and result[0]]
+        self._tables.add_captions(self.key, {keys[1]: sentence for keys, sentence in made}, [keys for keys, _ in made])
         return [result if isinstance(result, ImageError) else Caption(*result[1]) for result in written]
 
 
@@ -153,15 +154,24 @@ class _Writer:
     def worker(self, device: str) -> Callable[[Sequence[str]], list[Written]]:
         return partial(self.batch, get_vlm(self.name, device, 1))
 
-    def batch(self, vlm: Vlm, images: Sequence[ImageSource]) -> list[Written]:
+    def batch(
+        self,
+        vlm: Vlm,
+        images: Sequence[ImageSource],
+        caption_of_pixels: Callable[[bytes], tuple[str, float] | None] = lambda pixels: None,
+    ) -> list[Written]:
         results: dict[int, Written] = {}
         pixels: dict[int, np.ndarray] = {}
-        contents: dict[int, bytes] = {}
+        keys: dict[int, tuple[bytes, bytes]] = {}
         for place, image in enumerate(images):
             try:
                 if isinstance(image, str | os.PathLike):
                     data = read_file(image)  # read once, so that the key and the pixels are of the same bytes
-                    picture, contents[place] = decode(data, image, vlm.side), content_key(data)
+                    picture = decode(data, image, vlm.side)
+                    keys[place] = pixels_digest(picture), content_key(data)
+                    if known := caption_of_pixels(keys[place][0]):  # only the metadata is new
+                        results[place] = keys[place], Sentence(*known)
+                        continue
                 else:
                     picture = read_image(image, vlm.side)
                 pixels[place] = vlm.pixels(picture.image)
@@ -171,7 +181,7 @@ class _Writer:
         sentences = {place: BLANK for place, array in pixels.items() if _is_blank(array)}
         if rest := {place: array for place, array in pixels.items() if place not in sentences}:
             sentences |= zip(rest, self._describe(vlm, vlm.prefill(vlm.encode(list(rest.values())))), strict=True)
-        results |= {place: (contents.get(place), sentence) for place, sentence in sentences.items()}
+        results |= {place: (keys.get(place), sentence) for place, sentence in sentences.items()}
         return [results[place] for place in range(len(images))]
 
     def _describe(self, vlm: Vlm, seen: Context) -> list[Sentence]:

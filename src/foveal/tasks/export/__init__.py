@@ -2,18 +2,17 @@
 
 import logging
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from foveal.data import export as writers
 from foveal.data.export import Item
-from foveal.disk import StrPath, user_path
+from foveal.disk import StrPath, partial_folder, user_path
 from foveal.errors import ImageError, InputError, check_min_score
 from foveal.perception.detector import CONFIDENT
 from foveal.perception.text import clean_text
@@ -21,13 +20,12 @@ from foveal.progress import track
 from foveal.scenes import Scene
 from foveal.store.database import Listed
 from foveal.store.features import FeatureStore
+from foveal.store.view import FolderView
 from foveal.tasks.caption import caption_files
+from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.export.images import Selection, StoredCaptions, detections, instances, upright_copy
-from foveal.tasks.review import captioner_key
+from foveal.tasks.search import Hit
 from foveal.tasks.search.scoring import Term, text_term
-
-if TYPE_CHECKING:
-    from foveal.tasks.library import Library
 
 log = logging.getLogger("foveal")
 
@@ -43,6 +41,17 @@ class ExportReport:
     format: str
     images: int
     boxes: int
+    missing: int = 0  # images with reviews that could not be found
+
+
+class IndexedFolder(Protocol):
+    """What an export needs of a `Library`."""
+
+    folder: Path
+
+    def search(self, query: str, k: None, *, min_score: float | None) -> Sequence[Hit]: ...
+
+    def _current_view(self) -> tuple[FeatureStore, FolderView]: ...
 
 
 def check_out(out: StrPath, format: str | None) -> tuple[Path, str]:
@@ -86,7 +95,7 @@ def export_items(items: Sequence[Item], out: StrPath, *, root: Path, format: str
 
 
 def export(
-    library: "Library",
+    library: IndexedFolder,
     out: StrPath,
     *,
     query: str | Sequence[str] | None = None,
@@ -138,7 +147,7 @@ def export(
 
 
 def _search(
-    library: "Library", feature_store: FeatureStore, queries: Sequence[str], min_score: float | None
+    library: IndexedFolder, feature_store: FeatureStore, queries: Sequence[str], min_score: float | None
 ) -> tuple[dict[str, Term], dict[str, dict[str, float]]]:
     """Each class's search term, and each matching file's score for each class that it matches."""
     terms = {}
@@ -163,7 +172,7 @@ def _make_captions(paths: Sequence[Path], device: str) -> None:
 def _write(
     items: Iterable[Item], path: Path, format: str, root: Path, classes: Sequence[str], vectors: bool
 ) -> ExportReport:
-    """All or nothing: the export is made in a hidden folder, and takes its name when it is whole."""
+    """All or nothing: the export is made in a folder beside it, and takes its name when it is whole."""
     images = boxes = 0
 
     def counted() -> Iterator[Item]:
@@ -173,8 +182,8 @@ def _write(
             yield item
 
     try:
-        with tempfile.TemporaryDirectory(prefix=".foveal-", dir=path.parent) as scratch:
-            draft = Path(scratch, "export")
+        with partial_folder(path) as scratch:
+            draft = scratch / "export"
             if format == "yolo":
                 writers.write_yolo(draft, counted(), root, classes, upright_copy)
             elif format == "coco":

@@ -1,28 +1,27 @@
 """What an export takes from a scene, and copies of images that any tool reads the way Foveal does."""
 
 import contextlib
+import io
 import logging
 import os
-import shutil
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags
 
 from foveal.boxes import Box, Floats, as_boxes, clip, from_unit, grid_boxes, suppress, to_boxes
-from foveal.data.headers import UNREADABLE, open_header
+from foveal.data.headers import UNREADABLE, exif_orientation, open_header
+from foveal.data.strip import without_metadata
 from foveal.errors import ImageError
 from foveal.perception.detector import CONFIDENT
-from foveal.perception.image import read_image
+from foveal.perception.image import read_file, read_image
 from foveal.scenes import Scene
 from foveal.store.captions import CaptionTables
-from foveal.store.catalogue import Catalogue
 from foveal.store.database import Listed
 from foveal.store.features import FeatureStore
 from foveal.store.records import Stamp
-from foveal.tasks.caption.edits import Editor
+from foveal.tasks.review.folder import folder_annotations
 from foveal.tasks.search.scoring import Term
 
 log = logging.getLogger("foveal")
@@ -75,20 +74,16 @@ class StoredCaptions:
     """People's captions for the files under a folder, or else the stored ones of a captioner."""
 
     def __init__(self, feature_store: FeatureStore, folder: Path, captioner: str | None) -> None:
-        self._tables, self._captioner, self._editor = CaptionTables(feature_store.store), captioner, Editor()
-        catalogue = Catalogue(feature_store.store, folder)
-        self._edited = set(map(os.fspath, catalogue.worked_on("caption_edits") + catalogue.worked_on("sidecar_fields")))
+        self._tables, self._captioner = CaptionTables(feature_store.store), captioner
+        images = folder_annotations(folder).images
+        self._edited = {os.fspath(image.path): image.caption for image in images if image.caption}
 
     def of(self, files: list[Listed]) -> dict[str, str]:
         """By path, for the files that have one."""
         contents = {file.path: file.content for file in files if file.content}
         stored = self._tables.captions(list(contents.values()), self._captioner) if self._captioner else {}
         texts = {path: stored[content][0] for path, content in contents.items() if content in stored}
-        for path in filter(self._edited.__contains__, contents):
-            with contextlib.suppress(ImageError):  # the file has just gone
-                if edit := self._editor.edit_of(Path(path)):
-                    texts[path] = edit.text
-        return texts
+        return texts | {path: self._edited[path] for path in contents if path in self._edited}
 
 
 class Instance(NamedTuple):
@@ -151,22 +146,26 @@ def hot_spots(heat: Floats) -> Floats:
 
 
 def upright_copy(source: Path, stem: Path) -> Path:
-    """Copy a plain JPEG or PNG as it is. Write any other image as upright 8-bit RGB, since tools differ over those.
+    """Copy an image without its metadata, which may tell of a place or a person.
 
-    It is never a link: some trainers mend a file in place.
+    A plain JPEG or PNG keeps its encoded pixels. Any other is written as upright 8-bit RGB, since tools differ over
+    those. It is never a link: some trainers mend a file in place.
     """
-    kind, plain = None, False
-    with contextlib.suppress(*UNREADABLE), open_header(source) as image:
+    encoded, kind, bare = read_file(source), None, None
+    with contextlib.suppress(*UNREADABLE), open_header(io.BytesIO(encoded.data)) as image:
         kind = image.format
-        upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        plain = upright and image.mode in ("RGB", "L") and not image.has_transparency_data
+        if kind in _SUFFIXES and image.mode in ("RGB", "L") and not image.has_transparency_data:
+            image.getexif()  # a PNG's may follow its pixels
+            if exif_orientation(image) == 1 and not encoded.turns:
+                bare = without_metadata(encoded.data)
     target = stem.with_name(stem.name + _SUFFIXES.get(kind or "", ".jpg"))
-    if plain and kind in _SUFFIXES:
-        shutil.copyfile(source, target)
+    if bare:
+        target.write_bytes(bare)
         return target
     try:
-        picture = read_image(source)
+        picture = read_image(encoded)
     except ImageError:  # a JPEG may be too large to decode whole; YOLO's fractions hold for a reduced copy too
-        picture = read_image(source, REDUCED_SIDE)
+        picture = read_image(encoded, REDUCED_SIDE)
+    picture.image.info.clear()
     picture.image.save(target, quality=95)
     return target

@@ -1,0 +1,180 @@
+"""The words that people have put in an image file or its XMP sidecar, from EXIF, IPTC and XMP alike.
+
+Pillow finds those three blocks in each format. Exiv2 would read more, but its licence is the GPL.
+"""
+
+import io
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from PIL import ExifTags, IptcImagePlugin
+from PIL.ImageFile import ImageFile
+
+from foveal.data import xmp
+from foveal.data.headers import open_header
+from foveal.data.sidecars import load_xmp
+from foveal.errors import InputError
+
+SCANNED_BYTES = 2**20  # at each end of a file in whose format Pillow finds no XMP
+
+_Tag = ExifTags.Base
+_IPTC_TITLE, _IPTC_KEYWORDS, _IPTC_HEADLINE, _IPTC_CAPTION = (2, 5), (2, 25), (2, 105), (2, 120)
+_PHOTOSHOP_IPTC = b"8BIM\x04\x04\0\0"
+_PACKET = re.compile(rb"<x:xmpmeta\b.*?</x:xmpmeta>", re.DOTALL)
+# What cameras and programs write where a caption belongs.
+_FILLER = re.compile(
+    r"(.* )?digital (still )?camera|sony dsc|default|untitled|screenshot|(jpeg|camera|dcim)([\\/].*)?|cof|dav|mde|rbt"
+    r"|ptr|sdr|hdr(pl)?|smart|edf|fbt|nor|oznor|bmd|bsh|rpt|created with (the )?gimp|processed with .*|exif_jpeg_\w+"
+    r"|<.*>|\{.*\}|.*\w\s?[=:]\s?[\w.-]+\s?[;,\n].*\w\s?[=:].*|(imagej|shape)=.*|[\W\d_]*",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    title: str | None = None
+    description: str | None = None
+    alt_text: str | None = None
+    keywords: tuple[str, ...] = ()
+
+    def over(self, other: "Metadata") -> "Metadata":
+        """These values, and the other's where these are empty."""
+        return Metadata(**{each.name: getattr(self, each.name) or getattr(other, each.name) for each in fields(self)})
+
+
+@dataclass
+class Blocks:
+    """A file's metadata as it is stored. What is damaged is left out."""
+
+    exif: dict[int, Any] = field(default_factory=dict)  # the main tags, and those of the EXIF directory
+    iptc: dict[tuple[int, int], Any] = field(default_factory=dict)
+    xmp: Any = field(default_factory=xmp.empty)
+    text: dict[str, str] = field(default_factory=dict)  # a PNG's own fields
+
+
+def read_metadata(path: Path, sidecar: Path | None = None, image: ImageFile | None = None) -> Metadata:
+    """An image file's metadata, under that of its XMP `sidecar`. `image` is the file, if it is open already."""
+    embedded = _words(embedded_blocks(path, image))
+    with suppress(InputError):  # a damaged sidecar is reported when it is to be written
+        return _words(Blocks(xmp=load_xmp(sidecar))).over(embedded) if sidecar else embedded
+    return embedded
+
+
+def embedded_blocks(path: Path, image: ImageFile | None = None) -> Blocks:
+    if image is not None:
+        return _blocks(path, image)
+    with suppress(Exception), open_header(path) as opened:  # decoders raise many kinds of error
+        return _blocks(path, opened)
+    blocks = Blocks()
+    with suppress(OSError, InputError):  # a raw file or a PDF, which Pillow cannot open
+        blocks.xmp = xmp.parse(_scan_for_packet(path), path)
+    return blocks
+
+
+def _blocks(path: Path, image: ImageFile) -> Blocks:
+    blocks = Blocks()
+    with suppress(Exception):
+        blocks.text = dict(getattr(image, "text", {}))  # it reads a PNG to its end, where metadata may lie too
+    with suppress(Exception):
+        blocks.exif |= image.getexif()
+        blocks.exif |= image.getexif().get_ifd(ExifTags.IFD.Exif)
+    with suppress(Exception):
+        blocks.iptc = IptcImagePlugin.getiptcinfo(image) or _iptc_of_png(blocks.text)
+    with suppress(Exception):
+        packet = image.info.get("xmp") or _raw_profile(blocks.text, "xmp")
+        if not packet and image.format in ("GIF", "JPEG2000"):
+            packet = _scan_for_packet(path)
+        if packet:
+            data = packet.encode() if isinstance(packet, str) else packet
+            blocks.xmp = xmp.parse(data.rstrip(b"\0 "), path)  # some cameras pad it with zeros
+    return blocks
+
+
+def _words(blocks: Blocks) -> Metadata:
+    """XMP comes before IPTC, and that before EXIF, where cameras leave their fillers."""
+    camera = {_decode(blocks.exif.get(tag)).casefold() for tag in (_Tag.Make, _Tag.Model, _Tag.Software)}
+
+    def first(*texts: object) -> str | None:
+        decoded = (text for text in map(_decode, texts) if text and text.casefold() not in camera)
+        return next((text for text in decoded if not _FILLER.fullmatch(text)), None)
+
+    def windows(tag: int) -> str:
+        return bytes(blocks.exif.get(tag) or b"").decode("utf-16-le", "replace").strip("\0")
+
+    title = xmp.first(blocks.xmp, "dc:title") or first(
+        xmp.first(blocks.xmp, "photoshop:Headline"),
+        *map(blocks.iptc.get, (_IPTC_TITLE, _IPTC_HEADLINE)),
+        windows(_Tag.XPTitle),
+        blocks.text.get("Title"),
+    )
+    description = first(
+        xmp.first(blocks.xmp, "dc:description"),
+        blocks.iptc.get(_IPTC_CAPTION),
+        blocks.exif.get(_Tag.ImageDescription),
+        *(xmp.first(blocks.xmp, name) for name in ("tiff:ImageDescription", "exif:UserComment")),
+        _user_comment(blocks.exif.get(_Tag.UserComment)),
+        windows(_Tag.XPComment),
+        blocks.text.get("Description"),
+    )
+    listed = blocks.iptc.get(_IPTC_KEYWORDS) or []
+    keywords = [*xmp.values(blocks.xmp, "dc:subject"), *(listed if isinstance(listed, list) else [listed])]
+    keywords += windows(_Tag.XPKeywords).split(";")
+    alt_text = xmp.first(blocks.xmp, "Iptc4xmpCore:AltTextAccessibility")
+    return Metadata(title, description, alt_text, tuple(dict.fromkeys(filter(None, map(_decode, keywords)))))
+
+
+def _decode(value: object) -> str:
+    """Programs write UTF-8 or Latin-1 where the standards ask for ASCII, and Pillow takes EXIF's for Latin-1."""
+    if isinstance(value, list | tuple):
+        return " ".join(map(_decode, value)).strip()
+    if not isinstance(value, str | bytes):
+        return ""
+    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    with suppress(UnicodeError):
+        text = text.encode("latin-1").decode()
+    return text.replace("\0", " ").strip()
+
+
+def _user_comment(value: object) -> object:
+    """Its first eight bytes name its encoding. Unicode's byte order is not stated, so the likelier one is taken."""
+    if not isinstance(value, bytes):
+        return value
+    if not value.startswith(b"UNICODE\0"):
+        return value[8:] if value.startswith(b"ASCII\0") else None
+    big_endian = value[8::2].count(0) > value[9::2].count(0)
+    return value[8:].decode("utf-16-be" if big_endian else "utf-16-le", "replace")
+
+
+def _raw_profile(text: dict[str, str], name: str) -> bytes:
+    """ImageMagick and ExifTool put a block in a PNG as hexadecimal text, after its name and its length."""
+    return bytes.fromhex("".join(text.get(f"Raw profile type {name}", "").split()[2:]))
+
+
+def _iptc_of_png(text: dict[str, str]) -> dict[tuple[int, int], Any]:
+    data = _raw_profile(text, "iptc") or _raw_profile(text, "8bim")
+    if _PHOTOSHOP_IPTC in data:
+        data = data.partition(_PHOTOSHOP_IPTC)[2][4:]
+    found: dict[tuple[int, int], Any] = {}
+    for key, value in _iptc_records(io.BytesIO(data)):
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def _iptc_records(stream: io.BytesIO) -> Iterator[tuple[tuple[int, int], bytes]]:
+    while len(header := stream.read(5)) == 5 and header[0] == 0x1C:
+        record, number, size = struct.unpack(">xBBH", header)
+        yield (record, number), stream.read(size)
+
+
+def _scan_for_packet(path: Path) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(SCANNED_BYTES)
+        file.seek(max(file.tell(), path.stat().st_size - SCANNED_BYTES))
+        data = start + file.read()
+    found = _PACKET.match(data, max(0, data.find(b"<x:xmpmeta")))
+    return found[0] if found else b""
