@@ -89,7 +89,7 @@ def test_a_png_with_large_or_damaged_metadata_is_read(photo):
 def test_a_deep_tiff_with_a_hot_pixel_looks_like_its_8_bit_copy(photo, kind, white, mode):
     samples = (np.asarray(photo.convert(mode)) / 255 * white).astype(kind)
     samples[0, 0] = 65535 if kind == "u2" else 9 * white
-    data = tiff_of(samples, compression="lzw", predictor=True)
+    data = tiff_of(samples, compression="lzw", predictor=True, photometric="rgb" if mode == "RGB" else "minisblack")
     assert distance(decode(data, "x"), photo.convert(mode)) < 1
     assert was_misread(Encoded(data, "x"))
 

@@ -84,7 +84,8 @@ def dng(sensor, preview=None, orientation=1, taken=None):
 
 
 def document(pages, format):
-    return saved(pages[0], format, save_all=True, append_images=pages[1:], resolution=200)
+    first, *rest = (page.copy() for page in pages)  # Pillow leaves its options on what it saves
+    return saved(first, format, save_all=True, append_images=rest, resolution=200)
 
 
 def xmp_with_turn(orientation):

@@ -37,7 +37,7 @@ def index(
     )
     list_failures(report.failed)
     counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
-    emit(report, as_json, f"{counts}, {len(report.failed)} failed")
+    emit(report, as_json, "\n".join([f"{counts}, {len(report.failed)} failed", *_not_read(report.unreadable)]))
 
 
 def status(folder: OneFolder = None, as_json: Json = False) -> None:
@@ -63,6 +63,7 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
                 if known.pipeline.trained
                 else ""
             ),
+            *(f"  {line}" for line in _not_read(known.unreadable)),
             *(f"  failed: {failure.path}: {failure.cause}" for failure in known.failed),
         ]
     emit(state, as_json, "\n".join(map(printable, lines if state.folders else [*lines, "nothing is indexed"])))
@@ -87,6 +88,12 @@ def download(device: Device = None) -> None:
 
     upkeep.download(device)
     say("every default model is ready")
+
+
+def _not_read(unreadable: dict[str, int]) -> list[str]:
+    """One line, or none."""
+    counts = ", ".join(f"{count} {suffix}" for suffix, count in unreadable.items())
+    return [f"not read: {counts}"] if counts else []
 
 
 def list_failures(failures: Iterable["Failure"]) -> None:

@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 from more_itertools import sliced
 
+from foveal.data.pictures import file_of
 from foveal.errors import FovealError, InputError
 from foveal.perception.runtime.devices import CORES
 
@@ -82,7 +83,7 @@ class Worker:
 def _look(path: str) -> tuple[int, int] | None:
     """What two machines can agree on about one file."""
     with suppress(OSError):
-        status = os.stat(path)
+        status = os.stat(file_of(path))
         return status.st_size, int(status.st_mtime)
     return None
 

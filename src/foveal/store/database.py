@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.data.rows import IMAGE_SUFFIXES
+from foveal.data.pictures import PICTURE_SUFFIXES, file_of, page_path, split_page, suffix_of
 from foveal.disk import StrPath, home_dir
 from foveal.perception.image import file_status, read_file
 from foveal.perception.image.corrections import CORRECTIONS
@@ -155,7 +155,7 @@ class Store(Database):
         if content := self._content("path", os.fsencode(key), status):
             return content
         content = self.content_of(key, status, path)
-        if os.path.splitext(key)[1].lower() in IMAGE_SUFFIXES:
+        if suffix_of(file_of(key)) in PICTURE_SUFFIXES:
             self.save(0, [FileRecord(key, status, content)], [])
         return content
 
@@ -230,7 +230,9 @@ class Store(Database):
     def forget(self, paths: Iterable[str], folders: Sequence[Path]) -> int:
         """Drop files and folders, then the scenes whose content no known file has. Returns how many scenes."""
         with self.transaction() as connection:
-            connection.executemany("DELETE FROM files WHERE path = ?", [(os.fsencode(path),) for path in paths])
+            rows = [(os.fsencode(path),) for path in paths]
+            connection.executemany("DELETE FROM files WHERE path = ?", rows)
+            connection.executemany("DELETE FROM page_counts WHERE path = ?", rows)
             connection.executemany("DELETE FROM folders WHERE path = ?", [(os.fsencode(path),) for path in folders])
             dropped = connection.execute(
                 "DELETE FROM scenes WHERE content NOT IN (SELECT content FROM files WHERE content IS NOT NULL)"
@@ -275,7 +277,7 @@ def _open(folder: Path, _process: int) -> Store:  # a SQLite connection must not
 
 def file_key(path: StrPath) -> str:
     """The name under which a file is stored: its folder resolved, and its own name kept even if it is a link."""
-    folder, name = os.path.split(os.fspath(path))
+    folder, name = os.path.split(page_path(*split_page(path)))  # page 1 is known as its file
     return os.path.join(os.path.realpath(folder), name)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveal.data.folders import walk_images
+from foveal.data.pictures import PICTURE_SUFFIXES, file_of
 from foveal.errors import ImageError
 from foveal.perception.image import file_status
 from foveal.store.database import FolderSetting, Store, path_range
@@ -60,7 +61,7 @@ def _left(store: Store, folder: Path) -> list[_File]:
     sql += f" AND content IS NOT NULL AND missing = ? LIMIT {SAMPLE}"
     # All are marked as missing if a folder above has been updated since the move.
     rows = store.query(sql, [*path_range(folder), False]) or store.query(sql, [*path_range(folder), True])
-    if 2 * sum(os.path.lexists(row[0]) for row in rows) >= len(rows):
+    if 2 * sum(os.path.lexists(file_of(os.fsdecode(row[0]))) for row in rows) >= len(rows):
         return []
     return [_File(Path(os.fsdecode(path)).relative_to(folder), content, Stamp(*rest)) for path, content, *rest in rows]
 
@@ -79,4 +80,4 @@ def _stamp_at(store: Store, folder: Path, file: _File) -> Stamp | None:
 def _holds_more(store: Store, new: Path, old: Path) -> bool:
     """Whether most of a folder's images cannot be from the old one, which was then only emptied into it."""
     [(count,)] = store.query("SELECT count(*) FROM files WHERE path >= ? AND path < ?", path_range(old))
-    return any(islice(walk_images(new), 2 * count, None))
+    return any(islice(walk_images(new, PICTURE_SUFFIXES), 2 * count, None))

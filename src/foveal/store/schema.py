@@ -142,9 +142,16 @@ CREATE TABLE pixels (digest BLOB NOT NULL, content BLOB NOT NULL, PRIMARY KEY (d
 ALTER TABLE identity ADD COLUMN reader INTEGER NOT NULL DEFAULT 0
 """
 
+# `stamp` is that of the file when it was counted, and of its JPEG twin. A raw file that has a twin has 0 pages.
+_PAGES = """
+CREATE TABLE page_counts (path BLOB PRIMARY KEY, stamp TEXT NOT NULL, pages INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE unreadable (path BLOB PRIMARY KEY) WITHOUT ROWID
+"""
+
 MIGRATIONS = (
     _SCENES_AND_CAPTIONS,
     _CHANGE_LOG,
     _REVIEWS,
     _TRACKED_FILES,
+    _PAGES,
 )

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from foveal.data.folders import find_images
+from foveal.data.pictures import file_of, split_page
 from foveal.data.source import brief
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
 from foveal.perception.image import Encoded, ImageSource
-from foveal.store.database import file_key
+from foveal.store.archive import Archive
+from foveal.store.database import file_key, open_store
 
 
 def check_image(image: ImageSource) -> ImageSource:
@@ -29,18 +30,26 @@ def check_image(image: ImageSource) -> ImageSource:
     return image
 
 
-def image_files(paths: StrPath | Sequence[StrPath]) -> list[Path]:
-    """The files named, and the images under the folders named, each once."""
+def image_files(paths: StrPath | Sequence[StrPath], *, paired_raws: bool = True) -> list[Path]:
+    """The files named, and the pictures under the folders named, each once. A document's pages are pictures."""
     named = [user_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     files: dict[str, Path] = {}
     for path in named:
-        if not os.path.lexists(path):
+        if not os.path.lexists(file_of(path)):
             raise InputError(f"{path}: No such file or directory")
-        for file in find_images(path) if os.path.isdir(path) else [path]:
+        for file in _pictures_under(path, paired_raws) if os.path.isdir(path) else [path]:
             files.setdefault(file_key(file), file)
     if not files:
         raise InputError(f"there are no images in {', '.join(map(str, named)) or 'an empty list of paths'}")
     return list(files.values())
+
+
+def _pictures_under(folder: Path, paired_raws: bool) -> list[Path]:
+    archive = Archive(open_store(), root := folder.resolve())
+    paths = [path for path, _ in archive.walk()]
+    if paired_raws:
+        paths += archive.paired_raws()
+    return [folder / Path(path).relative_to(root) for path in sorted(paths, key=split_page)]
 
 
 def check_k(k: int, name: str = "k", most: float = math.inf) -> int:

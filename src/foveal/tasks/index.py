@@ -7,13 +7,13 @@ from pathlib import Path
 
 from more_itertools import chunked
 
-from foveal.data.folders import walk_images
 from foveal.data.headers import JPEG_START
 from foveal.data.pictures import file_of
 from foveal.errors import ImageError
 from foveal.perception.image import Encoded, read_file
 from foveal.perception.image.corrections import reader_version
 from foveal.progress import track
+from foveal.store.archive import Archive, unreadable_types
 from foveal.store.database import FolderSetting, Listed, Store
 from foveal.store.features import get_feature_store
 from foveal.store.ingest import Ingest
@@ -39,6 +39,7 @@ class UpdateReport:
     unchanged: int
     missing: int  # known files that are not there now; they are kept until `prune`
     failed: tuple[Failure, ...]
+    unreadable: dict[str, int] = field(default_factory=dict, hash=False)  # pictures in other formats, by suffix
 
 
 @dataclass
@@ -69,7 +70,8 @@ def update_folder(
         files = Ingest(store, extractor, regions=not setting.quick).run(found.work, ray=ray, device=device)
     store.set_folder(setting)
     failed = sorted((Failure(Path(file.path), file.error) for file in files if file.error), key=lambda f: f.path)
-    return UpdateReport(len(files) - len(failed), found.unchanged, found.missing, tuple(failed))
+    unreadable = unreadable_types(store, setting.path)
+    return UpdateReport(len(files) - len(failed), found.unchanged, found.missing, tuple(failed), unreadable)
 
 
 def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differences:
@@ -80,7 +82,8 @@ def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differenc
         store, setting, thorough and not setting.quick, len(known) - len(troubled), troubled.values()
     )
     found, returned, doubted = _Differences(), [], []
-    for entry in walk_images(setting.path):
+    archive = Archive(store, setting.path)
+    for entry in archive.walk():
         path, status = entry
         stamp, trouble = known.pop(path, None), troubled.get(path)
         # The first comparison spares most files the making of a Stamp.
@@ -103,8 +106,9 @@ def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differenc
     found.work += misread
     found.changed += misread
     found.unchanged -= len(misread)
-    store.set_missing([path for path in known if not (path in troubled and troubled[path].missing)], True)
-    found.missing = len(known)
+    missing = known.keys() - archive.drop_surplus(known)
+    store.set_missing([path for path in missing if not (path in troubled and troubled[path].missing)], True)
+    found.missing = len(missing)
     return found
 
 

@@ -5,10 +5,11 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from foveal.data.pictures import file_of
 from foveal.disk import StrPath, cache_dir, home_dir, replacing, user_path
 from foveal.errors import ModelError
 from foveal.models.registry import STARTING_WEIGHTS
@@ -18,6 +19,7 @@ from foveal.perception.hub import fetch, without_downloads
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import resolve_device
 from foveal.perception.trained import kept_detector
+from foveal.store.archive import unreadable_types
 from foveal.store.cache import ArrayCache
 from foveal.store.database import FolderSetting, Store, open_store
 from foveal.store.history import History
@@ -39,6 +41,7 @@ class FolderStatus:
     pipeline: Pipeline
     present: bool  # whether the folder itself is there now
     trained_classes: tuple[str, ...]  # those of its trained detector
+    unreadable: dict[str, int] = field(hash=False)  # pictures in other formats, by suffix
 
 
 @dataclass(frozen=True)
@@ -170,13 +173,14 @@ def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
     classes: tuple[str, ...] = ()
     with suppress(ModelError):  # a search reports a copy that is gone
         classes = kept_detector(setting.pipeline.trained, "cpu").names if setting.pipeline.trained else ()
-    return FolderStatus(setting.path, len(indexed), quick, missing, failed, setting.pipeline, present, classes)
+    others = unreadable_types(store, setting.path)
+    return FolderStatus(setting.path, len(indexed), quick, missing, failed, setting.pipeline, present, classes, others)
 
 
 def _is_gone(path: StrPath) -> bool:
     """Not there, as opposed to out of reach."""
     try:
-        os.stat(path)
+        os.stat(file_of(path))
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False

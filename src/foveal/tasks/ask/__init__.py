@@ -75,7 +75,7 @@ def ask_folder(
     asked = _question(user_path(folder), question, choices, entities)
     if any(entity.box for entity in asked.entities):
         raise InputError("an entity's box belongs to one image; for a folder, give its name alone")
-    questions = [replace(asked, image=path) for path in image_files(folder)]
+    questions = [replace(asked, image=path) for path in image_files(folder, paired_raws=False)]
     return Asker(model, device, facts, articles, examples, named=bool(asked.entities)).answers(questions)
 
 

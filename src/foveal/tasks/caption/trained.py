@@ -11,6 +11,7 @@ from more_itertools import sliced
 from PIL import Image
 
 from foveal.boxes import from_unit, to_box, to_unit
+from foveal.data.pictures import file_of
 from foveal.disk import StrPath
 from foveal.errors import ImageError, InputError
 from foveal.models.regions import pixel_boxes
@@ -49,7 +50,7 @@ class TrainedCaptioner:
         """Each image's caption or failure, in order."""
         feature_store = feature_store_for(self.run, self._device)
         if self._ray:  # the cluster makes the scenes, which is nearly all of the work
-            files = [file_key(image) for image in images if isinstance(image, Path) and image.is_file()]
+            files = [file_key(image) for image in images if isinstance(image, Path) and file_of(image).is_file()]
             feature_store.precompute(files, self._ray, self._device)
 
         def one(image: ImageSource) -> Caption | ImageError:

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from foveal.data.folders import walk_images
 from foveal.data.pictures import file_of
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError
 from foveal.perception.image import file_status
+from foveal.store.archive import Archive
 from foveal.store.database import Store, open_store
 from foveal.store.history import HAS_WORK, History
 from foveal.store.records import Entry
@@ -49,7 +49,7 @@ def folder_annotations(
 
     look_where_last_seen()
     if root and root.is_dir():
-        tracker.follow(walk_images(root))
+        tracker.follow(Archive(store, root).walk())
         look_where_last_seen()
     elif lost := [Path(os.fsdecode(seen.path)) for seen in tracker.lost(root, _WORK_OR_SIDECAR)]:
         tracker.follow(_likely_places(store, lost))
@@ -89,7 +89,7 @@ def _likely_places(store: Store, lost: list[Path]) -> Iterator[Entry]:
                     yield os.fspath(moved), file_status(moved)
     for folder in folders:
         if folders.isdisjoint(folder.parents):
-            yield from walk_images(folder)
+            yield from Archive(store, folder).walk()
 
 
 def _respelt(annotations: Annotations, spellings: dict[str, str]) -> Annotations:

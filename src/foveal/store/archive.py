@@ -1,0 +1,148 @@
+"""The pictures in a folder's files: one for each page of a document, and none for a raw file that has its JPEG."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from foveal.data.folders import walk_images
+from foveal.data.pictures import (
+    PAGED_SUFFIXES,
+    PICTURE_SUFFIXES,
+    RAW_SUFFIXES,
+    UNREADABLE_SUFFIXES,
+    page_path,
+    page_status,
+    split_page,
+    suffix_of,
+)
+from foveal.errors import ImageError
+from foveal.perception.image import file_status
+from foveal.perception.image.contents import MAX_PAGES, count_pages, is_same_shot
+from foveal.perception.runtime.devices import cpu_streams
+from foveal.progress import track
+from foveal.store.database import Store, path_range
+from foveal.store.records import Entry, Stamp
+
+log = logging.getLogger("foveal")
+
+TWIN_SUFFIXES = frozenset({".jpg", ".jpeg", ".heic", ".heif", ".hif"})  # what cameras write beside a raw file
+_NOT_ONE_PICTURE = PAGED_SUFFIXES | RAW_SUFFIXES | UNREADABLE_SUFFIXES
+
+
+class _File(NamedTuple):
+    path: str
+    status: os.stat_result
+    twin: str | None  # a JPEG of the same name as this raw file
+    stamp: str  # of both
+
+
+class Archive:
+    """One walk over a folder. What a file holds is found out once, and stored until it changes."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store, self._folder = store, folder
+        self._pages: dict[str, int] = {}  # each document's, and 0 for the raw file of a pair
+
+    def walk(self) -> Iterator[Entry]:
+        """Each picture's path and status. The files that cannot be read are noted in the store."""
+        plain, others = [], []
+        for entry in walk_images(self._folder, PICTURE_SUFFIXES | UNREADABLE_SUFFIXES):
+            path = entry[0]
+            if path[path.rfind(".") :].lower() in _NOT_ONE_PICTURE:
+                others.append(entry)
+            else:
+                plain.append(path)
+                yield entry
+
+        self._note_unreadable({path for path, _ in others if suffix_of(path) in UNREADABLE_SUFFIXES})
+        raws = [entry for entry in others if suffix_of(entry[0]) in RAW_SUFFIXES]
+        twins = {_stem(path): path for path in plain if suffix_of(path) in TWIN_SUFFIXES} if raws else {}
+        files = [_file(entry, None) for entry in others if suffix_of(entry[0]) in PAGED_SUFFIXES]
+        for entry in raws:
+            if twin := twins.get(_stem(entry[0])):
+                files.append(_file(entry, twin))
+            else:
+                yield entry
+
+        self._pages = self._count(files)
+        for file in files:
+            for page in range(1, self._pages.get(file.path, 1) + 1):
+                yield page_path(file.path, page), page_status(file.status, page)
+
+    def drop_surplus(self, paths: Iterable[str]) -> set[str]:
+        """Of known paths that the walk did not give, forget and return those whose files are there.
+
+        They are not missing: a document has become shorter, or a raw file has gained its JPEG.
+        """
+        surplus = {path for path in paths if split_page(path)[0] in self._pages}
+        if surplus:
+            with self._store.transaction() as connection:
+                connection.executemany("DELETE FROM files WHERE path = ?", [(os.fsencode(path),) for path in surplus])
+        return surplus
+
+    def paired_raws(self) -> list[str]:
+        """After the walk: the raw files that it left out for their JPEGs."""
+        return [path for path, pages in self._pages.items() if not pages]
+
+    def _count(self, files: list[_File]) -> dict[str, int]:
+        """A file that cannot be read is left out. It counts as one picture, whose decoding then reports the cause."""
+        sql = "SELECT path, stamp, pages FROM page_counts WHERE path >= ? AND path < ?"
+        stored = {(os.fsdecode(row[0]), row[1]): row[2] for row in self._store.query(sql, path_range(self._folder))}
+        counts = {file.path: stored[file.path, file.stamp] for file in files if (file.path, file.stamp) in stored}
+        if not (new := [file for file in files if file.path not in counts]):
+            return counts
+        pool = ThreadPoolExecutor(cpu_streams())
+        try:
+            for file, count in zip(track(new, "Counting pages and pairs"), pool.map(_pictures_in, new), strict=True):
+                if count is not None:
+                    counts[file.path] = count
+                    row = os.fsencode(file.path), file.stamp, count
+                    self._store.query("INSERT OR REPLACE INTO page_counts VALUES (?, ?, ?)", row)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return counts
+
+    def _note_unreadable(self, paths: set[str]) -> None:
+        if paths != set(_unreadable_files(self._store, self._folder)):
+            with self._store.transaction() as connection:
+                connection.execute("DELETE FROM unreadable WHERE path >= ? AND path < ?", path_range(self._folder))
+                connection.executemany("INSERT INTO unreadable VALUES (?)", [(os.fsencode(path),) for path in paths])
+
+
+def unreadable_types(store: Store, folder: Path) -> dict[str, int]:
+    """How many files of each suffix looked like pictures at the last walk, but are of a format that is not read."""
+    return dict(Counter(map(suffix_of, _unreadable_files(store, folder))).most_common())
+
+
+def _unreadable_files(store: Store, folder: Path) -> list[str]:
+    rows = store.query("SELECT path FROM unreadable WHERE path >= ? AND path < ?", path_range(folder))
+    return [os.fsdecode(path) for (path,) in rows]
+
+
+def _stem(path: str) -> str:
+    return path[: path.rfind(".")].casefold()
+
+
+def _file(entry: Entry, twin: str | None) -> _File:
+    stamps = [*Stamp.of(entry[1])]
+    if twin:
+        with suppress(ImageError):  # it has just gone
+            stamps += Stamp.of(file_status(twin))
+    return _File(*entry, twin, repr(stamps))
+
+
+def _pictures_in(file: _File) -> int | None:
+    try:
+        if file.twin:
+            return 0 if is_same_shot(file.path, file.twin) else 1
+        pages = count_pages(file.path)
+    except ImageError:
+        return None
+    if pages > MAX_PAGES:
+        log.warning("%s: only its first %s pages are indexed, which is the limit", file.path, f"{MAX_PAGES:,}")
+    return min(pages, MAX_PAGES)

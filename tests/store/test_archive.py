@@ -1,0 +1,145 @@
+"""An archive's pages, raw files and unreadable types, from the folder to the store."""
+
+import json
+import os
+
+import pytest
+from PIL import Image
+
+import foveal
+from foveal.data.pictures import split_page
+from foveal.perception.image import contents
+from foveal.perception.pipeline import Pipeline
+from foveal.store import archive
+from foveal.store.database import open_store
+
+from support.image_files import dng, document, saved, xmp_with_turn
+
+
+@pytest.fixture(scope="module")
+def photos(samples):
+    return [Image.open(samples[name]).convert("RGB").resize((384, 256)) for name in ("coffee", "chelsea", "rocket")]
+
+
+@pytest.fixture
+def folder(tmp_path, home):
+    (tmp_path / "archive").mkdir()
+    return tmp_path / "archive"
+
+
+def indexed(folder):
+    files = open_store().listing(folder, Pipeline())
+    return [os.path.basename(file.path) for file in files if file.scene_id and not file.missing]
+
+
+def counts(report):
+    return report.added, report.unchanged, report.missing, len(report.failed)
+
+
+@pytest.mark.parametrize(("name", "format"), [("a.pdf", "PDF"), ("a.tif", "TIFF")])
+def test_every_page_is_indexed_once(folder, photos, seen, name, format, monkeypatch):
+    (folder / name).write_bytes(document(photos, format))
+    library = foveal.Library(folder)
+    assert counts(library.update()) == (3, 0, 0, 0)
+    assert indexed(folder) == [name, f"{name}#page=2", f"{name}#page=3"]
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "count_pages", None)
+        assert counts(library.update()) == (0, 3, 0, 0)
+    assert foveal.prune().files == 0
+
+    (folder / name).rename(folder / f"b{name}")
+    assert counts(library.update()) == (3, 0, 3, 0) and len(seen) == 3
+    assert foveal.prune().files == 3
+
+    (folder / f"b{name}").write_bytes(document(photos[1:], format))
+    assert counts(library.update()) == (2, 0, 0, 0)
+    assert indexed(folder) == [f"b{name}", f"b{name}#page=2"]
+
+
+def test_pages_past_the_limit_are_left_out_with_a_warning(folder, photos, seen, monkeypatch, cli):
+    monkeypatch.setattr(contents, "MAX_PAGES", 2)
+    monkeypatch.setattr(archive, "MAX_PAGES", 2)
+    (folder / "a.pdf").write_bytes(document(photos, "PDF"))
+    (folder / "bad.pdf").write_bytes(b"%PDF-1.4")
+    result = cli("index", folder)
+    out, err = result.stdout, result.stderr
+    assert out.startswith("2 added") and "only its first 2 pages" in err and "bad.pdf: cannot be decoded" in err
+
+
+def test_a_raw_file_and_its_jpeg_are_one_picture(folder, photos, seen):
+    coffee, cat, rocket = photos
+    files = {
+        "pair.DNG": dng(coffee, coffee),
+        "alone.dng": dng(cat, cat),
+        "namesake.dng": dng(rocket, rocket),
+        "namesake.jpg": saved(cat, "JPEG"),
+        "broken.dng": dng(cat, cat.rotate(180)),
+        "broken.jpg": b"words",
+    }
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    library = foveal.Library(folder)
+    assert counts(library.update()) == (5, 0, 0, 1)
+
+    coffee.reduce(2).save(folder / "PAIR.jpg")
+    assert counts(library.update()) == (1, 4, 0, 1)
+    assert indexed(folder) == ["PAIR.jpg", "alone.dng", "broken.dng", "namesake.dng", "namesake.jpg"]
+
+    (folder / "PAIR.jpg").unlink()
+    library.update()
+    assert "pair.DNG" in indexed(folder)
+
+
+def test_one_capture_time_makes_a_pair_of_a_cropped_jpeg(folder, photos, seen):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0x9003] = written = "2021:07:04 12:30:00"
+    (folder / "a.dng").write_bytes(dng(photos[0], photos[0], taken=written))
+    photos[0].crop((0, 0, 200, 200)).save(folder / "a.jpg", exif=exif)
+    foveal.Library(folder).update()
+    assert indexed(folder) == ["a.jpg"]
+
+
+def test_a_turn_in_a_sidecar_is_noticed(folder, photos, seen):
+    photos[0].save(folder / "a.jpg")
+    library = foveal.Library(folder)
+    library.update()
+    (folder / "a.jpg.xmp").write_bytes(xmp_with_turn(6))
+    assert counts(library.refresh()) == (1, 0, 0, 0)
+    assert foveal.scene(folder / "a.jpg").size_wh == (256, 384)
+    (folder / "a.jpg.xmp").write_bytes(xmp_with_turn(6) + b"\n")
+    assert counts(library.refresh()) == (0, 1, 0, 0) and len(seen) == 2
+
+
+def test_unreadable_types_are_counted(folder, photos, seen, cli):
+    photos[0].save(folder / "a.jp2")
+    for name in ("b.psd", "c.PSD", "d.jxl", "notes.txt"):
+        (folder / name).touch()
+    assert cli("index", folder).stdout == "1 added, 0 unchanged, 0 missing, 0 failed\nnot read: 2 .psd, 1 .jxl\n"
+    assert "not read: 2 .psd, 1 .jxl" in cli("status").stdout
+    (folder / "d.jxl").unlink()
+    assert json.loads(cli("index", folder, "--json").stdout)["unreadable"] == {".psd": 2}
+
+
+def test_each_page_has_its_own_caption_and_the_sidecar_has_the_first(folder, photos, seen):
+    (folder / "a.pdf").write_bytes(document(photos[:2], "PDF"))
+    foveal.set_caption(folder / "a.pdf#page=1", "The cover.")
+    foveal.set_caption(folder / "a.pdf#page=2", "A cat.")
+    assert [caption.text for caption in foveal.caption_files(folder, write="txt")] == ["The cover.", "A cat."]
+    assert [path.read_text() for path in folder.glob("*.txt")] == ["The cover.\n"]
+
+
+@pytest.mark.weights
+def test_a_hit_names_its_page_and_an_export_has_its_picture(folder, photos, tmp_path):
+    (folder / "scan.pdf").write_bytes(document(photos[:2], "PDF"))
+    (folder / "shot.dng").write_bytes(dng(photos[2], photos[2]))
+    library = foveal.Library(folder)
+    library.update()
+    assert [(hit.path.name, hit.page) for hit in library.search("cat")] == [("scan.pdf", 2)]
+    assert [(hit.path.name, hit.page) for hit in library.search("a rocket")] == [("shot.dng", None)]
+    assert library.export(tmp_path / "yolo").images == 3
+    assert [Image.open(path).size for path in (tmp_path / "yolo" / "images").iterdir()] == [(384, 256)] * 3
+
+
+@pytest.mark.parametrize("name", ["a#page=2", "a.jpg#page=2", "a.pdf#page=0", "a.pdf#page=2.png", "a.pdf#page=2/b.pdf"])
+def test_other_names_are_not_pages(name):
+    assert split_page(name) == (name, 1)
