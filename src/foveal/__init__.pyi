@@ -34,6 +34,7 @@ from .tasks.review import reattach as reattach
 from .tasks.review import review_box as review_box
 from .tasks.review import reviews as reviews
 from .tasks.review import undo as undo
+from .tasks.runs import load_run as load_run
 from .tasks.scene import scene as scene
 from .tasks.search import Hit as Hit
 from .tasks.search.rank import Sentence as Sentence

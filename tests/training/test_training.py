@@ -16,10 +16,11 @@ from foveal.data.rows import ImageRow
 from foveal.errors import InputError, ModelError
 from foveal.models.grounding.mattnet import MAttNet
 from foveal.models.registry import MODELS
-from foveal.models.settings import Options, Preset, Schedule, recorded
+from foveal.models.settings import Preset, RunOptions, Schedule, recorded
 from foveal.models.vilbert.config import VilbertConfig
 from foveal.tasks import architectures
 from foveal.text.vocabulary import END, PAD, UNKNOWN, Vocabulary
+from foveal.training.events import EVENTS
 from foveal.training.fit import fit, hold_out
 from foveal.training.loop import Trainer
 from foveal.training.optimizer import learning_rate
@@ -52,7 +53,7 @@ def no_curve(monkeypatch):
 
 
 def test_the_run_folder(run):
-    names = {path.name for path in run.iterdir()}
+    names = {path.name for path in run.iterdir()} - {EVENTS}
     assert names == {"config.json", "images.json", "loss.png", "metrics.json", "model.safetensors"}
     assert Image.open(run / "loss.png").width > 300
     saved = read_run(run, "ground")
@@ -245,7 +246,7 @@ def test_a_damaged_run_is_refused(run, tmp_path, file, damage, message):
 @given(st.lists(st.integers(0, 40)), st.floats(0, 0.9))
 def test_held_out_rows_share_no_image_with_the_rest(numbers, share):
     rows = [ImageRow(Path(str(number))) for number in numbers]
-    kept, held = hold_out(rows, Options(holdout=share, max_holdout=5))
+    kept, held = hold_out(rows, RunOptions(holdout=share, max_holdout=5))
     assert len(kept) + len(held) == len(rows) and bool(kept) == bool(rows)
     assert not set(kept) & set(held) and len(set(held)) <= 5
 

@@ -23,7 +23,7 @@ def train(
     images: Images = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to train on.")] = None,
     val_split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to validate on.")] = None,
-    unlabelled: Annotated[Path | None, typer.Option(metavar="DATA", help="More images to synthesise rows on.")] = None,
+    unlabelled: Annotated[Path | None, typer.Option(metavar="DATA", help="More images, for a model to label.")] = None,
     detector: Detector = None,
     device: Device = None,
     as_json: Json = False,

@@ -74,16 +74,19 @@ class Schedule(Settings):
     min_steps: int = 0  # lengthens the stage on a small data set; setting `epochs` clears it
     max_steps: int = 0
     max_minutes: float = 0
+    micro_batch_size: int = 0  # gradients are accumulated over parts of the batch that are no larger than this
 
 
 @dataclass(frozen=True)
-class Options(Settings):
+class RunOptions(Settings):
     """What holds for a whole run."""
 
     seed: int = 0
     holdout: Probability = 0.1  # the share of the images that is validated on, when no validation data is given
     max_holdout: int = 300  # in images
     precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto is bf16 where the device computes in it
+    limit: int = 0  # how many of the data's rows are used, from the first; 0 is all
+    workers: int = 0  # processes that prepare batches; with 0 the training process does
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Preset(Generic[Config]):
 
     config: Config
     stages: Mapping[str, Schedule]
-    options: Options = field(default_factory=Options)
+    options: RunOptions = field(default_factory=RunOptions)
 
     def flat(self) -> dict[str, Any]:
         """Every setting under the key that `--set` knows it by."""

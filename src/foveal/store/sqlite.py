@@ -26,14 +26,22 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         self._precious = False
+        self._connections: dict[int, sqlite3.Connection] = {}  # by process
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self._guard():
-            self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-            weakref.finalize(self, _close, self._connection, self._lock, os.getpid())
-            self._connection.execute("PRAGMA synchronous = NORMAL")
             if self._version() != len(migrations):
                 with FileLock(path.with_suffix(".lock")):
                     self._migrate(migrations)
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        """A forked process, such as a DataLoader's worker, may neither use nor close its parent's."""
+        if (process := os.getpid()) not in self._connections:
+            connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, _close, connection, self._lock, process)
+            connection.execute("PRAGMA synchronous = NORMAL")
+            self._connections[process] = connection
+        return self._connections[process]
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._guard():

@@ -3,13 +3,16 @@
 import os
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from foveal.disk import StrPath
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import resolve_device
 from foveal.store.features import FeatureStore, get_feature_store
 from foveal.training.run import WEIGHTS, Run, read_run
+
+if TYPE_CHECKING:
+    from foveal.models.base import Model
 
 
 def vlm_named(model: StrPath | None) -> str | None:
@@ -23,6 +26,11 @@ def vlm_named(model: StrPath | None) -> str | None:
 def feature_store_for(run: Run, device: str | None) -> FeatureStore:
     """Gives scenes of the kind that the run was trained on."""
     return get_feature_store(device, Pipeline.from_json(run.pipeline))
+
+
+def load_run(run: StrPath, device: str = "cpu") -> "Model[Any, Any]":
+    """A run's trained `nn.Module` in eval mode. It is the caller's own copy, to call, inspect or train further."""
+    return read_run(run).load(resolve_device(device))
 
 
 def loaded(run: Run, device: str | None) -> Any:

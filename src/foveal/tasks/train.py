@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveal.data.read import DataSet, read_rows
-from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, RegionRow
+from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, QuestionRow, RegionRow
 from foveal.data.source import reading
 from foveal.disk import ASSETS, StrPath, user_path
 from foveal.errors import InputError
@@ -46,8 +47,8 @@ def train(
     `model` is a name that `foveal models` lists, or your own class as "package.module:Class".
     Validation uses `val`, or the split `val_split` of `data`, or else images held out from `data`. `start` is a
     run, or "default" for the shipped weights, whose config, vocabulary and weights training begins with.
-    `unlabelled` is a folder or list of further images, for a model that synthesises rows of its own. `detector` is
-    as for a `Library`.
+    `unlabelled` is a folder or list of further images, for an answerer or a model that synthesises rows of its own.
+    `detector` is as for a `Library`.
     """
     # What can be refused without importing torch comes first.
     check_name(model)
@@ -61,7 +62,8 @@ def train(
     start_run = None if start is None else _start_run(model, start)
 
     model_class = architecture(model)
-    if unlabelled is not None and not model_class.uses_unlabelled:
+    answerer = model_class.reads is QuestionRow
+    if unlabelled is not None and not (model_class.uses_unlabelled or answerer):
         raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
     preset, resumed_settings = _resumed_settings(folder, model, preset) if resume else (preset, {})
     resolved = _preset(model, preset, start_run).changed(resumed_settings).changed(settings or {})
@@ -75,7 +77,7 @@ def train(
     if val is not None:
         val_set = DataSet(val, images)
     row_type = _row_type(model_class, data_set.kind(split)) if model_class.also_reads else model_class.reads
-    rows = _read(data_set, row_type, split)
+    rows = _read(data_set, row_type, split)[: resolved.options.limit or None]
     labels = "model-labelled" if data_set.model_labelled else "given"
     resolved = model_class.resolve_preset(resolved, rows, {*resumed_settings, *(settings or {})}, start_run is None)
     _check_stages(resolved)
@@ -86,9 +88,12 @@ def train(
     # Labels that the data lacks come from the default models, and the run records that.
     about = {"data": Path(data).absolute().name, "preset": preset, "labels": labels}
     if type(rows[0]) is ImageRow:
-        rows, about["labels"] = _captioned(rows, device), "model-labelled"
+        rows, about["labels"] = _labelled(rows, row_type, device), "model-labelled"
     if val_rows and type(val_rows[0]) is ImageRow:
-        val_rows, about["validation_labels"] = _captioned(val_rows, device), "model-labelled"
+        val_rows, about["validation_labels"] = _labelled(val_rows, row_type, device), "model-labelled"
+    label = None
+    if extra_rows and answerer:
+        label, about["unlabelled"] = partial(_label_questions, like=rows, device=device), "model-labelled"
     if model_class.needs_dense_captions(resolved.config):
         from foveal.tasks.interpret import with_dense_captions
 
@@ -109,6 +114,7 @@ def train(
         feature_store,
         folder,
         unlabelled=[row.image for row in extra_rows],
+        label=label,
         start=start_run,
         resume=resume,
         about=about,
@@ -122,8 +128,9 @@ def _row_type(model_class: "type[Model[Any, Any]]", found: type[ImageRow]) -> ty
 
 
 def _read(data_set: DataSet, row_type: type[ImageRow], split: str | None) -> Sequence[ImageRow]:
-    """In place of captions, bare images will do."""
-    return data_set.rows(ImageRow if row_type is CaptionRow and data_set.kind(split) is ImageRow else row_type, split)
+    """In place of captions or questions, bare images will do."""
+    bare = row_type in (CaptionRow, QuestionRow) and data_set.kind(split) is ImageRow
+    return data_set.rows(ImageRow if bare else row_type, split)
 
 
 def _resumed_settings(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:
@@ -172,7 +179,15 @@ def _preset(model: str, name: str, start_run: Run | None) -> Preset[Any]:
     return replace(preset, config=start_run.config_as(type(preset.config))) if start_run else preset
 
 
-def _captioned(rows: Sequence[ImageRow], device: str) -> Sequence[ImageRow]:
+def _labelled(rows: Sequence[ImageRow], row_type: type[ImageRow], device: str) -> Sequence[ImageRow]:
     from foveal.tasks.caption import label_images
 
+    if row_type is QuestionRow:
+        return _label_questions([row.image for row in rows], (), device)
     return label_images(rows, device)
+
+
+def _label_questions(images: Sequence[Path], like: Sequence[ImageRow], device: str) -> Sequence[ImageRow]:
+    from foveal.tasks.ask.labelling import label_questions
+
+    return label_questions(images, [row.question for row in like if isinstance(row, QuestionRow)], device)

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from foveal.data.rows import ImageRow, Row
 from foveal.errors import InputError, ModelError
 from foveal.models.registry import architecture
-from foveal.models.settings import Options, Preset, recorded
+from foveal.models.settings import Preset, RunOptions, recorded
 from foveal.training.distributed import Distributed
 from foveal.training.run import (
     CHECKPOINT,
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("foveal")
 LOCK = ".lock"
+MAY_CHANGE = ("workers", "micro_batch_size")  # on resuming, since they suit a run to its machine
 FEW_IMAGES = 10  # to validate on
 # How PyTorch reports a lack of memory, for which only CUDA has an exception of its own.
 _NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "size calculation overflowed")
@@ -62,7 +63,7 @@ def check_out(out: Path, resume: bool) -> None:
         raise InputError(f"{out}: cannot be written, since {nearest} is not a folder that you may write to")
 
 
-def hold_out(rows: Sequence[Row], options: Options) -> tuple[list[Row], list[Row]]:
+def hold_out(rows: Sequence[Row], options: RunOptions) -> tuple[list[Row], list[Row]]:
     """Split rows by image into those to train on and those to validate on."""
     images = list(dict.fromkeys(row.image for row in rows))
     count = min(int(options.holdout * len(images)), options.max_holdout)
@@ -79,15 +80,21 @@ def fit(
     out: Path,
     *,
     unlabelled: Sequence[Path] = (),
+    label: Callable[[Sequence[Path]], Sequence[ImageRow]] | None = None,
     start: Run | None = None,
     resume: bool = False,
     device: str | None = None,
     about: Mapping[str, Any] | None = None,
 ) -> TrainReport:
-    """Train the model `name` into `out`. `about` describes the data, for the run's record."""
+    """Train the model `name` into `out`. `about` describes the data, for the run's record.
+
+    `label` makes rows for the `unlabelled` images that have none, for a model that does not synthesise its own.
+    """
+    from foveal.training.loader import check_workers
     from foveal.training.loop import Trainer, seed_torch
 
     check_out(out, resume)
+    check_workers(preset.options.workers)
     model_class, device, dist = architecture(name), device or feature_store.device, Distributed.from_env()
     dist.init(device)  # by now every process has seen `out` as it was
     holds_out = val_rows is None
@@ -101,6 +108,9 @@ def fit(
     ]
     with dist.main_first():
         synthetic = model_class.synthesise(preset.config, train_images, feature_store)
+        if label is not None:
+            labelled = {row.image for row in rows}
+            synthetic = label([image for image in train_images if image not in labelled])
     record = {
         **(about or {}),
         "from": start.folder.name if start else None,
@@ -189,7 +199,9 @@ def _explaining_oom() -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(words in str(error) for words in _NO_MEMORY):
             raise
-        raise ModelError("there is not enough memory; lower batch_size or the model's sizes with --set") from error
+        raise ModelError(
+            "there is not enough memory; set micro_batch_size, or lower batch_size or the model's sizes with --set"
+        ) from error
 
 
 def _fingerprint(rows: Sequence[ImageRow]) -> str:
@@ -210,7 +222,7 @@ def _check_same(saved: Run, requested: Run, config_type: type) -> None:
 
     before, now = identity(saved), identity(requested)
     for key, value in before.items():
-        if now.get(key) != value:
+        if now.get(key) != value and key.rpartition(".")[2] not in MAY_CHANGE:
             raise InputError(
                 f"{saved.folder}: cannot resume, since {key} was {value} and is now {now.get(key)}; "
                 "repeat the first command, or choose another --out"

@@ -2,7 +2,7 @@
 
 The order of the examples and every random draw depend only on the seed, the stage and the step. So a checkpoint
 holds no generator state, and a resumed run ends with the same weights as one that was never stopped. Several
-processes share out each batch, so their steps are those of one process with the whole batch.
+processes, or several micro-batches, share out each batch, so their steps are those of one pass over all of it.
 """
 
 import logging
@@ -12,26 +12,26 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from more_itertools import sliced
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from foveal.disk import replacing
 from foveal.errors import ModelError
-from foveal.models.base import Model, collate
+from foveal.models.base import Model
 from foveal.models.settings import Preset, Schedule
 from foveal.models.upgrade import rename_weights
 from foveal.perception.runtime import cpu_kind
 from foveal.progress import progress
 from foveal.training.curve import draw_curve
 from foveal.training.distributed import Distributed
+from foveal.training.events import write_events
+from foveal.training.loader import Step, Steps, batches, derived_seed, load_steps
 from foveal.training.optimizer import build_optimizer, learning_rate
 from foveal.training.run import CHECKPOINT, CURVE, FORMAT, METRICS, Run, write_json
 
@@ -92,6 +92,8 @@ class Trainer:
     def fit(self) -> dict[str, Any]:
         """Train to the end, going on from the run's checkpoint if it has one. Return the best point's record."""
         optimizer_state = self._restore()
+        if self.dist.is_main:  # without any points that came after the checkpoint
+            write_events(self.run.folder, self.history, append=False)
         for index, (name, schedule) in enumerate(self.preset.stages.items()):
             if index < self.position.stage or not schedule.epochs:
                 continue
@@ -112,7 +114,8 @@ class Trainer:
         if optimizer_state:
             optimizer.load_state_dict(optimizer_state)
         position = self.position
-        steps_per_epoch = math.ceil(len(self.train) / schedule.batch_size)
+        steps = Steps(self.train, schedule, self.preset.options.seed, position.stage, self.dist)
+        steps_per_epoch = steps.per_epoch
         planned = math.ceil(schedule.epochs * steps_per_epoch)
         total = min(max(planned, schedule.min_steps), schedule.max_steps or 2**62)
         between_validations = math.ceil(schedule.validate_every * steps_per_epoch * max(1, total / planned))
@@ -125,13 +128,18 @@ class Trainer:
             return max(position.step / total, position.seconds / (60 * schedule.max_minutes or math.inf))
 
         save_at = time.monotonic() + CHECKPOINT_SECONDS
-        with progress(name, total, shown=self.dist.is_main) as advance, _deferred_interrupt() as interrupted:
+        loader = load_steps(steps, range(position.step, total), self.preset.options.workers, self.device)
+        with (
+            progress(name, total, shown=self.dist.is_main) as advance,
+            _deferred_interrupt() as interrupted,
+            closing(loader),
+        ):
             advance(position.step)
             while fraction_done() < 1:
                 started = time.monotonic()
                 for group in optimizer.param_groups:
                     group["lr"] = group["factor"] * learning_rate(schedule, position.step, fraction_done())
-                position.losses.append(self._step(name, schedule, optimizer, steps_per_epoch))
+                position.losses.append(self._step(name, schedule, optimizer, next(loader)))
                 position.step += 1
                 position.seconds += (
                     self.dist.all_reduce(time.monotonic() - started)[0] / self.dist.world_size
@@ -143,7 +151,7 @@ class Trainer:
                     if validates:
                         self._validate(point, schedule)
                     else:
-                        self.history.append(point)
+                        self._record(point)
                 advance(1)
                 # Ctrl+C reaches the processes at different moments, and they must stop after the same step.
                 stopping, started = self.dist.all_reduce(interrupted.is_set())[0], time.monotonic()
@@ -157,26 +165,30 @@ class Trainer:
                     self.dist.barrier()  # for the checkpoint: once one process has ended, a launcher kills the others
                     raise KeyboardInterrupt
 
-    def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, steps_per_epoch: int) -> float:
-        position, seed = self.position, self.preset.options.seed
-        epoch, index = divmod(position.step, steps_per_epoch)
-        order = _permutation(len(self.train), seed, position.stage, epoch)
-        indices = order[index * schedule.batch_size :][: schedule.batch_size]
-        shard = np.array_split(indices, self.dist.world_size)[self.dist.rank].tolist()
-        seed_torch(seed, position.stage, position.step, *([] if self.dist.is_main else [self.dist.rank]))
-        # A process that the batch leaves nothing for must still take part. What it computes has no weight.
-        batch = collate([self.train[example] for example in shard or [int(indices[0])]], self.device)
-        terms = 1
-        if self.dist.world_size > 1:
-            terms = self.model.loss_terms(batch, name) if shard else 0
+    def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, step: Step) -> float:
+        """Each micro-batch of each process counts by its share of the terms in the whole batch's loss."""
+        position, parts = self.position, step.micro_batches
+        seed_torch(
+            self.preset.options.seed, position.stage, position.step, *([] if self.dist.is_main else [self.dist.rank])
+        )
+        terms = [1]
+        if len(parts) > 1 or self.dist.world_size > 1:
+            terms = [self.model.loss_terms(batch, name) if step.counts else 0 for batch in parts]
+        all_terms = max(self.dist.all_reduce(sum(terms))[0], 1)
         self.model.train()
-        with self._autocast():
-            loss = self.loss(batch, name)
-        loss_sum, all_terms = self.dist.all_reduce(terms * loss.item(), terms)
-        if not math.isfinite(value := loss_sum / max(all_terms, 1)):
-            step = position.step + 1
-            raise ModelError(f"the loss became {value} at step {step} of {name}; lower learning_rate with --set")
-        (loss * (self.dist.world_size * terms / max(all_terms, 1))).backward()  # the processes' gradients are averaged
+        own_loss = 0.0
+        for index, batch in enumerate(parts):
+            # The processes average their gradients once, after the last micro-batch.
+            unsynced = isinstance(self.loss, DistributedDataParallel) and index < len(parts) - 1
+            with self.loss.no_sync() if unsynced else nullcontext():  # type: ignore[operator]
+                with self._autocast():
+                    loss = self.loss(batch, name) * (terms[index] / all_terms)
+                (loss * self.dist.world_size).backward()
+            own_loss += loss.item()
+        if not math.isfinite(value := self.dist.all_reduce(own_loss)[0]):
+            raise ModelError(
+                f"the loss became {value} at step {position.step + 1} of {name}; lower learning_rate with --set"
+            )
         if schedule.clip_norm:
             nn.utils.clip_grad_norm_(self.model.parameters(), schedule.clip_norm)
         if schedule.clip_value:
@@ -187,12 +199,12 @@ class Trainer:
 
     def _validate(self, point: dict[str, Any], schedule: Schedule) -> None:
         """Record a point. With nothing to validate on, the latest weights count as the best."""
-        metric = self.model.metric
+        metric, size = self.model.metric, schedule.micro_batch_size or schedule.batch_size
         if self.val and self.dist.is_main:
             with torch.no_grad(), self._autocast():
-                point |= self.model.eval().validate(batches(self.val, schedule.batch_size, self.device))
+                point |= self.model.eval().validate(batches(self.val, size, self.device))
         point |= self.dist.broadcast(point)
-        self.history.append(point)
+        self._record(point)
         gain = point[metric] - self.best[metric] if self.val and self.best else math.inf
         self.position.stale = 0 if gain > 0 else self.position.stale + 1
         if gain >= 0:
@@ -200,6 +212,11 @@ class Trainer:
         summary = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
         if self.dist.is_main:
             log.info("%s: %s", point["stage"], summary)
+
+    def _record(self, point: dict[str, Any]) -> None:
+        self.history.append(point)
+        if self.dist.is_main:
+            write_events(self.run.folder, [point], append=True)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -241,11 +258,6 @@ class Trainer:
         return optimizer_state
 
 
-def batches(examples: Sequence[Any], size: int, device: torch.device | str = "cpu") -> Iterator[Any]:
-    """The examples in order, in batches."""
-    return (collate(list(chunk), device) for chunk in sliced(examples, size))
-
-
 @contextmanager
 def _deferred_interrupt() -> Iterator[threading.Event]:
     """Hold back a first Ctrl+C until the block ends, since only a whole step can be saved. The event tells of it."""
@@ -268,14 +280,8 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         raise KeyboardInterrupt
 
 
-@lru_cache(maxsize=1)
-def _permutation(count: int, *keys: int) -> np.ndarray:
-    """An epoch's order, drawn once for all its steps."""
-    return np.random.default_rng(keys).permutation(count)
-
-
 def seed_torch(*keys: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+    torch.manual_seed(derived_seed(*keys))
 
 
 def _supports_bf16(device: torch.device) -> bool:

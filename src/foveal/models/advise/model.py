@@ -22,7 +22,7 @@ from foveal.models.advise.config import AdviseConfig
 from foveal.models.advise.network import AdBatch, AdviseOutput, JointEmbedding
 from foveal.models.base import Model, collate
 from foveal.models.regions import read_regions
-from foveal.models.settings import Options, Preset, Schedule
+from foveal.models.settings import Preset, RunOptions, Schedule
 from foveal.models.spec import DataSpec
 from foveal.nn.masking import mean_where
 from foveal.nn.padding import pad_ids
@@ -56,7 +56,7 @@ class Advise(Model[AdviseConfig, AdBatch]):
         "small": Preset(
             AdviseConfig(min_count=3, dropout=0.1, score_dropout=0),
             {"embedding": _SMALL, "knowledge": replace(_SMALL, epochs=2, learning_rate=0.1, min_steps=100)},
-            Options(precision="fp32"),
+            RunOptions(precision="fp32"),
         ),
         "paper": Preset(AdviseConfig(describe=True), {"embedding": _PAPER, "knowledge": _PAPER}),
     }

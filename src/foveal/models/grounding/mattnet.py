@@ -39,7 +39,7 @@ from foveal.models.grounding.prior_layers import (
     SubjectPrior,
     WordFeatures,
 )
-from foveal.models.settings import Options, Preset, Schedule
+from foveal.models.settings import Preset, RunOptions, Schedule
 from foveal.models.spec import DataSpec
 from foveal.nn.attention import additive_logits
 from foveal.nn.layers import MaskedBatchNorm, NormedLinear, Recurrent
@@ -231,7 +231,7 @@ class MAttNet(Model[MAttNetConfig, MAttNetBatch]):
                     min_steps=100,
                 )
             },
-            Options(precision="fp32"),
+            RunOptions(precision="fp32"),
         ),
         "paper": Preset(
             MAttNetConfig(

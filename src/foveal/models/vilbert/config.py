@@ -78,7 +78,8 @@ _SMALL = VilbertConfig(
     region_head="joint",
 )
 _QUICK = Schedule(4, 32, 7e-4, beta2=0.98, weight_decay=0.01, warmup_steps=20, clip_norm=1.0, min_steps=100)
-_PAPER = Schedule(20, 256, 4e-5, weight_decay=0.01, warmup_steps=10**6)  # the warm-up ends after a tenth of the stage
+# The warm-up ends after a tenth of the stage.
+_PAPER = Schedule(20, 256, 4e-5, weight_decay=0.01, warmup_steps=10**6, micro_batch_size=64)
 
 # A run has the one stage that its objective names.
 PRESETS = {
