@@ -66,6 +66,8 @@ def splits_below(root: Path, files: Sequence[Path], least: int = 1) -> list[str 
 def in_split(records: list[Record], split: str | None, path: Path) -> list[Record]:
     """The records of the splits that `split` names. Data with several splits must be told which."""
     names = _stated(records)
+    if split == ALL and ALL not in names:
+        return records
     if not any(names):
         names = _implied(records)
         if split is None:
@@ -89,8 +91,6 @@ def in_split(records: list[Record], split: str | None, path: Path) -> list[Recor
             wanted.update(exact)
         elif len(alike) == 1:
             wanted.update(alike)
-        elif asked == ALL:
-            return records
         else:
             raise InputError(f"{path}: has no split {brief(asked)}; it has {_listed(present)}")
     return [record for record, name in zip(records, names, strict=True) if name in wanted]
