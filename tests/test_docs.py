@@ -62,7 +62,7 @@ PRINTS = {
     "export": r"^[1-9]\d* images?, [1-9]\d* box",
     "serve": r"^http://127\.0\.0\.1:\d+/(\?token=\w+)?$",
     "train": r": kept stage .* loss -?\d",
-    "eval": r"  \d+\.\d\d$",
+    "eval": r"  \d+\.\d\d  \(95% interval |  \d+\.\d\d$",
     "models": r"learning_rate=",
     "status": r"^store: ",
     "prune": r"^forgot \d",
