@@ -1,17 +1,19 @@
-"""Public checkpoints: found on disk without touching the network, or else downloaded once."""
+"""Public checkpoints: found on disk without touching the network, or else downloaded. So is a file that is damaged."""
 
 import hashlib
 import json
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from foveal.disk import user_path
 from foveal.errors import ModelError
@@ -40,17 +42,26 @@ class Checkpoint:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Report any failure in the block as damage to this checkpoint."""
+        """Report any failure in the block as damage to this checkpoint, and mend what a download can."""
         try:
             yield
         except ModelError:
             raise
         except Exception as error:
+            if self.repair():
+                raise self.damaged("a file was damaged. It has been downloaded again, so try once more") from error
             raise self.damaged(str(error)) from error
 
     def damaged(self, cause: str) -> ModelError:
-        cure = "" if os.path.isabs(self.name) else f". Delete {self.folder.parents[1]} to download it again"
-        return ModelError(f"the model {self.name} cannot be loaded: {cause.strip().rstrip('.')}{cure}")
+        return ModelError(f"the model {self.name} cannot be loaded: {cause.strip().rstrip('.')}")
+
+    def repair(self) -> bool:
+        """Download again each file that differs from its checksum, and say whether there was one. It reads them all."""
+        if os.path.isabs(self.name):
+            return False
+        files = [file for file in _model_files(os.listdir(self.folder)) if _fails_checksum(self.folder / file)]
+        _download_again(self, files)
+        return bool(files)
 
 
 def fetch(name: str, revision: str | None = None) -> Checkpoint:
@@ -63,7 +74,9 @@ def fetch(name: str, revision: str | None = None) -> Checkpoint:
     main = repository / "refs" / "main"
     known = revision or (main.read_text().strip() if main.is_file() else None)
     if known and _has_weights(folder := repository / "snapshots" / known):
-        return Checkpoint(name, known, folder)
+        checkpoint = Checkpoint(name, known, folder)
+        _download_again(checkpoint, [file.name for file in folder.glob("model*.safetensors") if not _opens(file)])
+        return checkpoint
     if revision is None:
         _refuse_paths(name)
     if not _may_download.get():
@@ -104,6 +117,32 @@ def _has_weights(folder: Path) -> bool:
     return (folder / _WEIGHTS[0]).is_file() and (folder / "config.json").is_file()
 
 
+def _model_files(names: Sequence[str]) -> list[str]:
+    """The weights come last, so that their presence means the small files are there too."""
+    return [name for pattern in FILES for name in names if "/" not in name and fnmatch(name, pattern)]
+
+
+def _opens(weights: Path) -> bool:
+    """Whether the header is sound and the file is as long as that says. Nothing else is read."""
+    try:
+        safe_open(weights, "numpy")
+    except SafetensorError:
+        return False
+    return True
+
+
+def _fails_checksum(file: Path) -> bool:
+    """The hub's cache links each file to one named by its checksum: SHA-256 for a large file, and else Git's."""
+    checksum = file.readlink().name if file.is_symlink() else ""
+    if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", checksum):
+        return False
+    if not file.exists():
+        return True
+    digest = hashlib.sha256() if len(checksum) == 64 else hashlib.sha1(b"blob %d\0" % file.stat().st_size)
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, lambda: digest).hexdigest() != checksum
+
+
 def _local(folder: Path, revision: str | None) -> Checkpoint:
     if not _has_weights(folder):
         raise ModelError(f"{folder} holds no config.json with model.safetensors")
@@ -127,29 +166,56 @@ def _refuse_paths(name: str) -> None:
 
 
 def _download(name: str, revision: str | None) -> Checkpoint:
-    from huggingface_hub import hf_hub_download, model_info
+    log.info("Downloading %s (once)", name)
+    folder = None
+    with _connected(f"the model {name} is not on this machine and cannot be downloaded"):
+        for file in _model_files(_listing(name, revision)):
+            folder = _download_file(name, file, revision).parent
+            revision = folder.name  # the rest are of the same commit
+    if folder is None or not _has_weights(folder):
+        raise ModelError(f"the weights of {name} are not on this machine, and no model.safetensors could be downloaded")
+    return Checkpoint(name, folder.name, folder)
+
+
+def _download_again(checkpoint: Checkpoint, files: Sequence[str]) -> None:
+    """Deleting a model's folder would not do: the hub's cache shares large files between folders."""
+    if not files:
+        return
+    name, damage = checkpoint.name, f"the file {files[0]} of the model {checkpoint.name} is damaged"
+    if not _may_download.get():
+        raise ModelError(damage)
+    log.warning("Downloading again, because %s", damage)
+    with _connected(f"{damage}, and cannot be downloaded again"):
+        _listing(name, checkpoint.revision)
+        for file in files:
+            _download_file(name, file, checkpoint.revision, force=True)
+
+
+def _listing(name: str, revision: str | None) -> list[str]:
+    """A model's files. This fails at once offline, where a download would retry for a minute."""
+    from huggingface_hub import model_info
+
+    return [file.rfilename for file in model_info(name, revision=revision, timeout=30).siblings or []]
+
+
+def _download_file(name: str, file: str, revision: str | None, force: bool = False) -> Path:
+    from huggingface_hub import hf_hub_download
     from huggingface_hub.utils import tqdm
 
     class PassingBar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"leave": False, "desc": "Downloading"})
 
-    log.info("Downloading %s (once)", name)
-    folder = None
+    return Path(hf_hub_download(name, file, revision=revision, force_download=force, tqdm_class=PassingBar))
+
+
+@contextmanager
+def _connected(failure: str) -> Iterator[None]:
     try:
-        # This fails at once offline, where a download would retry for a minute.
-        listed = model_info(name, revision=revision, timeout=30).siblings or []
-        # The weights come last, so that their presence means the small files are there too.
-        files = [file.rfilename for file in listed if "/" not in file.rfilename]
-        for file in [file for pattern in FILES for file in files if fnmatch(file, pattern)]:
-            folder = Path(hf_hub_download(name, file, revision=revision, tqdm_class=PassingBar)).parent
-            revision = folder.name  # the rest are of the same commit
+        yield
     except Exception as error:  # the client's errors share no base class
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ModelError(
-            f"the model {name} is not on this machine and cannot be downloaded: {cause}. Check its name and the "
-            "connection. For use offline, first run `foveal download` (or, for another model, this command) online."
+            f"{failure}: {cause}. Check its name and the connection. "
+            "For use offline, first run `foveal download` (or, for another model, this command) online."
         ) from error
-    if folder is None or not _has_weights(folder):
-        raise ModelError(f"the weights of {name} are not on this machine, and no model.safetensors could be downloaded")
-    return Checkpoint(name, folder.name, folder)

@@ -7,12 +7,9 @@ later processes never import PyTorch.
 import hashlib
 import importlib
 import logging
-import pickle
 import pkgutil
 import re
-import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -28,8 +25,9 @@ from filelock import FileLock
 
 from foveal.disk import cache_dir, replacing
 from foveal.errors import ModelError
+from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime.devices import core_limit, cpu_kind
-from foveal.progress import progress
+from foveal.progress import track
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +36,6 @@ log = logging.getLogger("foveal")
 
 Arrays = tuple[np.ndarray, ...]
 Precision = Literal["float", "int8", "int8-weights"]
-MODEL_ERROR_EXIT = 3
 _importing = threading.RLock()
 _mappings: dict[Path, Any] = {}
 callers: ContextVar[int] = ContextVar("callers", default=1)  # a server raises it while requests run side by side
@@ -224,22 +221,18 @@ def prepare(graphs: Iterable[Graph], device: str = "cpu") -> None:
     log.info(
         "Converting for this CPU (once; it may take a few minutes): %s", ", ".join(graph.title for graph in missing)
     )
-    # -P keeps the current folder, which is the user's, off the child's import path.
-    command = [sys.executable, "-P", "-m", "foveal.perception.runtime.convert"]
-    with (
-        tempfile.TemporaryFile() as errors,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as child,
-        progress("Converting", len(missing)) as advance,
-    ):
-        assert child.stdin and child.stdout
-        with child.stdin:
-            pickle.dump([(graph, graph.folder, cpu_kind()) for graph in missing], child.stdin)
-        for _ in child.stdout:
-            advance(1)
-        if status := child.wait():
-            errors.seek(0)
-            cause = (errors.read().decode(errors="replace").strip().splitlines() or [f"exit status {status}"])[-1]
-            raise ModelError(cause if status == MODEL_ERROR_EXIT else f"converting a model failed: {cause}")
+    from foveal.perception.runtime.convert import convert_offline
+    from foveal.processes import Child, ChildError
+
+    # A converted network would keep any damage to its weights for good.
+    for checkpoint in {item for graph in missing for item in graph.arguments if isinstance(item, Checkpoint)}:
+        checkpoint.repair()
+    with Child() as child:
+        for graph in track(missing, "Converting"):
+            try:
+                child.call(convert_offline, graph, graph.folder, cpu_kind())
+            except ChildError as error:
+                raise ModelError(f"converting the {graph.title} failed: {error}") from error
 
 
 class _OpenVinoRunner:

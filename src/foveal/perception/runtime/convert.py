@@ -1,7 +1,6 @@
 """The child process of `runtime.prepare`: PyTorch modules in, cached OpenVINO models out."""
 
 import os
-import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -9,18 +8,16 @@ from typing import Any
 
 from filelock import FileLock
 
-from foveal.errors import ModelError
-from foveal.perception.runtime import (
-    MODEL_ERROR_EXIT,
-    Arrays,
-    Export,
-    Graph,
-    Precision,
-    import_without_telemetry,
-    openvino,
-)
+from foveal.perception.runtime import Arrays, Export, Graph, Precision, import_without_telemetry, openvino
 from foveal.perception.runtime.devices import CpuKind
 from foveal.perception.runtime.int8 import quantise_linear_layers
+
+
+def convert_offline(graph: Graph, folder: Path, cpu: CpuKind) -> None:
+    """For a child process only, since it switches the hub and OpenVINO's usage reports off for good."""
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    convert(graph, folder, cpu)
 
 
 def convert(graph: Graph, folder: Path, cpu: CpuKind) -> None:
@@ -73,22 +70,3 @@ def _quantise_backbone(model: Any, name: str, samples: list[Arrays], vnni: bool)
             disable_bias_correction=True,
         ),
     )
-
-
-def main() -> None:
-    """Read graphs from stdin and write one line to stdout as each is done."""
-    report = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # the libraries print their own progress
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    try:
-        for graph, folder, cpu in pickle.load(sys.stdin.buffer):
-            convert(graph, folder, cpu)
-            print(graph.title, file=report)
-    except ModelError as error:
-        print("\n" + " ".join(str(error).split()), file=sys.stderr, flush=True)
-        os._exit(MODEL_ERROR_EXIT)  # so that the message stays the last line
-
-
-if __name__ == "__main__":
-    main()
