@@ -2,12 +2,7 @@
 
 import os
 import shutil
-import subprocess
-import sys
-import time
-from contextlib import suppress
 
-import psutil
 import pytest
 
 import foveal
@@ -53,24 +48,5 @@ def test_processes_give_what_threads_do(tmp_path, samples, monkeypatch):
         assert ((scene.features * expected[name].features).sum(axis=1) > 0.999).all()
 
     shutil.copy(folder / "coffee.png", folder / "copy.png")
-    monkeypatch.setattr(ingest, "process_pool", None)  # and now nobody can
+    monkeypatch.setattr(ingest, "ChildPool", None)  # and now nobody can
     assert library.refresh().added == 1 and scenes_by_name(folder)["copy.png"].labels == scenes["coffee.png"].labels
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs a parent id that changes")
-def test_workers_end_when_their_parent_is_killed():
-    script = (
-        "import os; from foveal.store.ingest import process_pool; pool = process_pool(1);"
-        "print(pool.submit(os.getpid).result(), flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as parent:
-        worker = psutil.Process(int(parent.stdout.readline()))
-        parent.kill()
-    with suppress(psutil.NoSuchProcess):
-        for _ in range(600):
-            if worker.status() == psutil.STATUS_ZOMBIE:
-                return
-            time.sleep(0.1)
-        worker.kill()
-        pytest.fail("the worker outlived its parent")

@@ -3,21 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from foveal.boxes import (
-    Floats,
-    Scored,
-    area,
-    clip,
-    cxcywh_to_xyxy,
-    from_unit,
-    suppress,
-    to_box,
-)
+from foveal.boxes import Floats, Scored, from_unit, to_box
 from foveal.errors import ModelError
+from foveal.perception.batched import Array, areas, beside, best_first, ious, namespace, nms, real_first, take
 from foveal.perception.encoder import BUILDERS
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
@@ -29,6 +22,7 @@ STRIDE = 32
 MAX_DETECTIONS = 16
 MIN_SCORE = 0.05
 CONFIDENT = 0.5
+SIZE_PRIORITY = 0.3  # what a box that fills the image gains when detections compete for room
 SAME_OBJECT = 0.7  # the overlap above which two boxes of one class are taken for one object
 # COCO numbers its 80 classes up to 90. Configs name the gaps too (hat, shoe, door), though nothing was trained on them.
 COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
@@ -44,6 +38,15 @@ class Detections:
         """Each label with its box in pixels and its score."""
         boxes = map(to_box, from_unit(self.unit_boxes, size_wh))
         return list(zip(self.labels, boxes, self.scores.tolist(), strict=True))
+
+
+class DetectionBatch(NamedTuple):
+    """The detections of B images, most confident first, on the detector's device."""
+
+    unit_boxes: Array  # B x N x 4
+    classes: Array  # B x N: indices among the detector's `names`, taken in order
+    scores: Array  # B x N
+    mask: Array  # B x N
 
 
 def class_names(checkpoint: Checkpoint) -> dict[int, str]:
@@ -74,31 +77,34 @@ class Detector:
     def pixels(self, image: Image.Image) -> np.ndarray:
         return np.asarray(image.resize(self.fixed_wh or input_size(image.size), Image.Resampling.BILINEAR))
 
-    def detect(self, pixels: Sequence[np.ndarray], streams: int = 1) -> list[Detections]:
+    def detect(self, pixels: Sequence[np.ndarray], streams: int = 1) -> DetectionBatch:
         """On a GPU, inputs of one size go through the network together."""
-        by_shape: dict[object, list[int]] = defaultdict(list)
+        by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for index, array in enumerate(pixels):
-            by_shape[index if self.network.device == "cpu" else array.shape].append(index)
-        found: dict[int, Detections] = {}
-        for indices in by_shape.values():
-            outputs = self.network(np.stack([pixels[index] for index in indices]), streams=streams)
-            found.update(zip(indices, map(self.select, *outputs), strict=True))
-        return [found[index] for index in range(len(pixels))]
+            by_shape[array.shape].append(index)
+        outputs = [
+            self.network.on_device(np.stack([pixels[index] for index in indices]), streams=streams)
+            for indices in by_shape.values()
+        ]
+        xp, order = namespace(outputs[0][0]), np.argsort(np.concatenate(list(by_shape.values())))
+        probs, boxes_cxcywh = (xp.concatenate(parts)[order] for parts in zip(*outputs, strict=True))
+        return select_detections(probs[..., beside(probs, np.array(list(self.names)))], boxes_cxcywh)
 
-    def select(self, probabilities: Floats, boxes_cxcywh: Floats) -> Detections:
-        """The detections worth keeping, most confident first."""
-        known = np.array(list(self.names))
-        classes, scores = known[probabilities[:, known].argmax(axis=1)], probabilities[:, known].max(axis=1)
-        boxes = clip(cxcywh_to_xyxy(boxes_cxcywh), (1, 1))
-        order = np.argsort(-scores, kind="stable")
-        order = order[(scores[order] >= MIN_SCORE) & (area(boxes[order]) > 0)]
-        order = order[suppress(boxes[order], SAME_OBJECT, classes[order])]
-        # A crowd must not push out the only umbrella, nor the large figures in front of it.
-        priority = scores[order] + 0.3 * np.sqrt(area(boxes[order]))
-        firsts = np.unique(classes[order], return_index=True)[1]
-        priority[firsts] += CONFIDENT
-        order = order[np.sort(np.argsort(-priority, kind="stable")[:MAX_DETECTIONS])]
-        return Detections(boxes[order], tuple(self.names[index] for index in classes[order]), scores[order])
+
+def select_detections(probs: Array, boxes_cxcywh: Array) -> DetectionBatch:
+    """The detections worth keeping, from B x Q x C probabilities and B x Q x 4 boxes."""
+    xp, centre, half = namespace(probs), boxes_cxcywh[..., :2], boxes_cxcywh[..., 2:] / 2
+    boxes, scores = xp.concatenate([centre - half, centre + half], axis=2).clip(0, 1), xp.amax(probs, axis=2)
+    mask = (scores >= MIN_SCORE) & (areas(boxes) > 0)
+    boxes, classes, scores, mask = take(best_first(scores, mask), boxes, probs.argmax(axis=2), scores, mask)
+    same_class = classes[:, :, None] == classes[:, None]
+    mask = nms(same_class & (ious(boxes, boxes) > SAME_OBJECT), mask)
+
+    # A crowd must not push out the only umbrella, nor the large figures in front of it.
+    first_of_class = ~(xp.triu(same_class, 1) & mask[:, :, None]).any(axis=1)
+    priority = scores + SIZE_PRIORITY * xp.sqrt(areas(boxes)) + CONFIDENT * first_of_class
+    mask = mask & (xp.argsort(best_first(priority, mask), axis=1) < MAX_DETECTIONS)
+    return DetectionBatch(*take(real_first(mask)[:, :MAX_DETECTIONS], boxes, classes, scores, mask))
 
 
 def input_size(size_wh: tuple[int, int]) -> tuple[int, int]:

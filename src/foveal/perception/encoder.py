@@ -1,12 +1,14 @@
 """SigLIP's image side: whole-image vectors, patch grids, and region vectors pooled from a grid."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
-from foveal.boxes import Floats, cell_weights
+from foveal.boxes import Floats, as_boxes, grid_boxes
 from foveal.errors import ModelError
+from foveal.perception.batched import Array, beside, intersections
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
 from foveal.scenes import Grid, unit
@@ -43,5 +45,11 @@ class ImageEncoder:
 
     def pool(self, grid: Grid, unit_boxes: Floats, streams: int = 1) -> Floats:
         """A unit vector for each box, from the patch states under it, weighted by overlap."""
-        means = cell_weights(unit_boxes, grid.side) @ grid.last
-        return unit(self.head(means, streams=streams)[0]) if len(means) else means
+        boxes = as_boxes(unit_boxes)[None]
+        return self.pool_batch(grid.last[None], boxes, np.ones(boxes.shape[:2], bool), streams)
+
+    def pool_batch(self, patches: Array, unit_boxes: Array, mask: Array, streams: int = 1) -> Floats:
+        """The same for B x P x D states and B x R x 4 boxes on any device. Gives a row for each true in the mask."""
+        shared = intersections(unit_boxes, beside(patches, grid_boxes(math.isqrt(patches.shape[1]))[None]))
+        means = (shared / shared.sum(axis=2, keepdims=True).clip(min=1e-12) @ patches)[mask]
+        return unit(self.head(means, streams=streams)[0]) if len(means) else np.zeros(means.shape, np.float32)

@@ -1,26 +1,45 @@
-"""One look at an image: the encoder, the detector and the class-free regions, joined into a scene."""
+"""The encoder, the detector and the class-free regions, joined into a scene for each image of a batch."""
 
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from foveal.boxes import Floats, as_boxes, from_unit, suppress, to_unit
-from foveal.perception.detector import SAME_OBJECT, Detections, Detector
+from foveal.boxes import Floats, from_unit, suppress, to_unit
+from foveal.perception.batched import Array, beside, namespace, real_first, take, to_numpy
+from foveal.perception.detector import SAME_OBJECT, DetectionBatch, Detections, Detector
 from foveal.perception.encoder import ImageEncoder
 from foveal.perception.hub import fetch
 from foveal.perception.image import Picture
 from foveal.perception.pipeline import Pipeline
-from foveal.perception.proposals import class_free_boxes, ward
+from foveal.perception.proposals import class_free_boxes
 from foveal.perception.runtime import Graph, prepare
+from foveal.perception.runtime.devices import device_lock
 from foveal.perception.text import TextEncoder
 from foveal.perception.tiles import cut_tiles, join_tiles
 from foveal.perception.trained import TrainedDetector, kept_detector
-from foveal.scenes import Grid, Scene
+from foveal.scenes import Grid, Scene, unit
 
 MAX_REGIONS = 24
 MAX_TRAINED = 24  # further regions, from a trained detector
 MIN_TRAINED_SCORE = 0.3
+
+
+class LazyGrid(Grid):
+    """One image's patch states, which leave a GPU only if they are read. Indexing does not read them."""
+
+    def __init__(self, device: str, early: Array, last: Array, index: int) -> None:
+        self._device, self._early, self._last, self._index = device, early, last, index
+
+    @cached_property
+    def early(self) -> Floats:  # type: ignore[override]
+        with device_lock(self._device):
+            return to_numpy(self._early[self._index])
+
+    @cached_property
+    def last(self) -> Floats:  # type: ignore[override]
+        with device_lock(self._device):
+            return to_numpy(self._last[self._index])
 
 
 class RegionExtractor:
@@ -70,12 +89,12 @@ class RegionExtractor:
         prepare(self.graphs(regions), self.device)
 
     def extract(self, pictures: Sequence[Picture], regions: bool = True, streams: int = 1) -> list[tuple[Scene, Grid]]:
-        looks = self._extract(pictures, regions, streams)
+        extracted = self._extract(pictures, regions, streams)
         if not (regions and self.pipeline.detail):
-            return looks
+            return extracted
         return [
             (join_tiles(scene, [tile for tile, _ in self._extract(cut_tiles(picture), True, streams)]), grid)
-            for picture, (scene, grid) in zip(pictures, looks, strict=True)
+            for picture, (scene, grid) in zip(pictures, extracted, strict=True)
         ]
 
     def _extract(self, pictures: Sequence[Picture], regions: bool, streams: int) -> list[tuple[Scene, Grid]]:
@@ -85,22 +104,43 @@ class RegionExtractor:
             self.detector.network.preload(streams)
             self.encoder.head.preload(streams)
             self.encoder.tower.preload(streams)
-            ward()  # its import goes on while they load
-        encoded = self.encoder.encode([self.encoder.pixels(picture.image) for picture in pictures], streams)
-        if not regions:
-            return [
-                (Scene.without_regions(picture.size_wh, vector), grid)
-                for picture, (vector, grid) in zip(pictures, encoded, strict=True)
-            ]
-        detected = self.detector.detect([self.detector.pixels(picture.image) for picture in pictures], streams)
-        looks = []
-        for picture, (vector, grid), found in zip(pictures, encoded, detected, strict=True):
-            scene = self.compose(picture.size_wh, vector, grid, found, streams)
-            if self.trained:
+        encoder_pixels = np.stack([self.encoder.pixels(picture.image) for picture in pictures])
+        detector_pixels = [self.detector.pixels(picture.image) for picture in pictures] if regions else []
+        with device_lock(self.device):
+            vectors, early, last = self.encoder.tower.on_device(encoder_pixels, streams=streams)
+            scenes = list(map(Scene.without_regions, (p.size_wh for p in pictures), unit(to_numpy(vectors))))
+            if regions:
+                scenes = self._with_regions(scenes, last, self.detector.detect(detector_pixels, streams), streams)
+        grids = [LazyGrid(self.device, early, last, index) for index in range(len(pictures))]
+        if regions and self.trained:
+            for index, (picture, scene) in enumerate(zip(pictures, scenes, strict=True)):
                 added = self.trained.detect(picture.image, to_unit(scene.boxes, scene.size_wh), streams)
-                scene = self._joined(scene, grid, added, streams)
-            looks.append((scene, grid))
-        return looks
+                scenes[index] = self._joined(scene, grids[index], added, streams)
+        return list(zip(scenes, grids, strict=True))
+
+    def _with_regions(
+        self, scenes: Sequence[Scene], patches: Array, found: DetectionBatch, streams: int
+    ) -> list[Scene]:
+        """Detections come first, and class-free boxes fill the room that they leave. All of it runs on the device."""
+        xp, names = namespace(patches), list(self.detector.names.values())
+        is_person = beside(patches, np.array(names) == "person")[found.classes]
+        free_boxes, free_mask = class_free_boxes(patches, found, is_person)
+        mask = xp.concatenate([found.mask, free_mask], axis=1)
+        boxes = xp.concatenate([found.unit_boxes, free_boxes], axis=1)
+        boxes, mask = take(real_first(mask)[:, :MAX_REGIONS], boxes, mask)
+        features = self.encoder.pool_batch(patches, boxes, mask, streams)
+
+        boxes, counts = to_numpy(boxes), to_numpy(mask).sum(axis=1)
+        found = DetectionBatch(*map(to_numpy, found))
+        completed = []
+        for index, (scene, vectors) in enumerate(zip(scenes, np.split(features, counts.cumsum()[:-1]), strict=True)):
+            labels = [names[number] for number in found.classes[index, found.mask[index]].tolist()]
+            scores = np.zeros(len(vectors), np.float32)
+            scores[: len(labels)] = found.scores[index, : len(labels)]
+            all_labels = (*labels, *[None] * (len(vectors) - len(labels)))
+            pixel_boxes = from_unit(boxes[index, : len(vectors)], scene.size_wh)
+            completed.append(Scene(scene.size_wh, scene.vector, pixel_boxes, all_labels, scores, vectors))
+        return completed
 
     def _joined(self, scene: Scene, grid: Grid, added: Detections, streams: int) -> Scene:
         """A scene with a trained detector's boxes among its own. An object that both found is listed once."""
@@ -116,15 +156,3 @@ class RegionExtractor:
         order = order[suppress(boxes[order], SAME_OBJECT, kinds)]
         chosen = tuple(labels[index] for index in order)
         return Scene(scene.size_wh, scene.vector, boxes[order], chosen, scores[order], features[order])
-
-    def compose(self, size_wh: tuple[int, int], vector: Floats, grid: Grid, found: Detections, streams: int) -> Scene:
-        free = class_free_boxes(grid, found, MAX_REGIONS - len(found.labels))
-        boxes = as_boxes(np.vstack([found.unit_boxes, free]))
-        return Scene(
-            size_wh,
-            vector,
-            from_unit(boxes, size_wh),
-            found.labels + (None,) * len(free),
-            np.pad(found.scores, (0, len(free))),
-            self.encoder.pool(grid, boxes, streams),
-        )

@@ -1,7 +1,6 @@
 """From files on disk to stored scenes, on every core, keeping what is finished whenever it stops."""
 
 import os
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -18,6 +17,7 @@ from foveal.perception.extractor import RegionExtractor
 from foveal.perception.image import Picture, decode, read_file
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import cpu_streams, gpu_processes
+from foveal.processes import ChildPool
 from foveal.progress import progress
 from foveal.store.database import NewScene, Store
 from foveal.store.records import Entry, FileRecord, PackedScene, content_key, pixels_digest
@@ -79,24 +79,6 @@ def worker(pipeline: Pipeline, regions: bool, device: str) -> Callable[[Sequence
 
 def _in_process(pipeline: Pipeline, regions: bool, device: str, paths: Sequence[str]) -> list[Seen]:
     return worker(pipeline, regions, device)(paths)
-
-
-def process_pool(processes: int) -> Executor:
-    """Its workers end when this process does, even if it is killed, and so give their GPU memory back."""
-    from joblib.externals.loky import ProcessPoolExecutor  # unlike the standard one, never reruns `__main__`
-
-    pool: Executor = ProcessPoolExecutor(processes, initializer=_end_with, initargs=(os.getpid(),))
-    return pool
-
-
-def _end_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    if os.name == "posix":  # on Windows the parent's id never changes, and may be a launcher's
-        threading.Thread(target=watch, daemon=True).start()
 
 
 class Ingest:
@@ -178,7 +160,7 @@ class Ingest:
                 yield from zip(rest, results, strict=True)
         elif rest:
             work = partial(_in_process, self.extractor.pipeline, self.regions, self.extractor.device)
-            yield from _side_by_side(process_pool(processes), processes, work, sliced(rest, GPU_BATCH))
+            yield from _side_by_side(ChildPool(processes), processes, work, sliced(rest, GPU_BATCH))
 
     def _in_threads(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Seen]]:
         threads = cpu_streams() if len(entries) >= cpu_streams() else 1

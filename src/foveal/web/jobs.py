@@ -4,27 +4,19 @@ Each runs in a child process of low priority. It takes only the processor time t
 interpreter lock, and can be ended at any moment, since the store survives a kill.
 """
 
-import json
 import logging
-import os
-import signal
-import subprocess
-import sys
 import threading
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Literal
 
-from foveal import progress
-from foveal.data.write import to_json
 from foveal.errors import FovealError
+from foveal.processes import Child
 
 log = logging.getLogger("foveal")
 
 Kind = Literal["index", "caption"]
 NICENESS = 10
-REPORT_SECONDS = 0.2
 
 
 class AlreadyRunning(FovealError):
@@ -47,7 +39,7 @@ class Jobs:
         self._device = device
         self._lock = threading.RLock()
         self._latest: dict[Kind, Job] = {}
-        self._children: dict[Kind, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
+        self._children: dict[Kind, tuple[Child, threading.Thread]] = {}
 
     def states(self) -> list[Job]:
         """The latest job of each kind."""
@@ -58,14 +50,11 @@ class Jobs:
         return kind in self._children
 
     def start(self, kind: Kind, folder: Path, model: Path | None = None) -> Job:
-        order = {"kind": kind, "folder": folder, "model": model, "device": self._device, "niceness": NICENESS}
         with self._lock:
             if self.running(kind):
                 raise AlreadyRunning(f"the {kind} job is still running; stop it or wait for it")
-            # -P keeps the current folder, which is the user's, off the child's import path.
-            command = [sys.executable, "-P", "-m", __name__, to_json(order)]
-            child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            listener = threading.Thread(target=self._listen, args=(kind, child), daemon=True)
+            child = Child(NICENESS, lambda step, done, total: self._update(kind, message=step, done=done, total=total))
+            listener = threading.Thread(target=self._run, args=(child, kind, folder, model), daemon=True)
             self._latest[kind], self._children[kind] = Job(kind), (child, listener)
             listener.start()
             return self._latest[kind]
@@ -76,24 +65,19 @@ class Jobs:
             ending = [(kind, *self._children[kind]) for kind in kinds or self._children if self.running(kind)]
             for kind, child, _ in ending:
                 self._update(kind, state="stopped", message="Stopped; what was finished is kept")
-                child.terminate()
+                child.kill()
         for _, _, listener in ending:
             listener.join()
         return self.states()
 
-    def _listen(self, kind: Kind, child: "subprocess.Popen[bytes]") -> None:
-        outcome = None
+    def _run(self, child: Child, kind: Kind, folder: Path, model: Path | None) -> None:
         with child:
-            assert child.stdout
-            for news in map(json.loads, child.stdout):
-                if "state" in news:
-                    outcome = news
-                elif "notice" in news:
-                    log.log(news["level"], "%s", news["notice"])
-                else:
-                    self._update(kind, **news)
+            try:
+                state, message = "done", child.call(_work, kind, folder, model, self._device)
+            except (FovealError, OSError) as error:
+                state, message = "failed", str(error)
         with self._lock:
-            self._update(kind, **outcome or {"state": "failed", "message": f"Ended with status {child.returncode}"})
+            self._update(kind, state=state, message=message)
             del self._children[kind]
         log.info("%s: %s", kind, self._latest[kind].message)
 
@@ -103,7 +87,7 @@ class Jobs:
                 self._latest[kind] = replace(self._latest[kind], **news)  # type: ignore[arg-type]
 
 
-def _work(kind: Kind, folder: str, model: str | None, device: str | None) -> str:
+def _work(kind: Kind, folder: Path, model: Path | None, device: str | None) -> str:
     if kind == "index":
         from foveal.tasks.library import Library
 
@@ -112,49 +96,5 @@ def _work(kind: Kind, folder: str, model: str | None, device: str | None) -> str
         return f"{counts}, {len(report.failed)} failed" if report.failed else counts  # earlier failures are not retried
     from foveal.tasks.caption import store_captions
 
-    done, failed = store_captions(Path(folder), model, device)
+    done, failed = store_captions(folder, model, device)
     return f"{done} captioned, {failed} failed"
-
-
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
-class _Reporter(logging.Handler):
-    """Tells the parent of the child's progress and notices, a line of JSON for each."""
-
-    def __init__(self, pipe: IO[str]) -> None:
-        super().__init__()
-        self._pipe, self._last = pipe, 0.0
-
-    def send(self, **news: object) -> None:
-        self._pipe.write(to_json(news) + "\n")
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.send(notice=record.getMessage(), level=record.levelno)
-
-    def watch(self, message: str, done: int, total: int | None) -> None:
-        if done in (0, total) or time.monotonic() - self._last > REPORT_SECONDS:
-            self._last = time.monotonic()
-            self.send(message=message, done=done, total=total)
-
-
-def _main(niceness: int, **order: Any) -> None:
-    if hasattr(os, "nice"):
-        os.nice(niceness)  # threads that start later inherit it
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal's interrupt is for the parent, which ends this
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    reporter = _Reporter(os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1))
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints is no report
-    log.addHandler(reporter)
-    log.setLevel(logging.INFO)
-    progress.watchers.append(reporter.watch)
-    try:
-        reporter.send(state="done", message=_work(**order))
-    except (FovealError, OSError) as error:
-        reporter.send(state="failed", message=str(error))
-
-
-if __name__ == "__main__":
-    _main(**json.loads(sys.argv[1]))

@@ -26,7 +26,7 @@ from filelock import FileLock
 from foveal.disk import cache_dir, replacing
 from foveal.errors import ModelError
 from foveal.perception.hub import Checkpoint
-from foveal.perception.runtime.devices import core_limit, cpu_kind
+from foveal.perception.runtime.devices import core_limit, cpu_kind, device_lock
 from foveal.progress import track
 
 if TYPE_CHECKING:
@@ -86,6 +86,8 @@ class Runner(Protocol):
 
     def __call__(self, *inputs: np.ndarray) -> Arrays: ...
 
+    def on_device(self, *inputs: Any) -> tuple[Any, ...]: ...
+
 
 def import_without_telemetry(name: str) -> ModuleType:
     """Import OpenVINO or NNCF. Both report usage as they load, unless their telemetry package seems absent."""
@@ -131,7 +133,11 @@ class Network:
         self._lock = threading.Lock()
 
     def __call__(self, *inputs: np.ndarray, streams: int = 1) -> Arrays:
-        return self._runner(max(streams, callers.get()) if self.device == "cpu" else 1)(*inputs)
+        return self._runner(streams)(*inputs)
+
+    def on_device(self, *inputs: Any, streams: int = 1) -> tuple[Any, ...]:
+        """The same, but a GPU's outputs stay there as tensors. Hold `device_lock` while they are in use."""
+        return self._runner(streams).on_device(*inputs)
 
     def preload(self, streams: int = 1) -> None:
         """Start to load a network that will be called soon. Loading uses one core, so other work can go on."""
@@ -140,7 +146,8 @@ class Network:
             load_meanwhile(lambda: self._runner(streams))
 
     def _runner(self, streams: int) -> Runner:
-        with self._lock:
+        streams = max(streams, callers.get()) if self.device == "cpu" else 1
+        with device_lock(self.device), self._lock:
             if streams not in self._runners:
                 self._runners[streams] = self._load(streams)
             return self._runners[streams]
@@ -252,3 +259,5 @@ class _OpenVinoRunner:
         outputs = request.infer(inputs, share_inputs=True).to_tuple()
         self._idle.append(request)
         return outputs
+
+    on_device = __call__

@@ -6,6 +6,8 @@ import os
 import platform
 import re
 import sys
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Literal
 
@@ -21,6 +23,7 @@ CpuKind = Literal["bf16", "vnni", "x86", "other"]  # a CPU of the first kind has
 # The values of oneDNN's ONEDNN_MAX_CPU_ISA that rule out VNNI, and those that rule out only bf16.
 _CAPS_BELOW_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
 _CAPS_BELOW_BF16 = ("AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE_VNNI")
+_mps_lock = threading.RLock()
 
 
 @cache
@@ -57,6 +60,11 @@ def _usable_cores() -> int:
     from joblib import cpu_count  # it reads a container's quota, which OpenVINO and `os` do not
 
     return cpu_count()
+
+
+def device_lock(device: str) -> AbstractContextManager[object]:
+    """To be held for any use of a device. Two threads that use MPS at once abort the process (pytorch#197805)."""
+    return _mps_lock if device == "mps" else nullcontext()
 
 
 def gpu_processes(device: str) -> int:
