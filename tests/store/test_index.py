@@ -138,3 +138,26 @@ def test_scenes_and_files_are_read_in_bulk(store):
     assert store.listing(Path("/photos"), Pipeline(), after=paths[0], limit=5) == files[1][1:]
     [bare] = store.scenes([1, 2], vectors=False).values()
     assert np.array_equal(bare.boxes, scene.boxes) and bare.features.shape == (3, 0)
+
+
+def test_the_index_is_mended_without_cutting_or_deleting_a_mapped_file(store, monkeypatch):
+    """Windows refuses both."""
+    add(store, range(5))
+    held = VectorIndex(store, 1, ["dog", "cat"], 768).current()
+    before = held.parts.wholes.copy()
+    [rows] = index_folder(store).glob("*.scenes")
+    with rows.open("ab") as file:
+        file.write(bytes(5000))
+    size = rows.stat().st_size
+    add(store, [5])
+    assert len(indexed(store).scene_ids) == 6 and rows.stat().st_size == size
+
+    def unlink(path, missing_ok=False):
+        if path.exists():
+            raise PermissionError(path)
+
+    monkeypatch.setattr(Path, "unlink", unlink)
+    with patch.object(VectorIndex, "_fits_store", return_value=False):
+        indexed(store)
+    assert indexed(store).scene_ids.tolist() == list(range(1, 7)) and len([*rows.parent.glob("*.scenes")]) == 2
+    assert np.array_equal(held.parts.wholes, before)

@@ -14,6 +14,7 @@ from foveal.boxes import Floats
 from foveal.errors import InputError
 from foveal.perception.encoder import BUILDERS, siglip_config
 from foveal.perception.hub import Checkpoint
+from foveal.perception.phrase_table import phrase_table
 from foveal.perception.runtime import Graph, Network
 from foveal.progress import track
 from foveal.scenes import unit
@@ -75,9 +76,13 @@ class TextEncoder:
         return rows[indices].reshape(len(texts), self.length, -1)
 
     def encode(self, texts: Sequence[str], streams: int = 1) -> Floats:
-        """A unit vector for each text."""
-        self.tower.preload(streams)  # while the tokenizer loads
-        return unit(self.tower(self.embed_tokens(texts), streams=streams)[0])
+        """A unit vector for each text. A common word or phrase is read from the shipped table."""
+        texts, table = [clean_text(text) for text in texts], phrase_table(self._checkpoint.revision) or ()
+        vectors = {text: table[text] for text in texts if text in table}
+        if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
+            self.tower.preload(streams)  # while the tokenizer loads
+            vectors.update(zip(new, unit(self.tower(self.embed_tokens(new), streams=streams)[0]), strict=True))
+        return np.array([vectors[text] for text in texts])
 
     def encode_many(self, texts: Sequence[str]) -> Floats:
         """The same for any number of texts, in bounded memory and with a progress bar."""

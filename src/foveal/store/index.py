@@ -2,15 +2,16 @@
 
 A region's vector is standardised, and only its signs are kept, with a scale that makes products unbiased, as in RaBitQ
 (Gao and Long, 2024). The index is derived from the store: it is only ever appended to, and is rebuilt if it is lost.
+Readers keep its files mapped. So none is ever cut short, and none has to be deleted: Windows would refuse both.
 """
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numkong
 import numpy as np
@@ -50,9 +51,9 @@ class IndexedScenes:
     def scene_ids(self) -> Ids:
         return self.parts.scenes["id"].astype(np.int64)
 
-    def whole_products(self, vector: Floats, places: np.ndarray | slice = slice(None)) -> Floats:
+    def whole_products(self, vector: Floats, indices: np.ndarray | slice = slice(None)) -> Floats:
         """The vector's product with each whole image's."""
-        return products(self.parts.wholes[places], self._scales[places], vector)
+        return products(self.parts.wholes[indices], self._scales[indices], vector)
 
     def confidences(self, class_index: int) -> Floats:
         """For each scene, the detector's highest confidence in one class."""
@@ -61,17 +62,17 @@ class IndexedScenes:
         found[scenes] = self.parts.scenes["confidences"][scenes, slots]
         return found
 
-    def gallery(self, places: np.ndarray) -> Gallery:
+    def gallery(self, indices: np.ndarray) -> Gallery:
         """Some of the scenes, with estimated products for their regions."""
-        scenes = self.parts.scenes[places]
+        scenes = self.parts.scenes[indices]
         counts = scenes["count"].astype(np.int64)
         rows = self.parts.regions.take(np.repeat(scenes["end"] - np.cumsum(counts), counts) + np.arange(counts.sum()))
         return Gallery.of(
-            self.scene_ids[places],
+            self.scene_ids[indices],
             counts,
             rows["class"],
             rows["score"].astype(np.float32),
-            lambda vector: self.whole_products(vector, places),
+            lambda vector: self.whole_products(vector, indices),
             lambda vector: self._estimate(rows, vector),
         )
 
@@ -99,7 +100,7 @@ class VectorIndex:
         self._pipeline_id = pipeline_id
         self._class_names = class_names
         self._name = index_folder(store) / f"{store.uuid}-{pipeline_id}-{FORMAT}"
-        self._paths = [self._name.with_suffix(f".{part}") for part in Parts._fields]
+        self._generation_path = self._name.with_suffix(".generation")  # counts the times that it was made again
         self._basis_path = self._name.with_suffix(".npy")
         summary = [("classes", "<i2", (CLASSES,)), ("confidences", "<f2", (CLASSES,))]
         self._types = (
@@ -116,9 +117,25 @@ class VectorIndex:
             self._catch_up()
             return IndexedScenes(self._complete(), np.load(self._basis_path))
 
+    def _generation(self) -> int:
+        return int(self._generation_path.read_text()) if self._generation_path.exists() else 0
+
+    def _paths(self) -> list[Path]:
+        generation = self._generation()
+        prefix = f".{generation}" if generation else ""
+        return [self._name.with_suffix(f"{prefix}.{part}") for part in Parts._fields]
+
+    def _start_again(self) -> None:
+        old_paths = self._paths()
+        with replacing(self._generation_path) as temporary:
+            temporary.write_text(str(self._generation() + 1))
+        for path in old_paths:
+            with suppress(OSError):  # on Windows a reader may have it; it then stays until `drop_indexes`
+                path.unlink()
+
     def _complete(self) -> Parts:
         """What the files hold of whole scenes."""
-        regions, wholes, scenes = map(_mapped, self._paths, self._types)
+        regions, wholes, scenes = map(_mapped, self._paths(), self._types)
         count = min(len(wholes), len(scenes)) * self._basis_path.exists()
         while count and (not scenes[count - 1]["id"] or scenes[count - 1]["end"] > len(regions)):
             count -= 1
@@ -134,8 +151,8 @@ class VectorIndex:
     def _catch_up(self) -> None:
         parts = self._complete()
         if len(parts.scenes) and not self._fits_store(parts):
-            for path in self._paths:
-                path.unlink()  # cutting it short would crash a process that has it mapped
+            del parts  # which unmaps the files
+            self._start_again()
             parts = self._complete()
         new = self._store.scene_ids_after(self._pipeline_id, int(parts.scenes[-1]["id"]) if len(parts.scenes) else 0)
         if not new:
@@ -144,10 +161,10 @@ class VectorIndex:
             older.unlink(missing_ok=True)
         end = len(parts.regions)
         with ExitStack() as stack:
-            files = [stack.enter_context(path.open("ab")) for path in self._paths]
-            for file, part in zip(files, parts, strict=True):
-                if file.tell() != part.nbytes:
-                    file.truncate(part.nbytes)
+            files = [
+                stack.enter_context(_opened_at(path, part.nbytes))
+                for path, part in zip(self._paths(), parts, strict=True)
+            ]
             for ids in track(list(sliced(new, CHUNK)), "Extending the vector index"):
                 added = self._encode(ids, end)
                 end += len(added.regions)
@@ -197,6 +214,16 @@ class VectorIndex:
 def _mapped(path: Path, kind: np.dtype) -> np.ndarray:
     count = path.stat().st_size // kind.itemsize if path.exists() else 0
     return np.asarray(np.memmap(path, kind, "r", shape=(count,))) if count else np.zeros(0, kind)
+
+
+def _opened_at(path: Path, position: int) -> BinaryIO:
+    """A file to write to from a position on. What a crash left beyond it is zeroed, so that it counts for nothing."""
+    path.touch()
+    file = path.open("r+b")
+    file.seek(position)
+    file.write(bytes(path.stat().st_size - position))
+    file.seek(position)
+    return file
 
 
 def index_folder(store: Store) -> Path:

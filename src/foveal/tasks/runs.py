@@ -41,4 +41,5 @@ def loaded(run: Run, device: str | None) -> Any:
 
 @lru_cache(maxsize=4)
 def _loaded(folder: Path, device: str, _stamp: object) -> Any:
-    return read_run(folder).load(device)
+    # Tasks call the model from any thread, which MPS does not survive. The encoder and the detector still run there.
+    return read_run(folder).load("cpu" if device == "mps" else device)
