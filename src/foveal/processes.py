@@ -152,9 +152,10 @@ def serve(niceness: int) -> None:
     log.setLevel(logging.INFO)
     progress.watchers.append(reporter.watch)
     threading.Thread(target=reporter.heartbeat, daemon=True).start()
-    while sys.stdin.buffer.peek(1):
+    calls = os.fdopen(sys.stdin.fileno(), "rb", closefd=False)
+    while calls.peek(1):
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
+            function, arguments = pickle.load(calls)
             reporter.send("result", function(*arguments))
         except (FovealError, OSError) as error:
             reporter.send("error", error)

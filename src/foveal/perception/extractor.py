@@ -32,12 +32,12 @@ class LazyGrid(Grid):
         self._device, self._early, self._last, self._index = device, early, last, index
 
     @cached_property
-    def early(self) -> Floats:  # type: ignore[override]
+    def early(self) -> Floats:
         with device_lock(self._device):
             return to_numpy(self._early[self._index])
 
     @cached_property
-    def last(self) -> Floats:  # type: ignore[override]
+    def last(self) -> Floats:
         with device_lock(self._device):
             return to_numpy(self._last[self._index])
 

@@ -77,8 +77,8 @@ class TextEncoder:
 
     def encode(self, texts: Sequence[str], streams: int = 1) -> Floats:
         """A unit vector for each text. A common word or phrase is read from the shipped table."""
-        texts, table = [clean_text(text) for text in texts], phrase_table(self._checkpoint.revision) or ()
-        vectors = {text: table[text] for text in texts if text in table}
+        texts, table = [clean_text(text) for text in texts], phrase_table(self._checkpoint.revision)
+        vectors = {text: table[text] for text in texts if table and text in table}
         if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
             self.tower.preload(streams)  # while the tokenizer loads
             vectors.update(zip(new, unit(self.tower(self.embed_tokens(new), streams=streams)[0]), strict=True))
