@@ -49,6 +49,7 @@ NOT_RUN = {
     r" --ray ": "needs other machines, or takes half a minute to start Ray, which test_ray.py does",
     r" --host ": "would listen on the network",
     r"^torchrun ": "starts three more processes with PyTorch, which test_team.py does",
+    r"^exiftool ": "is another program, with which test_caption_keywords.py runs the line",
     r"^accelerate ": "needs several GPUs",
     r"^python benchmarks/": "measures for minutes, on the real data",
     r"^python tools/(fact_questions|wordnet_articles)": "needs the whole of Wikidata's extract, or of WordNet",

@@ -352,7 +352,7 @@ def test_threads_share_one_library(folder, seen):
     assert foveal.status().scenes == 30
 
 
-def test_a_scene_with_every_region_takes_under_24_kilobytes(folder, seen, monkeypatch):
+def test_a_scene_with_every_region_takes_under_26_kilobytes(folder, seen, monkeypatch):
     monkeypatch.setattr("foveal.store.view.EXACT_LIMIT", 10)  # so that the vector index is counted
     monkeypatch.setattr("foveal.store.features.FeatureStore.class_names", ("cat",))
     monkeypatch.setattr(RegionExtractor, "encoder", type("Encoder", (), {"width": 768}), raising=False)
@@ -362,7 +362,7 @@ def test_a_scene_with_every_region_takes_under_24_kilobytes(folder, seen, monkey
             put(folder / f"{count}-{index}.png", [count, index])
         foveal.Library(folder).update()
         sizes.append(foveal.status().store_bytes)
-    assert 20_000 < (sizes[1] - sizes[0]) / 200 < 24 * 1024
+    assert 20_000 < (sizes[1] - sizes[0]) / 200 < 26 * 1024
 
 
 def test_packing_keeps_a_scene():

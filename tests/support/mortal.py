@@ -92,6 +92,7 @@ def saw(pixels):
 
 def stand_in():
     """Replace the networks, and make every step of storing as small as it can be."""
+    from foveal.perception import ocr
     from foveal.perception.extractor import RegionExtractor
     from foveal.perception.vlm.sentence import Sentence
     from foveal.store import features, index, ingest, members, view
@@ -106,6 +107,7 @@ def stand_in():
         lambda *_: None,
         SimpleNamespace(width=768),
     )
+    ocr.may_have_text = lambda pipeline, vectors: np.zeros(len(vectors), bool)
     features.FeatureStore.class_names = ("cat",)
     ingest.COMMIT_SECONDS, index.CHUNK, view.EXACT_LIMIT, members.KEEP_FROM, members.KEEP_EVERY = 0, 3, 4, 4, 4
     vlm = SimpleNamespace(side=16, checkpoint=SimpleNamespace(revision="1"), pixels=np.asarray, prefill=list)

@@ -12,6 +12,7 @@ from foveal.perception.image import read_file, read_image
 from foveal.perception.pipeline import Pipeline
 from foveal.store.database import FolderSetting, NewScene, open_store
 from foveal.store.records import FileRecord, PackedScene, content_key
+from foveal.tasks.words import update_words
 
 from support.synthetic import random_scene
 
@@ -63,6 +64,7 @@ def index_without_models(folder):
     store.set_folder(FolderSetting(folder, Pipeline(), False))
     store.set_missing([file.path for file in store.listing(folder, Pipeline()) if not os.path.exists(file.path)], True)
     store.save(store.pipeline_id(Pipeline()), files, scenes)
+    update_words(store, folder)
     return folder
 
 

@@ -15,6 +15,17 @@ def scene_of(image, regions=24):
     return random_scene(np.random.default_rng(zlib.crc32(image.tobytes())), regions, size_wh=image.size)
 
 
+def no_text(pipeline, vectors):
+    """The probe for printed text would pass most random vectors, and OCR would then run on the tests' pictures."""
+    return np.zeros(len(vectors), bool)
+
+
+@pytest.fixture(autouse=True)
+def no_text_without_weights(request, monkeypatch):
+    if "seen" in request.fixturenames or not request.node.get_closest_marker("weights"):
+        monkeypatch.setattr("foveal.perception.ocr.may_have_text", no_text)
+
+
 @pytest.fixture
 def seen(monkeypatch):
     looked_at = []

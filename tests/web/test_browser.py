@@ -183,6 +183,10 @@ def test_no_listing_scans_or_sorts_the_whole_folder(browser, monkeypatch):
             "INSERT INTO scenes SELECT NULL, 1, key, 0, datetime(1e9 + 999 * i, 'unixepoch'), 1, 1, '[]', '', '', ''"
             " FROM many"
         )
+        connection.execute(
+            "INSERT OR IGNORE INTO file_words SELECT NULL, path, taken, '[]' FROM files JOIN scenes USING (content)"
+        )
+        connection.execute("DELETE FROM stale_words")
         connection.execute("INSERT INTO captions SELECT key, ?, 'A.', i / 2e4 FROM many", [captioner])
     steps = []
     monkeypatch.setattr(catalogue, "FEW", 100)

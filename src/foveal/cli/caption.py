@@ -13,6 +13,7 @@ def caption(
     paths: Annotated[list[Path] | None, typer.Argument(help="Images, or folders of them.")] = None,
     write: Annotated[str | None, typer.Option(metavar="xmp|txt", help="Put each caption in a sidecar file.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other people's words in sidecars.")] = False,
+    keywords: Annotated[bool, typer.Option("--keywords", help="Write XMP sidecars, with keywords too.")] = False,
     text: Annotated[str | None, typer.Option("--set", metavar="TEXT", help="Give one image your own caption.")] = None,
     revert: Annotated[bool, typer.Option("--revert", help="Drop one image's edited caption.")] = False,
     export: Annotated[
@@ -30,7 +31,8 @@ def caption(
     from foveal.tasks.caption import caption_files, check_write, set_caption
     from foveal.tasks.export.edits import export_edits
 
-    check_write(write)  # before --set stores anything
+    write = write or ("xmp" if keywords else None)
+    check_write(write, keywords)  # before --set stores anything
     if export:
         if write or revert or draw or text is not None:
             raise InputError("--export-edits only saves edits; run it without --write, --set, --revert and --draw")
@@ -48,11 +50,22 @@ def caption(
         set_caption(paths[0], text)
     done = failed = 0
     for result in caption_files(
-        paths, model=model, write=write, overwrite=overwrite, draw=draw, beam=beam, device=device, ray=ray
+        paths,
+        model=model,
+        write=write,
+        overwrite=overwrite,
+        keywords=keywords,
+        draw=draw,
+        beam=beam,
+        device=device,
+        ray=ray,
     ):
         if not isinstance(result, InputError):
             done += 1
-            emit(result, as_json, "\t".join(map(printable, [result.text] if one_file else [result.path, result.text])))
+            fields = [result.text] if one_file else [str(result.path), result.text]
+            if result.keywords:
+                fields.append(", ".join(result.keywords))
+            emit(result, as_json, "\t".join(map(printable, fields)))
         elif one_file:
             raise result
         else:

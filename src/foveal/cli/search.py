@@ -25,9 +25,10 @@ from foveal.errors import InputError
 
 if TYPE_CHECKING:
     from foveal.boxes import Box
-    from foveal.tasks.search import Hit
+    from foveal.tasks.search.hits import Hit, Match
     from foveal.tasks.search.scoring import PhraseMatch
 
+EXCERPT = 60  # characters
 DEMO_QUERIES = ("cat", "a spoon", "flag", "a rocket on its launch pad", "Kaffeetasse", "giraffe")
 
 
@@ -50,6 +51,7 @@ def search(
     since: Annotated[str | None, typer.Option(metavar="DATE", help="From this day, month or year on.")] = None,
     until: Annotated[str | None, typer.Option(metavar="DATE", help="Up to the end of this day, month or year.")] = None,
     within: Annotated[Path | None, typer.Option(metavar="SUBFOLDER", help="Only the images under this.")] = None,
+    no_words: Annotated[bool, typer.Option("--no-words", help="Ignore names, metadata and printed text.")] = False,
     min_score: MinScore = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show what each score rests on.")] = False,
     no_update: NoUpdate = False,
@@ -57,7 +59,7 @@ def search(
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Find images, each with the box that matched."""
+    """Find images by their pictures and their words, each with what matched."""
     from foveal.store.view import days, subfolder
     from foveal.tasks.library import Library
     from foveal.tasks.search import SearchRequest
@@ -86,6 +88,7 @@ def search(
         within=within,
         since=since,
         until=until,
+        words=not no_words,
     )
     for hit in hits:
         emit(hit, as_json, _line(hit))
@@ -146,11 +149,23 @@ def _image_and_box(text: str) -> "tuple[str, Box | None]":
 
 
 def _line(hit: "Hit") -> str:
-    fields = [f"{hit.score:.2f}", hit.path, corners(hit.box), hit.label or "-"]
+    fields = [f"{hit.score:.2f}", hit.image, corners(hit.box), hit.label or "-"]
+    if any(match.text for match in hit.matched):
+        fields += map(_match, hit.matched)
     if hit.explanation:
         fields += [f"{name}={value:.3f}" for name, value in vars(hit.explanation).items() if isinstance(value, float)]
         fields += map(_phrase, hit.explanation.phrases)
     return "\t".join(map(printable, fields))
+
+
+def _match(match: "Match") -> str:
+    """A long text is cut around the first word that matched."""
+    if not match.text:
+        return match.source
+    text = " ".join(match.text.split())
+    start = max(0, min(text.find(match.words[0]) - EXCERPT // 3, len(text) - EXCERPT)) if match.words else 0
+    before, after = "…" if start else "", "…" if start + EXCERPT < len(text) else ""
+    return f'{match.source}="{before}{text[start : start + EXCERPT]}{after}"'
 
 
 def _phrase(match: "PhraseMatch") -> str:

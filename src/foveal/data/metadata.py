@@ -3,20 +3,22 @@
 Pillow finds those three blocks in each format. Exiv2 would read more, but its licence is the GPL.
 """
 
+import hashlib
 import io
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from PIL import ExifTags, IptcImagePlugin
+from PIL import ExifTags, Image, IptcImagePlugin, PngImagePlugin
 from PIL.ImageFile import ImageFile
 
 from foveal.data import xmp
-from foveal.data.headers import open_header
+from foveal.data.headers import RAW_HEADER_BYTES, open_header, raw_tags
+from foveal.data.pictures import PDFIUM_LOCK, RAW_SUFFIXES, suffix_of
 from foveal.data.sidecars import load_xmp
 from foveal.errors import InputError
 
@@ -25,12 +27,14 @@ SCANNED_BYTES = 2**20  # at each end of a file in whose format Pillow finds no X
 _Tag = ExifTags.Base
 _IPTC_TITLE, _IPTC_KEYWORDS, _IPTC_HEADLINE, _IPTC_CAPTION = (2, 5), (2, 25), (2, 105), (2, 120)
 _PHOTOSHOP_IPTC = b"8BIM\x04\x04\0\0"
+_IPTC_RESOURCE, _IPTC_DIGEST_RESOURCE = 0x0404, 0x0425
+_PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"eXIf")
 _PACKET = re.compile(rb"<x:xmpmeta\b.*?</x:xmpmeta>", re.DOTALL)
 # What cameras and programs write where a caption belongs.
 _FILLER = re.compile(
     r"(.* )?digital (still )?camera|sony dsc|default|untitled|screenshot|(jpeg|camera|dcim)([\\/].*)?|cof|dav|mde|rbt"
     r"|ptr|sdr|hdr(pl)?|smart|edf|fbt|nor|oznor|bmd|bsh|rpt|created with (the )?gimp|processed with .*|exif_jpeg_\w+"
-    r"|<.*>|\{.*\}|.*\w\s?[=:]\s?[\w.-]+\s?[;,\n].*\w\s?[=:].*|(imagej|shape)=.*|[\W\d_]*",
+    r"|<.*>|\{.*\}|\w+\s?[=:]\s?[\d.-]+\s?;.*|(imagej|shape)=.*|[\W_0]*",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -54,14 +58,15 @@ class Blocks:
     exif: dict[int, Any] = field(default_factory=dict)  # the main tags, and those of the EXIF directory
     iptc: dict[tuple[int, int], Any] = field(default_factory=dict)
     xmp: Any = field(default_factory=xmp.empty)
-    text: dict[str, str] = field(default_factory=dict)  # a PNG's own fields
+    text: dict[str, str] = field(default_factory=dict)  # a PNG's or a PDF's own fields
+    iptc_is_newer: bool = False  # a program that knew no XMP has changed the IPTC block
 
 
 def read_metadata(path: Path, sidecar: Path | None = None, image: ImageFile | None = None) -> Metadata:
     """An image file's metadata, under that of its XMP `sidecar`. `image` is the file, if it is open already."""
-    embedded = _words(embedded_blocks(path, image))
+    embedded = words_in(embedded_blocks(path, image))
     with suppress(InputError):  # a damaged sidecar is reported when it is to be written
-        return _words(Blocks(xmp=load_xmp(sidecar))).over(embedded) if sidecar else embedded
+        return words_in(Blocks(xmp=load_xmp(sidecar))).over(embedded) if sidecar else embedded
     return embedded
 
 
@@ -72,6 +77,11 @@ def embedded_blocks(path: Path, image: ImageFile | None = None) -> Blocks:
         return _blocks(path, opened)
     blocks = Blocks()
     with suppress(OSError, InputError):  # a raw file or a PDF, which Pillow cannot open
+        if suffix_of(path) == ".pdf":
+            blocks.text = _pdf_fields(path)
+        elif suffix_of(path) in RAW_SUFFIXES:
+            with path.open("rb") as file:
+                blocks.exif = raw_tags(file.read(RAW_HEADER_BYTES))
         blocks.xmp = xmp.parse(_scan_for_packet(path), path)
     return blocks
 
@@ -79,12 +89,17 @@ def embedded_blocks(path: Path, image: ImageFile | None = None) -> Blocks:
 def _blocks(path: Path, image: ImageFile) -> Blocks:
     blocks = Blocks()
     with suppress(Exception):
-        blocks.text = dict(getattr(image, "text", {}))  # it reads a PNG to its end, where metadata may lie too
+        if image.format == "PNG":
+            _read_png_chunks(path, image, blocks)
     with suppress(Exception):
-        blocks.exif |= image.getexif()
-        blocks.exif |= image.getexif().get_ifd(ExifTags.IFD.Exif)
+        exif = Image.Image.getexif(image) if image.format == "PNG" else image.getexif()  # a PNG's own would decode it
+        blocks.exif |= exif
+        blocks.exif |= exif.get_ifd(ExifTags.IFD.Exif)
     with suppress(Exception):
         blocks.iptc = IptcImagePlugin.getiptcinfo(image) or _iptc_of_png(blocks.text)
+        resources = image.info.get("photoshop", {})
+        if digest := resources.get(_IPTC_DIGEST_RESOURCE):
+            blocks.iptc_is_newer = digest != hashlib.md5(resources[_IPTC_RESOURCE], usedforsecurity=False).digest()
     with suppress(Exception):
         packet = image.info.get("xmp") or _raw_profile(blocks.text, "xmp")
         if not packet and image.format in ("GIF", "JPEG2000"):
@@ -95,12 +110,12 @@ def _blocks(path: Path, image: ImageFile) -> Blocks:
     return blocks
 
 
-def _words(blocks: Blocks) -> Metadata:
+def words_in(blocks: Blocks) -> Metadata:
     """XMP comes before IPTC, and that before EXIF, where cameras leave their fillers."""
-    camera = {_decode(blocks.exif.get(tag)).casefold() for tag in (_Tag.Make, _Tag.Model, _Tag.Software)}
+    camera = {decode_text(blocks.exif.get(tag)).casefold() for tag in (_Tag.Make, _Tag.Model, _Tag.Software)}
 
     def first(*texts: object) -> str | None:
-        decoded = (text for text in map(_decode, texts) if text and text.casefold() not in camera)
+        decoded = (text for text in map(decode_text, texts) if text and text.casefold() not in camera)
         return next((text for text in decoded if not _FILLER.fullmatch(text)), None)
 
     def windows(tag: int) -> str:
@@ -123,15 +138,15 @@ def _words(blocks: Blocks) -> Metadata:
     )
     listed = blocks.iptc.get(_IPTC_KEYWORDS) or []
     keywords = [*xmp.values(blocks.xmp, "dc:subject"), *(listed if isinstance(listed, list) else [listed])]
-    keywords += windows(_Tag.XPKeywords).split(";")
+    keywords += [*windows(_Tag.XPKeywords).split(";"), *re.split("[,;]", blocks.text.get("Keywords", ""))]
     alt_text = xmp.first(blocks.xmp, "Iptc4xmpCore:AltTextAccessibility")
-    return Metadata(title, description, alt_text, tuple(dict.fromkeys(filter(None, map(_decode, keywords)))))
+    return Metadata(title, description, alt_text, tuple(dict.fromkeys(filter(None, map(decode_text, keywords)))))
 
 
-def _decode(value: object) -> str:
+def decode_text(value: object) -> str:
     """Programs write UTF-8 or Latin-1 where the standards ask for ASCII, and Pillow takes EXIF's for Latin-1."""
     if isinstance(value, list | tuple):
-        return " ".join(map(_decode, value)).strip()
+        return " ".join(map(decode_text, value)).strip()
     if not isinstance(value, str | bytes):
         return ""
     text = value.decode("latin-1") if isinstance(value, bytes) else value
@@ -148,6 +163,29 @@ def _user_comment(value: object) -> object:
         return value[8:] if value.startswith(b"ASCII\0") else None
     big_endian = value[8::2].count(0) > value[9::2].count(0)
     return value[8:].decode("utf-16-be" if big_endian else "utf-16-le", "replace")
+
+
+def _read_png_chunks(path: Path, image: ImageFile, blocks: Blocks) -> None:
+    """Metadata may follow the pixels, which Pillow would decode on its way there."""
+    with path.open("rb") as file:
+        stream = PngImagePlugin.PngStream(file)
+        blocks.text = stream.im_text  # type: ignore[assignment]
+        file.seek(8)
+        while (chunk := stream.read())[0] != b"IEND":
+            if chunk[0] in _PNG_METADATA:
+                stream.call(*chunk)
+                image.info.update(stream.im_info)
+            file.seek(chunk[1] + chunk[2] + 4)
+
+
+def _pdf_fields(path: Path) -> dict[str, str]:
+    """Under the names that a PNG has for them."""
+    import pypdfium2
+
+    names = {"Title": "Title", "Subject": "Description", "Keywords": "Keywords", "CreationDate": "Creation Time"}
+    with PDFIUM_LOCK, suppress(pypdfium2.PdfiumError, UnicodeError), closing(pypdfium2.PdfDocument(path)) as document:
+        return {name: document.get_metadata_value(key) for key, name in names.items()}
+    return {}
 
 
 def _raw_profile(text: dict[str, str], name: str) -> bytes:

@@ -6,6 +6,7 @@ an image's path does. So a stored path goes through `picture_status` or `file_of
 
 import os
 import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -24,11 +25,14 @@ RAW_SUFFIXES = _suffixes(
 PAGED_SUFFIXES = _suffixes("pdf tif tiff")
 # What an archive is searched for. In labelled data, only IMAGE_SUFFIXES are images: a PDF there is its manual.
 PICTURE_SUFFIXES = IMAGE_SUFFIXES | RAW_SUFFIXES | PAGED_SUFFIXES
+SIDECAR_SUFFIXES = _suffixes("json txt xmp")
 UNREADABLE_SUFFIXES = _suffixes(
     "afphoto ai avifs bay bpg cap cdr dcm dds djv djvu dpx eip emf eps exr fit fits gpr hdp hdr heics icns ico jng jpm"
     " jxl jxr kra mdc ora ori pam pbm pcd pct pcx pfm pgm pict pnm ppm psb psd psp pspimage qoi raw sid svg svgz tga"
     " wdp wmf x3f xcf"
 )
+
+PDFIUM_LOCK = threading.Lock()  # PDFium must never be called from two threads at once
 
 _PAGE = re.compile(r"(.*\.(?:pdf|tiff?))#page=([1-9][0-9]{0,8})", re.IGNORECASE | re.DOTALL)
 _XMP_ORIENTATION = re.compile(rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])""")

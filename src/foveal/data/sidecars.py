@@ -1,9 +1,10 @@
 """Caption files beside an image: XMP, with the IPTC alt-text and description fields, and plain text."""
 
 import os
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from lxml import etree
 
 from foveal.data import xmp
 from foveal.data.folders import PHOTO_LIBRARIES, PREVIEW_FOLDERS
-from foveal.data.pictures import RAW_SUFFIXES
+from foveal.data.pictures import RAW_SUFFIXES, split_page
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.data.source import Source, reading
 from foveal.disk import replacing
@@ -26,6 +27,8 @@ _COMPANIONS = frozenset({"xmp", "txt", "aae", "mov", "mp4", "json", "wav", "thm"
 _PROPERTIES = {"alt text": "Iptc4xmpCore:AltTextAccessibility", "description": "dc:description"}
 # Each repeats what a model wrote in its field, so that any later change to the field shows.
 _MODEL_PROPERTIES = {"alt text": "foveal:ModelAltText", "description": "foveal:ModelDescription"}
+_MODEL_KEYWORDS = "foveal:ModelKeywords"
+_CONTROLS = re.compile("[\x00-\x1f\ufffe\uffff]")  # which XMP does not allow
 _IMAGE_PROPERTY = "foveal:Image"
 _ORIENTATION = "{http://ns.adobe.com/tiff/1.0/}Orientation"
 _DEVELOP_SETTINGS = ("{http://ns.adobe.com/camera-raw-settings/", "{http://darktable.sf.net/", _ORIENTATION)
@@ -64,6 +67,8 @@ class SidecarNames:
         is_raw = kind == "xmp" and image.suffix.lower() in RAW_SUFFIXES
         if is_raw:  # Lightroom reads only the short name, and gives it to the raw file of a pair
             rivals = [path for path in rivals if path.suffix.lower() in RAW_SUFFIXES]
+        if kind == "txt" and image.suffix.lower() == ".pdf":  # `a.txt` is usually the document's whole text
+            return image.with_name(f"{image.name}.txt")
         if short and (not rivals or is_own(short)):
             return short
         if (kind == "txt" or is_raw) and not rivals and not _has_image_stem(image):
@@ -72,7 +77,9 @@ class SidecarNames:
 
     def short(self, image: Path, kind: str) -> Path | None:
         """The sidecar with the short name, if there is one, whichever picture it is for."""
-        found = [] if _has_image_stem(image) else self._existing(image.parent, image.stem, kind)
+        if _has_image_stem(image) or split_page(image)[1] > 1:
+            return None
+        found = self._existing(image.parent, image.stem, kind)
         return found[0] if found else None
 
     def _existing(self, folder: Path, stem: str, suffix: str) -> list[Path]:
@@ -119,12 +126,7 @@ def write_sidecar(
     XMP also records whether the words are `by_model`, and the key of their `image`. A new XMP sidecar that would hide
     another can `start_from` a copy of it.
     """
-    exists = _exists(path)
-    if path.is_symlink() or (exists and not os.access(path, os.W_OK)):
-        raise InputError(f"{path}: is {'a link' if path.is_symlink() else 'read-only'}, so it is left alone")
-    for folder in path.resolve().parents:
-        if folder.suffix.lower() in PHOTO_LIBRARIES + PREVIEW_FOLDERS:
-            raise InputError(f"{path}: is not written, since {folder.name} belongs to another program")
+    exists = _check_writable(path)
     if path.suffix.lower() == ".txt":
         data = f"{words['text']}\n".encode()
     else:
@@ -142,10 +144,38 @@ def write_sidecar(
         _save(path, data, exists)
 
 
+def add_keywords(path: Path, keywords: Sequence[str], hidden: Sequence[str], start_from: Path | None = None) -> None:
+    """Add a model's keywords to an XMP sidecar, but for any that were added before and have since been deleted.
+
+    `hidden` are people's keywords elsewhere, which a first list in this sidecar would hide. That list repeats them.
+    """
+    exists = _check_writable(path)
+    rdf = load_xmp(path) if exists else _without_develop_settings(start_from) if start_from else xmp.empty()
+    listed = xmp.values(rdf, "dc:subject") or [_CONTROLS.sub(" ", keyword) for keyword in hidden]
+    added = xmp.values(rdf, _MODEL_KEYWORDS)
+    known = {keyword.casefold() for keyword in (*listed, *added)}
+    if new := [keyword for keyword in keywords if keyword.casefold() not in known]:
+        xmp.set_bag(rdf, "dc:subject", [*listed, *new])
+        xmp.set_bag(rdf, _MODEL_KEYWORDS, [*added, *new])
+        with reading(path):
+            _save(path, etree.tostring(rdf.getroottree(), encoding="utf-8") + b"\n", exists)
+
+
 def load_xmp(path: Path) -> Any:
     """An XMP sidecar's rdf:RDF element."""
     data = Source(path).read_bytes() if _exists(path) else b""
     return xmp.parse(data, path) if data.strip() else xmp.empty()
+
+
+def _check_writable(path: Path) -> bool:
+    """Returns whether the sidecar exists."""
+    exists = _exists(path)
+    if path.is_symlink() or (exists and not os.access(path, os.W_OK)):
+        raise InputError(f"{path}: is {'a link' if path.is_symlink() else 'read-only'}, so it is left alone")
+    for folder in path.resolve().parents:
+        if folder.suffix.lower() in PHOTO_LIBRARIES + PREVIEW_FOLDERS:
+            raise InputError(f"{path}: is not written, since {folder.name} belongs to another program")
+    return exists
 
 
 def _save(path: Path, data: bytes, exists: bool) -> None:

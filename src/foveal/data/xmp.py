@@ -1,5 +1,6 @@
 """Reading and setting the properties of an XMP packet. A property is named as `dc:description` is."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from lxml import etree
@@ -8,9 +9,14 @@ from foveal.errors import InputError
 
 NAMESPACES = {
     "dc": "http://purl.org/dc/elements/1.1/",
+    "digiKam": "http://www.digikam.org/ns/1.0/",
     "exif": "http://ns.adobe.com/exif/1.0/",
     "foveal": "urn:foveal:xmp/1.0/",
     "Iptc4xmpCore": "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/",
+    "Iptc4xmpExt": "http://iptc.org/std/Iptc4xmpExt/2008-02-29/",
+    "lr": "http://ns.adobe.com/lightroom/1.0/",
+    "MPReg": "http://ns.microsoft.com/photo/1.2/t/Region#",
+    "mwg-rs": "http://www.metadataworkinggroup.com/schemas/regions/",
     "photoshop": "http://ns.adobe.com/photoshop/1.0/",
     "tiff": "http://ns.adobe.com/tiff/1.0/",
     "xmp": "http://ns.adobe.com/xap/1.0/",
@@ -52,6 +58,20 @@ def values(rdf: Any, name: str) -> list[str]:
 
 def first(rdf: Any, name: str) -> str | None:
     return next(iter(values(rdf, name)), None)
+
+
+def nested(rdf: Any, name: str) -> list[str]:
+    """The values of a field of any structure, such as the name of each face."""
+    texts = [element.get(_tag(name), "").strip() for element in rdf.iter("*")]
+    return list(filter(None, [*texts, *map(_text, rdf.iter(_tag(name)))]))
+
+
+def set_bag(rdf: Any, name: str, items: Sequence[str]) -> None:
+    """Set a property that is a list in no order."""
+    _remove(rdf, name)
+    bag = etree.SubElement(_add(rdf, name), f"{_RDF}Bag")
+    for item in items:
+        etree.SubElement(bag, f"{_RDF}li").text = item
 
 
 def set_plain(rdf: Any, name: str, text: str | None) -> None:

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from foveal.boxes import Box, from_unit, to_box, to_unit
+from foveal.boxes import Box, Floats, from_unit, to_box, to_unit
+from foveal.calibration import read_calibration
 from foveal.errors import ModelError
 from foveal.perception import runtime
 from foveal.perception.image import ImageSource, read_image
+from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import core_limit
 
 LONG_SIDE = 1280  # a larger picture is reduced to this
@@ -25,6 +27,26 @@ _one_at_a_time = threading.Lock()  # the engine has one request for each network
 class Line:
     text: str
     box: Box
+
+
+@dataclass(frozen=True)
+class TextProbe:
+    """A linear classifier of the default encoder's whole-image vector: does the picture seem to hold words?"""
+
+    weights: list[float]
+    threshold: float
+
+
+def may_have_text(pipeline: Pipeline, vectors: Floats) -> np.ndarray:
+    """For each unit vector. Another encoder's vectors mean nothing to the probe, so it passes none of them."""
+    if (pipeline.encoder, pipeline.encoder_revision) != (Pipeline.encoder, Pipeline.encoder_revision):
+        return np.zeros(len(vectors), bool)
+    return vectors @ np.array(_probe().weights, np.float32) > _probe().threshold
+
+
+@cache
+def _probe() -> TextProbe:
+    return read_calibration("printed_text", TextProbe)
 
 
 def available() -> bool:

@@ -14,6 +14,7 @@ from foveal.data.pictures import (
     PAGED_SUFFIXES,
     PICTURE_SUFFIXES,
     RAW_SUFFIXES,
+    SIDECAR_SUFFIXES,
     UNREADABLE_SUFFIXES,
     page_path,
     page_status,
@@ -47,14 +48,18 @@ class Archive:
     def __init__(self, store: Store, folder: Path) -> None:
         self._store, self._folder = store, folder
         self._pages: dict[str, int] = {}  # each document's, and 0 for the raw file of a pair
+        self.sidecars: dict[str, int] = {}  # after the walk: each one's path, and a digest of its stamp
 
     def walk(self) -> Iterator[Entry]:
         """Each picture's path and status. The files that cannot be read are noted in the store."""
         plain, others = [], []
-        for entry in walk_images(self._folder, PICTURE_SUFFIXES | UNREADABLE_SUFFIXES):
+        for entry in walk_images(self._folder, PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | SIDECAR_SUFFIXES):
             path = entry[0]
-            if path[path.rfind(".") :].lower() in _NOT_ONE_PICTURE:
+            suffix = path[path.rfind(".") :].lower()
+            if suffix in _NOT_ONE_PICTURE:
                 others.append(entry)
+            elif suffix in SIDECAR_SUFFIXES:
+                self.sidecars[path] = hash(Stamp.of(entry[1]))
             else:
                 plain.append(path)
                 yield entry

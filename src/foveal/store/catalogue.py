@@ -13,12 +13,14 @@ from foveal.store.members import members
 FEW = 10_000  # so few images are quicker to sort than to pick out of the whole store's order
 
 # A cross join keeps the tables in the order written, so each listing walks the index that gives its order.
-_BY_PATH = "files CROSS JOIN scenes ON scenes.content = files.content"
-_BY_CONTENT = "files INDEXED BY files_by_content CROSS JOIN scenes ON scenes.content = files.content"
-_BY_DATE = "scenes INDEXED BY scenes_by_date CROSS JOIN files INDEXED BY files_by_content USING (content)"
+_SCENE = "CROSS JOIN scenes ON scenes.content = files.content"
+_DATE = "LEFT JOIN file_words INDEXED BY words_by_path ON file_words.path = files.path"
+_BY_PATH = f"files {_SCENE} {_DATE}"
+_BY_CONTENT = f"files INDEXED BY files_by_content {_SCENE} {_DATE}"
+_BY_DATE = f"file_words INDEXED BY words_by_date CROSS JOIN files ON files.path = file_words.path {_SCENE}"
 _BY_SCORE = (
     "captions INDEXED BY captions_by_score CROSS JOIN files INDEXED BY files_by_content USING (content)"
-    " CROSS JOIN scenes USING (content)"
+    f" {_SCENE} {_DATE}"
 )
 _UNEDITED = "NOT EXISTS (SELECT 1 FROM tracked WHERE path = files.path AND present AND caption IS NOT NULL)"
 _REVIEWED = "files.path IN (SELECT path FROM tracked WHERE reviewed AND present)"
@@ -57,11 +59,11 @@ class Catalogue:
         """In order of path or, between dates, of capture time."""
         if not _days(scope):
             return self._select(_BY_PATH, scope, [], "files.path", limit, past=after)
-        place = [("(taken, scenes.content, files.path) > (?, ?, ?)", after.taken, *_place(after))] if after else []
+        place = [("(taken_at, file_words.path) > (?, ?)", after.taken, os.fsencode(after.path))] if after else []
         start = (after and after.taken) or str(scope.since or "")
-        conditions = [("taken >= ?", start), *place]
+        conditions = [("taken_at >= ?", start), *place]
         tables = _BY_PATH if self._few_files(scope) else _BY_DATE
-        return self._select(tables, scope, conditions, "taken, scenes.content, files.path", limit)
+        return self._select(tables, scope, conditions, "taken_at, file_words.path", limit)
 
     def least_confident(self, captioner: str, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
         """The images that have this captioner's caption and no person's, lowest score first."""
@@ -113,9 +115,9 @@ class Catalogue:
         return self._few("files WHERE path >= ? AND path < ?", *path_range(scope.folder))
 
     def _few_days(self, scope: Scope) -> bool:
-        dated = "scenes INDEXED BY scenes_by_date WHERE pipeline = ? AND taken >= ? AND taken < ?"
+        dated = "file_words INDEXED BY words_by_date WHERE taken_at >= ? AND taken_at < ?"
         days = _days(scope)
-        return bool(days) and self._few(dated, self._pipeline_id(), *days)
+        return bool(days) and self._few(dated, *days)
 
     def _few(self, rows: str, *parameters: object) -> bool:
         return not self._store.query(f"SELECT 1 FROM {rows} LIMIT 1 OFFSET {FEW}", parameters)
@@ -136,9 +138,9 @@ class Catalogue:
         every = [*conditions, ("files.path >= ? AND files.path < ? AND NOT missing", start, end)]
         every.append(("pipeline = ?", self._pipeline_id()))
         if days := _days(scope):
-            every.append(("taken >= ? AND taken < ?", *days))
+            every.append(("taken_at >= ? AND taken_at < ?", *days))
         rows = self._store.query(
-            f"SELECT files.path, files.content, width, height, taken FROM {tables}"
+            f"SELECT files.path, files.content, width, height, taken_at FROM {tables}"
             f" WHERE {' AND '.join(condition[0] for condition in every)} ORDER BY {order} LIMIT ?",
             [*(value for condition in every for value in condition[1:]), limit],
         )

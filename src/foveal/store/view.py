@@ -12,18 +12,20 @@ from more_itertools import sliced
 
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
-from foveal.store.database import Listed
+from foveal.store.database import Listed, time_range
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import Gallery, exact_gallery
 from foveal.store.index import IndexedScenes, VectorIndex
 from foveal.store.members import members
 from foveal.store.sqlite import Ids
+from foveal.store.words import Column, FileWords, WordIndex
 
 EXACT_LIMIT = 2000  # scenes; a larger folder is shortlisted through the vector index
 SHORTLIST = 300
 SHORTLIST_PER_HIT = 10
 LONGLIST_FACTOR = 16  # times the shortlist: the scenes whose regions are estimated
 ESTIMATE_CHUNK = 20_000
+UNREAD = FileWords(0, None, ())  # of a file that another process has only just indexed
 
 Estimate = Callable[[Gallery], np.ndarray]
 Rough = Callable[[IndexedScenes], np.ndarray | None]  # a score for every indexed scene, if whole images can give one
@@ -34,7 +36,8 @@ class FolderView:
         self, feature_store: FeatureStore, folder: Path, since: date | None = None, until: date | None = None
     ) -> None:
         self.feature_store = feature_store
-        self._dates = since, until
+        self.days = since, until
+        self._words = WordIndex(feature_store.store)
         self.folder = folder
         self.revision = feature_store.store.revision()
         self._parts = lru_cache(4)(lambda *scope: FolderView(feature_store, *scope))
@@ -51,24 +54,50 @@ class FolderView:
     def scene_ids(self) -> Ids:
         """In ascending order."""
         store, pipeline_id = self.feature_store.store, self.feature_store.pipeline_id
-        ids = members(store, pipeline_id, self.folder)
-        if any(self._dates):
-            ids = ids[np.isin(ids, store.scenes_taken(pipeline_id, *self._dates))]
+        if any(self.days):
+            ids = self._words.scenes_taken(pipeline_id, self.folder, self.days)
+        else:
+            ids = members(store, pipeline_id, self.folder)
         present = np.zeros(ids.max(initial=0) + 1, bool)
         present[ids] = True
         return np.flatnonzero(present)
 
-    def files_of(self, scene_ids: Sequence[int]) -> dict[int, list[Listed]]:
-        return self.feature_store.store.files_of(scene_ids, self.folder)
+    @cached_property
+    def undated(self) -> int:
+        """How many of the folder's images have no date, and so are in no period."""
+        return self._words.count_undated(self.folder)
 
-    def galleries(self, count: int | None, estimate: Estimate, rough: Rough | None = None) -> Iterator[Gallery]:
-        """Exact galleries that hold the `count` best scenes by `estimate`; with no count, every scene."""
-        ids = self.scene_ids
+    def files_of(self, scene_ids: Sequence[int]) -> dict[int, list[tuple[Listed, FileWords]]]:
+        """Copies share a scene, but each has its own words and its own date."""
+        files = self.feature_store.store.files_of(scene_ids, self.folder)
+        known = self._words.words_of([file.path for copies in files.values() for file in copies])
+        start, end = time_range(*self.days) if any(self.days) else ("", "~")
+        paired = {scene: [(file, known.get(file.path, UNREAD)) for file in copies] for scene, copies in files.items()}
+        return {scene: [one for one in pairs if start <= (one[1].taken or "") < end] for scene, pairs in paired.items()}
+
+    def files_holding(self, phrases: Sequence[str], column: Column) -> Ids:
+        """The ids of the files that have any of the phrases. Some may lie outside the view."""
+        return self._words.holding(phrases, column, self.folder)
+
+    def scenes_of_files(self, file_ids: Ids) -> Ids:
+        """Rows of a file's id and its scene's, for those of the files that are in the view."""
+        return self._words.scenes_of(file_ids, self.feature_store.pipeline_id, self.folder, self.days)
+
+    def galleries(
+        self, count: int | None, estimate: Estimate, rough: Rough | None = None, only: Ids | None = None
+    ) -> Iterator[Gallery]:
+        """Exact galleries that hold the `count` best of all scenes, or of `only` some, by `estimate`.
+
+        With no count, they hold every one.
+        """
+        ids = self.scene_ids if only is None else only
         if len(ids) <= EXACT_LIMIT:
-            yield from self._whole
+            yield from self._whole if only is None else self._load(ids)
             return
         if count is not None and (size := SHORTLIST + SHORTLIST_PER_HIT * count) < len(ids):
             index, indices = self._indexed
+            if only is not None:
+                indices = indices[np.isin(index.scene_ids[indices], only)]
             if rough and len(indices) > LONGLIST_FACTOR * size and (scores := rough(index)) is not None:
                 indices = _best(indices, scores[indices], LONGLIST_FACTOR * size)
             chunks = np.array_split(indices, 1 + len(indices) // ESTIMATE_CHUNK)

@@ -20,6 +20,7 @@ from foveal.store.ingest import Ingest
 from foveal.store.members import members
 from foveal.store.records import Entry, Stamp
 from foveal.store.tracking import Tracker
+from foveal.store.words import WordIndex
 
 log = logging.getLogger("foveal")
 
@@ -106,6 +107,7 @@ def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differenc
     found.work += misread
     found.changed += misread
     found.unchanged -= len(misread)
+    WordIndex(store).note_sidecars(setting.path, archive.sidecars)
     missing = known.keys() - archive.drop_surplus(known)
     store.set_missing([path for path in missing if not (path in troubled and troubled[path].missing)], True)
     found.missing = len(missing)

@@ -1,5 +1,6 @@
 """A folder of images that can be indexed and searched."""
 
+import logging
 import os
 import threading
 from collections.abc import Sequence
@@ -17,9 +18,12 @@ from foveal.store.moved import follow_move
 from foveal.store.view import FolderView
 from foveal.tasks.index import UpdateReport, update_folder
 from foveal.tasks.search import Hit, SearchRequest, search
+from foveal.tasks.words import update_printed_text, update_words
 
 if TYPE_CHECKING:
     from foveal.tasks.export import ExportReport
+
+log = logging.getLogger("foveal")
 
 
 class Library:
@@ -74,14 +78,23 @@ class Library:
         within: StrPath | None = None,
         since: date | str | None = None,
         until: date | str | None = None,
+        words: bool = True,
     ) -> list[Hit]:
         """The `k` best matches (with None, all) for a text, an example image or a box in it, or both.
 
         Images that show what `exclude` names are left out, as are those that score under `min_score`. `model` is a run
-        that matches the text. `within` is a subfolder; `since` and `until` are the first and last day of capture.
+        that matches the text. `within` is a subfolder; `since` and `until` are the first and last day, month or year.
+        Without `words`, only the pictures count, and not their names, metadata or printed text.
         """
-        request = SearchRequest(query, k, like, like_box, exclude, min_score, explain, model)
-        return search(self._current_view()[1].narrowed(within, since, until), request)
+        request = SearchRequest(query, k, like, like_box, exclude, min_score, explain, model, words)
+        view = self._searchable().narrowed(within, since, until)
+        if any(view.days) and view.undated:
+            log.warning("Left out for having no date: %d", view.undated)
+        return search(view, request)
+
+    def count_undated(self, within: StrPath | None = None) -> int:
+        """How many images have no date, and so are left out by `since` and `until`."""
+        return self._searchable().narrowed(within).undated
 
     def export(self, out: StrPath, **options: Any) -> "ExportReport":
         """Write the images with their boxes as COCO, YOLO, CSV or Parquet. docs/export.md has the options."""
@@ -91,6 +104,10 @@ class Library:
 
     def _pipeline(self, setting: FolderSetting | None) -> Pipeline:
         return (setting.pipeline if setting else Pipeline()).changed(*self._choices)
+
+    def _searchable(self) -> FolderView:
+        update_words(self._store, self.folder)  # for a caption that has been set since the last update
+        return self._current_view()[1]
 
     def _current_view(self) -> tuple[FeatureStore, FolderView]:
         with self._lock:
@@ -110,6 +127,7 @@ class Library:
         last = follow_move(self._store, self.folder)
         setting = FolderSetting(self.folder, self._pipeline(last), last.quick if last and not thorough else quick)
         report = update_folder(self._store, setting, thorough=thorough, device=self._device, ray=ray)
+        update_printed_text(self._store, setting, report.added, thorough)
         if report.added or thorough:  # which runs no network, and with `ray` the device need not be on this machine
             FolderView(get_feature_store("cpu", setting.pipeline), self.folder).prepare()
         return report

@@ -35,6 +35,7 @@ from foveal.tasks.export.accepted import export_reviews
 from foveal.tasks.export.edits import export_edits
 from foveal.tasks.library import Library
 from foveal.tasks.search.scoring import Explanation
+from foveal.tasks.words import update_words
 from foveal.training.run import Run, read_run
 from foveal.web.jobs import Jobs
 from foveal.web.uploads import MAX_BYTES, Uploads
@@ -178,6 +179,8 @@ class Browser:
         limit: int = PAGE,
     ) -> Page:
         """Every image, those with reviews, or those whose captions by `model` are the least confident."""
+        if since or until:
+            update_words(open_store(), self.folder)  # an index that is under way reads the dates last
         scope, after = Scope(self.subfolder(within), since, until), self._filed(cursor) if cursor else None
         captioner = captioner_key(self.run("caption", model)) if show == "captions" else None
         if show == "all":
@@ -216,17 +219,17 @@ class Browser:
         # A deeper search re-ranks more images, and so may put new ones among those that earlier pages have shown.
         asked = repr((query, like, within, model, sorted(options.items())))
         with self._lock:
-            shown = self._shown.get((asked, cursor)) or {hit.path for hit in found[:cursor]}
-            found = [hit for hit in found if hit.path not in shown]
+            shown = self._shown.get((asked, cursor)) or {hit.image for hit in found[:cursor]}
+            found = [hit for hit in found if hit.image not in shown]
             if more := len(found) > limit and end < DEEPEST_HIT:
-                self._shown[asked, end] = shown | {hit.path for hit in found[:limit]}
-        hits = [hit for hit in found[:limit] if self._confined(hit.path)]
+                self._shown[asked, end] = shown | {hit.image for hit in found[:limit]}
+        hits = [hit for hit in found[:limit] if self._confined(hit.image)]
         outside = len(found[:limit]) - len(hits)
-        files = self._catalogue.at([hit.path for hit in hits])
-        hits = [hit for hit in hits if hit.path in files]
+        files = self._catalogue.at([hit.image for hit in hits])
+        hits = [hit for hit in hits if hit.image in files]
         photos = tuple(
             replace(photo, score=hit.score, box=hit.box, label=hit.label, explanation=hit.explanation)
-            for photo, hit in zip(self._photos([files[hit.path] for hit in hits]), hits, strict=True)
+            for photo, hit in zip(self._photos([files[hit.image] for hit in hits]), hits, strict=True)
         )
         return Page(photos, str(end) if more else None, outside)
 

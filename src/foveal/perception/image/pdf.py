@@ -2,7 +2,6 @@
 
 import re
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -11,12 +10,12 @@ import numpy as np
 from PIL import Image
 
 from foveal.boxes import Box, to_box
+from foveal.data.pictures import PDFIUM_LOCK
 
 DPI = 200  # a page's pixels, in which its boxes are given
 MAX_SIDE = 4096  # a poster is drawn at less
 MAX_CHARACTERS = 100_000  # of a page's text
 _POINTS_PER_INCH = 72
-_pdfium = threading.Lock()  # it must never be called from two threads at once
 
 
 def is_pdf(data: bytes) -> bool:
@@ -80,7 +79,7 @@ def _scale_and_size(page: Any) -> tuple[float, tuple[int, int]]:
 def _opened(source: str | bytes) -> Iterator[Any]:
     import pypdfium2
 
-    with _pdfium:
+    with PDFIUM_LOCK:
         try:
             with closing(pypdfium2.PdfDocument(source)) as document:
                 yield document

@@ -21,6 +21,7 @@ from foveal.store.history import History
 from foveal.store.reviews import Annotations
 from foveal.tasks.arguments import check_image, check_k, check_stored_text, image_files
 from foveal.tasks.caption.edits import MAX_CHARACTERS, Editor
+from foveal.tasks.caption.keywords import with_keywords
 from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.caption.trained import TrainedCaptioner, draw_attention
 from foveal.tasks.caption.vlm import Caption, GeneralCaptioner
@@ -40,6 +41,7 @@ def caption(  # type: ignore[misc]
     model: StrPath | None = None,
     write: str | None = None,
     overwrite: bool = False,
+    keywords: bool = False,
     draw: StrPath | None = None,
     beam: int | None = None,
     device: str | None = None,
@@ -48,12 +50,14 @@ def caption(  # type: ignore[misc]
 
     `model` is a trained run's folder or a SmolVLM checkpoint. `write` is "xmp" or "txt"; words that Foveal did not
     put in a sidecar stay unless `overwrite` is set. `draw` names a picture of where a trained run looked for each
-    word. A bad image raises ImageError; `caption_files` takes folders, and goes on past one.
+    word. `keywords` finds sure keywords too, and adds them to an XMP sidecar that is written. A bad image raises
+    ImageError; `caption_files` takes folders, and goes on past one.
     """
     single = isinstance(images, str | bytes | np.ndarray) or not isinstance(images, Iterable)
     listed: Any = [images] if single else images
     captions = []
-    for result in _captions([check_image(image) for image in listed], model, write, overwrite, draw, beam, device):
+    checked = [check_image(image) for image in listed]
+    for result in _captions(checked, model, write, overwrite, draw, beam, device, keywords=keywords):
         if isinstance(result, InputError):
             raise result
         captions.append(result)
@@ -66,6 +70,7 @@ def caption_files(
     model: StrPath | None = None,
     write: str | None = None,
     overwrite: bool = False,
+    keywords: bool = False,
     draw: StrPath | None = None,
     beam: int | None = None,
     device: str | None = None,
@@ -76,7 +81,7 @@ def caption_files(
     The work, sidecars included, is done as the results are taken. `ray` is the address of a Ray cluster to do it,
     or "local" to start one.
     """
-    return _captions(image_files(paths), model, write, overwrite, draw, beam, device, ray)
+    return _captions(image_files(paths), model, write, overwrite, draw, beam, device, ray, keywords)
 
 
 def set_caption(path: StrPath, text: str | None, *, replaces: int | None = None) -> Annotations:
@@ -115,7 +120,9 @@ def label_images(rows: Sequence[ImageRow], device: str | None = None) -> list[Ca
     return labelled
 
 
-def check_write(write: str | None) -> None:
+def check_write(write: str | None, keywords: bool = False) -> None:
+    if keywords and write == "txt":
+        raise InputError("a text sidecar has no place for keywords; use --write xmp")
     if write not in (None, *FIELDS):
         raise InputError(f"--write is {' or '.join(FIELDS)}; got {write!r}")
 
@@ -145,9 +152,10 @@ def _captions(
     beam: int | None = None,
     device: str | None = None,
     ray: str | None = None,
+    keywords: bool = False,
 ) -> Iterator[Caption | InputError]:
     """The options are checked at once, and the captions are made as they are asked for."""
-    check_write(write)
+    check_write(write, keywords)
     if overwrite and not write:
         raise InputError("--overwrite needs --write")
     paths = {place: image for place, image in enumerate(images) if isinstance(image, Path)}
@@ -165,11 +173,14 @@ def _captions(
         for place in range(len(images)):
             result: Caption | InputError
             result = Caption(edits[place], 1.0, edited=True) if place in edits else next(made)
+            if isinstance(result, Caption) and keywords:
+                result = with_keywords(result, images[place], device)
             if isinstance(result, Caption) and place in paths:
                 result = replace(result, path=paths[place])
                 try:
                     if write:
                         editor.write(paths[place], result, write, overwrite=overwrite)
+                        editor.write_keywords(paths[place], result.keywords)
                     editor.report_outdated(paths[place], result)
                 except InputError as error:
                     result = error

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from foveal.data.metadata import read_metadata
 from foveal.data.pictures import split_page
-from foveal.data.sidecars import FIELDS, Sidecar, SidecarNames, load_sidecar, write_sidecar
+from foveal.data.sidecars import FIELDS, Sidecar, SidecarNames, add_keywords, load_sidecar, write_sidecar
 from foveal.errors import InputError
 from foveal.store.captions import CaptionTables
 from foveal.store.database import Store, file_key, open_store
@@ -88,6 +89,13 @@ class Editor:
             if fields:
                 start = sidecar.shadowed_path
                 write_sidecar(sidecar.path, fields, by_model=by_model, image=sidecar.image_key, start_from=start)
+
+    def write_keywords(self, image: Path, keywords: Sequence[str]) -> None:
+        """Add them to those of the XMP sidecar. People's own all stay."""
+        if keywords and split_page(image)[1] == 1:
+            sidecar = self._sidecar(self._tracker.track(image, detail=False), image, "xmp")
+            hidden = read_metadata(image, sidecar.shadowed_path).keywords
+            add_keywords(sidecar.path, keywords, hidden, sidecar.shadowed_path)
 
     def report_outdated(self, image: Path, caption: Caption) -> None:
         """Name each sidecar in which Foveal's earlier words stand in place of a person's."""

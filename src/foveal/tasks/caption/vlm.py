@@ -59,6 +59,7 @@ class Caption:
     path: Path | None = None
     edited: bool = False
     words: tuple[AttendedWord, ...] = ()
+    keywords: tuple[str, ...] = ()  # if they were asked for
 
 
 class GeneralCaptioner:

@@ -119,7 +119,13 @@ def export(
     if not selection.count:
         return ExportReport(path, format, 0, 0)
     if captions:
-        _make_captions([Path(file.path) for file in selection.files()], feature_store.device)
+        written = StoredCaptions(feature_store, library.folder, None)
+        lacking = [
+            Path(path)
+            for files in selection.pages()
+            for path in {file.path for file in files} - written.of(files).keys()
+        ]
+        _make_captions(sorted(lacking), feature_store.device)
     stored_captions = StoredCaptions(feature_store, library.folder, captioner_key(None))
 
     def item(file: Listed, scene: Scene | None, caption: str | None) -> Item:
@@ -158,13 +164,13 @@ def _search(
         terms[label] = term
         if label.casefold() != " ".join(text.split()).casefold():
             log.warning("%r is exported under the detector's name for it, %r", text, label)
-        for hit in library.search(text, None, min_score=min_score):
-            matches[os.fspath(hit.path)][label] = hit.score
+        for hit in library.search(text, None, min_score=min_score, words=False):  # a name gives no box
+            matches[os.fspath(hit.image)][label] = hit.score
     return terms, matches
 
 
 def _make_captions(paths: Sequence[Path], device: str) -> None:
-    for result in caption_files(paths, device=device):
+    for result in caption_files(paths, device=device) if paths else ():
         if isinstance(result, InputError):
             log.warning("no caption: %s", result)
 

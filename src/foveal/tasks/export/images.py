@@ -15,14 +15,16 @@ from foveal.data.headers import UNREADABLE, exif_orientation, open_header
 from foveal.data.strip import without_metadata
 from foveal.errors import ImageError
 from foveal.perception.detector import CONFIDENT
-from foveal.perception.image import read_file, read_image
+from foveal.perception.image import file_status, read_file, read_image
 from foveal.scenes import Scene
 from foveal.store.captions import CaptionTables
 from foveal.store.database import Listed
 from foveal.store.features import FeatureStore
 from foveal.store.records import Stamp
+from foveal.store.words import WordIndex
 from foveal.tasks.review.folder import folder_annotations
 from foveal.tasks.search.scoring import Term
+from foveal.tasks.words import update_words
 
 log = logging.getLogger("foveal")
 
@@ -44,10 +46,10 @@ class Selection:
         self.count, stale = 0, []
         for file in self.files():
             try:
-                if Stamp.of(os.stat(file.path)) != file.stamp or file.quick:
+                if Stamp.of(file_status(file.path)) != file.stamp or file.quick:
                     stale.append(file.path)
                 self.count += 1
-            except OSError:
+            except ImageError:
                 self._left_out.add(file.path)
         for record in feature_store.precompute(stale):
             if record.error:
@@ -71,18 +73,23 @@ class Selection:
 
 
 class StoredCaptions:
-    """People's captions for the files under a folder, or else the stored ones of a captioner."""
+    """For the files under a folder: people's edits, or else the captions in their metadata, or else a captioner's."""
 
     def __init__(self, feature_store: FeatureStore, folder: Path, captioner: str | None) -> None:
         self._tables, self._captioner = CaptionTables(feature_store.store), captioner
         images = folder_annotations(folder).images
         self._edited = {os.fspath(image.path): image.caption for image in images if image.caption}
+        update_words(feature_store.store, folder)
+        self._words = WordIndex(feature_store.store)
 
     def of(self, files: list[Listed]) -> dict[str, str]:
         """By path, for the files that have one."""
         contents = {file.path: file.content for file in files if file.content}
         stored = self._tables.captions(list(contents.values()), self._captioner) if self._captioner else {}
         texts = {path: stored[content][0] for path, content in contents.items() if content in stored}
+        for path, words in self._words.words_of(list(contents)).items():
+            if written := next((text.text for text in words.texts if text.source == "caption"), None):
+                texts[path] = written
         return texts | {path: self._edited[path] for path in contents if path in self._edited}
 
 

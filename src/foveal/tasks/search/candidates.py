@@ -15,9 +15,9 @@ from foveal.tasks.search.request import SearchRequest
 from foveal.tasks.search.rerank import PhraseMatcher
 from foveal.tasks.search.scoring import NO_REGION, Explanation, Query, Scores, Term, example_term, score_term, text_term
 from foveal.tasks.search.shortlist import rough_scores
-from foveal.text.query import unquoted
+from foveal.tasks.search.words import Evidence
+from foveal.text.query import is_quoted, unquoted
 
-Indices = np.ndarray | slice | int
 EVERY = slice(None)
 
 
@@ -31,10 +31,12 @@ class Terms:
     @classmethod
     def of(cls, request: SearchRequest, matcher: PhraseMatcher, encode: Encode) -> "Terms":
         feature_store, text, like = matcher.feature_store, request.parsed.text, request.like
+        # What is unwanted in quotation marks is a matter of words alone.
+        pictured = [one for one in request.unwanted if not (request.words and is_quoted(one))]
         return cls(
             matcher.terms([text], encode)[0] if text else None,
             None if like is None else example_term(feature_store, check_image(like), request.like_box),
-            tuple(text_term(feature_store, unquoted(one)) for one in request.unwanted if unquoted(one)),
+            tuple(text_term(feature_store, unquoted(one)) for one in pictured if unquoted(one)),
             request.like_box is not None,
         )
 
@@ -49,18 +51,23 @@ class Terms:
         """Of each wanted term in the log score, which is that of their geometric mean."""
         return 1 / max(1, len(self.wanted))
 
-    def rough_scores(self, index: IndexedScenes) -> np.ndarray | None:
-        if self.wanted:
-            return rough_scores(index, Query(self.wanted, self.unwanted))
-        present = rough_scores(index, Query(self.unwanted)) if self.unwanted else None
-        return None if present is None else -present
+    @property
+    def names_class(self) -> bool:
+        return self.text is not None and self.text.class_index is not None
+
+    def rough_scores(self, words: Evidence, index: IndexedScenes) -> np.ndarray | None:
+        """They order every indexed scene about as the first stage does."""
+        terms = Query(self.wanted, self.unwanted) if self.wanted else Query(self.unwanted)
+        if not terms.wanted or (scores := rough_scores(index, terms)) is None:
+            return None
+        return words.overruled(index.scene_ids, words.applied(index.scene_ids, scores if self.wanted else -scores))
 
 
 class Candidates:
     """Scenes with their first-stage scores. The text's part is kept apart, since re-ranking replaces it."""
 
-    def __init__(self, terms: Terms, galleries: Iterable[Gallery]) -> None:
-        self.terms = terms
+    def __init__(self, terms: Terms, words: Evidence, galleries: Iterable[Gallery]) -> None:
+        self.terms, self._words = terms, words
         self._details: list[Scores] = []  # of the first wanted term, for each gallery
         scene_ids, text_log_odds, others = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0)]
         for gallery in galleries:
@@ -82,9 +89,20 @@ class Candidates:
         self._others = np.concatenate(others)  # N: the rest of the log score, from the example and what is unwanted
         self._starts = np.cumsum([len(ids) for ids in scene_ids])
 
-    def log_scores(self, indices: Indices = EVERY, gain: float = 0) -> np.ndarray:
-        """As they stand, or as they would if the text's log odds rose by `gain`."""
-        return self._others[indices] + self.terms.share * log_sigmoid(self.text_log_odds[indices] + gain)
+    def log_scores(self, indices: np.ndarray | slice = EVERY, gain: float = 0) -> np.ndarray:
+        """Of the best file of each scene, as they stand or as they would if the text's log odds rose by `gain`."""
+        return self._log_scores(indices, self._words, self.scene_ids[indices], gain)
+
+    def file_log_score(self, index: int, words: Evidence, file_id: int) -> float:
+        """Of one of a scene's files, by the words of that file alone."""
+        return float(self._log_scores(slice(index, index + 1), words, np.array([file_id]))[0])
+
+    def picture_score(self, index: int) -> float:
+        return float(np.exp(self.file_log_score(index, Evidence(), 0)))
+
+    def _log_scores(self, indices: np.ndarray | slice, words: Evidence, ids: Ids, gain: float = 0) -> np.ndarray:
+        text = log_sigmoid(words.applied(ids, self.text_log_odds[indices] + gain))
+        return words.overruled(ids, self._others[indices] + self.terms.share * text)
 
     def region(self, index: int) -> int:
         if not self._details:

@@ -28,6 +28,7 @@ class SearchRequest:
     min_score: float | None = None
     explain: bool = False
     model: StrPath | None = None
+    words: bool = True
 
     def __post_init__(self) -> None:
         if self.query is None and self.like is None:

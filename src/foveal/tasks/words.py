@@ -1,0 +1,86 @@
+"""Keeping each file's words and date up to date: its metadata, its sidecars and the text that is printed in it."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+from more_itertools import chunked
+
+from foveal.data.descriptions import Description, DescriptionReader
+from foveal.data.pictures import split_page, suffix_of
+from foveal.errors import ImageError
+from foveal.perception import ocr
+from foveal.perception.image import read_file
+from foveal.perception.image.pdf import text_layer
+from foveal.progress import track
+from foveal.store.database import FolderSetting, Store
+from foveal.store.printed import PrintedTable
+from foveal.store.records import content_key
+from foveal.store.words import Stale, Text, WordIndex
+
+log = logging.getLogger("foveal")
+
+FILES_AT_ONCE = 500
+FEW_UNREAD = 20  # a search waits for the printed text of this many images, beyond those that it has just indexed
+WHOLE_LAYER = 50  # characters; a PDF page's text that is shorter may be only a stamp on a scan
+
+
+def update_words(store: Store, folder: Path) -> None:
+    """Read the words of the files that have been queued as stale. No model runs."""
+    index, reader = WordIndex(store), DescriptionReader()
+    if not (stale := index.stale(folder)):
+        return
+    if documents := [file for file in stale if suffix_of(split_page(file.path)[0]) == ".pdf"]:
+        _read_text_layers(PrintedTable(store), documents)
+        stale = index.stale(folder)  # new printed text queues its files anew
+    for files in chunked(track(stale, "Reading names and metadata"), FILES_AT_ONCE):
+        pages = [split_page(file.path) for file in files]
+        described = {path: reader.read(Path(path)) for path in dict(pages) if os.path.exists(path)}
+        index.put(
+            # A document's date is that of all its pages, and its words are those of the first.
+            (file, described[path].taken, _texts(described[path]) if page == 1 else [])
+            for file, (path, page) in zip(files, pages, strict=True)
+            if path in described  # a file on an unplugged drive stays in the queue
+        )
+
+
+def update_printed_text(store: Store, setting: FolderSetting, added: int, thorough: bool) -> None:
+    """Read the images that seem to hold words, or else say how many there are."""
+    table = PrintedTable(store)
+    table.screen(setting.pipeline)
+    update_words(store, setting.path)  # first, since this is quick, and since a PDF may have its text already
+    if not (thorough or added or ocr.available()) or not (unread := table.unread(setting.path)):
+        return
+    waiting = "1 image seems" if len(unread) == 1 else f"{len(unread):,} images seem"
+    if not ocr.available():
+        log.warning("%s to hold printed text. To search it: %s", waiting, ocr.INSTALL)
+    elif setting.quick or (not thorough and len(unread) > added + FEW_UNREAD):
+        log.warning("%s to hold printed text. To search it, run `foveal index` on the folder.", waiting)
+    else:
+        for content, path in track(unread, "Reading printed text"):
+            with suppress(ImageError):  # the file has just gone or changed, which the next update sees
+                if content_key(encoded := read_file(path)) == content:
+                    table.put(content, ocr.read_text(encoded))
+        update_words(store, setting.path)
+
+
+def _texts(described: Description) -> list[Text]:
+    texts = [Text("title", title) for title in described.titles]
+    texts += [Text("caption", caption) for caption in described.captions]
+    return texts + [Text("keyword", keyword) for keyword in described.keywords]
+
+
+def _read_text_layers(table: PrintedTable, pages: Sequence[Stale]) -> None:
+    """A page that has no text of its own is queued for OCR."""
+    new = [page for page in pages if table.lines(page.content) is None]
+    for file, group in groupby(track(new, "Reading PDF text"), lambda page: split_page(page.path)[0]):
+        contents = {split_page(page.path)[1]: page.content for page in group}
+        with suppress(OSError, ValueError):  # the file has just gone or changed
+            for number, lines in text_layer(file, contents).items():
+                if sum(len(text) for text, _ in lines) >= (WHOLE_LAYER if ocr.available() else 1):
+                    table.put(contents[number], [ocr.Line(*line) for line in lines])
+                else:
+                    table.queue([contents[number]])
