@@ -80,6 +80,13 @@ SPLIT_LAYOUTS = {
     | both("{}/a.jpg", None, ROBOFLOW)
     | both("{}/a.txt", DOG_LINE, ROBOFLOW),
     "Roboflow VOC": both("{}/a.jpg", None, ROBOFLOW) | both("{}/a.xml", voc(), ROBOFLOW),
+    "longer names": both("dogs_{}_v2/a.jpg") | both("dogs_{}_v2/a.xml", voc()),
+    "VOC with lists at the top": both("{}-1.jpg")
+    | both("{}-1.xml", voc())
+    | {"train.txt": "train-1", "val.txt": "val-1.jpg"},
+    "YOLO with classes in each split": both("images/{}/a.jpg")
+    | both("labels/{}/a.txt", DOG_LINE)
+    | both("labels/{}/classes.txt", CLASSES),
     "VOC in mirrored folders": both("images/{}/a.jpg") | both("annotations/{}/a.xml", voc()),
     "Roboflow COCO": both("{}/a.jpg", None, ROBOFLOW) | both("{}/_annotations.coco.json", coco("a.jpg"), ROBOFLOW),
     "Roboflow CSV": both("{}/a.jpg")
@@ -230,6 +237,12 @@ SHAPES = {
         DOG.box,
     ),
     "Create ML": (create_ml("a.jpg"), DOG.box),
+    "Label Studio CSV": (
+        'annotation_id,annotator,image,label\n4,1,/data/upload/1/a.jpg,"[{}]"\n'.format(
+            json.dumps(PERCENT | SIZE).replace('"', '""')
+        ),
+        DOG.box,
+    ),
     "a table": ("image,label,x1,y1,x2,y2,rotation\na.jpg,dog,20,20,60,40,90\n", TALL),
 }
 
@@ -348,3 +361,16 @@ def test_matching_many_namesakes_takes_linear_work(tmp_path, monkeypatch):
     )
     assert predicted_captions(tmp_path / "a.json", rows) == [str(number) for number in range(500)]
     assert len(calls) < 100 * len(rows)
+
+
+def test_files_that_merely_lie_near_do_not_decide_the_reading(tmp_path, caplog):
+    converted = {"Annotations/a.xml": voc(), "JPEGImages/a.jpg": None, "labels/a.txt": DOG_LINE}
+    assert objects(write(tmp_path / "voc", converted)) == {"a.jpg": (DOG,)}
+    assert objects(write(tmp_path / "xml", {"a.xml": voc(), "a.jpg": None, "classes.txt": CLASSES})) == {
+        "a.jpg": (DOG,)
+    }
+    mine = {"mine/classes.txt": CLASSES, "mine/a.txt": DOG_LINE, "mine/a.jpg": None, "mine/b.jpg": None}
+    write(tmp_path / "Images", mine | {"labels/b.txt": DOG_LINE, "other/c.txt": DOG_LINE})
+    assert objects(tmp_path / "Images/mine") == {"a.jpg": (DOG,), "b.jpg": ()} and not caplog.text
+    own = {"image": "voc/JPEGImages/a.jpg", "caption": "A dog", "annotations": []}
+    assert read_rows(write(tmp_path, {"a.jsonl": own}) / "a.jsonl", CaptionRow)[0].captions == ("A dog",)

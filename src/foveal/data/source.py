@@ -272,13 +272,15 @@ class Source:
         return Record(str(self.path), self._only_value if isinstance(self._only_value, dict) else {})
 
     @property
+    def is_list(self) -> bool:
+        return isinstance(self._only_value, list)
+
+    @property
     def first_item(self) -> dict[str, Any]:
         """The object that starts the file's one JSON list, or its JSON Lines; empty if the file is anything else."""
         lines = len(self.json_values) > 1 or self.suffix in _LINES_SUFFIXES
-        items = self._only_value
-        if lines and self.json_values and not isinstance(items, list):
-            items = [self.json_values[0][1]]
-        return items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else {}
+        items = self._only_value if self.is_list else [value for _, value in self.json_values[:1] if lines]
+        return items[0] if items and isinstance(items[0], dict) else {}
 
     def records(self) -> Iterator[Record]:
         """The objects of JSON Lines, or of one JSON list."""

@@ -42,9 +42,13 @@ def folder_splits(folders: Collection[PurePath], least: int = 1) -> dict[PurePat
     """
     splits: dict[PurePath, str] = {}
     holders = set()  # of the folders that are named after splits
+    names = {name for folder in folders for name in folder.parts}
+    meanings = {name: split_named(name) or split_within(name) for name in names}
+    if len(set(meanings.values()) - {None}) < 2:  # a longer name, such as cats_train, counts only beside its like
+        meanings = {name: split_named(name) for name in names}
     for folder in folders:
         for part in (*reversed(folder.parents), folder):
-            if split := split_named(part.name):
+            if split := meanings.get(part.name):
                 splits[folder] = split
                 holders.add(part.parent)
                 break

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foveal.boxes import Box
+from foveal.data.box_forms import check_box_form
 from foveal.data.predictions import match_predictions, write_predictions
 from foveal.data.rows import RegionRow
 from foveal.data.source import Record
@@ -37,6 +38,8 @@ def score(request: Request, options: Options) -> Report:
     baselines: dict[str, Found] = {}
     if request.predictions is not None:
         found = [_saved(record) if record else [] for record in match_predictions(request.predictions, rows)]
+        predicted, true = ([[region[0] for region in own] for own in side] for side in (found, truths))
+        check_box_form(request.predictions, predicted, true)
     else:
         describer = describer_for(request.model, request.device)
         found, baselines = _described(describer, [row.image for row in rows], options.k)

@@ -126,7 +126,7 @@ def _match(
     from pycocotools import mask
     from pycocotools.cocoeval import COCOeval
 
-    class Matcher(COCOeval):  # type: ignore[misc]
+    class Matcher(COCOeval):
         def computeIoU(self, image: int, category: int) -> Any:
             """A difficult box takes any number of predictions, as a crowd does, but by their plain IoU."""
             boxes = self._gts[image, category]

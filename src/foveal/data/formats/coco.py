@@ -10,7 +10,7 @@ from foveal.boxes import Box, xywh_to_xyxy
 from foveal.data.geometry import UNCLEAR_ANGLES, around, outline, turned
 from foveal.data.locate import exported_images
 from foveal.data.source import Record, Source, brief, skip_damaged
-from foveal.data.splits import split_within
+from foveal.data.splits import OTHER_SPLIT_FIELDS, split_within
 from foveal.errors import InputError
 
 _SUBSET = re.compile(r"(?:instances|captions|person_keypoints|image_info)_(.+?)\.json.*")
@@ -94,6 +94,7 @@ def read_coco(source: Source) -> Iterator[Record]:
     paths = exported_images(source, [own["image"] for own in fields.values()], subset)
     for name, image in images.items():
         own = {key: lists[name] for key, lists in held.items()}
+        own |= {key: image.fields[key] for key in ("split", *OTHER_SPLIT_FIELDS) if key in image.fields}
         yield Record(image.where, fields[name] | {"image": paths[fields[name]["image"]]} | size_fields(image) | own)
 
 

@@ -1,34 +1,56 @@
-"""Label Studio's JSON and JSON-MIN exports. Shapes are in percent of the image's width and height."""
+"""Label Studio's JSON, JSON-MIN and CSV exports. Shapes are in percent of the image's width and height."""
 
 import logging
 from collections.abc import Iterator
 from typing import Any
 
 from foveal.boxes import Box
+from foveal.data.formats.csv_rows import table_rows
 from foveal.data.geometry import ellipse, outline, turned
 from foveal.data.locate import exported_images
 from foveal.data.names import local_path
 from foveal.data.rows import IMAGE_SUFFIXES
-from foveal.data.source import Record, Source
+from foveal.data.source import Record, Source, skip_damaged
+from foveal.errors import InputError
 
 log = logging.getLogger("foveal")
 
 LABEL_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
 _ANNOTATIONS = ("annotations", "completions")  # the second is their name before version 1
+_FLAT_KEYS = frozenset({"annotation_id", "annotator"})
+_OWN_KEYS = frozenset({"objects", "regions", "expression", "question", "captions", "negative", "statements", "x1"})
 
 
 def is_label_studio(source: Source) -> bool:
     first = source.first_item
     if isinstance(first.get("data"), dict):
         return any(isinstance(first.get(key), list) for key in _ANNOTATIONS)
-    return first.keys() >= {"annotation_id", "annotator"} and "objects" not in first
+    return first.keys() >= _FLAT_KEYS and first.keys().isdisjoint(_OWN_KEYS) if first else _is_table(source)
+
+
+def _is_table(source: Source) -> bool:
+    """The CSV export has the keys of JSON-MIN, with JSON in the cells of shapes."""
+    if source.suffix != ".csv":
+        return False
+    headings = {heading.strip('"') for heading in source.text.partition("\n")[0].split(",")}
+    return headings >= _FLAT_KEYS and headings.isdisjoint(_OWN_KEYS) and "original_width" in source.text
+
+
+def _tasks(source: Source) -> Iterator[Record]:
+    if source.suffix != ".csv":
+        yield from source.records()
+        return
+    (_, headings), *rows = table_rows(source, ",", strict=True)
+    for line, cells in rows:
+        values = (source.parse_json(cell, line) if cell.startswith("[{") else cell or None for cell in cells)
+        yield Record(source.at(line), dict(zip(headings, values, strict=False)))
 
 
 def read_label_studio(source: Source) -> Iterator[Record]:
     """A task that nobody has annotated is left out, since its image is not known to be empty."""
     tasks: dict[str, tuple[Record, list[Record]]] = {}
     waiting = []
-    for task in source.records():
+    for task in _tasks(source):
         if (results := _results(task)) is None:
             waiting.append(task.where)
         else:  # JSON-MIN has a row for each annotation, of which the last is kept
@@ -36,7 +58,9 @@ def read_label_studio(source: Source) -> Iterator[Record]:
     if waiting:
         log.warning("%s: skipped: a task with no annotation (%d in all)", waiting[0], len(waiting))
     paths = exported_images(source, tasks)
-    labels = {name: _labels(results) for name, (_, results) in tasks.items()}
+    damaged: list[InputError] = []
+    labels = {name: _labels(results, damaged) for name, (_, results) in tasks.items()}
+    skip_damaged(damaged, sum(len(results) for _, results in tasks.values()))
     kinds = {key for own in labels.values() for key in ("objects", "captions") if own[key]}
     for name, (task, _) in tasks.items():
         own = {key: value for key, value in labels[name].items() if key in kinds or key == "size_wh"}
@@ -71,14 +95,18 @@ def _results(task: Record) -> list[Record] | None:
     return list(joined.values())
 
 
-def _labels(results: list[Record]) -> dict[str, Any]:
+def _labels(results: list[Record], damaged: list[InputError]) -> dict[str, Any]:
     labels: dict[str, Any] = {"objects": [], "captions": []}
     for result in results:
         names = [name for key in LABEL_KEYS for name in result.texts(key)]
         if any(map(result.has, ("height", "points", "radiusX"))) and not result.has("keypointlabels"):
-            width, height = result.number("original_width"), result.number("original_height")
+            try:
+                width, height = result.number("original_width"), result.number("original_height")
+                box = _box(result, width / 100, height / 100)
+            except InputError as error:
+                damaged.append(error)
+                continue
             labels["size_wh"] = round(width), round(height)
-            box = _box(result, width / 100, height / 100)
             labels["objects"] += [Record(result.where, {"label": name, "box": box}) for name in names or ["object"]]
         elif result.has("rle") or result.has("keypointlabels"):
             log.warning("%s: skipped: a brush stroke or a keypoint, which gives no box", result.where)
@@ -90,8 +118,7 @@ def _labels(results: list[Record]) -> dict[str, Any]:
 def _box(shape: Record, scale_x: float, scale_y: float) -> Box:
     """A rectangle turns about its first corner, and an ellipse about its centre."""
     if shape.has("points"):
-        points = shape.items("points")
-        return outline(shape, (number for x, y in points for number in (x * scale_x, y * scale_y)))
+        return outline(shape, (number for x, y in shape.items("points") for number in (x * scale_x, y * scale_y)))
     x, y, rotation = shape.number("x") * scale_x, shape.number("y") * scale_y, shape.number("rotation", 0)
     if shape.has("radiusX"):
         return ellipse(x, y, shape.number("radiusX") * scale_x, shape.number("radiusY") * scale_y, rotation)

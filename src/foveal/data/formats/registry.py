@@ -24,6 +24,7 @@ from foveal.data.formats import (
     voc,
     vqa,
     yolo,
+    yolo_layout,
 )
 from foveal.data.formats import csv_rows as table
 from foveal.data.rows import IMAGE_SUFFIXES
@@ -43,10 +44,11 @@ class Format(NamedTuple):
 FORMATS = (
     Format("SCAN's folder of features", precomputed.is_scan, precomputed.read_scan),
     Format("Flickr30k Entities", flickr_entities.is_entities, flickr_entities.read_entities),
-    Format("YOLO's data.yaml, obj.data or classes.txt", yolo.is_yolo, yolo.read_yolo),
+    Format("YOLO's data.yaml, obj.data or classes.txt", yolo_layout.is_plainly_described, yolo.read_yolo),
     Format("CVAT's XML", cvat.is_cvat, cvat.read_cvat),
     Format("a Pascal VOC folder", voc.has_voc_files, voc.read_voc),
     Format("a labelling tool's folder", label_folder.is_label_folder, label_folder.read_label_folder),
+    Format("a folder of YOLO labels", yolo.is_yolo, yolo.read_yolo),
     Format("Pascal VOC XML", voc.is_voc, voc.read_voc),
     Format("a folder of images", lambda source: os.path.isdir(source.path), captioned_folder.read_folder),
     Format("RefCOCO's refs pickle", refcoco.is_refcoco, refcoco.read_refcoco),

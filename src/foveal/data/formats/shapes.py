@@ -15,6 +15,7 @@ from foveal.data.source import Record, Source
 log = logging.getLogger("foveal")
 
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_CREATE_ML_KEYS = frozenset({"image", "imagefilename", "annotations", "annotation", "verified"})
 
 
 def is_labelme(source: Source) -> bool:
@@ -46,9 +47,9 @@ def _labelme_box(shape: Record, kind: str | None) -> Box:
 
 def is_create_ml(source: Source) -> bool:
     first = source.first_item
-    if not any(isinstance(first.get(key), list) for key in ("annotations", "annotation")) or "objects" in first:
+    if not any(isinstance(first.get(key), list) for key in ("annotations", "annotation")):
         return False
-    return bool(first.keys() & {"image", "imagefilename"}) and ('"coordinates"' in source.text or len(first) <= 3)
+    return first.keys() <= _CREATE_ML_KEYS or ("objects" not in first and '"coordinates"' in source.text)
 
 
 def read_create_ml(source: Source) -> Iterator[Record]:

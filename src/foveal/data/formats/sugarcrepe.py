@@ -8,7 +8,7 @@ KEYS = frozenset({"filename", "caption", "negative_caption"})
 
 
 def is_sugarcrepe(source: Source) -> bool:
-    first = source.first_item or next(iter(source.document.fields.values()), None)
+    first = source.first_item or next(iter(source.document.fields.values()), {})
     return isinstance(first, dict) and first.keys() >= KEYS
 
 

@@ -14,7 +14,7 @@ _ALL_SIDES = ", ".join(SIDES)
 
 
 def is_regions(source: Source) -> bool:
-    return "regions" in source.first_item and "image" not in source.first_item
+    return source.is_list and "regions" in source.first_item and "image" not in source.first_item
 
 
 def read_regions(source: Source) -> Iterator[Record]:

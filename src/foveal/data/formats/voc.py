@@ -64,7 +64,8 @@ def read_voc(source: Source) -> Iterator[Record]:
                 damaged.append(error)
         fields["image"] = _image(file, as_posix(annotation.findtext("filename", "")).name, pairs[file])
         # VOCdevkit has a folder for each year, with its own lists.
-        listed = (lists_under(root) or lists_under(file.parent.parent)) if file != path else {}
+        year = file.parent.parent if file.parent.name.casefold() in LABEL_FOLDERS else root
+        listed = (lists_under(root) or lists_under(year)) if file != path else {}
         for split in listed.get(file.stem, [OTHER if listed else folder_split]):
             yield Record(str(file), {**fields, "split": split})
     if len(strangers) == len(files):
@@ -128,6 +129,7 @@ def _image(file: Path, stated: str, namesakes: list[Path]) -> str:
 def _split_lists(root: Path) -> dict[str, list[str | None]]:
     """Each stem's splits. A list such as trainval.txt repeats others, so it counts only for a stem in none of them."""
     files = sorted((root / "ImageSets" / "Main").glob("[!.]*.txt")) or sorted((root / "ImageSets").glob("[!.]*.txt"))
+    files = files or [file for file in sorted(root.glob("*.txt")) if split_named(file.stem)]
     lists = [(split_named(file.stem) or file.stem, Source(file)) for file in files]
     found: dict[str, list[str | None]] = defaultdict(list)
     for split, listing in sorted(lists, key=lambda item: (item[0] not in SPLITS, item[0] != "trainval")):

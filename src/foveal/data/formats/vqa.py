@@ -76,7 +76,7 @@ def is_aokvqa(source: Source) -> bool:
     keys = source.first_item.keys()
     if keys & {"correct_choice_idx", "direct_answers", "difficult_direct_answer"}:
         return "question" in keys and not keys & {"answers", "correct"}
-    return keys >= {"image_id", "question_id", "question", "choices"} and "image" not in keys
+    return source.is_list and keys >= {"image_id", "question_id", "question", "choices"} and "image" not in keys
 
 
 def read_aokvqa(source: Source) -> Iterator[Record]:

@@ -1,5 +1,6 @@
 """YOLO labels: a text file for each image, with a class number and a centre and size in fractions of the image."""
 
+import logging
 import math
 import os
 import re
@@ -17,6 +18,8 @@ from foveal.data.pairing import LABEL_FOLDERS, pair_labels, report_strays
 from foveal.data.source import Record, Source, brief, skip_damaged
 from foveal.data.splits import folder_splits, split_named
 from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
 
 _LABEL_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:$|\d+(?:\.0*)?(?:[ \t,]+[-+.\deE]+){4})")
 
@@ -48,11 +51,12 @@ def read_yolo(source: Source) -> Iterator[Record]:
 def _label_files(layout: Layout) -> dict[Path, Path]:
     """By image. A file in a folder of labels comes before one beside the image, which may be a caption."""
     wanted = set(layout.images)
-    tops = {_images_top(folder) for folder in {image.parent for image in wanted} if folder.is_dir()}
-    images = _files(tops, None)
-    pairs = pair_labels(_files([*tops, *_label_folders(tops)], [".txt"]), images, _is_label) if layout.is_yaml else {}
+    tops = {_images_top(folder, layout) for folder in {image.parent for image in wanted} if folder.is_dir()}
+    images, near = _files(tops, None), [*tops, *_label_folders(tops, layout)]
+    # A YAML file may lie in a project's folder, among text files that are no labels of this data.
+    pairs = pair_labels(_files(near, [".txt"]), images, _is_label) if layout.is_yaml else {}
     if not any(pairs.values()):
-        pairs = pair_labels(_files([layout.folder, *tops, *_label_folders(tops)], [".txt"]), images, _is_label)
+        pairs = pair_labels(_files([layout.folder, *near], [".txt"]), images, _is_label)
     labels: dict[Path, Path] = {}
     for file, found in pairs.items():
         if len(own := [image for image in found if image in wanted]) > 1:
@@ -69,16 +73,19 @@ def _label_files(layout: Layout) -> dict[Path, Path]:
     return labels
 
 
-def _images_top(folder: Path) -> Path:
-    """The nearest folder named like `images`, of which `labels` is the mirror."""
-    return next((top for top in (folder, *folder.parents) if top.name.casefold() in IMAGE_FOLDERS), folder)
+def _images_top(folder: Path, layout: Layout) -> Path:
+    """The data set's nearest folder named like `images`, of which `labels` is the mirror."""
+    inside = folder.is_relative_to(layout.folder)
+    above = [top for top in folder.parents if top.is_relative_to(layout.folder)] if inside else folder.parents[:1]
+    return next((top for top in (folder, *above) if top.name.casefold() in IMAGE_FOLDERS), folder)
 
 
-def _label_folders(tops: Collection[Path]) -> list[Path]:
+def _label_folders(tops: Collection[Path], layout: Layout) -> list[Path]:
     def holds_labels(name: str) -> bool:
         return name in LABEL_FOLDERS or bool(name.startswith("label") and split_named(name))
 
-    beside = (entry for parent in {top.parent for top in tops} for entry in os.scandir(parent))
+    own = [top for top in tops if top.name.casefold() in IMAGE_FOLDERS or top.parent.is_relative_to(layout.folder)]
+    beside = (entry for parent in {top.parent for top in own} for entry in os.scandir(parent))
     return [Path(entry) for entry in beside if holds_labels(entry.name.casefold()) and entry.is_dir()]
 
 
@@ -103,6 +110,8 @@ def _splits_by_folder(layout: Layout, labels: dict[Path, Path]) -> dict[str | No
             splits: dict[str | None, list[Path]] = {}
             for image, folder in folders.items():
                 splits.setdefault(named[folder], []).append(image)
+            if left_out := len(layout.images) - len(folders):
+                log.warning("%s: skipped: %d images with no label file to give their split", layout.folder, left_out)
             return splits
     return {None: layout.images}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePath, PurePosixPath
 
-from foveal.data.folders import find_images
+from foveal.data.folders import find_images, walk_images
 from foveal.data.locate import Locator
 from foveal.data.names import as_posix
 from foveal.data.pairing import LABEL_FOLDERS
@@ -40,7 +40,8 @@ class Layout:
         return self.described.suffix.lower() in YAML
 
     def relative(self, folder: Path) -> PurePath:
-        return folder.relative_to(self.folder if folder.is_relative_to(self.folder) else self.images_folder)
+        top = next(filter(folder.is_relative_to, (self.folder, self.images_folder)), folder.parent)
+        return folder.relative_to(top)
 
 
 def description(source: Source) -> Path | None:
@@ -63,6 +64,15 @@ def description(source: Source) -> Path | None:
     return next(chain(others, path.glob("obj.data"), chain.from_iterable(lists), labels), None)
 
 
+def is_plainly_described(source: Source) -> bool:
+    """As against a folder with a stray list of classes, or with converted labels beside its own."""
+    described = description(source)
+    if described is None or not source.path.is_dir() or described.suffix in (*YAML, ".data"):
+        return described is not None
+    near = described.is_file() and described.parent in (source.path, source.path / "labels")
+    return near and any(os.path.basename(path) != described.name for path, _ in walk_images(source.path, [".txt"]))
+
+
 def class_list(folder: Path) -> dict[int, str] | None:
     file = next(filter(os.path.isfile, (folder / name for name in NAME_FILES)), None)
     return None if file is None else _listed_names(Source(file))
@@ -71,8 +81,10 @@ def class_list(folder: Path) -> dict[int, str] | None:
 def read_layout(source: Source) -> Layout:
     described = Path(os.path.abspath(description(source) or source.path))
     folder = Path(os.path.abspath(source.path)) if source.path.is_dir() else described.parent
+    folder = next((own.parent for own in (folder, folder.parent) if own.name.casefold() == "labels"), folder)
     folder = folder.parent if folder.name.casefold() in LABEL_FOLDERS else folder
     given = None if source.images is None else user_path(source.images).resolve()
+    names: dict[int, str] | None
     if described.suffix.lower() in YAML:
         document = _yaml(Source(described))
         names = _yaml_names(document, folder)
