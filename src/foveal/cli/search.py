@@ -25,7 +25,7 @@ from foveal.errors import InputError
 
 if TYPE_CHECKING:
     from foveal.boxes import Box
-    from foveal.tasks.search.hits import Hit, Match
+    from foveal.tasks.search.hits import Hit, Reason
     from foveal.tasks.search.scoring import PhraseMatch
 
 EXCERPT = 60  # characters
@@ -158,7 +158,7 @@ def _line(hit: "Hit") -> str:
     return "\t".join(map(printable, fields))
 
 
-def _match(match: "Match") -> str:
+def _match(match: "Reason") -> str:
     """A long text is cut around the first word that matched."""
     if not match.text:
         return match.source

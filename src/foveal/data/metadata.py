@@ -169,7 +169,7 @@ def _read_png_chunks(path: Path, image: ImageFile, blocks: Blocks) -> None:
     """Metadata may follow the pixels, which Pillow would decode on its way there."""
     with path.open("rb") as file:
         stream = PngImagePlugin.PngStream(file)
-        blocks.text = stream.im_text  # type: ignore[assignment]
+        blocks.text = stream.im_text
         file.seek(8)
         while (chunk := stream.read())[0] != b"IEND":
             if chunk[0] in _PNG_METADATA:

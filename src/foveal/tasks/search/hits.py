@@ -18,7 +18,7 @@ from foveal.tasks.search.scoring import NO_REGION, Explanation
 
 
 @dataclass(frozen=True)
-class Match:
+class Reason:
     """One reason for a hit: its picture, or one of its texts."""
 
     source: Literal["picture"] | Source
@@ -34,7 +34,7 @@ class Hit:
     box: Box
     label: str | None  # the detector's name for what is in the box, if it is confident of one
     explanation: Explanation | None = None
-    matched: tuple[Match, ...] = ()
+    matched: tuple[Reason, ...] = ()
     page: int | None = None  # from 1, in a PDF or a TIFF
     taken: str | None = None  # in ISO form
 
@@ -45,11 +45,11 @@ class Hit:
 
 
 def shown(
-    scene: Scene, region: int, picture_matches: bool, texts: Sequence[Match], names_class: bool
-) -> tuple[Box, str | None, tuple[Match, ...]]:
+    scene: Scene, region: int, picture_matches: bool, texts: Sequence[Reason], names_class: bool
+) -> tuple[Box, str | None, tuple[Reason, ...]]:
     """A hit's box, label and matches. Printed words give the box, unless the detector has found what was asked for."""
     box, label = _box_and_label(scene, region if picture_matches or not texts else NO_REGION)
-    matched = (*texts, Match("picture", box=box)) if picture_matches else tuple(texts)
+    matched = (*texts, Reason("picture", box=box)) if picture_matches else tuple(texts)
     printed = next((match.box for match in texts if match.box), None)
     if printed and not (picture_matches and names_class):
         return printed, None, matched

@@ -14,7 +14,7 @@ from foveal.probs import log_sigmoid
 from foveal.store.sqlite import Ids
 from foveal.store.view import FolderView
 from foveal.store.words import Column, Text
-from foveal.tasks.search.hits import Match
+from foveal.tasks.search.hits import Reason
 from foveal.tasks.search.request import SearchRequest
 from foveal.text.fulltext import index_words, other_numbers, spellings, written_words
 from foveal.text.lexicon import FUNCTION_WORDS, word_set
@@ -102,7 +102,7 @@ class WordMatches:
             return True
         return file_id not in self._refused and (self._required is None or file_id in self._required)
 
-    def found_in(self, file_id: int, texts: Iterable[Text]) -> list[Match]:
+    def found_in(self, file_id: int, texts: Iterable[Text]) -> list[Reason]:
         """Those of a file's texts that hold words of the query, if words count for it. The fullest come first."""
         if file_id in self.files.verbatim:
             words = self._whole_query
@@ -116,7 +116,7 @@ class WordMatches:
             return any(form in f" {spelling} " for spelling in spellings(written) for form in forms)
 
         found = [
-            Match(source, text, tuple(dict.fromkeys(filter(is_match, written_words(text)))), box)
+            Reason(source, text, tuple(dict.fromkeys(filter(is_match, written_words(text)))), box)
             for source, text, box in dict.fromkeys(texts)
             if is_match(text)
         ]
