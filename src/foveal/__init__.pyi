@@ -17,6 +17,9 @@ from .tasks.caption import set_caption as set_caption
 from .tasks.caption.vlm import Caption as Caption
 from .tasks.describe import describe as describe
 from .tasks.describe.regions import Description as Description
+from .tasks.duplicates import Copy as Copy
+from .tasks.duplicates import duplicates as duplicates
+from .tasks.duplicates import fold_copies as fold_copies
 from .tasks.export.accepted import export_reviews as export_reviews
 from .tasks.export.edits import export_edits as export_edits
 from .tasks.ground import ground as ground
@@ -37,7 +40,6 @@ from .tasks.review import undo as undo
 from .tasks.runs import load_run as load_run
 from .tasks.scene import scene as scene
 from .tasks.search.hits import Hit as Hit
-from .tasks.search.hits import Match as Match
 from .tasks.search.rank import Sentence as Sentence
 from .tasks.search.rank import rank as rank
 from .tasks.search.scoring import PhraseMatch as PhraseMatch

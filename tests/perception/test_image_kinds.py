@@ -166,7 +166,7 @@ def test_a_sidecar_s_turn_replaces_the_file_s(photo, format, own, wanted, tmp_pa
     assert read_image(path).size_wh == upright_size(path) == photo.size
     assert distance(read_image(path), photo) < 5
     assert (read_file(path).key == key) == (own == wanted)
-    assert Stamp.of(next(walk_images(tmp_path))[1]) == Stamp.of(file_status(path)) != stamp
+    assert Stamp.of(file_status(path)) != stamp
 
 
 @pytest.mark.parametrize("wanted", [1, 6])
@@ -236,3 +236,9 @@ def test_only_the_originals_of_another_program_s_library_are_found(tmp_path):
         (tmp_path / name).touch()
     for folder in (tmp_path, tmp_path / "P.photoslibrary"):
         assert [path for path, _ in walk_images(folder, (".jpeg", ".dng"))] == [str(tmp_path / names[0])]
+
+
+def test_a_suffix_may_have_two_parts(tmp_path):
+    for name in ("a.JSON.gz", "b.gz", "json"):
+        (tmp_path / name).touch()
+    assert [path for path, _ in walk_images(tmp_path, (".json", ".json.gz"))] == [str(tmp_path / "a.JSON.gz")]

@@ -8,6 +8,7 @@ from PIL import Image
 
 import foveal
 from foveal.data.pictures import split_page
+from foveal.perception import ocr
 from foveal.perception.image import contents
 from foveal.perception.pipeline import Pipeline
 from foveal.store import archive
@@ -22,7 +23,8 @@ def photos(samples):
 
 
 @pytest.fixture
-def folder(tmp_path, home):
+def folder(tmp_path, home, monkeypatch):
+    monkeypatch.setattr(ocr, "available", lambda: False)
     (tmp_path / "archive").mkdir()
     return tmp_path / "archive"
 
@@ -99,7 +101,7 @@ def test_one_capture_time_makes_a_pair_of_a_cropped_jpeg(folder, photos, seen):
     assert indexed(folder) == ["a.jpg"]
 
 
-def test_a_turn_in_a_sidecar_is_noticed(folder, photos, seen):
+def test_a_turn_in_a_sidecar_is_noticed(folder, photos, seen, monkeypatch):
     photos[0].save(folder / "a.jpg")
     library = foveal.Library(folder)
     library.update()
@@ -108,6 +110,10 @@ def test_a_turn_in_a_sidecar_is_noticed(folder, photos, seen):
     assert foveal.scene(folder / "a.jpg").size_wh == (256, 384)
     (folder / "a.jpg.xmp").write_bytes(xmp_with_turn(6) + b"\n")
     assert counts(library.refresh()) == (0, 1, 0, 0) and len(seen) == 2
+    monkeypatch.setattr(archive, "xmp_orientation", None)
+    assert counts(library.refresh()) == (0, 1, 0, 0)
+    (folder / "a.jpg.xmp").unlink()
+    assert counts(library.refresh()) == (1, 0, 0, 0)
 
 
 def test_unreadable_types_are_counted(folder, photos, seen, cli):

@@ -4,10 +4,10 @@ import logging
 import os
 from collections import deque
 from collections.abc import Collection, Iterator
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
-from foveal.data.pictures import sidecar_orientation, turned_status
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.disk import StrPath, cache_dir, home_dir
 from foveal.errors import InputError
@@ -28,7 +28,12 @@ def find_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
 
 
 def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield each image file's path and `picture_status`. Hidden names and Foveal's own folders are passed over.
+    """Each image file's path and status."""
+    return chain.from_iterable(walk_folders(folder, suffixes))
+
+
+def walk_folders(folder: StrPath, suffixes: Collection[str]) -> Iterator[list[tuple[str, os.stat_result]]]:
+    """The paths and statuses of each folder's files. Hidden names and Foveal's own folders are passed over.
 
     Links are followed, each real folder once. Linked folders wait until last, so that a folder which can also
     be reached directly keeps its own name.
@@ -37,6 +42,7 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
         raise InputError(f"{os.fspath(folder)} is not a folder")
     seen = {os.fspath(home_dir()), os.fspath(cache_dir())} - {os.path.realpath(folder)}
     waiting = deque([os.fspath(folder)])
+    compound = tuple(suffix for suffix in suffixes if suffix.count(".") > 1)  # such as .json.gz
     while waiting:
         current = waiting.popleft()
         real = os.path.realpath(current)
@@ -51,27 +57,21 @@ def walk_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> 
             continue
         if current.rstrip(os.sep).lower().endswith(PHOTO_LIBRARIES):
             entries = [entry for entry in entries if entry.name in ORIGINALS]
-        sidecars = {entry.path for entry in entries if entry.name.endswith((".xmp", ".XMP")) and _is_file(entry)}
+        files = []
         for entry in entries:
             name = entry.name
-            if name[0] == "." or name in SYSTEM_FOLDERS or name.lower().endswith(PREVIEW_FOLDERS):
+            if name[0] == "." or name in SYSTEM_FOLDERS:
                 continue
             try:
                 if entry.is_file():
-                    if name[name.rfind(".") :].lower() not in suffixes:
-                        continue
-                    if sidecars:
-                        orientation = sidecar_orientation(entry.path, sidecars.__contains__)
-                        yield entry.path, turned_status(entry.stat(), orientation)
-                    else:
-                        yield entry.path, entry.stat()
+                    if name[name.rfind(".") :].lower() in suffixes or name.lower().endswith(compound):
+                        files.append((entry.path, entry.stat()))
+                elif name.lower().endswith(PREVIEW_FOLDERS):
+                    continue
                 elif entry.is_dir():
                     (waiting.append if entry.is_symlink() else waiting.appendleft)(entry.path)
                 elif entry.is_symlink() and not os.path.exists(entry.path):
                     log.warning("skipped %s: the link leads nowhere", entry.path)
             except OSError as error:
                 log.warning("skipped %s: %s", entry.path, error.strerror)
-
-
-def _is_file(entry: os.DirEntry) -> bool:
-    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()  # the latter raises on a loop of links
+        yield files

@@ -65,18 +65,23 @@ def page_of(path: StrPath) -> int | None:
     return page if suffix_of(file) in PAGED_SUFFIXES else None
 
 
-def sidecar_orientation(file: str, is_file: Callable[[str], bool] = os.path.isfile) -> int | None:
+def xmp_orientation(sidecar: str) -> int | None:
+    if os.path.isfile(sidecar):
+        with suppress(OSError), open(sidecar, "rb", buffering=0) as opened:
+            if found := _XMP_ORIENTATION.search(opened.read(_SIDECAR_BYTES)):
+                return int(found[1])
+    return None
+
+
+def sidecar_orientation(file: str, read: Callable[[str], int | None] = xmp_orientation) -> int | None:
     """The EXIF orientation that a photo manager keeps in a file's XMP sidecar.
 
     `a.xmp` speaks only for a raw file, since the `a.jpg` that was developed from it has been turned already.
     """
-    stem, suffix = os.path.splitext(file)
-    for base in (file, stem) if suffix.lower() in RAW_SUFFIXES else (file,):
-        for sidecar in filter(is_file, (f"{base}.xmp", f"{base}.XMP")):
-            with suppress(OSError), open(sidecar, "rb", buffering=0) as opened:
-                if found := _XMP_ORIENTATION.search(opened.read(_SIDECAR_BYTES)):
-                    return int(found[1])
-    return None
+    if orientation := read(f"{file}.xmp") or read(f"{file}.XMP"):
+        return orientation
+    stem, _, suffix = file.rpartition(".")
+    return (read(f"{stem}.xmp") or read(f"{stem}.XMP")) if f".{suffix.lower()}" in RAW_SUFFIXES else None
 
 
 def picture_status(path: StrPath) -> os.stat_result:

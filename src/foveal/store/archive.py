@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.data.folders import walk_images
+from foveal.data.folders import walk_folders
 from foveal.data.pictures import (
     PAGED_SUFFIXES,
     PICTURE_SUFFIXES,
@@ -18,8 +18,11 @@ from foveal.data.pictures import (
     UNREADABLE_SUFFIXES,
     page_path,
     page_status,
+    sidecar_orientation,
     split_page,
     suffix_of,
+    turned_status,
+    xmp_orientation,
 )
 from foveal.errors import ImageError
 from foveal.perception.image import file_status
@@ -53,17 +56,28 @@ class Archive:
     def walk(self) -> Iterator[Entry]:
         """Each picture's path and status. The files that cannot be read are noted in the store."""
         plain, others = [], []
-        for entry in walk_images(self._folder, PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | SIDECAR_SUFFIXES):
-            path = entry[0]
-            suffix = path[path.rfind(".") :].lower()
-            if suffix in _NOT_ONE_PICTURE:
-                others.append(entry)
-            elif suffix in SIDECAR_SUFFIXES:
-                self.sidecars[path] = hash(Stamp.of(entry[1]))
-            else:
-                plain.append(path)
-                yield entry
+        turns = _SidecarTurns(self._store, self._folder)
+        for listing in walk_folders(self._folder, PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | SIDECAR_SUFFIXES):
+            suffixes = [path[path.rfind(".") :].lower() for path, _ in listing]
+            sidecars = {
+                path: hash(Stamp.of(status))
+                for (path, status), suffix in zip(listing, suffixes, strict=True)
+                if suffix in SIDECAR_SUFFIXES
+            }
+            self.sidecars |= sidecars
+            orientations = turns.of(sidecars)
+            for entry, suffix in zip(listing, suffixes, strict=True):
+                if suffix in SIDECAR_SUFFIXES:
+                    continue
+                if orientations:
+                    entry = entry[0], turned_status(entry[1], sidecar_orientation(entry[0], orientations.get))
+                if suffix in _NOT_ONE_PICTURE:
+                    others.append(entry)
+                else:
+                    plain.append(entry[0])
+                    yield entry
 
+        turns.drop_the_rest()
         self._note_unreadable({path for path, _ in others if suffix_of(path) in UNREADABLE_SUFFIXES})
         raws = [entry for entry in others if suffix_of(entry[0]) in RAW_SUFFIXES]
         twins = {_stem(path): path for path in plain if suffix_of(path) in TWIN_SUFFIXES} if raws else {}
@@ -117,6 +131,35 @@ class Archive:
             with self._store.transaction() as connection:
                 connection.execute("DELETE FROM unreadable WHERE path >= ? AND path < ?", path_range(self._folder))
                 connection.executemany("INSERT INTO unreadable VALUES (?)", [(os.fsencode(path),) for path in paths])
+
+
+class _SidecarTurns:
+    """The orientation in each XMP sidecar under a folder, stored so that a walk opens only those that changed."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store = store
+        rows = store.query("SELECT * FROM sidecar_turns WHERE path >= ? AND path < ?", path_range(folder))
+        paths = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
+        self._unseen = dict(zip(paths, rows, strict=False))
+
+    def of(self, stamps: dict[str, int]) -> dict[str, int]:
+        """Of these sidecars, those that have one."""
+        orientations, new = {}, []
+        for path, stamp in stamps.items():
+            if path.endswith((".xmp", ".XMP")):
+                if (row := self._unseen.pop(path, None)) is None or row[1] != stamp:
+                    new.append(row := (os.fsencode(path), stamp, xmp_orientation(path)))
+                if row[2]:
+                    orientations[path] = row[2]
+        if new:
+            with self._store.transaction() as connection:
+                connection.executemany("INSERT OR REPLACE INTO sidecar_turns VALUES (?, ?, ?)", new)
+        return orientations
+
+    def drop_the_rest(self) -> None:
+        if gone := [row[:1] for row in self._unseen.values()]:
+            with self._store.transaction() as connection:
+                connection.executemany("DELETE FROM sidecar_turns WHERE path = ?", gone)
 
 
 def unreadable_types(store: Store, folder: Path) -> dict[str, int]:

@@ -194,6 +194,10 @@ CREATE TRIGGER date_changed AFTER UPDATE ON file_words WHEN old.taken_at IS NOT 
 END
 """
 
+_SIDECAR_TURNS = """
+CREATE TABLE sidecar_turns (path BLOB PRIMARY KEY, stamp INTEGER NOT NULL, orientation INTEGER) WITHOUT ROWID
+"""
+
 MIGRATIONS = (
     _SCENES_AND_CAPTIONS,
     _CHANGE_LOG,
@@ -201,4 +205,5 @@ MIGRATIONS = (
     _TRACKED_FILES,
     _PAGES,
     _WORDS,
+    _SIDECAR_TURNS,
 )

@@ -1,0 +1,114 @@
+"""Whether one picture is a copy of another, by laying it over the other and comparing their edges.
+
+The encoder finds two frames of a burst, or two pages of a letter, as alike as two copies. Their pixels differ.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import fft, ndimage
+
+from foveal.boxes import Floats
+
+SIDE = 256  # of the grey copies that are compared
+COARSE_SIDE = 40  # at which every position is tried
+SCALES = 0.935 ** np.arange(13)  # of a crop, from the largest that fits down to 45% of that
+CELL = 12  # pixels a side
+NOISE = 0.15  # of a picture's usual edge: fainter differences do not count
+HOPELESS = 0.4  # a correlation that refining will not turn into a match
+_WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
+
+
+class Overlay(NamedTuple):
+    correlation: float  # of the edges, from -1 to 1
+    worst_cell: float  # the same in the least alike cell, which is where something has moved or been rewritten
+    area: float  # how much of the outer picture the inner one covers
+
+
+def sketch(image: Image.Image) -> Image.Image:
+    grey = image.convert("L")
+    return grey.resize(_size(grey, SIDE), Image.Resampling.BICUBIC)
+
+
+def overlay_whole(outer: Image.Image, inner: Image.Image) -> Overlay:
+    return _compare(outer, inner, _WHOLE)
+
+
+def overlay_crop(outer: Image.Image, inner: Image.Image) -> Overlay:
+    """The inner picture at the place and scale where it fits the outer one best."""
+    box, correlation = _locate(outer, inner)
+    if correlation < HOPELESS:
+        return Overlay(correlation, -1, 0)
+    for side in (COARSE_SIDE, 3 * COARSE_SIDE):
+        box = _refine(outer, inner, box, side)
+    return _compare(outer, inner, box)
+
+
+def _locate(outer: Image.Image, inner: Image.Image) -> tuple[Floats, float]:
+    """The box, in fractions of the outer picture, with the highest cross-correlation over positions and scales."""
+    width, height = _size(outer, COARSE_SIDE)
+    spectrum = fft.rfft2(_levelled(_pixels(outer, (width, height))))
+    largest = min(width / inner.width, height / inner.height)
+    small = inner.resize(_size(inner, 2 * COARSE_SIDE), Image.Resampling.BOX)
+    best = _WHOLE, -1.0
+    for scale in largest * SCALES:
+        columns, rows = round(inner.width * scale), round(inner.height * scale)
+        if min(columns, rows) < 8:
+            break
+        template = _levelled(_pixels(small, (columns, rows)))
+        sums = fft.irfft2(spectrum * fft.rfft2(template, (height, width)).conj(), (height, width))
+        sums = sums[: height - rows + 1, : width - columns + 1]
+        y, x = divmod(int(sums.argmax()), sums.shape[1])
+        correlation = float(sums[y, x] / (np.vdot(template, template) + 1e-6))
+        if correlation > best[1]:
+            best = np.array([x, y, x + columns, y + rows]) / (width, height, width, height), correlation
+    return best
+
+
+def _refine(outer: Image.Image, inner: Image.Image, box: Floats, side: int) -> Floats:
+    """A few steps of Lucas and Kanade's alignment, on the box's four sides."""
+    size = _size(inner, side)
+    template = _levelled(_pixels(inner, size))
+    dy, dx = np.gradient(template)
+    u, v = np.linspace(0, 1, size[0]), np.linspace(0, 1, size[1])[:, None]
+    jacobian = np.stack([dx * (1 - u), dy * (1 - v), dx * u, dy * v]).reshape(4, -1)
+    solve = np.linalg.pinv(jacobian @ jacobian.T) @ jacobian
+    for _ in range(4):
+        step = solve @ (template - _levelled(_pixels(outer, size, box))).ravel()
+        moved = (box + step * np.tile((box[2:] - box[:2]) / size, 2)).clip(0, 1)
+        if (moved[2:] - moved[:2]).min() < 0.1:
+            break
+        box = moved
+    return box
+
+
+def _compare(outer: Image.Image, inner: Image.Image, box: Floats) -> Overlay:
+    extent = box[2:] - box[:2]
+    size = _size(inner, round((extent * outer.size).max()))  # neither picture is enlarged
+    first, second = _edges(_pixels(outer, size, box)), _edges(_pixels(inner, size))
+    shared, total = (ndimage.uniform_filter(values, CELL) for values in (2 * first * second, first**2 + second**2))
+    cells = (shared + NOISE) / (total + NOISE)
+    return Overlay(float((first * second).mean()), float(cells.min()), float(extent.prod()))
+
+
+def _size(image: Image.Image, side: int) -> tuple[int, int]:
+    scale = min(1, side / max(image.size))
+    return max(2, round(image.width * scale)), max(2, round(image.height * scale))
+
+
+def _pixels(image: Image.Image, size: tuple[int, int], box: Floats = _WHOLE) -> Floats:
+    x1, y1, x2, y2 = box * np.tile(image.size, 2)
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR, (x1, y1, x2, y2)), np.float32)
+
+
+def _edges(pixels: Floats) -> Floats:
+    """The fine structure, with a variance of 1, which brightness and contrast do not change."""
+    edges = pixels - ndimage.uniform_filter(pixels, 5)
+    return edges / (edges.std() + 1e-3)
+
+
+def _levelled(pixels: Floats) -> Floats:
+    """Edges of about equal strength everywhere, so that no bright corner decides an alignment."""
+    edges = pixels - ndimage.uniform_filter(pixels, 5)
+    return edges / np.sqrt(ndimage.uniform_filter(edges**2, 7) + 4)

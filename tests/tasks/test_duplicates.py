@@ -1,0 +1,138 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageEnhance
+
+import foveal
+from foveal.errors import InputError
+from foveal.perception import ocr
+from foveal.perception.extractor import RegionExtractor
+from foveal.scenes import Scene, unit
+from foveal.tasks.duplicates import candidates
+from foveal.tasks.duplicates.align import overlay_crop, sketch
+
+from support.image_files import document
+
+
+@pytest.fixture
+def all_alike(monkeypatch, home):
+    """An encoder that cannot tell pictures apart, so that only their pixels decide."""
+
+    def extract(self, pictures, regions=True, streams=1):
+        return [(Scene.without_regions(picture.size_wh, unit(np.ones(768, np.float32))), None) for picture in pictures]
+
+    monkeypatch.setattr(RegionExtractor, "extract", extract)
+    monkeypatch.setattr(RegionExtractor, "prepare", lambda self, regions=True: None)
+    monkeypatch.setattr(ocr, "available", lambda: False)
+    monkeypatch.setattr(candidates, "NEIGHBOURS", 10)
+
+
+@pytest.fixture
+def folder(tmp_path, samples):
+    (folder := tmp_path / "photos").mkdir()
+    cat = Image.open(samples["chelsea"]).convert("RGB")
+    cat.convert("L").save(folder / "a grey.jpg", quality=95)
+    cat.save(folder / "cat.jpg", quality=90)
+    os.utime(folder / "cat.jpg", (1e9, 1e9))
+    shutil.copyfile(folder / "cat.jpg", folder / "cat (1).jpg")
+    ImageEnhance.Brightness(cat).enhance(1.2).save(folder / "bright.jpg", quality=90)
+    cat.crop((60, 20, 400, 280)).save(folder / "crop.png")
+    cat.resize((225, 150)).save(folder / "small.webp")
+    shutil.copy(samples["coffee"], folder)
+    return folder
+
+
+GROUP = [
+    ("cat.jpg", "best"),
+    ("cat (1).jpg", "exact"),
+    ("bright.jpg", "altered"),
+    ("a grey.jpg", "altered"),
+    ("crop.png", "cropped"),
+    ("small.webp", "altered"),
+]
+
+
+def names(groups):
+    return [[(copy.path.name, copy.kind) for copy in group] for group in groups]
+
+
+def letter(first_line):
+    page = Image.new("L", (620, 877), 255)
+    for number, line in enumerate([first_line, *["We thank you for your order of the third of May."] * 20]):
+        ImageDraw.Draw(page).text((50, 50 + 30 * number), line, font_size=16)
+    return page
+
+
+@pytest.mark.weights
+def test_copies_are_grouped_best_first_and_nothing_is_changed(folder, home, cli):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    foveal.Library(folder).update(quick=True)
+    result = cli("duplicates", folder, "--json")
+    rows = [json.loads(line) for line in result.stdout.splitlines()]
+    assert result.returncode == 0 and [(os.path.basename(row["path"]), row["kind"]) for row in rows] == GROUP
+    assert {row["group"] for row in rows} == {1} and rows[-1]["size_wh"] == [225, 150]
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_look_alikes_are_not_copies(all_alike, tmp_path, samples, cli):
+    (folder := tmp_path / "photos").mkdir()
+    left = samples["motorcycle_left"]
+    for path in (left, left.with_name("motorcycle_right.png")):
+        shutil.copy(path, folder)
+    moved = Image.open(left)
+    moved.paste(moved.crop((300, 200, 420, 320)), (325, 200))
+    moved.save(folder / "burst.png")
+    letter("Dear Ms Okafor").save(folder / "1.png")
+    letter("Dear Mr Lindqvist").save(folder / "2.png")
+    Image.new("RGB", (64, 64), "red").save(folder / "red.png")
+    Image.new("RGB", (1, 1), "blue").save(folder / "blue.png")
+    result = cli("duplicates", folder)
+    assert (result.returncode, result.stdout, result.stderr) == (1, "", "no duplicates\n")
+
+
+def test_documents_match_only_as_whole_files(all_alike, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    for suffix, format in (("pdf", "PDF"), ("tif", "TIFF")):
+        (folder / f"a.{suffix}").write_bytes(document([letter("Cover"), letter("One")], format))
+        (folder / f"b.{suffix}").write_bytes(document([letter("Cover"), letter("Two")], format))
+    shutil.copyfile(folder / "a.pdf", folder / "copy.pdf")
+    assert names(foveal.duplicates(folder)) == [[("a.pdf", "best"), ("copy.pdf", "exact")]]
+
+
+def test_a_link_or_a_file_that_has_changed_is_no_copy(all_alike, folder):
+    (folder / "a link.png").symlink_to(folder / "coffee.png")
+    assert names(foveal.duplicates(folder)) == [GROUP]
+    shutil.copyfile(folder / "coffee.png", folder / "cat (1).jpg")
+    (folder / "small.webp").unlink()
+    assert names(foveal.duplicates(folder, update=False)) == [[GROUP[0], *GROUP[2:-1]]]
+
+
+def test_hits_are_folded_in_their_order(all_alike, folder):
+    with pytest.raises(InputError, match="has not been indexed"):
+        foveal.fold_copies([], folder)
+    foveal.Library(folder).update()
+    order = ["small.webp", "coffee.png", "cat.jpg", "gone.jpg", "cat (1).jpg"]
+    folded = foveal.fold_copies([foveal.Hit(folder / name, 1, (0, 0, 1, 1), None) for name in order], folder)
+    expected = [["small.webp", "cat.jpg", "cat (1).jpg"], ["coffee.png"], ["gone.jpg"]]
+    assert [[hit.path.name for hit in hits] for hits in folded] == expected
+    assert foveal.fold_copies([], folder) == []
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_crop_is_found_wherever_it_lies(samples, seed):
+    photo, random = Image.open(samples["astronaut"]), np.random.default_rng(seed)
+    kept = random.uniform(0.55, 0.95, 2)
+    corner = random.uniform(0, 1 - kept)
+    overlay = overlay_crop(sketch(photo), sketch(photo.crop((*512 * corner, *512 * (corner + kept)))))
+    assert overlay.correlation > 0.9 and overlay.area == pytest.approx(kept.prod(), abs=0.02)
+
+
+def test_every_planted_pair_is_found_across_blocks():
+    random = np.random.default_rng(0)
+    vectors = unit(random.standard_normal((5000, 256), np.float32))
+    planted = np.sort(random.permutation(5000)[:200].reshape(100, 2), axis=1)
+    vectors[planted[:, 1]] = unit(vectors[planted[:, 0]] + 0.5 * vectors[planted[:, 1]])
+    assert sorted(candidates.similar_pairs(vectors, 0.5, 0.2).tolist()) == sorted(planted.tolist())
