@@ -11,6 +11,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import platformdirs
@@ -20,6 +21,12 @@ ASSETS = Path(__file__).with_name("assets")  # shipped weights with their cards,
 StrPath = str | os.PathLike[str]
 # The glob that tells Foveal's files from a person's, whose folders may be called `models` or `index` too.
 DIGEST = "[0-9a-f]" * 16
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
+_OWN_IN_HOME = ("store.sqlite*", "store.lock", f"index/{DIGEST}*", f"detectors/{DIGEST}")
+_OWN_IN_CACHE = (
+    *("architectures.json", "arrays/arrays.*", "locks/[0-9a-f][0-9a-f]"),
+    *(f"knowledge/{DIGEST}*", f"models/*-{DIGEST}*", f"offsets/{DIGEST}.json"),
+)
 _TEMPORARY = ".foveal-"
 _PARTIAL = ".foveal-partial"
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -41,6 +48,29 @@ def cache_dir() -> Path:
     return user_path(os.environ.get("FOVEAL_CACHE") or platformdirs.user_cache_dir("foveal")).resolve()
 
 
+def private_folder(folder: Path) -> Path:
+    """Make a folder, and any missing above it, for this account alone. One that exists is left as it is."""
+    for missing in [each for each in (folder, *folder.parents) if not os.path.exists(each)][::-1]:
+        missing.mkdir(PRIVATE_FOLDER, exist_ok=True)
+    return folder
+
+
+def make_private(*paths: Path) -> None:
+    """Take away other accounts' access, where this one may."""
+    for path in paths:
+        with suppress(OSError):
+            if not path.is_symlink():
+                path.chmod(path.stat().st_mode & PRIVATE_FOLDER)
+
+
+def make_own_files_private() -> None:
+    """Releases up to 0.3 left them readable by all, if their folder was."""
+    for root, patterns in ((home_dir(), _OWN_IN_HOME), (cache_dir(), _OWN_IN_CACHE)):
+        for path in [path for pattern in patterns for path in root.glob(pattern)]:
+            if path.resolve() == path:  # a link leads to another cache
+                make_private(path, *path.glob("*"))
+
+
 def birth_ns(path: StrPath) -> int | None:
     """When a file came to be. A rename keeps that time and no copy does. Only Linux gives it, through statx(2)."""
     statx = getattr(_LIBC, "statx", None)
@@ -60,11 +90,18 @@ def empty_own(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary name beside `path`; what is written there takes its place if the block succeeds."""
+    """Yield a temporary name beside `path`; what is written there takes its place if the block succeeds.
+
+    A file of the store or the cache is made private.
+    """
     with _temporary_name(path) as temporary:
         try:
             temporary.unlink(missing_ok=True)
+            if is_own := _is_own(path):
+                temporary.touch(PRIVATE_FILE)
             yield temporary
+            if is_own:
+                make_private(temporary)  # its writer may have made it anew
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
             temporary.replace(path)
@@ -86,6 +123,17 @@ def partial_folder(path: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
+def _is_own(path: Path) -> bool:
+    """The store and the cache may share their folders with a person's files."""
+    return any(
+        fnmatchcase(each.relative_to(root).as_posix(), pattern)
+        for root, patterns in ((home_dir(), _OWN_IN_HOME), (cache_dir(), _OWN_IN_CACHE))
+        for each in (path, path.parent)
+        if each.is_relative_to(root)
+        for pattern in patterns
+    )
+
+
 @contextmanager
 def _temporary_name(path: Path) -> Iterator[Path]:
     """The same name each time, so that a rerun takes over what a killed process left. A second writer gets its own."""
@@ -93,7 +141,7 @@ def _temporary_name(path: Path) -> Iterator[Path]:
     tag = hashlib.sha256(ascii((platform.node(), locks, path.name)).encode()).hexdigest()[:24]
     with ExitStack() as held:
         try:
-            held.enter_context(FileLock(locks / tag[:2], blocking=False))
+            held.enter_context(FileLock(private_folder(locks) / tag[:2], blocking=False, mode=PRIVATE_FILE))
         except OSError:  # which includes a lock that is taken
             tag = uuid.uuid4().hex
         yield path.with_name(f"{_TEMPORARY}{tag}{path.suffix}")

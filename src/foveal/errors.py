@@ -1,5 +1,7 @@
 """The errors that Foveal raises on purpose. The command line prints them as one line and exits with 2."""
 
+OUT_OF_MEMORY = "there is not enough memory for it"  # the cause of an ImageError
+
 
 class FovealError(Exception):
     """Foveal cannot go on, for a reason that the message names."""

@@ -10,23 +10,9 @@ from lxml import etree
 from foveal.data.sidecars import SidecarNames, read_sidecar, write_sidecar
 from foveal.errors import InputError
 
+from support.xmp import description, packet
+
 BOTH = {"alt text": "A cat.", "description": "A cat."}
-
-
-def packet(attributes="", body=""):
-    return (
-        '<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
-        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"><!-- a remark -->'
-        '<rdf:Description rdf:about="uuid:7" xmlns:dc="http://purl.org/dc/elements/1.1/" '
-        f'xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="4" xmp:Label="two&#10;lines" {attributes}>'
-        f"<dc:subject><rdf:Bag><rdf:li>Köln</rdf:li></rdf:Bag></dc:subject>{body}"
-        '</rdf:Description></rdf:RDF></x:xmpmeta><?xpacket end="w"?>'
-    )
-
-
-def description(**languages):
-    items = "".join(f'<rdf:li xml:lang="{name.replace("_", "-")}">{text}</rdf:li>' for name, text in languages.items())
-    return f"<dc:description><rdf:Alt>{items}</rdf:Alt></dc:description>"
 
 
 @pytest.mark.parametrize(
@@ -37,7 +23,9 @@ def description(**languages):
         (["1.jpg", "1.png", "1.txt"], "txt", ["1.jpg.txt", "1.png.txt"]),
         (["1.jpg", "1.png", "1.xmp"], "xmp", ["1.jpg.xmp", "1.png.xmp"]),
         (["1.jpg", "1.XMP", "1.txt"], "xmp", ["1.XMP"]),
-        (["1.jpg", "1.CR2", "1.xmp"], "xmp", ["1.jpg.xmp"]),
+        (["1.jpg", "1.CR2", "1.xmp"], "xmp", ["1.jpg.xmp", "1.xmp"]),
+        (["1.jpg", "1.MOV", "1.AAE", "1.xmp"], "xmp", ["1.xmp"]),
+        (["1.jpg", "1.CR2"], "xmp", ["1.jpg.xmp", "1.xmp"]),
         (["1.jpg", "1.jpg.txt"], "txt", ["1.jpg.txt"]),
         (["1.jpg", "1.jpg.png", "1.png"], "txt", ["1.jpg.txt", "1.jpg.png.txt", "1.png.txt"]),
     ],
@@ -45,7 +33,7 @@ def description(**languages):
 def test_each_image_has_a_sidecar_of_its_own(tmp_path, files, kind, expected):
     for name in files:
         (tmp_path / name).touch()
-    images = [tmp_path / name for name in files if name.endswith((".jpg", ".png"))]
+    images = [tmp_path / name for name in files if name.endswith((".jpg", ".png", ".CR2"))]
     assert [SidecarNames().of(image, kind).name for image in images] == expected
 
 
@@ -122,7 +110,7 @@ def test_exiftool_agrees(tmp_path):
     text = 'A café sign: "<b>" & more.'
     exiftool("-XMP-dc:Subject=holiday", "-XMP-xmp:Rating=3", old)
     for path in (new, old):
-        write_sidecar(path, dict.fromkeys(BOTH, text))
+        write_sidecar(path, dict.fromkeys(BOTH, text), by_model=True, image="1f")
     first, second = json.loads(exiftool("-json", "-G1", "-validate", "-all", new, old))
     for tags in (first, second):
         assert tags["XMP-iptcCore:AltTextAccessibility"] == tags["XMP-dc:Description"] == text

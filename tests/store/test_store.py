@@ -243,8 +243,8 @@ def test_a_file_that_changes_as_it_is_read_gets_no_other_pictures_scene(folder, 
     assert seen == []
 
 
-def test_a_folder_that_has_gone_is_shown_so_and_one_that_was_emptied_is_pruned(folder, tmp_path, seen):
-    for each in (folder, tmp_path / "emptied"):
+def test_a_folder_that_has_gone_or_been_emptied_is_pruned_only_by_name(folder, tmp_path, seen):
+    for each in (folder, emptied := tmp_path / "emptied"):
         [path] = fill(each, 1)
         foveal.Library(each).update()
     path.unlink()
@@ -252,7 +252,40 @@ def test_a_folder_that_has_gone_is_shown_so_and_one_that_was_emptied_is_pruned(f
     assert [known.present for known in foveal.status().folders] == [True, False]
     (inbox := tmp_path / "inbox").mkdir()
     foveal.Library(inbox, detail=True).update()
-    assert foveal.prune().files == 2 and [known.path for known in foveal.status().folders] == [inbox]
+    assert (foveal.prune().files, foveal.prune(tmp_path).unreachable) == (0, (emptied, folder))
+    assert foveal.prune(folder).files == foveal.prune(emptied).files == 1
+    assert [known.path for known in foveal.status().folders] == [inbox]
+
+
+@pytest.mark.parametrize("drive", ["gone", "empty mount point", "another drive", "mounted inside", "linked inside"])
+def test_pruning_leaves_an_unplugged_drive_its_scenes_and_its_detector(folder, tmp_path, seen, models, cli, drive):
+    place = folder / "drive" if "inside" in drive else folder
+    real = tmp_path / "target" if drive == "linked inside" else place
+    fill(real / "2024", 2), put(folder / "own.png", 7)
+    if drive == "linked inside":
+        place.symlink_to(real)
+    run = shutil.copytree(RELEASED / "run-1-faster-rcnn", tmp_path / "run")
+    foveal.Library(folder, detector=str(run)).update()
+    for file in (copy := trained.kept_folder(trained.run_digest(run))).iterdir():
+        os.utime(file, (0, 0))
+    real.rename(tmp_path / "away")
+    if drive in ("empty mount point", "mounted inside"):
+        place.mkdir()
+    elif drive == "another drive":
+        put(place / "other.png", 9)
+    for _ in range(2):
+        assert f"may be on an unplugged drive: {place};" in cli("prune").stderr
+    assert foveal.status().scenes == 3 and copy.exists()
+    assert foveal.prune(place).scenes == (2 if "inside" in drive else 3)
+
+
+def test_pruning_forgets_a_deleted_subfolder_and_the_old_name_of_a_renamed_folder(folder, tmp_path, seen):
+    fill(folder / "sub", 2), put(folder / "a.png", 9)
+    foveal.Library(folder).update()
+    shutil.rmtree(folder / "sub")
+    assert foveal.prune() == foveal.tasks.maintenance.PruneReport(files=2, scenes=2)
+    foveal.Library(folder.rename(tmp_path / "renamed")).update()
+    assert foveal.prune().files == 1 and [known.path.name for known in foveal.status().folders] == ["renamed"]
 
 
 def test_a_file_that_is_no_image_is_never_missing(folder, seen):
@@ -453,7 +486,7 @@ def test_peoples_own_files_in_folders_that_share_foveals_names_are_left_alone(fo
     [path] = fill(folder, 1)
     foveal.Library(folder).update()
     path.unlink()
-    assert foveal.prune(cache=True).scenes == 1
+    assert foveal.prune(folder, cache=True).scenes == 1
     assert theirs.exists() and set(models.parent.glob("knowledge/*.sqlite")) <= {theirs}
 
 
@@ -529,5 +562,5 @@ def test_pruning_keeps_peoples_edits(folder, tmp_path, seen):
     foveal.Library(folder).update()
     foveal.set_caption(path, "Noise")
     path.rename(tmp_path / "away.png")
-    assert (foveal.prune().scenes, foveal.status().edits, foveal.status().reviews) == (1, 1, 0)
+    assert (foveal.prune(folder).scenes, foveal.status().edits, foveal.status().reviews) == (1, 1, 0)
     assert foveal.caption(tmp_path / "away.png").text == "Noise"

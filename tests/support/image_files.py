@@ -1,11 +1,15 @@
 """Image files as bytes, made for a test."""
 
 import io
+import shutil
 import struct
+import subprocess
 
 import numpy as np
+import pytest
 from PIL import Image
 
+needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
 T = Image.Transpose
 STORED = {
     2: T.FLIP_LEFT_RIGHT,
@@ -47,6 +51,18 @@ def picture(number):
     pixels.flat[0] = number
     Image.fromarray(pixels).save(data, "PNG")
     return data.getvalue()
+
+
+def with_keyword(path, word="holiday", in_place=False):
+    """New metadata around the same encoded pixels of a JPEG. As ExifTool does, it writes a new file by default."""
+    data, segment = path.read_bytes(), word.encode()
+    target = path if in_place else path.with_name(".new")
+    target.write_bytes(data[:2] + b"\xff\xfe" + struct.pack(">H", len(segment) + 2) + segment + data[2:])
+    return target.replace(path)
+
+
+def exiftool(*arguments):
+    subprocess.run(["exiftool", "-q", "-overwrite_original", *arguments], check=True, capture_output=True)
 
 
 def fill(folder, numbers):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,57 +17,16 @@ from foveal.data.sidecars import read_sidecar, write_sidecar
 from foveal.errors import ImageError, InputError
 from foveal.evaluation import evaluate
 from foveal.metrics.absent import named_objects
-from foveal.perception.vlm.sentence import Sentence
 from foveal.tasks.caption import caption, caption_files, label_images, set_caption
 from foveal.tasks.caption import vlm as task
 from foveal.tasks.export.edits import export_edits
 
-COLOURS = ("red", "green", "blue")
-RED, GREEN, BLUE = (f"A {colour} kite." for colour in COLOURS)
-
-
-class ColourModel:
-    side = 16
-    checkpoint = SimpleNamespace(revision="1")
-
-    def __init__(self):
-        self.seen = 0
-        self.fail_on = None
-
-    def pixels(self, image):
-        return np.asarray(image)
-
-    def encode(self, pixels):
-        colours = [COLOURS[array.mean(axis=(0, 1)).argmax()] for array in pixels]
-        if self.fail_on in colours:
-            raise KeyboardInterrupt
-        self.seen += len(pixels)
-        return colours
-
-    def prefill(self, encodings):
-        return encodings
-
-    def tuned_prompt(self, context, vectors):
-        return context
+from support.colour_model import BLUE, COLOURS, GREEN, RED, picture, use_colour_model
 
 
 @pytest.fixture(autouse=True)
-def model(tmp_path, monkeypatch):
-    model = ColourModel()
-    monkeypatch.setenv("FOVEAL_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(task, "get_vlm", lambda *_: model)
-    monkeypatch.setattr(
-        task, "write_sentences", lambda _, colours, __: [Sentence(f"A {c} kite.", 0.5) for c in colours]
-    )
-    return model
-
-
-def picture(path, colour, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image = Image.new("RGB", (48, 32), colour)
-    image.paste("white", (0, 0, 12, 12))
-    image.save(path, **options)
-    return path
+def model(home, monkeypatch):
+    return use_colour_model(monkeypatch)
 
 
 @pytest.fixture

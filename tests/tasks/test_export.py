@@ -11,7 +11,7 @@ import pytest
 import supervision as sv
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 
 import foveal
@@ -156,6 +156,17 @@ def test_nothing_is_replaced(items, tmp_path, format):
     with pytest.raises(InputError, match="never replaces"):
         written(items, tmp_path, format)
     assert (tmp_path / NAMES[format]).read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_yolo_export_tells_nothing_of_a_place_or_a_person(tmp_path, name, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Artist], exif[ExifTags.Base.Orientation] = "Ada Marsh", orientation
+    (path := tmp_path / "photos" / name).parent.mkdir()
+    Image.new("RGB", (80, 80)).save(path, exif=exif, xmp=b"Ada Marsh", comment="Ada Marsh")
+    [copy] = written([Item(path, (80, 80), [BOX], ["dog"])], tmp_path, "yolo").glob("images/*")
+    assert b"Ada Marsh" in path.read_bytes() and b"Ada Marsh" not in copy.read_bytes()
 
 
 def test_a_failure_leaves_nothing_behind(items, tmp_path):

@@ -37,6 +37,8 @@ for _command in (
     evaluate.evaluate,
     train.models,
     library.status,
+    library.undo,
+    library.reattach,
     library.prune,
     library.download,
     search.demo,

@@ -1,4 +1,4 @@
-"""`foveal index`, `status`, `prune` and `download`."""
+"""`foveal index`, `status`, `prune`, `download`, `undo` and `reattach`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,8 +10,10 @@ from foveal.cli.shared import Detector, Device, Json, Ray, emit, printable, say
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
+    from foveal.store.reviews import Annotations
     from foveal.tasks.index import Failure
 
+MOST_LISTED = 20
 OneFolder = Annotated[Path | None, typer.Argument(help="Only this folder. Default: all.")]
 
 
@@ -48,11 +50,13 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
     lines = [
         f"store: {state.home} ({state.scenes} scenes, {state.store_bytes / 1e6:.1f} MB)",
         f"  your own work: {state.edits} edited captions, {state.reviews} reviewed boxes",
+        *(f"  not where it was last seen: {path}" for path in state.lost[:MOST_LISTED]),
+        *[f"  and {len(state.lost) - MOST_LISTED} more, which --json lists"] * (len(state.lost) > MOST_LISTED),
         f"cache: {state.cache} ({state.cache_bytes / 1e6:.1f} MB)",
     ]
     for known in state.folders:
         if not known.present:
-            lines.append(f"{known.path}: {known.images} images (not there now; `foveal prune` forgets them)")
+            lines.append(f"{known.path}: {known.images} images (not there now; `foveal prune FOLDER` forgets them)")
             continue
         lines += [
             f"{known.path}: {known.images} images ({known.without_regions} without regions), "
@@ -74,10 +78,12 @@ def prune(
     cache: Annotated[bool, typer.Option("--cache", help="Also empty the cache, but for models in use.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Forget files that are gone. Plug in your drives, and index moved folders, first."""
+    """Forget files that are gone. A folder that cannot be reached is left alone, unless you name it."""
     from foveal.tasks import maintenance as upkeep
 
     report = upkeep.prune(folder, cache=cache)
+    for away in report.unreachable:
+        say(f"left alone, since it may be on an unplugged drive: {away}; name it to forget its files")
     freed = f", and deleted {report.model_bytes / 1e6:.1f} MB of unused models" if report.model_bytes else ""
     emit(report, as_json, f"forgot {report.files} files and {report.scenes} scenes{freed}")
 
@@ -94,6 +100,32 @@ def _not_read(unreadable: dict[str, int]) -> list[str]:
     """One line, or none."""
     counts = ", ".join(f"{count} {suffix}" for suffix, count in unreadable.items())
     return [f"not read: {counts}"] if counts else []
+
+
+def undo(
+    path: Annotated[Path, typer.Argument(help="An image, or a folder of them.")],
+    as_json: Json = False,
+) -> None:
+    """Take back the latest change to a caption or to reviews. Repeat it to go further back."""
+    from foveal.tasks import review
+
+    _show_work(review.undo(path), as_json)
+
+
+def reattach(
+    image: Annotated[Path, typer.Argument(help="The image as it is now.")],
+    last_seen: Annotated[Path | None, typer.Argument(help="Its earlier path, if it has moved.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Give a retouched or moved image the caption and reviews that Foveal could not be sure were its own."""
+    from foveal.tasks import review
+
+    _show_work(review.reattach(image, last_seen), as_json)
+
+
+def _show_work(work: "Annotations", as_json: bool) -> None:
+    parts = [work.path, f"{len(work.reviews)} reviewed boxes", work.caption or "no edited caption"]
+    emit(work, as_json, "\t".join(map(printable, parts)))
 
 
 def list_failures(failures: Iterable["Failure"]) -> None:

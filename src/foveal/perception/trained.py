@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from foveal.boxes import Floats, area, as_boxes, clip, suppress
-from foveal.disk import StrPath, home_dir, replacing, user_path
+from foveal.disk import PRIVATE_FILE, StrPath, home_dir, private_folder, replacing, user_path
 from foveal.errors import ModelError
 from foveal.perception.detector import Detections
 from foveal.perception.hub import Checkpoint
@@ -84,8 +84,7 @@ def keep(run: StrPath) -> str:
     copy = kept_folder(digest := _digest(contents))
     try:
         if not copy.is_dir():
-            copy.mkdir(parents=True, exist_ok=True)
-            (copy / SPARE).touch()
+            (private_folder(copy) / SPARE).touch(PRIVATE_FILE)
         for name, data in zip(FILES, contents, strict=True):
             if not (copy / name).is_file() or (copy / name).read_bytes() != data:
                 with replacing(copy / name) as temporary:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foveal.data.pictures import PICTURE_SUFFIXES, file_of, page_path, split_page, suffix_of
-from foveal.disk import StrPath, home_dir
+from foveal.disk import StrPath, home_dir, make_own_files_private
 from foveal.perception.image import file_status, read_file
 from foveal.perception.image.corrections import CORRECTIONS
 from foveal.perception.pipeline import Pipeline
@@ -20,6 +21,7 @@ from foveal.store.records import FileRecord, PackedScene, Stamp, content_key, in
 from foveal.store.schema import MIGRATIONS
 from foveal.store.sqlite import Database, Ids
 
+FILE_NAME = "store.sqlite"
 _LISTED = "path, size, modified_ns, changed_ns, error, missing, id, quick, files.content"
 _PACKED = ", ".join(PackedScene._fields)
 _AMONG = "IN (SELECT value FROM json_each(?))"  # takes any number of ids, as one parameter
@@ -56,8 +58,9 @@ class FolderSetting(NamedTuple):
 
 
 class Store(Database):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "store.sqlite", MIGRATIONS)
+    def __init__(self, folder: Path, copy: sqlite3.Connection | None = None) -> None:
+        """A `copy` in memory stands in for the file."""
+        super().__init__(folder / FILE_NAME, MIGRATIONS, copy)
         [(self.uuid, reader)] = self.query("SELECT uuid, reader FROM identity")
         if reader < len(CORRECTIONS):
             self._doubt_stamps({suffix for correction in CORRECTIONS[reader:] for suffix in correction.suffixes})
@@ -132,11 +135,6 @@ class Store(Database):
         """How many of these scenes have no regions yet."""
         quick = self.ids("SELECT id FROM scenes INDEXED BY quick_scenes WHERE pipeline = ? AND quick", [pipeline_id])
         return int(np.isin(scene_ids, quick).sum())
-
-    def scenes_taken(self, pipeline_id: int, since: date | None, until: date | None) -> Ids:
-        """The scenes with a capture date from one day to another, both included."""
-        sql = "SELECT id FROM scenes WHERE pipeline = ? AND taken >= ? AND taken < ?"
-        return self.ids(sql, [pipeline_id, *time_range(since, until)])
 
     def known_content(self, path: str, status: os.stat_result) -> bytes | None:
         """The content of a file that has been seen as it is now, here or before its folder was renamed."""
@@ -229,14 +227,14 @@ class Store(Database):
 
     def forget(self, paths: Iterable[str], folders: Sequence[Path]) -> int:
         """Drop files and folders, then the scenes whose content no known file has. Returns how many scenes."""
+        unknown = "content NOT IN (SELECT content FROM files WHERE content IS NOT NULL)"
         with self.transaction() as connection:
             rows = [(os.fsencode(path),) for path in paths]
             connection.executemany("DELETE FROM files WHERE path = ?", rows)
             connection.executemany("DELETE FROM page_counts WHERE path = ?", rows)
             connection.executemany("DELETE FROM folders WHERE path = ?", [(os.fsencode(path),) for path in folders])
-            dropped = connection.execute(
-                "DELETE FROM scenes WHERE content NOT IN (SELECT content FROM files WHERE content IS NOT NULL)"
-            ).rowcount
+            dropped = connection.execute(f"DELETE FROM scenes WHERE {unknown}").rowcount
+            connection.execute(f"DELETE FROM pixels WHERE {unknown}")
         self.shrink()
         return dropped
 
@@ -272,6 +270,8 @@ def open_store() -> Store:
 
 @cache
 def _open(folder: Path, _process: int) -> Store:  # a SQLite connection must not cross a fork
+    if os.path.exists(folder / FILE_NAME) and (folder / FILE_NAME).stat().st_mode & 0o077:
+        make_own_files_private()
     return Store(folder)
 
 

@@ -28,7 +28,7 @@ from foveal.scenes import Grid, OnDemand, Scene, unit
 from foveal.store.cache import ArrayCache, as_cached
 from foveal.store.database import NewScene, file_key, open_store
 from foveal.store.ingest import Ingest
-from foveal.store.records import FileRecord, PackedScene, content_key
+from foveal.store.records import FileRecord, PackedScene, content_key, pixels_digest
 
 TEXT_BATCH = 4
 HELD_SCENES = 5000
@@ -181,11 +181,19 @@ class FeatureStore:
 
     def _extract(self, subject: LazyImage) -> Scene:
         picture = subject.read(self.extractor.min_side)
+        pixels = pixels_digest(picture)
+
+        def keep(packed: PackedScene) -> None:
+            if subject.file:
+                new = NewScene(subject.content, False, picture.taken, packed, pixels)
+                self.store.save(self.pipeline_id, [subject.file], [new])
+
+        if subject.file and (known := self.store.scene_of_pixels(self.pipeline_id, True, pixels)):
+            keep(known[1])  # only the metadata is new
+            return known[1].unpack()
         self.extractor.prepare()
         [(scene, grid)] = self.extractor.extract([picture])
-        packed = PackedScene.of(scene)
-        if subject.file:
-            self.store.save(self.pipeline_id, [subject.file], [NewScene(subject.content, False, picture.taken, packed)])
+        keep(packed := PackedScene.of(scene))
         # As they would be read back, so that the first answer about an image equals the later ones.
         scene, grid = packed.unpack(), self._keep_grid(subject, grid)
         with self._lock:

@@ -19,7 +19,7 @@ from filelock import FileLock
 from more_itertools import sliced
 
 from foveal.boxes import Floats
-from foveal.disk import DIGEST, empty_own, replacing
+from foveal.disk import DIGEST, PRIVATE_FILE, empty_own, make_private, private_folder, replacing
 from foveal.progress import track
 from foveal.scenes import unit
 from foveal.store.database import Store
@@ -112,13 +112,15 @@ class VectorIndex:
 
     def current(self) -> IndexedScenes:
         """Every scene of the pipeline. Those stored since the last call are added first."""
-        self._name.parent.mkdir(exist_ok=True)
-        with FileLock(self._name.with_suffix(".lock")):
+        private_folder(self._name.parent)
+        with FileLock(self._name.with_suffix(".lock"), mode=PRIVATE_FILE):
             self._catch_up()
             return IndexedScenes(self._complete(), np.load(self._basis_path))
 
     def _generation(self) -> int:
-        return int(self._generation_path.read_text()) if self._generation_path.exists() else 0
+        with suppress(FileNotFoundError, ValueError):
+            return int(self._generation_path.read_text())
+        return 0
 
     def _paths(self) -> list[Path]:
         generation = self._generation()
@@ -129,7 +131,7 @@ class VectorIndex:
         old_paths = self._paths()
         with replacing(self._generation_path) as temporary:
             temporary.write_text(str(self._generation() + 1))
-        for path in old_paths:
+        for path in (*old_paths, *self._paths()):
             with suppress(OSError):  # on Windows a reader may have it; it then stays until `drop_indexes`
                 path.unlink()
 
@@ -141,6 +143,12 @@ class VectorIndex:
             count -= 1
         return Parts(regions[: scenes[count - 1]["end"] if count else 0], wholes[:count], scenes[:count])
 
+    def _has_whole_basis(self) -> bool:
+        try:
+            return np.load(self._basis_path).ndim == 2
+        except (OSError, ValueError, EOFError):
+            return False
+
     def _fits_store(self, parts: Parts) -> bool:
         """False once a backup of the store has been put back, which gives the index's last ids to other scenes."""
         last = int(parts.scenes[-1]["id"])
@@ -149,6 +157,9 @@ class VectorIndex:
         return bool(self._store.scene_ids_after(self._pipeline_id, last))  # a quick scene that was replaced
 
     def _catch_up(self) -> None:
+        if self._basis_path.exists() and not self._has_whole_basis():
+            self._start_again()
+            self._basis_path.unlink()
         parts = self._complete()
         if len(parts.scenes) and not self._fits_store(parts):
             del parts  # which unmaps the files
@@ -165,6 +176,7 @@ class VectorIndex:
                 stack.enter_context(_opened_at(path, part.nbytes))
                 for path, part in zip(self._paths(), parts, strict=True)
             ]
+            make_private(*self._paths())
             for ids in track(list(sliced(new, CHUNK)), "Extending the vector index"):
                 added = self._encode(ids, end)
                 end += len(added.regions)

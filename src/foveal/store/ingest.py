@@ -12,7 +12,7 @@ from typing import NamedTuple
 from more_itertools import sliced
 from threadpoolctl import threadpool_limits
 
-from foveal.errors import ImageError
+from foveal.errors import OUT_OF_MEMORY, ImageError
 from foveal.perception.extractor import RegionExtractor
 from foveal.perception.image import Picture, decode, read_file
 from foveal.perception.pipeline import Pipeline
@@ -61,7 +61,14 @@ def look_at(
             seen.append(Seen(content, None, scene))
         except ImageError as error:
             seen.append(Seen(content, error.cause))
-    looks = extractor.extract([picture for *_, picture in pictures.values()], regions, streams) if pictures else []
+        except MemoryError:
+            seen.append(Seen(content, OUT_OF_MEMORY))
+    try:
+        looks = extractor.extract([picture for *_, picture in pictures.values()], regions, streams) if pictures else []
+    except MemoryError:
+        if len(paths) == 1:
+            return [Seen(seen[0].content, OUT_OF_MEMORY)]
+        return [look_at(extractor, regions, [path], streams, is_stored, scene_of_pixels)[0] for path in paths]
     for (index, (content, pixels, picture)), (made, _) in zip(pictures.items(), looks, strict=True):
         seen[index] = Seen(content, None, NewScene(content, not regions, picture.taken, PackedScene.of(made), pixels))
     return seen

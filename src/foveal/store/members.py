@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal.disk import replacing
+from foveal.disk import private_folder, replacing
 from foveal.store.database import Store, path_range
 from foveal.store.index import index_folder
 from foveal.store.sqlite import Ids
@@ -29,7 +29,7 @@ def members(store: Store, pipeline_id: int, folder: Path) -> Ids:
     place = [pipeline_id, *path_range(folder)]
     # A change that is stored while this runs is numbered after `latest`, so the next call takes it up.
     latest = store.last_change()
-    seen, ids = _kept(path)
+    seen, ids = (-1, np.zeros(0, np.int64)) if store.in_memory else _kept(path)
     if 0 <= seen < latest:
         contents = "SELECT content FROM changes WHERE id > ?"
         touched = store.ids(
@@ -44,9 +44,8 @@ def members(store: Store, pipeline_id: int, folder: Path) -> Ids:
             seen = -1  # the log no longer reaches back that far
     if not 0 <= seen <= latest:
         seen, ids = -KEEP_EVERY, store.ids(_SELECT.format(path="path"), place)
-    if len(ids) > KEEP_FROM and latest - seen >= KEEP_EVERY:
-        path.parent.mkdir(exist_ok=True)
-        with replacing(path) as temporary:
+    if len(ids) > KEEP_FROM and latest - seen >= KEEP_EVERY and not store.in_memory:
+        with suppress(OSError), replacing(private_folder(path.parent) / path.name) as temporary:  # it only saves time
             np.save(temporary, np.append(ids, latest))
     return ids
 

@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 
 from foveal.store.sqlite import Database
 
-# Foveal wrote a model's caption there, or a person's; a person changed what Foveal wrote; or the words were there.
-Origin = Literal["model", "edit", "person", "found"]
+# Foveal wrote a model's caption there, or a person's, or the words of a sidecar that this one hides; a person changed
+# what Foveal wrote; or the words were there before.
+Origin = Literal["model", "edit", "copied", "person", "found"]
 
 
 class SidecarWords(NamedTuple):

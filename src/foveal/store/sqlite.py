@@ -1,12 +1,14 @@
-"""A SQLite file that threads and processes can share, and that a kill cannot damage."""
+"""A private SQLite file that threads and processes can share, and that a kill cannot damage."""
 
+import errno
 import json
 import os
+import shutil
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,34 +16,54 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from foveal.disk import PRIVATE_FILE, private_folder
 from foveal.errors import FovealError
 
 BUSY_SECONDS = 120
+NEARLY_FULL_BYTES = 2**20  # with less than this free, a failed write is put down to the disk
 Ids = NDArray[np.int64]
 
 
+class UnwritableError(FovealError):
+    """The file or its folder is read-only, or its disk is full."""
+
+
+class DamagedError(FovealError):
+    """The file is not a whole SQLite database."""
+
+
 class Database:
-    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
-        """`migrations[n]` is the script that takes the format from version n to n + 1; a new file has version 0."""
-        self.path = path
+    def __init__(self, path: Path, migrations: Sequence[str], connection: sqlite3.Connection | None = None) -> None:
+        """`migrations[n]` is the script that takes the format from version n to n + 1; a new file has version 0.
+
+        A `connection` to a copy in memory stands in for the file.
+        """
+        self.path, self.in_memory = path, connection is not None
         self._lock = threading.RLock()
         self._precious = False
-        self._connections: dict[int, sqlite3.Connection] = {}  # by process
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._connections = {os.getpid(): connection} if connection else {}  # by process
         with self._guard():
-            if self._version() != len(migrations):
-                with FileLock(path.with_suffix(".lock")):
+            if self.in_memory:
+                self._migrate(migrations)
+            elif self._version() != len(migrations):
+                with FileLock(path.with_suffix(".lock"), mode=PRIVATE_FILE):
                     self._migrate(migrations)
 
     @property
     def _connection(self) -> sqlite3.Connection:
         """A forked process, such as a DataLoader's worker, may neither use nor close its parent's."""
         if (process := os.getpid()) not in self._connections:
-            connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            connection = _connect(self.path)
             weakref.finalize(self, _close, connection, self._lock, process)
             connection.execute("PRAGMA synchronous = NORMAL")
             self._connections[process] = connection
         return self._connections[process]
+
+    def close(self) -> None:
+        """Its next use opens it again."""
+        with self._guard():
+            self._connection.close()
+            del self._connections[os.getpid()]
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._guard():
@@ -74,7 +96,7 @@ class Database:
         pages, free, size = (
             self.query(f"PRAGMA {name}")[0][0] for name in ("page_count", "freelist_count", "page_size")
         )
-        return (pages - free) * size
+        return self.path.stat().st_size if self.in_memory else (pages - free) * size
 
     def shrink(self) -> None:
         """Give the space of deleted rows back to the disk."""
@@ -98,7 +120,44 @@ class Database:
             try:
                 yield
             except sqlite3.DatabaseError as error:
-                raise FovealError(f"{self.path}: {error}") from error
+                raise named_error(self.path, error) from error
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise named_error(self.path, error) from error
+
+
+def named_error(path: Path, error: sqlite3.DatabaseError | OSError) -> FovealError:
+    """SQLite says "disk I/O error" or "unable to open" for a full disk and a read-only folder alike."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return DamagedError(f"{path}: is damaged: {error}")
+    if isinstance(error, OSError) or code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+        folder = next(folder for folder in path.parents if os.path.exists(folder))
+        if not all(os.access(each, os.W_OK) for each in (folder, path) if os.path.exists(each)):
+            code = sqlite3.SQLITE_READONLY
+        elif shutil.disk_usage(folder).free < NEARLY_FULL_BYTES or getattr(error, "errno", 0) == errno.EDQUOT:
+            code = sqlite3.SQLITE_FULL
+    if code == sqlite3.SQLITE_READONLY:
+        return UnwritableError(f"{path}: is read-only, or its folder is, so nothing can be stored")
+    if code == sqlite3.SQLITE_FULL:
+        return UnwritableError(f"{path}: its disk is full, so nothing can be stored")
+    if code == sqlite3.SQLITE_IOERR:
+        return UnwritableError(f"{path}: {error}; its disk may be full, over a quota or failing")
+    return FovealError(f"{path}: {error}")
+
+
+def delete_database(path: Path) -> None:
+    for suffix in ("-wal", "-shm", ""):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    """SQLite gives its log the permissions of the file, so that is made first."""
+    private_folder(path.parent)
+    with suppress(FileExistsError):  # closing a file that exists would drop this process's locks on it
+        path.touch(PRIVATE_FILE, exist_ok=False)
+    return sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
 
 def _close(connection: sqlite3.Connection, lock: "threading.RLock", process: int) -> None:

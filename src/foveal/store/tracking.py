@@ -268,9 +268,14 @@ class Tracker:
         if old and new:
             self._history.move_boxes(other, lambda box: turn.move(box, old.size_wh, new.size_wh))
         self._history.merge(other, own)
-        self._store.query("UPDATE OR IGNORE sidecar_words SET file = ? WHERE file = ?", [own, other])
-        for table, column in (("sidecar_words", "file"), ("sightings", "file"), ("tracked", "id")):
-            self._store.query(f"DELETE FROM {table} WHERE {column} = ?", [other])
+        self._remember(self._tracked("id = ?", other)[0], self._history.version(own))
+        for table in ("sidecar_words", "sightings"):
+            self._store.query(f"UPDATE OR REPLACE {table} SET file = ? WHERE file = ?", [own, other])
+        self._store.query("DELETE FROM tracked WHERE id = ?", [other])
+
+    def _remember(self, seen: Sighting, version: int) -> None:
+        sql = f"INSERT OR REPLACE INTO sightings (file, {_IDENTITY}, version) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        self._store.query(sql, [*seen[:6], version])
 
     def _add(self, file: _File) -> int:
         with self._store.transaction() as connection:
@@ -288,8 +293,7 @@ class Tracker:
                 self._history.move_boxes(seen.file, lambda box: turn.move(box, old.size_wh, new.size_wh))
         replaced = seen.path != file.key and _inode_at(seen.path) is not None  # perhaps by a rewritten copy
         if replaced or seen.content != file.content or not file.was(seen):
-            sql = f"INSERT OR REPLACE INTO sightings (file, {_IDENTITY}, version) VALUES (?, ?, ?, ?, ?, ?, ?)"
-            self._store.query(sql, [*seen[:6], version])
+            self._remember(seen, version)
         self._store.query("UPDATE tracked SET present = 0 WHERE path = ? AND id != ?", [file.key, seen.file])
         sql = f"UPDATE tracked SET ({_IDENTITY}, size, digest, present) = (?, ?, ?, ?, ?, ?, ?, 1) WHERE id = ?"
         [(digest,)] = self._select("digest", seen.file)

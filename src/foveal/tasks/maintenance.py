@@ -1,5 +1,6 @@
 """Looking after the store and the models: status, pruning, and downloads for a machine that will be offline."""
 
+import logging
 import os
 import shutil
 import time
@@ -9,8 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from foveal.data.pictures import file_of
-from foveal.disk import StrPath, cache_dir, home_dir, replacing, user_path
+from foveal.disk import StrPath, cache_dir, home_dir, private_folder, replacing, user_path
 from foveal.errors import ModelError
 from foveal.models.registry import STARTING_WEIGHTS
 from foveal.perception import runtime
@@ -21,12 +21,17 @@ from foveal.perception.runtime.devices import resolve_device
 from foveal.perception.trained import kept_detector
 from foveal.store.archive import unreadable_types
 from foveal.store.cache import ArrayCache
-from foveal.store.database import FolderSetting, Store, open_store
+from foveal.store.database import FolderSetting, Store, file_key, open_store
 from foveal.store.history import History
 from foveal.store.index import drop_indexes, index_folder
 from foveal.store.members import members
+from foveal.store.reach import is_gone, out_of_reach
+from foveal.store.rescue import read_store
+from foveal.store.tracking import Tracker
 from foveal.store.unused import drop_conversions, drop_detectors, size_of
 from foveal.tasks.index import Failure
+
+log = logging.getLogger("foveal")
 
 IDLE_DAYS = 30  # until a model that no folder and no default task needs is pruned
 
@@ -54,6 +59,7 @@ class Status:
     folders: tuple[FolderStatus, ...]
     edits: int  # captions; these and the reviews cannot be computed again
     reviews: int
+    lost: tuple[Path, ...] = ()  # where each image was last seen that has some of them and is not there now
 
 
 @dataclass(frozen=True)
@@ -61,14 +67,19 @@ class PruneReport:
     files: int
     scenes: int
     model_bytes: int = 0  # of converted models and copies of trained detectors
+    unreachable: tuple[Path, ...] = ()  # folders that may be on an unplugged drive, and were left alone
 
 
 def status(folder: StrPath | None = None) -> Status:
     """What the store held at the last update, for one folder or for all."""
-    store = open_store()
+    return read_store(partial(_status, path=None if folder is None else user_path(folder).resolve()))
+
+
+def _status(store: Store, path: Path | None) -> Status:
+    if not store.in_memory and not os.access(store.path, os.W_OK):
+        log.warning("%s: is read-only, so nothing can be stored", store.path)
     settings = store.folders()
-    if folder is not None:
-        path = user_path(folder).resolve()
+    if path is not None:
         above = store.setting_of(path)
         settings = [above._replace(path=path)] if above else [s for s in settings if s.path.is_relative_to(path)]
     return Status(
@@ -79,41 +90,49 @@ def status(folder: StrPath | None = None) -> Status:
         size_of(cache_dir()),
         tuple(_folder_status(store, setting) for setting in settings),
         *History(store).counts(),
+        tuple(dict.fromkeys(Path(os.fsdecode(seen.path)) for seen in Tracker(store).lost(path))),
     )
 
 
 def prune(folder: StrPath | None = None, *, cache: bool = False) -> PruneReport:
     """Forget the files that are gone, under one folder or anywhere, and the scenes that no known file has.
 
-    Models that nothing uses are deleted. Captions, edits and reviews are kept. With `cache`, cached arrays and
-    imported facts and articles go too, and so do unneeded converted models that were in use only lately.
+    A folder that cannot be reached is left alone, unless it is the one named. Models that nothing uses are deleted.
+    Captions, edits and reviews are kept. With `cache`, cached arrays and imported facts and articles go too, and so
+    do unneeded converted models that were in use only lately.
     """
-    store = open_store()
-    root, settings = None if folder is None else user_path(folder).resolve(), store.folders()
-    files = set(filter(_is_gone, store.stamps(root)))
-
-    def is_over(setting: FolderSetting) -> bool:
-        """Whether a folder is gone, or has neither files nor options to remember."""
-        if _is_gone(setting.path):
-            return True
-        if any(other.has_options and setting.path.is_relative_to(other.path) for other in settings):
-            return False
-        return all(file.path in files for file in store.listing(setting.path, setting.pipeline, limit=len(files) + 1))
-
-    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and is_over(s)]
-    if scenes := store.forget(files, folders):
-        drop_indexes(store)
-    if cache:
+    if cache:  # first, since it may free the room that the rest needs
         from foveal.knowledge.index import drop_imports
 
         ArrayCache(cache_dir()).clear()
         drop_imports()
+    store = open_store()
+    root, settings = None if folder is None else user_path(folder).resolve(), store.folders()
+    if folder is not None and os.path.islink(user_path(folder)) and not store.stamps(root):
+        root = Path(file_key(user_path(folder)))  # its files are known by the link's own path
+    gone = set(filter(is_gone, store.stamps(root)))
+    away = out_of_reach(store, gone, [setting.path for setting in settings])
+    away = {path: folder for path, folder in away.items() if not (root and root.is_relative_to(folder))}
+    files, unreachable = gone - away.keys(), sorted(set(away.values()))
+
+    def is_over(setting: FolderSetting) -> bool:
+        """Whether a folder has no files to remember, and is gone or has no options either."""
+        listed = store.listing(setting.path, setting.pipeline, limit=len(files) + 1)
+        if not all(file.path in files for file in listed):
+            return False
+        if is_gone(setting.path):
+            return bool(listed) or setting.path == root or not setting.has_options
+        return not any(other.has_options and setting.path.is_relative_to(other.path) for other in settings)
+
+    folders = [s.path for s in settings if (root is None or s.path.is_relative_to(root)) and is_over(s)]
+    if scenes := store.forget(files, folders):
+        drop_indexes(store)
     pipelines = {setting.pipeline for setting in settings}  # a folder that is forgotten now may have just moved
     long_ago = time.time() - IDLE_DAYS * 24 * 3600
     freed = drop_conversions(partial(_needed_conversions, pipelines), time.time() if cache else long_ago)
     # A detector's copy may be the only one, so not even `cache` cuts its time short.
     freed += drop_detectors({pipeline.trained for pipeline in pipelines}, long_ago)
-    return PruneReport(len(files), scenes, freed)
+    return PruneReport(len(files), scenes, freed, tuple(unreachable))
 
 
 def download(device: str | None = None) -> None:
@@ -129,8 +148,7 @@ def demo_folder() -> Path:
     """A folder with copies of the sample photos."""
     from foveal.perception.samples import sample_photos
 
-    folder = cache_dir() / "demo"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = private_folder(cache_dir() / "demo")
     for photo in sample_photos():
         if not (folder / photo.name).exists():
             with replacing(folder / photo.name) as temporary:
@@ -169,18 +187,9 @@ def _folder_status(store: Store, setting: FolderSetting) -> FolderStatus:
     indexed = members(store, pipeline_id, setting.path)
     quick = store.count_quick(pipeline_id, indexed)
     failed = tuple(Failure(Path(file.path), file.error) for file in troubled if file.error and not file.missing)
-    missing, present = len(troubled) - len(failed), not _is_gone(setting.path)
+    missing, present = len(troubled) - len(failed), not is_gone(setting.path)
     classes: tuple[str, ...] = ()
     with suppress(ModelError):  # a search reports a copy that is gone
         classes = kept_detector(setting.pipeline.trained, "cpu").names if setting.pipeline.trained else ()
     others = unreadable_types(store, setting.path)
     return FolderStatus(setting.path, len(indexed), quick, missing, failed, setting.pipeline, present, classes, others)
-
-
-def _is_gone(path: StrPath) -> bool:
-    """Not there, as opposed to out of reach."""
-    try:
-        os.stat(file_of(path))
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return False

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from foveal.disk import DIGEST, cache_dir, replacing
+from foveal.disk import DIGEST, PRIVATE_FILE, cache_dir, private_folder, replacing
 from foveal.errors import FovealError, InputError
-from foveal.store.sqlite import Database
+from foveal.store.sqlite import Database, delete_database
 
 log = logging.getLogger("foveal")
 
@@ -36,8 +36,9 @@ def imported(source: Path, files: Files, schema: str, fill: Callable[[sqlite3.Co
     stamps = [(os.path.abspath(name), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in files]
     folder, key = imports_folder(), _digest((os.path.abspath(source), schema))
     path = folder / f"{key}-{_digest((FORMAT, stamps))}.sqlite"
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with FileLock(folder / f"{key}.lock"):
+    with FileLock(private_folder(folder) / f"{key}.lock", mode=PRIVATE_FILE):
+        if path.exists() and not _is_whole(path):
+            delete_database(path)
         if not path.exists():
             if sum(status.st_size for _, status in files) > LARGE_BYTES:
                 log.info("Importing %s (once)", source)
@@ -49,6 +50,13 @@ def imported(source: Path, files: Files, schema: str, fill: Callable[[sqlite3.Co
                         other.unlink()
         path.touch()
         return Database(path, [schema])
+
+
+def _is_whole(path: Path) -> bool:
+    """SQLite checks a file's header, and that it is as long as the header says, when it is first read."""
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(path)) as connection:
+        return bool(connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0])
+    return False
 
 
 def _write(path: Path, schema: str, fill: Callable[[sqlite3.Connection], None]) -> None:

@@ -22,7 +22,7 @@ from foveal.data.headers import (
     turned_size,
 )
 from foveal.disk import StrPath
-from foveal.errors import ImageError
+from foveal.errors import OUT_OF_MEMORY, ImageError
 from foveal.perception.image import pdf, tiff
 from foveal.perception.image.colour import code_points, to_8_bits, to_srgb
 from foveal.perception.image.files import Encoded, file_status, read_file
@@ -78,6 +78,8 @@ def decode(source: Encoded | bytes, name: object, min_side: int | None = None) -
     except Image.DecompressionBombError:
         limits = f"{MAX_PIXELS // 10**6} megapixels ({MAX_JPEG_PIXELS // 10**6} for a baseline JPEG)"
         raise ImageError(name, f"over the limit of {limits}") from None
+    except MemoryError:
+        raise ImageError(name, OUT_OF_MEMORY) from None
     except UnidentifiedImageError:
         raise ImageError(name, "not a JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC, JPEG 2000 or PDF file") from None
     except Exception as error:  # decoders raise many kinds of error on damaged files

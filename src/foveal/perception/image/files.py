@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from foveal.data.headers import UNREADABLE, open_header, sidecar_turns, turns_between
 from foveal.data.pictures import RAW_SUFFIXES, picture_status, sidecar_orientation, split_page, suffix_of
 from foveal.disk import StrPath
-from foveal.errors import ImageError
+from foveal.errors import OUT_OF_MEMORY, ImageError
 from foveal.perception.image.raw import raw_orientation
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -60,6 +60,8 @@ def read_file(path: StrPath) -> Encoded:
             return Encoded(data, file, page, digest=digest)
         with open(file, "rb") as opened:
             encoded = Encoded(opened.read(), file)
+    except MemoryError:
+        raise ImageError(path, OUT_OF_MEMORY) from None
     except OSError as error:
         raise ImageError(path, error.strerror or str(error)) from error
     if wanted := sidecar_orientation(file):

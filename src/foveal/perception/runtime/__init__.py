@@ -9,6 +9,7 @@ import importlib
 import logging
 import pkgutil
 import re
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 from filelock import FileLock
 
-from foveal.disk import cache_dir, replacing
+from foveal.disk import PRIVATE_FILE, cache_dir, replacing
 from foveal.errors import ModelError
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime.devices import core_limit, cpu_kind, device_lock
@@ -162,11 +163,25 @@ class Network:
 
 
 def _import_model(graph: Graph, streams: int) -> Any:
-    """The compiled OpenVINO model, converted first if need be."""
-    prepare([graph])
+    """The compiled OpenVINO model, converted first if need be. If the cached one is damaged, it is made again."""
     threads = {"INFERENCE_NUM_THREADS": cores} if (cores := core_limit()) else {}
-    with _loading(graph):
-        return core().import_model(_mapped(_compiled(graph)), "CPU", _settings(graph, streams) | threads)
+
+    def load() -> Any:
+        prepare([graph])
+        with _loading(graph):
+            return core().import_model(_mapped(_compiled(graph)), "CPU", _settings(graph, streams) | threads)
+
+    if graph.folder.is_dir():
+        try:
+            return load()
+        except ModelError as error:
+            if "alloc" in str(error.__cause__):  # the memory is at fault, and not the files
+                raise
+            log.warning("The converted %s is damaged, and is made again", graph.title)
+            for path in graph.folder.glob("*.blob"):
+                _mappings.pop(path, None)
+            shutil.rmtree(graph.folder, ignore_errors=True)
+    return load()
 
 
 def make_ready(graphs: Sequence[Graph], device: str) -> None:
@@ -193,7 +208,7 @@ def _compiled(graph: Graph) -> Path:
     settings = _settings(graph)
     target = graph.folder / f"{_digest((core().get_property('CPU', 'FULL_DEVICE_NAME'), settings))}.blob"
     if not target.exists():
-        with FileLock(graph.folder.with_suffix(".lock")):  # of many workers that start together, one compiles
+        with FileLock(graph.folder.with_suffix(".lock"), mode=PRIVATE_FILE):  # of many workers, one compiles
             if not target.exists():
                 with replacing(target) as temporary:
                     model = core().compile_model(str(graph.folder / "model.xml"), "CPU", settings)

@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from foveal.disk import PRIVATE_FILE, make_private, private_folder
 from foveal.perception.runtime import Arrays, Export, Graph, Precision, import_without_telemetry, openvino
 from foveal.perception.runtime.devices import CpuKind
 from foveal.perception.runtime.int8 import quantise_linear_layers
@@ -24,8 +25,8 @@ def convert(graph: Graph, folder: Path, cpu: CpuKind) -> None:
     """Write the converted network under a temporary name, then give it its own."""
     import torch
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    private_folder(folder.parent)
+    with FileLock(folder.with_suffix(".lock"), mode=PRIVATE_FILE):
         if folder.is_dir():
             return
         export = graph.build()
@@ -39,6 +40,7 @@ def convert(graph: Graph, folder: Path, cpu: CpuKind) -> None:
         partial = folder.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
         openvino().save_model(model, partial / "model.xml", compress_to_fp16=False)
+        make_private(partial, *partial.iterdir())
         partial.rename(folder)
 
 

@@ -69,7 +69,7 @@ class Editor:
                 kept += [field] if words[field] != caption.text else []
             elif field not in hidden or hidden[field] == caption.text:
                 new[field] = caption.text
-            elif sidecar.is_by_model(field) or field not in words:
+            elif field not in words or sidecar.is_by_model(field) or sidecar.is_copied(field):
                 # Photo managers fall back on the image for a field that is absent, but never on a second sidecar.
                 new[field] = hidden[field] if field in sidecar.shadowed.words else None
                 kept.append(field)
@@ -79,7 +79,7 @@ class Editor:
             log.warning("%s: kept the existing %s; --overwrite replaces it", sidecar.path, " and ".join(kept))
 
         origin: Origin = "edit" if caption.edited else "model"
-        written = [(field, text, origin if text == caption.text else "found") for field, text in new.items() if text]
+        written = [(field, text, origin if text == caption.text else "copied") for field, text in new.items() if text]
         # The record comes first, so that wherever a kill comes, Foveal's words cannot be taken for a person's.
         sidecar.remember([(field, text, "found") for field, text in words.items() if not sidecar.knows(text)])
         sidecar.remember(written)
@@ -103,7 +103,7 @@ class Editor:
         for kind in FIELDS if file else ():
             with suppress(InputError):
                 sidecar = self._sidecar(file or 0, image, kind)
-                ours = [field for field in sidecar.words if sidecar.is_replaceable(field, caption)]
+                ours = [f for f in sidecar.words if sidecar.is_replaceable(f, caption) and not sidecar.is_copied(f)]
                 if caption.edited and any(sidecar.words[field] != caption.text for field in ours):
                     log.warning("%s: still has an earlier caption; --write %s replaces it", sidecar.path, kind)
                 elif any(sidecar.is_by_model(field) and field in sidecar.hidden_words for field in ours):
@@ -182,10 +182,14 @@ class _TrackedSidecar:
     def is_by_model(self, field: str) -> bool:
         return field in self._sidecar.by_model or (field in self.words and self._is_models(self.words[field]))
 
+    def is_copied(self, field: str) -> bool:
+        """Whether the field only repeats the sidecar that this one hides."""
+        return not self.path.exists() or any(record[2:] == (field, self.words[field], "copied") for record in self._own)
+
     def is_replaceable(self, field: str, caption: Caption) -> bool:
         """Whether Foveal put the field's words there and, if they are a person's, has them in this file's history."""
         text = self.words[field]
-        if self.is_by_model(field) or (text == caption.text and not self.knows(text)):
+        if self.is_by_model(field) or self.is_copied(field) or (text == caption.text and not self.knows(text)):
             return True
         written = any(record[2:] == (field, text, "edit") for record in self._own)
         return written and any(

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 
 from foveal.boxes import Box
 from foveal.disk import ASSETS
-from foveal.errors import ImageError, InputError
+from foveal.errors import OUT_OF_MEMORY, ImageError, InputError
 from foveal.perception.image import ImageSource, decode, read_file, read_image
 from foveal.perception.runtime.devices import cpu_streams, resolve_device
 from foveal.perception.vlm import DEFAULT_VLM, Vlm, get_vlm
@@ -178,6 +178,8 @@ class _Writer:
                 pixels[place] = vlm.pixels(picture.image)
             except ImageError as error:
                 results[place] = error
+            except MemoryError:
+                results[place] = ImageError(image, OUT_OF_MEMORY)
         # The model invents a scene for an empty picture.
         sentences = {place: BLANK for place, array in pixels.items() if _is_blank(array)}
         if rest := {place: array for place, array in pixels.items() if place not in sentences}:

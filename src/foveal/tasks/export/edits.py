@@ -8,8 +8,9 @@ from pathlib import Path
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError
-from foveal.store.database import Store, open_store
+from foveal.store.database import Store
 from foveal.store.history import History
+from foveal.store.rescue import read_store
 from foveal.store.reviews import Annotations
 from foveal.tasks.arguments import image_files
 from foveal.tasks.caption.edits import Editor
@@ -26,7 +27,7 @@ def export_edits(
     """
     target = output_path(out, "an export of edits", [".jsonl"], new=True)
     named = [user_path(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
-    found, missing = _captioned(open_store(), named)
+    found, missing = read_store(lambda store: _captioned(store, named))
     report_missing(missing, "captions")
     # A picture that has gone gets no `image`, so that its words are never trained on with another's pixels.
     rows = [("image", each) for each in found if only(each.path)]
