@@ -1,24 +1,30 @@
 """Indexing on a GPU, from JPEG files, beside batched fp16 transformers models fed by a DataLoader.
 
 The models have their real sizes and random weights, and the JPEGs are 640 x 480 crops of the sample photos, so this
-needs neither downloads nor data.
+needs neither downloads nor data. With --host it needs no GPU either, and gives the CPU time spent around the networks.
 """
 
 import argparse
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from timing import compare, empty_store, seconds
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import DetrForObjectDetection, DetrImageProcessor, SiglipImageProcessor, SiglipVisionModel
 
 import foveal
+from foveal.perception.image import Picture
 from foveal.perception.runtime.devices import cpu_streams
 from foveal.perception.samples import sample_photos
+from foveal.store.ingest import GPU_BATCH
+from foveal.store.records import PackedScene
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.stand_in_networks import extractor_with_outputs
 from support.synthetic import save_public_architectures
 
 
@@ -53,10 +59,58 @@ def baseline(models, folder):
     return seconds(lambda: run(paths)) / len(paths)
 
 
+class Replay(TorchDispatchMode):
+    """Plays a device that computes in no time: once recorded, each tensor operation is dispatched but not done."""
+
+    def __init__(self):
+        super().__init__()
+        self.results, self.recorded = [], None
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if self.recorded:
+            return next(self.recorded)
+        self.results.append(operation(*args, **kwargs or {}))
+        return self.results[-1]
+
+
+def host_time():
+    pictures = [Picture(Image.new("RGB", (640, 480), (seed,) * 3), (640, 480)) for seed in range(GPU_BATCH)]
+    extractor, device = extractor_with_outputs(torch.asarray), Replay()
+
+    def resize():
+        return [
+            model.pixels(picture.image) for picture in pictures for model in (extractor.encoder, extractor.detector)
+        ]
+
+    def extract():
+        with device:
+            [PackedScene.of(scene) for scene, _ in extractor.extract(pictures)]
+        device.recorded = iter(device.results)
+
+    def milliseconds(work):
+        times = []
+        for _ in range(9):
+            start = time.process_time()
+            work()
+            times.append(time.process_time() - start)
+        return 1e3 * np.median(times) / len(pictures)
+
+    extractor.extract(pictures)  # the stand-ins make their outputs once
+    resizing, pixels = milliseconds(resize), resize()
+    for model, arrays in (extractor.encoder, pixels[0::2]), (extractor.detector, pixels[1::2]):
+        model.pixels = lambda image, arrays=arrays: arrays[image.getpixel((0, 0))[0]]
+    print(f"host time per image: {resizing:.2f} ms to resize, and {milliseconds(extract):.2f} ms from there to a row")
+    print(f"{len(device.results)} tensor operations for a batch of {len(pictures)}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=2048)
-    count = parser.parse_args().count
+    parser.add_argument("--host", action="store_true")
+    options = parser.parse_args()
+    if options.host:
+        return host_time()
+    count = options.count
     with empty_store() as scratch:
         models = save_public_architectures(scratch)
         foveal.Library(write_photos(scratch / "warm", 512, 0), **models, device="cuda").update()

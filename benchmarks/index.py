@@ -1,12 +1,16 @@
-"""Indexing, from files on disk to stored rows, beside ONNX Runtime and the stock transformers pipelines."""
+"""Indexing, from files on disk to stored rows, beside the same networks in fp32.
+
+The baseline is ONNX Runtime. With ONEDNN_MAX_CPU_ISA=AVX2, which plays a CPU without VNNI, it is OpenVINO.
+"""
 
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
-from timing import arguments, compare, empty_store, photos, seconds
+from timing import CAPPED, arguments, compare, empty_store, in_fp32, photos, seconds
 
 import foveal
 from foveal.disk import cache_dir
@@ -52,6 +56,24 @@ def onnx_times(paths, extractor):
                 detector.run(None, {"x": np.asarray(image.resize(input_size(image.size), Image.BILINEAR))[None]})
 
     run(paths[:2], True)
+    return [seconds(lambda regions=regions: run(paths, regions)) / len(paths) for regions in (True, False)]
+
+
+def openvino_times(paths, extractor):
+    """With an image on each core, as Foveal runs them."""
+    encoder, detector, streams = in_fp32(extractor.encoder.tower), in_fp32(extractor.detector.network), cpu_streams()
+
+    def one(path, regions):
+        image = Image.open(path).convert("RGB")
+        encoder(extractor.encoder.pixels(image)[None], streams=streams)
+        if regions:
+            detector(extractor.detector.pixels(image)[None], streams=streams)
+
+    def run(paths, regions):
+        with ThreadPoolExecutor(streams) as pool:
+            list(pool.map(one, paths, [regions] * len(paths)))
+
+    run(paths[: 2 * streams], True)
     return [seconds(lambda regions=regions: run(paths, regions)) / len(paths) for regions in (True, False)]
 
 
@@ -109,6 +131,7 @@ def memory_and_size(paths):
 def main():
     parser = arguments(__doc__, count=48)
     parser.add_argument("--memory", action="store_true", help="in place of times, peak memory at count and 10x count")
+    parser.add_argument("--all", action="store_true", help="also 12-megapixel photos, and the stock pipelines")
     options = parser.parse_args()
     paths = photos(options.data, options.count)
     if options.memory:
@@ -116,13 +139,16 @@ def main():
         memory_and_size(photos(options.data, 10 * options.count))
         return
     foveal_time(photos(options.data, 8, skip=options.count))  # models are loaded before timing, on both sides
-    full, quick, large = foveal_time(paths), foveal_time(paths, quick=True), foveal_time(paths, enlarge)
+    full, quick = foveal_time(paths), foveal_time(paths, quick=True)
     extractor = get_feature_store("cpu").extractor
-    onnx_full, onnx_quick = onnx_times(paths, extractor)
-    compare("index, per image", "ONNX Runtime fp32", onnx_full, full)
-    compare("index --quick, per image", "ONNX Runtime fp32", onnx_quick, quick)
-    print(f"index, 12 megapixels: {large * 1e3:.1f} ms, {large / full:.2f} times the cost")
-    compare("index, per image", "transformers pipelines", pipelines_time(paths[:6], extractor.pipeline), full)
+    name, baseline_times = ("OpenVINO fp32", openvino_times) if CAPPED else ("ONNX Runtime fp32", onnx_times)
+    baseline_full, baseline_quick = baseline_times(paths, extractor)
+    compare("index --quick, per image", name, baseline_quick, quick)
+    compare("index, per image", name, baseline_full, full)
+    if options.all:
+        large = foveal_time(paths, enlarge)
+        print(f"index, 12 megapixels: {large * 1e3:.1f} ms, {large / full:.2f} times the cost")
+        compare("index, per image", "transformers pipelines", pipelines_time(paths[:6], extractor.pipeline), full)
 
 
 if __name__ == "__main__":

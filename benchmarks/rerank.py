@@ -1,41 +1,18 @@
-"""A re-ranked query beside whole-image search in transformers, and pair scoring beside a loop over captions."""
+"""Scoring pairs of captions and images as the trained search models do, beside a loop over captions."""
 
-import tempfile
-
-import numpy as np
 import torch
-from search import BASELINE
-from timing import arguments, compare, photos, seconds
+from timing import arguments, compare, seconds
 from torch.nn import functional as F
 
-import foveal
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
 from foveal.models.retrieval.base import Embeddings
 from foveal.models.retrieval.fragments import cross_attention
 from foveal.models.retrieval.masked_attention import MaskedAttention, masked_weights
 from foveal.models.spec import DataSpec
-from foveal.store.features import get_feature_store
 from foveal.text.words import split_words
 
 REGIONS = 36
-
-
-def time_queries(data, captions):
-    """Each caption is searched for once, with the 100 best re-ranked however weak they are."""
-    library = foveal.Library(data / "coco" / "photos", device="cpu")
-    library.update()
-    with tempfile.NamedTemporaryFile(suffix=".npy") as saved:
-        np.save(saved.name, [scene.vector for scene in get_feature_store("cpu").scenes(photos(data, 10**6))])
-        baseline = {}
-        exec(BASELINE.replace("VECTORS", repr(saved.name)), baseline)
-
-    def mean_time(search):
-        search("a grey cat asleep on two cushions")
-        return seconds(lambda: [search(caption) for caption in captions]) / len(captions)
-
-    ours = mean_time(lambda caption: library.search(caption, min_score=0))
-    compare("a sentence in a running process", "transformers", mean_time(baseline["search"]), ours)
 
 
 def caption_loop(texts, regions, config):
@@ -79,7 +56,6 @@ def main():
     options = arguments(__doc__, count=40).parse_args()
     rows = read_rows(options.data / "coco" / "captions.val.jsonl", CaptionRow)
     captions = [row.captions[0] for row in rows]
-    time_queries(options.data, captions[: options.count])
     time_pairs(captions[: 4 * options.count], 128)  # SCAN scores 128 images at a time
 
 

@@ -1,18 +1,24 @@
-"""A whole search process, and a query in a running one, beside a minimal transformers script."""
+"""Queries in a running process, and a whole search process, beside a minimal fp32 search of whole-image vectors.
+
+The baseline is transformers. With ONEDNN_MAX_CPU_ISA=AVX2, which plays a CPU without VNNI, it is OpenVINO.
+"""
 
 import subprocess
 import sys
 import tempfile
-from itertools import cycle
 
 import numpy as np
-from timing import arguments, compare, photos, seconds
+from timing import CAPPED, arguments, compare, in_fp32, photos, seconds
 
 import foveal
+from foveal.data.read import read_rows
+from foveal.data.rows import CaptionRow
+from foveal.perception.phrase_table import phrase_table
 from foveal.perception.pipeline import Pipeline
 from foveal.store.features import get_feature_store
 
-QUERIES = ["red umbrella", "a dog asleep on a sofa", "giraffe", "two people skiing down a steep slope", "scarf"]
+COMMON_WORDS = ["giraffe", "scarf", "tree", "bicycle", "window"]
+SHORT_QUERIES = ["striped umbrella", "accordion", "blue motorcycle", "xylophone", "sleeping puppy"]
 # The least that such a script can do: the text tower alone, offline, against saved whole-image vectors.
 BASELINE = f"""
 import os, sys
@@ -38,31 +44,54 @@ def process(*command):
     return run
 
 
-def per_query(search, count):
-    queries = cycle(QUERIES)
-    search(QUERIES[0])
-    return seconds(lambda: search(next(queries)), count)
+def per_query(search, queries):
+    search("a grey cat asleep on two cushions")
+    return seconds(lambda: [search(query) for query in queries]) / len(queries)
+
+
+def baseline_search(script, encoder, vectors):
+    if CAPPED:
+        tower = in_fp32(encoder.tower)
+        return "OpenVINO fp32", lambda query: np.argsort(-(vectors @ tower(encoder.embed_tokens([query]))[0][0]))[:10]
+    running = {}
+    exec(script, running)
+    return "transformers", running["search"]
+
+
+def time_processes(script, folder):
+    query = SHORT_QUERIES[0]
+    command = ("-m", "foveal", "search", query, folder, "--device", "cpu")
+    baseline = seconds(process("-c", f"{script}\nprint(search({query!r}))"), 3)
+    compare("search --no-update, whole process", "transformers", baseline, seconds(process(*command, "--no-update"), 7))
+    compare("search, whole process", "transformers", baseline, seconds(process(*command), 7))
+    print(f"index with nothing new: {seconds(process('-m', 'foveal', 'index', folder), 7) * 1e3:.0f} ms")
 
 
 def main():
-    options = arguments(__doc__, count=30).parse_args()
-    folder = options.data / "coco" / "photos"
-    library = foveal.Library(folder, device="cpu")
+    parser = arguments(__doc__, count=40)
+    parser.add_argument("--all", action="store_true", help="also whole processes")
+    options = parser.parse_args()
+    library, feature_store = foveal.Library(options.data / "coco" / "photos", device="cpu"), get_feature_store("cpu")
     library.update()
+    vectors = np.array([scene.vector for scene in feature_store.scenes(photos(options.data, 10**6))])
+    captions = [row.captions[0] for row in read_rows(options.data / "coco" / "captions.val.jsonl", CaptionRow)]
+    assert not any(query in phrase_table(Pipeline.encoder_revision) for query in SHORT_QUERIES)
+    repeats = -(-options.count // len(SHORT_QUERIES))
+    cases = [
+        ("a word in the shipped table", COMMON_WORDS * repeats, library.search),
+        ("a short query", SHORT_QUERIES * repeats, library.search),
+        # The 100 best are re-ranked, however weak they are.
+        ("a caption, re-ranked", captions[: options.count], lambda caption: library.search(caption, min_score=0)),
+    ]
+    ours = [per_query(search, queries) for _, queries, search in cases]  # first, while no other library's threads spin
     with tempfile.NamedTemporaryFile(suffix=".npy") as saved:
-        np.save(saved.name, [scene.vector for scene in get_feature_store("cpu").scenes(photos(options.data, 10**6))])
+        np.save(saved.name, vectors)
         script = BASELINE.replace("VECTORS", repr(saved.name))
-        command = ("-m", "foveal", "search", QUERIES[0], folder, "--device", "cpu")
-        baseline = seconds(process("-c", f"{script}\nprint(search({QUERIES[0]!r}))"), 3)
-        compare(
-            "search --no-update, whole process", "transformers", baseline, seconds(process(*command, "--no-update"), 7)
-        )
-        compare("search, whole process", "transformers", baseline, seconds(process(*command), 7))
-        print(f"index with nothing new: {seconds(process('-m', 'foveal', 'index', folder), 7) * 1e3:.0f} ms")
-        ours = per_query(library.search, options.count)
-        running = {}
-        exec(script, running)
-        compare("a query in a running process", "transformers", per_query(running["search"], options.count), ours)
+        name, search = baseline_search(script, feature_store.extractor.text, vectors)
+        for (title, queries, _), time in zip(cases, ours, strict=True):
+            compare(title, name, per_query(search, queries), time)
+        if options.all:
+            time_processes(script, library.folder)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,17 @@ import statistics
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
+
+CAPPED = "ONEDNN_MAX_CPU_ISA" in os.environ  # ONNX Runtime and PyTorch ignore it, so OpenVINO is then the baseline
+
+
+def in_fp32(network):
+    """The same network in OpenVINO, with no quantisation and no bf16."""
+    from foveal.perception.runtime import Network
+
+    return Network(replace(network.graph, precision="float", bf16=False), "cpu")
 
 
 def arguments(description, count):

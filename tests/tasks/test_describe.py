@@ -14,9 +14,10 @@ from foveal.boxes import intersection, iou
 from foveal.data.write import write_jsonl
 from foveal.metrics.dense import dense_map, merge_regions, stem_match
 from foveal.models.registry import architecture
+from foveal.scenes import Scene, unit
 from foveal.store.features import get_feature_store
 from foveal.tasks.describe.phrasebook import modified, phrasebook
-from foveal.tasks.describe.regions import Description, told_apart
+from foveal.tasks.describe.regions import Description, _name, told_apart
 from foveal.tasks.draw import PALETTE, _free_place, draw_legend
 from foveal.training.fit import fit
 from foveal.training.run import read_run
@@ -160,3 +161,14 @@ def test_a_densecap_run_describes_and_is_scored(cli, tmp_path, monkeypatch):
     write_jsonl(tmp_path / "true.jsonl", rows)
     report = foveal.evaluate("describe", tmp_path / "true.jsonl", model=run)
     assert report["images"] == 2 and "mAP, whole image's phrase" in report and "mAP, labels only" not in report
+
+
+@pytest.mark.parametrize(
+    ("cup_box", "expected"), [((20, 20, 60, 60), "a table"), ((120, 0, 160, 40), "a cup of coffee")]
+)
+def test_a_detection_is_not_named_after_a_thing_that_lies_on_it(cup_box, expected):
+    texts = [noun.text for noun in phrasebook().nouns]
+    cup, table = (phrasebook().noun_vectors[texts.index(text)] for text in ("a cup of coffee", "a table"))
+    vector, boxes = unit(0.7 * cup + 0.3 * table), np.array([(0, 0, 100, 100), cup_box], np.float32)
+    scene = Scene((200, 100), vector, boxes, ("dining table", "cup"), np.full(2, 0.8), np.stack([vector, cup]))
+    assert texts[_name(vector, scene, 0)[0]] == expected

@@ -84,6 +84,11 @@ class TextEncoder:
             vectors.update(zip(new, unit(self.tower(self.embed_tokens(new), streams=streams)[0]), strict=True))
         return np.array([vectors[text] for text in texts])
 
+    def estimate(self, phrase: str) -> Floats | None:
+        """A noun phrase's vector without a pass of the tower, if the shipped table has its words."""
+        table = phrase_table(self._checkpoint.revision)
+        return table.composed(phrase) if table else None
+
     def encode_many(self, texts: Sequence[str]) -> Floats:
         """The same for any number of texts, in bounded memory and with a progress bar."""
         return np.concatenate([self.encode(part) for part in track(list(sliced(texts, BATCH)), "Encoding text")])

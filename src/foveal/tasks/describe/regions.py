@@ -130,7 +130,19 @@ def _name(vector: Floats, scene: Scene, detection: int | None) -> tuple[int, flo
     if detection is not None:
         cosines += CLASS_BONUS * scene.scores[detection] ** 4 * _nouns_of(scene.labels[detection])
         cosines[_nouns_of("stuff")] -= CLASS_BONUS
+        cosines[_nouns_within(scene, detection)] = -1
     return _best(cosines)
+
+
+def _nouns_within(scene: Scene, detection: int) -> np.ndarray:
+    """The nouns of other classes' things that lie within a detection. A table's vector shows the cup upon it too."""
+    box = scene.boxes[detection]
+    within = (intersection(box, scene.boxes)[0] >= OWNED * area(scene.boxes)) & (iou(box, scene.boxes)[0] < SAME_PLACE)
+    own = _nouns_of(scene.labels[detection])
+    nouns = np.zeros_like(own)
+    for index in np.flatnonzero(within & (scene.scores >= SURE)):
+        nouns |= _nouns_of(scene.labels[index])
+    return nouns & ~own
 
 
 def _best(cosines: Floats) -> tuple[int, float]:
