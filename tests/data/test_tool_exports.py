@@ -103,8 +103,9 @@ SPLIT_LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", SPLIT_LAYOUTS)
-def test_splits_are_known_and_never_mixed(tmp_path, layout):
-    write(tmp_path, SPLIT_LAYOUTS[layout])
+@pytest.mark.parametrize("place", ["pets", "labels/pets", "images/train/pets"])
+def test_splits_are_known_and_never_mixed(tmp_path, layout, place):
+    tmp_path = write(tmp_path / place, SPLIT_LAYOUTS[layout])
     for split in ("train", "val"):
         [row] = read_rows(tmp_path, BoxRow, split=split)
         assert row.objects == (DOG,) and split in str(row.image.relative_to(tmp_path)).lower()

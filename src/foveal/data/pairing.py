@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
+from foveal.data.folders import walk_images
 from foveal.data.locate import mostly_lost
 from foveal.data.names import IMAGE_FOLDERS, Parts, TailIndex, folded, image_stem, spellings
 from foveal.data.splits import SPELLINGS, split_named
@@ -14,6 +15,12 @@ from foveal.errors import InputError
 log = logging.getLogger("foveal")
 
 LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "xml", "xmls"})
+
+
+def data_root(folder: Path) -> Path:
+    """The data set's own folder, given one such as `Annotations` or `labels/train` that holds only its labels."""
+    above = next((own.parent for own in (folder, folder.parent) if own.name.casefold() in LABEL_FOLDERS), folder)
+    return folder if above == folder or any(walk_images(folder)) else above
 
 
 def pair_labels(

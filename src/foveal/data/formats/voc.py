@@ -14,7 +14,7 @@ from foveal.boxes import Box
 from foveal.data.folders import find_images, walk_images
 from foveal.data.geometry import UNCLEAR_ANGLES, around, outline, turned
 from foveal.data.names import as_posix, image_stem
-from foveal.data.pairing import LABEL_FOLDERS, pair_labels
+from foveal.data.pairing import LABEL_FOLDERS, data_root, pair_labels
 from foveal.data.source import Record, Source, skip_damaged
 from foveal.data.splits import OTHER, split_named, splits_below
 from foveal.disk import user_path
@@ -43,7 +43,7 @@ def has_voc_files(source: Source) -> bool:
 def read_voc(source: Source) -> Iterator[Record]:
     path = Path(os.path.abspath(source.path))
     files, top = (find_images(path, [".xml"]), path) if path.is_dir() else ([path], path.parent)
-    root = next((folder.parent for folder in (top, top.parent) if folder.name.casefold() in LABEL_FOLDERS), top)
+    root = data_root(top)
     pictures = root / "JPEGImages" if (root / "JPEGImages").is_dir() else root
     if source.images is not None and (given := user_path(source.images).resolve()).is_dir():
         pictures = given

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from foveal.data.folders import find_images, walk_images
 from foveal.data.locate import Locator
 from foveal.data.names import as_posix
-from foveal.data.pairing import LABEL_FOLDERS
+from foveal.data.pairing import data_root
 from foveal.data.source import Record, Source, brief
 from foveal.data.splits import split_named
 from foveal.disk import user_path
@@ -81,14 +81,13 @@ def class_list(folder: Path) -> dict[int, str] | None:
 def read_layout(source: Source) -> Layout:
     described = Path(os.path.abspath(description(source) or source.path))
     folder = Path(os.path.abspath(source.path)) if source.path.is_dir() else described.parent
-    folder = next((own.parent for own in (folder, folder.parent) if own.name.casefold() == "labels"), folder)
-    folder = folder.parent if folder.name.casefold() in LABEL_FOLDERS else folder
     given = None if source.images is None else user_path(source.images).resolve()
     names: dict[int, str] | None
     if described.suffix.lower() in YAML:
         document = _yaml(Source(described))
         names = _yaml_names(document, folder)
     else:
+        folder = data_root(folder)
         document, names = _darknet(described, folder)
     splits = _splits(document, folder, given)
     images = [image for own in splits.values() for image in own] or find_images(given or folder)
