@@ -134,7 +134,7 @@ def _best_first(store: Store, folder: Path, scene_ids: set[int], crops: set[int]
             ranked.append(((*losses, file.stamp.modified_ns, len(file.path), file.path), scene_id, file))
 
     copies: list[Copy] = []
-    seen = set()
+    seen: set[int] = set()
     for _, scene_id, file in sorted(ranked):
         size_wh = scenes[scene_id].width, scenes[scene_id].height
         copies.append(Copy(Path(file.path), _kind(scene_id, seen, crops), size_wh, file.stamp.size))

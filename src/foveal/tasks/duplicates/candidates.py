@@ -30,7 +30,8 @@ Pairs = NDArray[np.int64]  # P x 2 indices
 
 def descriptors(store: Store, pipeline: Pipeline, scene_ids: list[int]) -> tuple[Ids, Floats]:
     """The scenes that are still stored, and for each a unit vector that changes little from a picture to its copies."""
-    ids, parts = [], []
+    ids: list[int] = []
+    parts = []
     for some in sliced(scene_ids, SCENES_AT_ONCE):
         if scenes := store.packed_scenes(some):
             ids += scenes
