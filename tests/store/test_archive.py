@@ -8,6 +8,8 @@ from PIL import Image
 
 import foveal
 from foveal.data.pictures import split_page
+from foveal.data.read import read_rows
+from foveal.data.rows import CaptionRow
 from foveal.perception import ocr
 from foveal.perception.image import contents
 from foveal.perception.pipeline import Pipeline
@@ -114,6 +116,21 @@ def test_a_turn_in_a_sidecar_is_noticed(folder, photos, seen, monkeypatch):
     assert counts(library.refresh()) == (0, 1, 0, 0)
     (folder / "a.jpg.xmp").unlink()
     assert counts(library.refresh()) == (1, 0, 0, 0)
+
+
+def test_previews_that_were_indexed_are_forgotten(folder, photos, seen):
+    for part in ("originals", "resources"):
+        (folder / "P" / part).mkdir(parents=True)
+        photos[0].save(folder / "P" / part / "a.jpg")
+    library = (folder / "P").rename(folder / "P.photoslibrary")
+    open_store().identify(library / "resources" / "a.jpg")
+    assert counts(foveal.Library(folder).update()) == (1, 0, 0, 0)
+
+
+def test_labelled_data_may_name_a_page(folder, photos):
+    (folder / "a.pdf").write_bytes(document(photos, "PDF"))
+    (folder / "rows.jsonl").write_text(json.dumps({"image": "a.pdf#page=2", "captions": ["A cat."]}))
+    assert [row.image.name for row in read_rows(folder / "rows.jsonl", CaptionRow)] == ["a.pdf#page=2"]
 
 
 def test_unreadable_types_are_counted(folder, photos, seen, cli):

@@ -4,7 +4,7 @@ import logging
 import os
 from collections import deque
 from collections.abc import Collection, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from operator import attrgetter
 from pathlib import Path
 
@@ -20,6 +20,14 @@ SYSTEM_FOLDERS = frozenset({"@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume
 PHOTO_LIBRARIES = (".photoslibrary", ".photolibrary", ".migratedphotolibrary", ".aplibrary", ".migratedaplibrary")
 ORIGINALS = ("originals", "Originals", "Masters")
 PREVIEW_FOLDERS = (".lrdata",)
+
+
+def is_preview(path: str) -> bool:
+    """Whether a file is among another program's previews, which a walk passes over."""
+    return any(
+        folder.lower().endswith(PREVIEW_FOLDERS) or (folder.lower().endswith(PHOTO_LIBRARIES) and name not in ORIGINALS)
+        for folder, name in pairwise(path.split(os.sep))
+    )
 
 
 def find_images(folder: StrPath, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from foveal.data.folders import find_images
 from foveal.data.names import COCO_PREFIX as COCO_PREFIX
 from foveal.data.names import IMAGE_FOLDERS, Parts, TailIndex, as_posix, folded, local_path, spellings, with_slashes
+from foveal.data.pictures import file_of
 from foveal.data.source import Record, Source, brief
 from foveal.data.splits import split_named
 from foveal.disk import user_path
@@ -52,7 +53,7 @@ class Locator:
     def _as_written(self, name: str) -> Path | None:
         for written in dict.fromkeys([name, with_slashes(name)]):
             path = self.root / written
-            if os.path.isfile(path) or (".npy" in name and os.path.isfile(path.parent)):  # or a row of features
+            if os.path.isfile(file_of(path)) or (".npy" in name and os.path.isfile(path.parent)):  # or a row of features
                 # Dropping ".." from a path changes its meaning if the folder before it is a link.
                 return path.parent.resolve() / path.name if ".." in path.parts else path
         return None
@@ -113,7 +114,7 @@ def exported_images(source: Source, names: Collection[str], subset: str | None =
         foreign = path.is_absolute() or ".." in path.parts or ":" in name  # then only its last part may still hold
         forms = [name, str(path), *([path.name] if foreign and uses[path.name] == 1 else [])]
         options = (os.path.join(folder, form) for form in dict.fromkeys(forms) for folder in folders)
-        return next(filter(os.path.isfile, options), name)
+        return next((option for option in options if os.path.isfile(file_of(option))), name)
 
     return {name: place(name, path) for name, path in paths.items()}
 

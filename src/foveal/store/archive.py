@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.data.folders import walk_folders
+from foveal.data.folders import is_preview, walk_folders
 from foveal.data.pictures import (
     PAGED_SUFFIXES,
     PICTURE_SUFFIXES,
@@ -96,9 +96,10 @@ class Archive:
     def drop_surplus(self, paths: Iterable[str]) -> set[str]:
         """Of known paths that the walk did not give, forget and return those whose files are there.
 
-        They are not missing: a document has become shorter, or a raw file has gained its JPEG.
+        They are not missing: a document has become shorter, a raw file has gained its JPEG, or an earlier release
+        indexed another program's previews.
         """
-        surplus = {path for path in paths if split_page(path)[0] in self._pages}
+        surplus = {path for path in paths if split_page(path)[0] in self._pages or is_preview(path)}
         if surplus:
             with self._store.transaction() as connection:
                 connection.executemany("DELETE FROM files WHERE path = ?", [(os.fsencode(path),) for path in surplus])
