@@ -11,7 +11,20 @@ from typing import Annotated
 import typer
 
 from foveal import __version__
-from foveal.cli import ask, caption, describe, evaluate, export, ground, interpret, library, search, serve, train
+from foveal.cli import (
+    ask,
+    caption,
+    describe,
+    duplicates,
+    evaluate,
+    export,
+    ground,
+    interpret,
+    library,
+    search,
+    serve,
+    train,
+)
 from foveal.cli.shared import BAD_INPUT, INTERRUPTED, say
 from foveal.errors import FovealError
 
@@ -25,6 +38,7 @@ app = typer.Typer(
 for _command in (
     search.search,
     library.index,
+    duplicates.duplicates,
     ground.ground,
     caption.caption,
     describe.describe,

@@ -53,7 +53,8 @@ class Locator:
     def _as_written(self, name: str) -> Path | None:
         for written in dict.fromkeys([name, with_slashes(name)]):
             path = self.root / written
-            if os.path.isfile(file_of(path)) or (".npy" in name and os.path.isfile(path.parent)):  # or a row of features
+            is_row_of_features = ".npy" in name and os.path.isfile(path.parent)
+            if is_row_of_features or os.path.isfile(file_of(path)):
                 # Dropping ".." from a path changes its meaning if the folder before it is a link.
                 return path.parent.resolve() / path.name if ".." in path.parts else path
         return None
