@@ -83,7 +83,7 @@ def host_time():
         ]
 
     def extract():
-        with device:
+        with torch.inference_mode(), device:
             [PackedScene.of(scene) for scene, _ in extractor.extract(pictures)]
         device.recorded = iter(device.results)
 

@@ -197,7 +197,7 @@ def _settings(graph: Graph, streams: int = 1) -> dict[str, Any]:
     bf16 = cpu_kind() == "bf16" and (not dynamic if graph.bf16 is None else graph.bf16)
     return {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",  # Arm's default, f16, overflows on some activations
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": str(graph.group if dynamic else 0),
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": str(graph.group if dynamic and cpu_kind() != "x86" else 0),  # needs VNNI
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
     }
