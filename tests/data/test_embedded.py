@@ -20,7 +20,7 @@ PLACES = {
     "tif": [EXIF, IPTC, XMP],
     "webp": [EXIF, XMP],
     "avif": [EXIF, XMP],
-    "jp2": [XMP],
+    "jp2": [EXIF, IPTC, XMP],
     "gif": [XMP],
 }
 

@@ -185,6 +185,16 @@ def test_exports_find_renamed_files_and_count_those_that_are_gone(a, tmp_path, c
     assert export_edits(tmp_path / "folder.jsonl", a.parent) == 2 and "with captions that could not" in caplog.text
 
 
+@pytest.mark.usefixtures("seen")
+def test_a_lost_file_does_not_make_each_export_decode_the_indexed_ones(a, tmp_path, monkeypatch):
+    review_box(a, "red", PATCH), set_caption(gone := save(marked(40), a.with_name("gone.jpg")), "Gone")
+    save(marked(80), a.with_name("other.jpg"))
+    foveal.Library(a.parent).update()
+    gone.unlink()
+    monkeypatch.setattr("foveal.store.tracking.fingerprint", None)
+    assert exported(a.parent, tmp_path / "out.json") == (["a.jpg"], 0)
+
+
 def test_an_export_of_all_edits_finds_a_renamed_folder(a, tmp_path):
     set_caption(a, "Mine")
     a.parent.rename(tmp_path / "renamed")
@@ -256,9 +266,10 @@ def test_files_that_an_earlier_reader_misread_are_looked_at_again_once(home, tmp
         home,
         "".join(
             f"INSERT INTO scenes SELECT NULL, 1, x'{content.hex()}', 0, NULL, width, height, labels, boxes, scores,"
-            " vectors FROM scenes WHERE id = 1;"
+            " randomblob(3 * 768) FROM scenes WHERE id = 1;"
             for content in contents
-        ),
+        )
+        + "DELETE FROM scenes WHERE id <= 2;",
         ("folders", os.fsencode(folder), 1, 0),
         *map(known, (scan, *sound)),
         ("captions", contents[0], captioner.key, "A blank image.", 1.0),

@@ -100,6 +100,17 @@ def test_nothing_outside_the_folder_is_served(browser):
         browser.picture(key)
 
 
+def test_work_on_a_file_that_has_moved_or_gone_never_lands_on_its_copy(browser):
+    key, file = ids_by_name(browser)["trip/b.jpg"], browser.folder / "trip/b.jpg"
+    shutil.copy(file, browser.folder / "0 copy.jpg")
+    moved = file.rename(browser.folder / "moved.jpg")
+    index_without_models(browser.folder)
+    assert browser.file(key) == moved
+    moved.unlink()
+    with pytest.raises(NotFound):
+        browser.file(key)
+
+
 def test_an_id_follows_a_move_and_never_shows_other_pixels(browser):
     key = ids_by_name(browser)["trip/b.jpg"]
     moved = (browser.folder / "trip/b.jpg").rename(browser.folder / "moved.jpg")

@@ -29,6 +29,7 @@ _IPTC_TITLE, _IPTC_KEYWORDS, _IPTC_HEADLINE, _IPTC_CAPTION = (2, 5), (2, 25), (2
 _PHOTOSHOP_IPTC = b"8BIM\x04\x04\0\0"
 _IPTC_RESOURCE, _IPTC_DIGEST_RESOURCE = 0x0404, 0x0425
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"eXIf")
+_JP2_EXIF, _JP2_IPTC = b"JpgTiffExif->JP2", bytes.fromhex("33c7a4d2b81d4723a0baf1a3e097ad38")
 _PACKET = re.compile(rb"<x:xmpmeta\b.*?</x:xmpmeta>", re.DOTALL)
 # What cameras and programs write where a caption belongs.
 _FILLER = re.compile(
@@ -91,12 +92,14 @@ def _blocks(path: Path, image: ImageFile) -> Blocks:
     with suppress(Exception):
         if image.format == "PNG":
             _read_png_chunks(path, image, blocks)
+        elif image.format == "JPEG2000":
+            _read_jp2_boxes(path, image, blocks)
     with suppress(Exception):
         exif = Image.Image.getexif(image) if image.format == "PNG" else image.getexif()  # a PNG's own would decode it
         blocks.exif |= exif
         blocks.exif |= exif.get_ifd(ExifTags.IFD.Exif)
     with suppress(Exception):
-        blocks.iptc = IptcImagePlugin.getiptcinfo(image) or _iptc_of_png(blocks.text)
+        blocks.iptc = IptcImagePlugin.getiptcinfo(image) or blocks.iptc or _iptc_of_png(blocks.text)
         resources = image.info.get("photoshop", {})
         if digest := resources.get(_IPTC_DIGEST_RESOURCE):
             blocks.iptc_is_newer = digest != hashlib.md5(resources[_IPTC_RESOURCE], usedforsecurity=False).digest()
@@ -178,6 +181,20 @@ def _read_png_chunks(path: Path, image: ImageFile, blocks: Blocks) -> None:
             file.seek(chunk[1] + chunk[2] + 4)
 
 
+def _read_jp2_boxes(path: Path, image: ImageFile, blocks: Blocks) -> None:
+    """Each block is in a box of the type `uuid`, which Pillow passes over."""
+    with path.open("rb") as file:
+        while (header := struct.unpack(">I4s", file.read(8)))[0] >= 8:
+            end = file.tell() + header[0] - 8
+            if header[1] == b"uuid":
+                uuid, data = file.read(16), file.read(min(max(header[0] - 24, 0), SCANNED_BYTES))
+                if uuid == _JP2_EXIF:
+                    image.info["exif"] = data
+                elif uuid == _JP2_IPTC:
+                    blocks.iptc = _parse_iptc(data)
+            file.seek(end)
+
+
 def _pdf_fields(path: Path) -> dict[str, str]:
     """Under the names that a PNG has for them."""
     import pypdfium2
@@ -194,7 +211,10 @@ def _raw_profile(text: dict[str, str], name: str) -> bytes:
 
 
 def _iptc_of_png(text: dict[str, str]) -> dict[tuple[int, int], Any]:
-    data = _raw_profile(text, "iptc") or _raw_profile(text, "8bim")
+    return _parse_iptc(_raw_profile(text, "iptc") or _raw_profile(text, "8bim"))
+
+
+def _parse_iptc(data: bytes) -> dict[tuple[int, int], Any]:
     if _PHOTOSHOP_IPTC in data:
         data = data.partition(_PHOTOSHOP_IPTC)[2][4:]
     found: dict[tuple[int, int], Any] = {}

@@ -85,6 +85,7 @@ CREATE TABLE tracked (
 CREATE INDEX tracked_by_path ON tracked (path);
 CREATE INDEX tracked_by_content ON tracked (content);
 CREATE INDEX tracked_by_inode ON tracked (inode);
+CREATE INDEX tracked_earlier ON tracked (path) WHERE digest IS NULL;
 CREATE TABLE sightings (
     content BLOB NOT NULL, file INTEGER NOT NULL, path BLOB NOT NULL, inode INTEGER NOT NULL, born_ns INTEGER NOT NULL,
     modified_ns INTEGER NOT NULL, version INTEGER NOT NULL, PRIMARY KEY (content, file, path, inode)

@@ -105,16 +105,23 @@ class Tracker:
             sql = "SELECT 1 FROM tracked WHERE path = ?1 UNION ALL SELECT 1 FROM sightings WHERE path = ?1"
             with suppress(ImageError):  # whoever reads the file meets the same fault, and reports it
                 if not ((status.st_size in sizes or self._store.query(sql, [os.fsencode(path)])) and self.find(path)):
-                    unknown.append((path, status.st_size))
+                    unknown.append((path, status))
         lost = self.lost() if unknown else []
         names = {os.path.basename(os.fsdecode(seen.path)) for seen in lost}
         lost_sizes = sorted(self._select("size", seen.file)[0][0] for seen in lost)
-        for path, size in track(unknown if lost else [], "Comparing pictures"):
+        for path, status in track(unknown if lost else [], "Comparing pictures"):
+            size = status.st_size
             near = bisect_left(lost_sizes, size - METADATA_BYTES) < bisect_left(lost_sizes, size + METADATA_BYTES)
-            if near or os.path.basename(path) in names:
+            if (near or os.path.basename(path) in names) and not self._was_indexed(path, status):
                 with suppress(ImageError):
                     file = _File(self._store, path)
                     self._find(file) or self._find_rewritten(file)
+
+    def adopt_migrated(self, folder: Path) -> None:
+        """Take the fingerprints that format 3 lacked, while the files are still as they were."""
+        for seen in self.under(folder, f"digest IS NULL AND present AND {HAS_WORK}"):
+            with suppress(ImageError):
+                self.find(os.fsdecode(seen.path))
 
     def under(self, folder: Path | None, condition: str = HAS_WORK) -> list[Sighting]:
         """The tracked files that were last seen under a folder, or anywhere, in order of path."""
@@ -299,6 +306,11 @@ class Tracker:
         [(digest,)] = self._select("digest", seen.file)
         unchanged = digest and seen.content == file.content  # so that the files of a renamed folder are not read
         self._store.query(sql, [*file.identity, file.size, digest if unchanged else file.digest, seen.file])
+
+    def _was_indexed(self, path: str, status: os.stat_result) -> bool:
+        """If so, that update has compared it with the lost files already."""
+        sql = "SELECT 1 FROM scenes WHERE pipeline IN (SELECT id FROM pipelines) AND content = ?"
+        return bool(self._store.query(sql, [self._store.known_content(path, status)]))
 
     def _is_lost(self, seen: Sighting) -> bool:
         """Whether its path has no file now, or one that has been found to be another."""

@@ -56,6 +56,7 @@ def update_folder(
 ) -> UpdateReport:
     """Index what is new or changed. `thorough` also retries failures, and gives regions to quick scenes."""
     previous, found, files = store.setting_of(setting.path), _compare(store, setting, thorough), []
+    Tracker(store).adopt_migrated(setting.path)
     if found.changed:
         Tracker(store).follow(found.changed)
     if len(found.work) > MANY_FILES and not setting.quick:

@@ -240,7 +240,7 @@ class Browser:
     def photo(self, image_id: str) -> Photo:
         if held := self._uploads.get(image_id):
             return Photo(image_id, UPLOAD, held[1], uploaded=True)
-        return self._photos([self._current(image_id)])[0]
+        return self._photos([self._own(image_id)])[0]
 
     def image(self, image_id: str) -> ImageSource:
         """What a task takes: the file's path, or an upload's bytes."""
@@ -250,7 +250,7 @@ class Browser:
     def file(self, image_id: str) -> Path:
         if self._uploads.get(image_id):
             raise InputError("nothing is saved for an uploaded image; put it in the folder to keep work on it")
-        return self._current(image_id).path
+        return self._own(image_id).path
 
     def picture(self, image_id: str, size: str = "thumbnail") -> bytes:
         """An upright sRGB JPEG with no metadata, so that boxes fit it whatever the file's format and orientation."""
@@ -315,12 +315,21 @@ class Browser:
             raise NotFound("the list has changed since its last page; start from the first")
         return copies[0]
 
-    def _current(self, image_id: str) -> Filed:
-        for file in self._copies(image_id):
+    def _current(self, image_id: str, among: Sequence[Filed] | None = None) -> Filed:
+        for file in self._copies(image_id) if among is None else among:
             with suppress(ImageError):
                 if self._confined(file.path) and self._store.identify(file.path) == file.content:
                     return file
         raise NotFound("no image has this id; its file may have changed or gone since the folder was scanned")
+
+    def _own(self, image_id: str) -> Filed:
+        """The very file, even after a rename. People's work belongs to one file, so no copy will do in its place."""
+        files = self._copies(image_id)
+        if not files or self._id(files[0]) == image_id:
+            return self._current(image_id, files[:1])
+        inodes = self._catalogue.inodes(files[0].content)
+        own = {inode for path, inode in inodes.items() if self._id(files[0]._replace(path=path)) == image_id}
+        return self._current(image_id, [file for file in files if inodes[file.path] in own])
 
     def _confined(self, path: Path) -> bool:
         return os.path.realpath(path).startswith(os.path.join(self.folder, ""))

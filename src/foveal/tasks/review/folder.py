@@ -41,11 +41,14 @@ def folder_annotations(
     store = store or open_store()
     root = None if folder is None else user_path(folder).resolve()
     tracker, history, editor = Tracker(store), History(store), Editor(store)
+    visited: set[tuple[int, bytes]] = set()
 
     def look_where_last_seen() -> None:
-        for path in {seen.path for seen in tracker.under(root, _WORK_OR_SIDECAR if sidecars else HAS_WORK)}:
-            with suppress(ImageError):
-                (editor.find if sidecars else tracker.find)(Path(os.fsdecode(path)))
+        for seen in tracker.under(root, _WORK_OR_SIDECAR if sidecars else HAS_WORK):
+            if (seen.file, seen.path) not in visited:
+                visited.add((seen.file, seen.path))
+                with suppress(ImageError):
+                    (editor.find if sidecars else tracker.find)(Path(os.fsdecode(seen.path)))
 
     look_where_last_seen()
     if root and root.is_dir():
