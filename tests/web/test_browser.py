@@ -151,7 +151,7 @@ def test_a_trained_runs_captions_are_kept_for_checking(browser, monkeypatch):
     named = SimpleNamespace(captions=lambda paths: (Caption(path.name, 0.2) for path in paths))
     monkeypatch.setattr("foveal.tasks.caption.captioner_for", lambda *_, **__: named)
     set_caption(browser.folder / "trip/b.jpg", "Mine.")
-    assert store_captions(browser.folder / "trip", RUN) == (2, 0)
+    assert store_captions(browser.folder / "trip", RUN) == (2, [])
     set_caption(browser.folder / "trip/b.jpg", None)
     assert names(browser, "captions", model=RUN.name) == ["trip/day 1/c.jpg"]
     assert stored_caption(browser.folder / "trip/day 1/c.jpg", RUN) == Caption("c.jpg", 0.2)

@@ -81,13 +81,23 @@ class Catalogue:
         """The images that may have reviews."""
         return self._select(_BY_PATH, scope, [(_REVIEWED,)], "files.path", limit, past=after)
 
-    def copies(self, content: bytes) -> list[Filed]:
-        return self._select(_BY_CONTENT, Scope(self.folder), [("files.content = ?", content)], "files.path")
+    def count_reviewed_unlisted(self, folder: Path) -> int:
+        """How many files with reviews `reviewed` cannot list, since the index does not have them where they are."""
+        listed = f"SELECT 1 FROM files {_SCENE} WHERE files.path = tracked.path AND pipeline = ? AND NOT missing"
+        sql = f"SELECT count(*) FROM tracked WHERE reviewed AND path >= ? AND path < ? AND NOT EXISTS ({listed})"
+        return self._store.query(sql, [*path_range(folder), self._pipeline_id()])[0][0]
 
-    def inodes(self, content: bytes) -> dict[Path, int]:
-        """Of the files that have this content, or had it when they went missing."""
-        rows = self._store.query("SELECT path, inode FROM files WHERE content = ?", [content])
-        return {Path(os.fsdecode(path)): inode for path, inode in rows}
+    def worked_on(self, after: int | None, limit: int) -> tuple[list[Filed], int]:
+        """The images of up to `limit` changes that follow a version of people's work, and the version reached."""
+        if after is None:
+            return [], self._store.query("SELECT coalesce(max(version), 0) FROM history")[0][0]
+        sql = "SELECT version, path FROM history CROSS JOIN tracked ON id = file WHERE version > ? ORDER BY 1 LIMIT ?"
+        rows = self._store.query(sql, [after, limit])
+        files = self.at([Path(os.fsdecode(path)) for _, path in rows]) if rows else {}
+        return list(files.values()), rows[-1][0] if rows else after
+
+    def copies(self, content: bytes, scope: Scope | None = None) -> list[Filed]:
+        return self._select(_BY_CONTENT, scope or Scope(self.folder), [("files.content = ?", content)], "files.path")
 
     def at(self, paths: Sequence[Path]) -> dict[Path, Filed]:
         condition = (f"files.path IN ({', '.join('?' * len(paths))})", *map(os.fsencode, paths))

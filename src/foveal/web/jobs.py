@@ -97,4 +97,4 @@ def _work(kind: Kind, folder: Path, model: Path | None, device: str | None) -> s
     from foveal.tasks.caption import store_captions
 
     done, failed = store_captions(folder, model, device)
-    return f"{done} captioned, {failed} failed"
+    return f"{done} captioned, {len(failed)} failed"

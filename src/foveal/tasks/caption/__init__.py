@@ -93,13 +93,15 @@ def set_caption(path: StrPath, text: str | None, *, replaces: int | None = None)
     return History(open_store()).annotations(Editor().set(user_path(path), words, replaces))
 
 
-def store_captions(folder: Path, model: StrPath | None = None, device: str | None = None) -> tuple[int, int]:
+def store_captions(
+    folder: Path, model: StrPath | None = None, device: str | None = None
+) -> tuple[int, list[InputError]]:
     """Caption a folder for checking, which keeps a trained run's captions too. Returns how many, and the failures."""
-    store, key, done, failed = open_store(), model and captioner_key(model), 0, 0
+    store, key, done, failed = open_store(), model and captioner_key(model), 0, []
     for result in caption_files(folder, model=model, device=device):
         if isinstance(result, InputError):
             log.warning("skipped %s", result)
-            failed += 1
+            failed.append(result)
             continue
         done += 1
         if key and result.path and not result.edited:

@@ -27,7 +27,7 @@ MAX_REVIEWS = 10_000  # of one image
 
 @dataclass(frozen=True)
 class NewReview:
-    """A verdict on a box. It replaces any on the same box with the same label. `adjusted` is a better box to keep."""
+    """A verdict on a box. `adjusted` is a better box to keep."""
 
     label: str
     box: Box
@@ -77,7 +77,7 @@ def review_box(
     draft = _Draft(image)
     with draft.store.transaction():
         draft.start(replaces)
-        review = draft.add(NewReview(label, box, verdict or "rejected", adjusted, score))
+        review = draft.answer(NewReview(label, box, verdict or "rejected", adjusted, score))
         if verdict is None:
             draft.delete(review.id)
         return list(draft.save().reviews)
@@ -186,10 +186,15 @@ class _Draft:
         self._ids = {_question(review): review.id for review in self._reviews.values()}
 
     def add(self, new: NewReview) -> Review:
+        """A review of its own, unless the image has one with that very label and box, as proposed and as kept."""
         review = self._checked(new)
-        if (review_id := self._ids.get(_question(review))) is None:
-            review_id, self._next_id = self._next_id, self._next_id + 1
-        return self._put(replace(review, id=review_id))
+        same = self._ids.get(_question(review))
+        return self._put(replace(review, id=same if same and self._reviews[same].box == review.box else self._new_id()))
+
+    def answer(self, new: NewReview) -> Review:
+        """It replaces any verdict on the same proposed box with the same label."""
+        review = self._checked(new)
+        return self._put(replace(review, id=self._ids.get(_question(review)) or self._new_id()))
 
     def propose(self, new: NewReview) -> bool:
         """A box that the image has already is left as it is, whatever its verdict."""
@@ -219,6 +224,10 @@ class _Draft:
         if entries := {key: value for key, value in self._entries.items() if value != state.get(key)}:
             self._history.record(self._file, action, entries)
         return self._history.annotations(self._file)
+
+    def _new_id(self) -> int:
+        self._next_id += 1
+        return self._next_id - 1
 
     def _put(self, review: Review) -> Review:
         self._reviews[review.id], self._ids[_question(review)] = review, review.id
