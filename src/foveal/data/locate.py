@@ -8,8 +8,17 @@ from itertools import dropwhile, product
 from pathlib import Path, PurePosixPath
 
 from foveal.data.folders import find_images
-from foveal.data.names import COCO_PREFIX as COCO_PREFIX
-from foveal.data.names import IMAGE_FOLDERS, Parts, TailIndex, as_posix, folded, local_path, spellings, with_slashes
+from foveal.data.names import (
+    COCO_PREFIX,
+    IMAGE_FOLDERS,
+    Parts,
+    TailIndex,
+    as_posix,
+    folded,
+    local_path,
+    spellings,
+    with_slashes,
+)
 from foveal.data.pictures import file_of
 from foveal.data.source import Record, Source, brief
 from foveal.data.splits import split_named

@@ -46,7 +46,7 @@ def score(request: Request, options: Options) -> Report:
 
 def _read(request: Request) -> list[Any]:
     opened = request.open()
-    boxes = opened.kind(request.split) is BoxRow
+    boxes = opened.kind(request.split, boxes=True) is BoxRow
     return request.rows(BoxRow, opened, labelled=True) if boxes else request.rows(ExpressionRow, opened)
 
 

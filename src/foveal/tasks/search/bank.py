@@ -15,7 +15,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from foveal.boxes import Floats
-from foveal.data.locate import COCO_PREFIX
+from foveal.data.names import COCO_PREFIX
 from foveal.disk import ASSETS
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import unit
