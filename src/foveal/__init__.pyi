@@ -43,6 +43,7 @@ from .tasks.search.hits import Hit as Hit
 from .tasks.search.rank import Sentence as Sentence
 from .tasks.search.rank import rank as rank
 from .tasks.search.scoring import PhraseMatch as PhraseMatch
+from .tasks.search.scoring import RelationMatch as RelationMatch
 from .tasks.train import train as train
 from .web.browser import Browser as Browser
 

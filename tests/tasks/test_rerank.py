@@ -19,7 +19,7 @@ from foveal.store.features import get_feature_store
 from foveal.tasks.search.bank import bank_for
 from foveal.tasks.search.rank import rank
 from foveal.tasks.search.rerank import TERMS, PhraseMatcher
-from foveal.text.phrases import noun_phrases
+from foveal.text.phrases import Triple, noun_phrases, scene_graph
 
 CUP = (170, 17, 412, 300)
 CAPTIONS = {
@@ -67,6 +67,16 @@ def library(photo_folder):
 )
 def test_noun_phrases(text, phrases):
     assert noun_phrases(text) == phrases
+
+
+def test_a_sentence_gives_a_triple_for_each_two_phrases():
+    phrases, triples = scene_graph("To the left of a red cup is a spoon with a fork below it")
+    assert phrases == ["red cup", "spoon", "fork"]
+    assert triples == [
+        Triple(("to", "the", "left", "of", "a"), "red cup", ("is", "a"), "spoon", ()),
+        Triple((), "spoon", ("with", "a"), "fork", ("below", "it")),
+    ]
+    assert scene_graph("un chat noir") == (["un chat noir"], []) and scene_graph("on the left") == ([], [])
 
 
 def test_folds_are_scored_apart_and_only_when_whole():
@@ -125,9 +135,42 @@ def test_colours_and_counts_belong_to_their_things():
         matcher.terms(["a red umbrella and two dogs"], feature_store.phrases),
         np.array([[0, 0], [0, 1], [0, 2]]),
     )
-    evidence = dict(zip(TERMS, matcher.evidence(terms, scenes, pairs, feature_store.phrases).T, strict=True))
+    evidence = dict(zip(TERMS, matcher.evidence(terms, scenes, pairs, feature_store.phrases).sums.T, strict=True))
     for name in ("colour", "count"):
         assert evidence[name][0] > evidence[name][1] and evidence[name][2] == 0
+
+
+@weights
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "a cup to the left of a laptop",
+        "the laptop is right of the cup",
+        "a laptop with a cup above it",
+        "a cup over a laptop",
+    ],
+)
+def test_a_relation_tells_a_scene_from_its_reverse(sentence):
+    feature_store = get_feature_store()
+    matcher, labels = PhraseMatcher(feature_store), ("cup", "laptop")
+    features, boxes = feature_store.phrases(labels), as_boxes([[5, 5, 40, 40], [55, 55, 90, 90]])
+    scenes = [
+        Scene((100, 100), unit(features.sum(0)), order, labels, np.ones(2, np.float32), features)
+        for order in (boxes, boxes[::-1])
+    ]
+    [term] = matcher.terms([sentence], feature_store.phrases)
+    true, reverse = matcher.rescore([term], scenes, np.array([[0, 0], [0, 1]]), np.zeros(2), feature_store.phrases)
+    assert true > reverse + 2
+    [relation] = matcher.relations(term, scenes[0], feature_store.phrases)
+    found = {relation.subject: relation.subject_box, relation.object: relation.object_box}
+    assert found == {"cup": (5, 5, 40, 40), "laptop": (55, 55, 90, 90)} and relation.probability > 0.7
+
+
+@weights
+def test_a_photo_is_found_by_where_its_things_are(library, photo_folder, cli):
+    [right], [left] = (library.search(f"a spoon {side} of a cup", 1, min_score=0) for side in ("right", "left"))
+    assert right.path.stem == "coffee" and right.score > 0.5 and right.score > left.score
+    assert ' right of "cup"=' in cli("search", "a spoon right of a cup", photo_folder, "--explain").stdout
 
 
 @weights

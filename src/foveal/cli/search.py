@@ -26,7 +26,7 @@ from foveal.errors import InputError
 if TYPE_CHECKING:
     from foveal.boxes import Box
     from foveal.tasks.search.hits import Hit, Reason
-    from foveal.tasks.search.scoring import PhraseMatch
+    from foveal.tasks.search.scoring import PhraseMatch, RelationMatch
 
 EXCERPT = 60  # characters
 DEMO_QUERIES = ("cat", "a spoon", "flag", "a rocket on its launch pad", "Kaffeetasse", "giraffe")
@@ -113,7 +113,7 @@ def rank(
 
     listed = [] if file is None else read_sentences(file)
     for found in rank(image, [*(sentences or ()), *listed], k, explain=explain, model=model, device=device):
-        fields = [f"{found.score:.2f}", found.text, *map(_phrase, found.phrases)]
+        fields = [f"{found.score:.2f}", found.text, *map(_phrase, found.phrases), *map(_relation, found.relations)]
         emit(found, as_json, "\t".join(map(printable, fields)))
 
 
@@ -155,6 +155,7 @@ def _line(hit: "Hit") -> str:
     if hit.explanation:
         fields += [f"{name}={value:.3f}" for name, value in vars(hit.explanation).items() if isinstance(value, float)]
         fields += map(_phrase, hit.explanation.phrases)
+        fields += map(_relation, hit.explanation.relations)
     return "\t".join(map(printable, fields))
 
 
@@ -166,6 +167,11 @@ def _match(match: "Reason") -> str:
     start = max(0, min(text.find(match.words[0]) - EXCERPT // 3, len(text) - EXCERPT)) if match.words else 0
     before, after = "…" if start else "", "…" if start + EXCERPT < len(text) else ""
     return f'{match.source}="{before}{text[start : start + EXCERPT]}{after}"'
+
+
+def _relation(match: "RelationMatch") -> str:
+    first, second = f'"{match.subject}"={corners(match.subject_box)}', f'"{match.object}"={corners(match.object_box)}'
+    return f"{first} {match.predicate} {second} ({match.probability:.2f})"
 
 
 def _phrase(match: "PhraseMatch") -> str:

@@ -15,7 +15,7 @@ from foveal.data.rows import BoxRow, CaptionRow, Object, PairRow, RegionRow
 from foveal.data.write import write_jsonl
 from foveal.disk import StrPath
 from foveal.errors import InputError
-from foveal.evaluation.request import Report, Request
+from foveal.evaluation.request import LEFT_OUT, Report, Request
 from foveal.metrics.bootstrap import Estimate, mean_where_defined
 from foveal.metrics.retrieval import (
     ap_statistic,
@@ -31,6 +31,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.probs import sigmoid
 from foveal.store.features import get_feature_store
 from foveal.tasks.search.batch import WHOLE_IMAGE_ONLY, Scorer
+from foveal.tasks.search.relations import TRAINING_IMAGES
 from foveal.tasks.search.rerank import DEPTH
 from foveal.tasks.search.scoring import MIN_SCORE, without_labels
 from foveal.tasks.search.trained import search_run
@@ -67,6 +68,10 @@ def score(request: Request, options: Options) -> Report:
     if predictions is not None:
         return _saved(rows, predictions, options)
 
+    seen: set[int] = set()
+    if model is None and kind in (CaptionRow, PairRow):
+        seen = request.seen_in_training(rows, range(len(rows)), TRAINING_IMAGES)
+        rows = [row for index, row in enumerate(rows) if index not in seen]
     sizes: dict[str, np.ndarray] = {}
     if kind in (BoxRow, RegionRow):
         sizes = _object_sizes(rows, options) if kind is BoxRow else _noun_sizes(rows, options)
@@ -83,7 +88,8 @@ def score(request: Request, options: Options) -> Report:
         report = _captions(scorer, rows, options, save)
     else:
         report = _words(scorer, sizes, kind is BoxRow, save)
-    return report | ({"reference_images_left_out": scorer.left_out} if scorer.left_out else {})
+    left_out = {LEFT_OUT: len(seen), "reference_images_left_out": scorer.left_out}
+    return report | {name: count for name, count in left_out.items() if count}
 
 
 def _read(request: Request, options: Options) -> tuple[type, list[Any]]:

@@ -55,3 +55,8 @@ IRREGULAR_PLURALS = {
     "people": "person", "men": "man", "women": "woman", "children": "child", "feet": "foot", "teeth": "tooth",
     "mice": "mouse", "geese": "goose", "knives": "knife", "leaves": "leaf", "shelves": "shelf",
 }  # fmt: skip
+# These say where one thing is beside another, so they belong to no noun phrase of a sentence.
+DIRECTIONS = word_set(
+    "left right left-hand right-hand bottom back rear middle higher lower than close far further through onto within "
+    "among past ahead alongside opposite overhead upon directly"
+)

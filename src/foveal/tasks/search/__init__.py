@@ -105,7 +105,8 @@ def _hits(
             continue
         explanation = candidates.explanation(index) if explain else None
         if explanation and terms.text:
-            explanation = replace(explanation, phrases=matcher.explain(terms.text, scene, encode))
+            phrases, relations = matcher.explain(terms.text, scene, encode)
+            explanation = replace(explanation, phrases=phrases, relations=relations)
         region, picture_matches = candidates.region(index), candidates.picture_score(index) >= MIN_SCORE
         for file, known in files[scene_id]:
             if words.allows(known.id) and is_unchanged(file):

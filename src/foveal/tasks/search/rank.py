@@ -14,7 +14,7 @@ from foveal.store.features import get_feature_store
 from foveal.tasks.arguments import check_image, check_k
 from foveal.tasks.search.batch import gallery_of
 from foveal.tasks.search.rerank import DEPTH, remembering
-from foveal.tasks.search.scoring import PhraseMatch, score_term
+from foveal.tasks.search.scoring import PhraseMatch, RelationMatch, score_term
 from foveal.tasks.search.trained import matcher_for, search_run
 
 
@@ -23,6 +23,7 @@ class Sentence:
     text: str
     score: float
     phrases: tuple[PhraseMatch, ...] = ()  # with `explain`
+    relations: tuple[RelationMatch, ...] = ()  # likewise
 
 
 def rank(
@@ -56,6 +57,6 @@ def rank(
     log_odds = matcher.rescore(terms, [scene], pairs, first[indices], encode) + matcher.sentence_bias(terms)
     scores = sigmoid(log_odds).round(4).tolist()
     return [
-        Sentence(texts[indices[best]], scores[best], matcher.explain(terms[best], scene, encode) if explain else ())
+        Sentence(texts[indices[best]], scores[best], *(matcher.explain(terms[best], scene, encode) if explain else ()))
         for best in np.argsort(-log_odds, kind="stable")[:k]
     ]

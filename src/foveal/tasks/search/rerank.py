@@ -1,59 +1,64 @@
-"""The default re-ranking: each phrase of a sentence attends to an image's regions. docs/search.md explains the terms.
+"""The default re-ranking: each phrase of a sentence attends to an image's regions, and each two are checked for the
+relation between them. docs/search.md explains the terms.
 
-P pairs, G scenes, Q phrases, R fragments (the whole image, then the regions), D features.
+P pairs, G scenes, Q phrases, R fragments (the whole image, then the regions).
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from more_itertools import sliced
 
-from foveal.boxes import Floats, to_box
+from foveal.boxes import Box, Floats, to_box
+from foveal.calibration import read_calibration
 from foveal.models.retrieval.matching import WHOLE_IMAGE, Encode, Pairs, Shortlister
-from foveal.nn.focus import RELATION_SHARPNESS, focus
+from foveal.nn.padding import stack_padded
 from foveal.perception.text import clean_text
 from foveal.probs import log_sigmoid, softmax
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import NO_LABEL
+from foveal.tasks.search.attention import SHARPNESS, Attention, Batcher, Fragments, Phrases, attend
 from foveal.tasks.search.bank import Bank, bank_for
-from foveal.tasks.search.scoring import PhraseMatch, Term, common_direction, text_term
-from foveal.text.lexicon import NUMBER_OF, PEOPLE
-from foveal.text.phrases import noun_phrases
-from foveal.text.words import singular
+from foveal.tasks.search.relations import box_pairs, pair_probs, relation_model
+from foveal.tasks.search.scoring import WORD_TOKENS, PhraseMatch, RelationMatch, Term, text_term
+from foveal.text.lexicon import BASIC_COLOURS, DETERMINERS
+from foveal.text.phrases import Triple, scene_graph
 
 DEPTH = 100  # how many of the first stage's best are re-ranked
 MAX_PHRASES = 5  # each costs a pass of the text encoder
 LONGEST_PHRASE = 40  # characters; more is a sentence in a language whose function words are unknown
 PAIRS_AT_ONCE = 128
-COLOURS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "black", "white", "grey")
 
-SHARPNESS = 60  # of attention, and of a phrase's chance of being present, for each unit of cosine
-LABEL_PULL = 4  # on the attention of a phrase that names the region's class
-SUPPORT = 0.5
 PRESENT = 0.06  # the cosine at which a phrase is as likely present as not
 COUNTED = 0.8  # the least confidence of a detection that is counted
 REGION_HUB_SHARE = 0.35
-# Each term's weight in the log odds.
-TERMS = {"image hubness": -37, "region hubness": 26, "presence": 0.2, "label": 0.75, "count": 0.75, "colour": 0.45}
-# The last four's means in true captions. They are taken off, so that a true match keeps the score that it had.
-USUAL = np.array([-0.85, -0.08, -0.4, -1.1], np.float32)
-SENTENCE_HUBNESS = -68  # a weight too, but only for ranking sentences: it is the same in every image
+CONTRADICTED = 0.3  # the probability under which boxes speak against a relation, and do not merely fit it loosely
+LEAST_PROB = 0.01  # of a colour or a relation, which may have been read from the wrong region
+
+PHRASE_TERMS = ("presence", "label", "count", "colour")
+RELATION_TERMS = ("relation", "contradiction")
+TERMS = ("image_hubness", "region_hubness", *PHRASE_TERMS, *RELATION_TERMS)
+SENTENCE_TERMS = ("sentence_hubness", "phrases", "words")  # the same in every image, so only for ranking sentences
 
 
-class Phrases(NamedTuple):
-    vectors: Floats  # Q x D, less the direction that all nouns share
-    classes: np.ndarray  # Q: the detector's class that the phrase ends in, or NO_LABEL
-    counts: np.ndarray  # Q: how many of that class it asks for, or 0
-    colours: np.ndarray  # Q x COLOURS: which ones it names
+@dataclass(frozen=True)
+class RerankCalibration:
+    weights: dict[str, float]  # of each term, in the log odds
+    means: dict[str, float]  # in true captions. They are taken off, so that a true match keeps the score that it had.
 
 
-class Fragments(NamedTuple):
-    vectors: Floats  # G x R x D
-    real: np.ndarray  # G x R
-    classes: np.ndarray  # G x R
-    confidences: Floats  # G x R
+CAL = read_calibration("rerank", RerankCalibration)
+
+
+class Evidence(NamedTuple):
+    """P x TERMS each."""
+
+    sums: Floats  # over a sentence's phrases or triples
+    uses: Floats  # how many of those each sum is over
 
 
 def remembering(encode: Encode) -> Encode:
@@ -75,6 +80,7 @@ class PhraseMatcher:
 
     def __init__(self, feature_store: FeatureStore) -> None:
         self.feature_store = feature_store
+        self.batcher = Batcher(feature_store)
 
     @cached_property
     def bank(self) -> Bank | None:
@@ -93,7 +99,7 @@ class PhraseMatcher:
     def applies(self, term: Term) -> bool:
         """A single word, or a name for a class, has no parts to match. Some scripts have no spaces."""
         return term.class_index is None and (
-            " " in term.text or len(self.feature_store.extractor.text.pieces(term.text)) > 3
+            " " in term.text or len(self.feature_store.extractor.text.pieces(term.text)) > WORD_TOKENS
         )
 
     def closeness(
@@ -109,127 +115,130 @@ class PhraseMatcher:
         log_odds = np.array(first, np.float64)
         wanted = np.array([self.applies(term) for term in terms])[pairs[:, 0]]
         if wanted.any():
-            log_odds[wanted] += self.evidence(terms, scenes, pairs[wanted], encode) @ np.array([*TERMS.values()])
+            sums, uses = self.evidence(terms, scenes, pairs[wanted], encode)
+            means, weights = (np.array([numbers[name] for name in TERMS]) for numbers in (CAL.means, CAL.weights))
+            log_odds[wanted] += (sums - uses * means) @ weights
         return log_odds
 
     def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
         """What to add to the log odds of texts that are compared with one another."""
-        if not self.bank:
-            return np.zeros(len(terms))
-        return SENTENCE_HUBNESS * self.bank.for_sentences.hubness(np.array([term.vector for term in terms]))
+        means, weights = (np.array([numbers[name] for name in SENTENCE_TERMS]) for numbers in (CAL.means, CAL.weights))
+        return (self.sentence_evidence(terms) - means) @ weights
 
-    def evidence(self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Floats:
-        """P x TERMS."""
-        own = [self._phrases_of(term) if self.applies(term) else [] for term in terms]
-        places = {text: place for place, text in enumerate(dict.fromkeys(text for texts in own for text in texts))}
-        phrases = self._read(list(places), encode)
-        owned = np.array([[places[text] for text in texts] + [-1] * (MAX_PHRASES - len(texts)) for texts in own])
+    def sentence_evidence(self, terms: Sequence[Term]) -> np.ndarray:
+        """Texts x SENTENCE_TERMS. Each further claim is a further way to be wrong."""
+        hubness = np.zeros(len(terms))
+        if self.bank:
+            hubness = self.bank.for_sentences.hubness(np.array([term.vector for term in terms]))
+        phrases = [self._graph_of(term)[0] for term in terms]
+        return np.column_stack([hubness, [*map(len, phrases)], [len(" ".join(own).split()) for own in phrases]])
+
+    def evidence(self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Evidence:
+        graphs = [self._graph_of(term) for term in terms]
+        texts = list(dict.fromkeys(text for own, _ in graphs for text in own))
+        phrases, index_of = self.batcher.phrases(texts, encode), {text: index for index, text in enumerate(texts)}
+        # Each sentence's phrases, and its triples' subjects, objects and predicates, padded to one length.
+        owned = stack_padded([np.array([index_of[text] for text in own], int) for own, _ in graphs])
+        named = [[(index_of[triple.subject], index_of[triple.object]) for triple in own] for _, own in graphs]
+        ends = stack_padded([np.array(own, int).reshape(-1, 2) for own in named])
+        predicates = stack_padded([relation_model().predicates(own) for _, own in graphs])
+        counts = np.array([(len(own), len(triples)) for own, triples in graphs])
         sentences = np.array([term.region_vector for term in terms])
 
-        found = np.zeros((len(pairs), len(TERMS)), np.float32)
-        order = np.argsort(pairs[:, 1], kind="stable")
-        for rows in np.array_split(order, 1 + len(order) // PAIRS_AT_ONCE):
-            pictures, scene_of = np.unique(pairs[rows, 1], return_inverse=True)
-            fragments = self._fragments([scenes[place] for place in pictures])
+        sums, uses = np.zeros((2, len(pairs), len(TERMS)), np.float32)
+        for rows in sliced(np.argsort(pairs[:, 1], kind="stable"), PAIRS_AT_ONCE):
+            text_of = pairs[rows, 0]
+            images, scene_of = np.unique(pairs[rows, 1], return_inverse=True)
+            fragments = self.batcher.fragments([scenes[index] for index in images])
             if self.bank:
-                texts, text_of = np.unique(pairs[rows, 0], return_inverse=True)
-                found[rows, 0] = self.bank.for_images.hubness(fragments.vectors[:, 0])[scene_of]
-                found[rows, 1] = _region_hubness(sentences[texts], fragments, self.bank)[scene_of, text_of]
-            row, place = np.nonzero(owned[pairs[rows, 0]] >= 0)
-            asked, phrase_of = np.unique(owned[pairs[rows[row], 0], place], return_inverse=True)
-            matched = self._match(Phrases(*(part[asked] for part in phrases)), fragments)
-            np.add.at(found[:, 2:], rows[row], matched[scene_of[row], phrase_of])
-        return found
+                distinct, column_of = np.unique(text_of, return_inverse=True)
+                sums[rows, 0] = self.bank.for_images.hubness(fragments.vectors[:, 0])[scene_of]
+                sums[rows, 1] = _region_hubness(sentences[distinct], fragments, self.bank)[scene_of, column_of]
+                uses[rows, :2] = 1
+
+            has_regions = fragments.mask[scene_of, 1, None]  # an image without regions says nothing more
+            row, slot = np.nonzero(has_regions & (np.arange(owned.shape[1]) < counts[text_of, :1]))
+            asked, phrase_of = np.unique(owned[text_of[row], slot], return_inverse=True)
+            asked_phrases = Phrases(*(part[asked] for part in phrases))
+            attention = attend(asked_phrases, fragments)
+            values, phrase_uses = self._phrase_terms(asked_phrases, fragments, attention)
+            np.add.at(sums[:, 2:-2], rows[row], values[scene_of[row], phrase_of])
+            np.add.at(uses[:, 2:-2], rows[row], phrase_uses[phrase_of])
+
+            row, slot = np.nonzero(has_regions & (np.arange(ends.shape[1]) < counts[text_of, 1:]))
+            subjects, objects = np.searchsorted(asked, ends[text_of[row], slot]).T
+            boxes = box_pairs(attention, fragments.unit_boxes, scene_of[row], subjects, objects)
+            probs = pair_probs(predicates[text_of[row], slot], boxes).sum(axis=1)
+            values = np.column_stack([np.log(LEAST_PROB + probs), np.minimum(probs - CONTRADICTED, 0)])
+            np.add.at(sums[:, -2:], rows[row], values)
+            np.add.at(uses[:, -2:], rows[row], 1)
+        return Evidence(sums, uses)
 
     def attended(self, term: Term, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
         """Each phrase, the region that it attends to most (or WHOLE_IMAGE), and their cosine."""
-        texts = self._phrases_of(term)
-        weights, dots, _ = _attend(self._read(texts, encode), self._fragments([scene]))
-        best = weights[0].argmax(axis=1).tolist()
-        return [(text, place - 1, row[place]) for text, place, row in zip(texts, best, dots[0].tolist(), strict=True)]
+        texts = self._graph_of(term)[0]
+        attention = attend(self.batcher.phrases(texts, encode), self.batcher.fragments([scene]))
+        best, cosines = attention.weights[0].argmax(axis=1).tolist(), attention.cosines[0].tolist()
+        return [(text, index - 1, row[index]) for text, index, row in zip(texts, best, cosines, strict=True)]
 
-    def explain(self, term: Term, scene: Scene, encode: Encode) -> tuple[PhraseMatch, ...]:
-        boxes = {WHOLE_IMAGE: (0, 0, *scene.size_wh), **dict(enumerate(scene.boxes))}
+    def explain(
+        self, term: Term, scene: Scene, encode: Encode
+    ) -> tuple[tuple[PhraseMatch, ...], tuple[RelationMatch, ...]]:
         found = self.attended(term, scene, encode) if self.applies(term) else []
-        return tuple(PhraseMatch(text, to_box(boxes[region]), round(cosine, 4)) for text, region, cosine in found)
+        phrases = tuple(PhraseMatch(text, _box_of(scene, region), round(cosine, 4)) for text, region, cosine in found)
+        return phrases, self.relations(term, scene, encode)
 
-    def _phrases_of(self, term: Term) -> list[str]:
-        return [text for text in noun_phrases(term.text) if len(text) <= LONGEST_PHRASE][:MAX_PHRASES]
-
-    def _read(self, texts: Sequence[str], encode: Encode) -> Phrases:
-        feature_store, names = self.feature_store, self._class_places
-        known = {name: feature_store.class_vectors[place] for name, place in names.items()}
-        known |= self.bank.phrases if self.bank else {}
-        if new := [text for text in texts if text not in known]:
-            known.update(zip(new, encode(new), strict=True))
-        vectors = np.array([known[text] for text in texts], np.float32).reshape(
-            -1, feature_store.class_vectors.shape[1]
+    def relations(self, term: Term, scene: Scene, encode: Encode) -> tuple[RelationMatch, ...]:
+        """Each triple, with the two boxes that fit it best."""
+        texts, triples = self._graph_of(term)
+        if not triples or not len(scene):
+            return ()
+        fragments = self.batcher.fragments([scene])
+        attention = attend(self.batcher.phrases(texts, encode), fragments)
+        ends = np.array([(texts.index(triple.subject), texts.index(triple.object)) for triple in triples])
+        boxes = box_pairs(attention, fragments.unit_boxes, np.zeros(len(triples), int), *ends.T)
+        probs = pair_probs(relation_model().predicates(triples), boxes)
+        return tuple(
+            RelationMatch(
+                triple.subject,
+                " ".join(word for word in triple.before + triple.predicate + triple.after if word not in DETERMINERS),
+                triple.object,
+                _box_of(scene, boxes.subjects[row, best] - 1),
+                _box_of(scene, boxes.objects[row, best] - 1),
+                round(float(probs[row].sum()), 4),
+            )
+            for row, (triple, best) in enumerate(zip(triples, probs.argmax(axis=1), strict=True))
         )
-        lines = [text.replace("gray", "grey").split() for text in texts]
-        classes = np.array([self._class_of(words) for words in lines], int)
-        colours = np.array([[colour in words[:-1] for colour in COLOURS] for words in lines], bool)
-        # "A black man" is not about a colour in the picture.
-        colours = colours.reshape(-1, len(COLOURS)) & (classes != names.get("person"))[:, None]
-        counts = np.array([NUMBER_OF.get(words[0], 0) for words in lines], int)
-        return Phrases(vectors - common_direction(feature_store), classes, counts, colours)
 
-    def _class_of(self, words: Sequence[str]) -> int:
-        nouns = [form for noun in (" ".join(words[-2:]), words[-1]) for form in (noun, singular(noun))]
-        nouns += ["person"] * (not PEOPLE.isdisjoint(nouns))
-        return next((self._class_places[noun] for noun in nouns if noun in self._class_places), NO_LABEL)
+    def _graph_of(self, term: Term) -> tuple[list[str], list[Triple]]:
+        texts, triples = scene_graph(term.text) if self.applies(term) else ([], [])
+        texts = [text for text in texts if len(text) <= LONGEST_PHRASE][:MAX_PHRASES]
+        return texts, [triple for triple in triples if {triple.subject, triple.object} <= {*texts}][:MAX_PHRASES]
 
-    def _fragments(self, scenes: Sequence[Scene]) -> Fragments:
-        real = np.arange(3 + max(0, *(len(scene) - 2 for scene in scenes))) <= np.array([*map(len, scenes)])[:, None]
-        vectors = np.zeros((*real.shape, len(scenes[0].vector)), np.float32)
-        classes, confidences = np.full(real.shape, NO_LABEL), np.zeros(real.shape, np.float32)
-        for place, scene in enumerate(scenes):
-            regions = place, slice(1, 1 + len(scene))
-            vectors[place, 0], vectors[regions], confidences[regions] = scene.vector, scene.features, scene.scores
-            classes[regions] = [self._class_places.get((label or "").lower(), NO_LABEL) for label in scene.labels]
-        return Fragments(vectors, real, classes, confidences)
-
-    def _match(self, phrases: Phrases, fragments: Fragments) -> Floats:
-        """G x Q x 4: the presence, label, count and colour terms. An image without regions says nothing."""
-        weights, dots, gram = _attend(phrases, fragments)
-        cosines = (weights * dots).sum(-1) / np.sqrt((weights @ gram * weights).sum(-1))
-        presence = log_sigmoid(SHARPNESS * (cosines - PRESENT))
-        detected = _detected(phrases, fragments)
-        miscount = np.abs(np.log(((detected > COUNTED).sum(-1) + 0.5) / (phrases.counts + 0.5)))
-        # The chance of each colour where the phrase looks. The floor allows for things of several colours.
-        shades = np.log(0.01 + 0.9 * softmax(100 * weights @ (fragments.vectors @ self._colour_vectors.T)))
+    def _phrase_terms(self, phrases: Phrases, fragments: Fragments, attention: Attention) -> tuple[Floats, np.ndarray]:
+        """G x Q x PHRASE_TERMS, and Q x PHRASE_TERMS: how often each phrase uses each."""
+        presence = log_sigmoid(SHARPNESS * (attention.pooled_cosines - PRESENT))
+        label = attention.detected.max(-1) - 1
+        miscount = np.abs(np.log(((attention.detected > COUNTED).sum(-1) + 0.5) / (phrases.counts + 0.5)))
+        shades = softmax(100 * attention.weights @ (fragments.vectors @ self._colour_vectors.T))
+        colour = (np.log(LEAST_PROB + shades) * phrases.colours).sum(-1)
         named = phrases.classes != NO_LABEL
-        values = presence, named * (detected.max(-1) - 1), -miscount, (shades * phrases.colours).sum(-1)
         uses = np.stack([np.ones_like(named), named, named & (phrases.counts > 0), phrases.colours.sum(-1)], -1)
-        return (np.stack(values, -1) * (uses > 0) - USUAL * uses) * fragments.real[:, 1, None, None]
-
-    @cached_property
-    def _class_places(self) -> dict[str, int]:
-        return {name.lower(): place for place, name in enumerate(self.feature_store.class_names)}
+        return np.stack([presence, label, -miscount, colour], -1) * (uses > 0), uses
 
     @cached_property
     def _colour_vectors(self) -> Floats:
-        return self.feature_store.phrases(COLOURS)
+        return self.feature_store.phrases(BASIC_COLOURS)
 
 
-def _attend(phrases: Phrases, fragments: Fragments) -> tuple[Floats, Floats, Floats]:
-    """Masked attention and the cosines behind it (G x Q x R each), and the fragments' own cosines (G x R x R)."""
-    vectors, real = fragments.vectors, fragments.real[:, None]
-    dots, gram = phrases.vectors @ vectors.mT, vectors @ vectors.mT
-    weights = softmax(SHARPNESS * dots + LABEL_PULL * _detected(phrases, fragments), real)
-    weights *= focus(weights, softmax(RELATION_SHARPNESS * gram, real), real, SUPPORT)
-    return weights / weights.sum(-1, keepdims=True), dots, gram
-
-
-def _detected(phrases: Phrases, fragments: Fragments) -> Floats:
-    """G x Q x R: the detector's confidence that a region is of the phrase's class."""
-    same = (fragments.classes[:, None] == phrases.classes[:, None]) & (phrases.classes != NO_LABEL)[:, None]
-    return same * fragments.confidences[:, None]
+def _box_of(scene: Scene, region: int) -> Box:
+    return to_box((0, 0, *scene.size_wh) if region == WHOLE_IMAGE else scene.boxes[region])
 
 
 def _region_hubness(sentences: Floats, fragments: Fragments, bank: Bank) -> Floats:
     """G x sentences: how the evidence of the two best regions changes when each pays for its hubness."""
-    regions, real = fragments.vectors[:, 1:], fragments.real[:, None, 1:]
+    regions, mask = fragments.vectors[:, 1:], fragments.mask[:, None, 1:]
     dots = sentences @ regions.mT
     both = np.stack([dots - REGION_HUB_SHARE * bank.for_regions.hubness(regions)[:, None], dots])
-    corrected, plain = np.partition(np.where(real, both, -1), -2)[..., -2:] @ np.array([0.4, 0.6], np.float32)
+    corrected, plain = np.partition(np.where(mask, both, -1), -2)[..., -2:] @ np.array([0.4, 0.6], np.float32)
     return corrected - plain

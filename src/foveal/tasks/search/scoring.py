@@ -37,11 +37,24 @@ class PhraseMatch:
 
 
 @dataclass(frozen=True)
+class RelationMatch:
+    """Two parts of a sentence with their boxes, and how likely it is that those lie as the sentence says."""
+
+    subject: str
+    predicate: str
+    object: str
+    subject_box: Box
+    object_box: Box
+    probability: float
+
+
+@dataclass(frozen=True)
 class Explanation:
     image_similarity: float
     region_similarity: float | None
     detector_confidence: float | None  # None unless the query names one of the detector's classes
     phrases: tuple[PhraseMatch, ...] = ()  # of a text that was re-ranked
+    relations: tuple[RelationMatch, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.tasks.runs import loaded
 from foveal.tasks.search.rerank import PhraseMatcher
-from foveal.tasks.search.scoring import Term
+from foveal.tasks.search.scoring import RelationMatch, Term
 from foveal.training.run import Run, read_run
 
 KEPT_VECTORS = 20_000
@@ -57,6 +57,10 @@ class RunMatcher(PhraseMatcher):
         if isinstance(self.model, Explainer):
             return self.model.attended(term.text, scene, encode)
         return super().attended(term, scene, encode)
+
+    def relations(self, term: Term, scene: Scene, encode: Encode) -> tuple[RelationMatch, ...]:
+        """The default's relations play no part in a run's score."""
+        return ()
 
     def closeness(
         self, term: Term, scene_ids: list[int], load: Callable[[list[int]], dict[int, Scene]], encode: Encode
