@@ -1,5 +1,5 @@
 """The weights of the re-ranking's terms. A caption must beat other captions and altered copies of itself, and its
-image must beat other images. The relation model has been trained on these captions, so its two weights keep their values.
+image must beat other images. The relation model has been trained on these captions, so its weights stay as they are.
 """
 
 import random

@@ -67,7 +67,9 @@ class Batcher:
 
     def phrases(self, texts: Sequence[str], encode: Encode) -> Phrases:
         class_vectors = self.feature_store.class_vectors
-        known = {name: class_vectors[index] for name, index in self._class_indices.items()}
+        estimates = {text: self.feature_store.extractor.text.estimate(text) for text in texts}
+        known = {text: vector for text, vector in estimates.items() if vector is not None}
+        known |= {name: class_vectors[index] for name, index in self._class_indices.items()}
         if new := [text for text in texts if text not in known]:
             known.update(zip(new, encode(new), strict=True))
         vectors = np.array([known[text] for text in texts], np.float32).reshape(-1, class_vectors.shape[1])

@@ -42,7 +42,7 @@ LEAST_PROB = 0.01  # of a colour or a relation, which may have been read from th
 PHRASE_TERMS = ("presence", "label", "count", "colour")
 RELATION_TERMS = ("relation", "contradiction")
 TERMS = ("image_hubness", "region_hubness", *PHRASE_TERMS, *RELATION_TERMS)
-SENTENCE_TERMS = ("sentence_hubness", "phrases", "words")  # the same in every image, so only for ranking sentences
+SENTENCE_TERMS = ("sentence_hubness", "words")  # the same in every image, so only for ranking sentences
 
 
 @dataclass(frozen=True)
@@ -126,12 +126,11 @@ class PhraseMatcher:
         return (self.sentence_evidence(terms) - means) @ weights
 
     def sentence_evidence(self, terms: Sequence[Term]) -> np.ndarray:
-        """Texts x SENTENCE_TERMS. Each further claim is a further way to be wrong."""
+        """Texts x SENTENCE_TERMS. Each further word of its phrases is a further way to be wrong."""
         hubness = np.zeros(len(terms))
         if self.bank:
             hubness = self.bank.for_sentences.hubness(np.array([term.vector for term in terms]))
-        phrases = [self._graph_of(term)[0] for term in terms]
-        return np.column_stack([hubness, [*map(len, phrases)], [len(" ".join(own).split()) for own in phrases]])
+        return np.column_stack([hubness, [len(" ".join(self._graph_of(term)[0]).split()) for term in terms]])
 
     def evidence(self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Evidence:
         graphs = [self._graph_of(term) for term in terms]
