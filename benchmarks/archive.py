@@ -28,7 +28,7 @@ PHRASES = (
     "Okonkwo, Lindqvist, Müller, Baker, Fitzgerald, Nakamura, Smith, Dubois, Kowalski, Hunter, Petrov, Castellano, "
     "Whitby, Paris, Kraków, São Paulo, Lake District, Green Street, Zürich, Alaska, Nile, Reykjavík, Rome, Timbuktu, "
     "christening, graduation, invoice, retirement, honeymoon, eclipse, regatta, insurance, reunion, harvest, pension,"
-    " golden wedding, school trip, annual report, flood damage, first day, new house, summer fair, parish council, "
+    " golden jubilee, school trip, annual report, flood damage, first day, new house, summer fair, parish council, "
     "INV-20417, HMS Curlew, Lot 4471, B52, KX19 TRV, Route 66, Apollo 11, birthday, wedding, holiday, museum, funeral"
 )
 FILLER = [

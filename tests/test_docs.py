@@ -59,7 +59,7 @@ PRINTS = {
     **dict.fromkeys(("search", "rank", "ground", "describe", "interpret", "demo"), SCORED),
     "duplicates": r"^1\tbest\t",
     "index": r"^[1-9]\d* added",
-    "caption": r"[A-Z][a-z ]+.*\.$|^Edited captions saved .*: [1-9]",
+    "caption": r"[A-Z][a-z ]+.*\.(\t[a-z, ]+)?$|^Edited captions saved .*: [1-9]",
     "ask": r"^\S.*\t\d\.\d\d$|,model-labelled",
     "export": r"^[1-9]\d* images?, [1-9]\d* box",
     "serve": r"^http://127\.0\.0\.1:\d+/(\?token=\w+)?$",

@@ -40,6 +40,7 @@ from .tasks.review import undo as undo
 from .tasks.runs import load_run as load_run
 from .tasks.scene import scene as scene
 from .tasks.search.hits import Hit as Hit
+from .tasks.search.hits import Reason as Reason
 from .tasks.search.rank import Sentence as Sentence
 from .tasks.search.rank import rank as rank
 from .tasks.search.scoring import PhraseMatch as PhraseMatch

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib import import_module
 
 import pytest
 from PIL import Image, ImageDraw, ImageFont
@@ -106,7 +107,7 @@ def test_a_page_of_a_pdf_is_found_by_its_text_and_the_first_by_its_name(archive,
 
 def test_undated_images_are_counted(archive, cli):
     done = cli("search", "cat", archive.folder, "--since", "2001", "--until", "2001-02")
-    assert len(done.stdout.splitlines()) == 2 and "no date: 3" in done.stderr and archive.count_undated() == 3
+    assert len(done.stdout.splitlines()) == 2 and "3 undated images" in done.stderr and archive.count_undated() == 3
     assert cli("search", "Mabel", archive.folder, "--within", "Kourou launches").returncode == 0
 
 
@@ -150,6 +151,10 @@ def test_printed_text_is_read_once_and_only_where_there_seems_to_be_some(archive
         library.update()
         assert printed_text(get_feature_store(), tmp_path / "scan.png") == (True, None)
     assert caplog.text.count("1 image seems to hold printed text") == 1 and not reads
+
+    with monkeypatch.context() as broken:
+        broken.setattr(ocr, "read_text", lambda image: import_module("a_library_that_opencv_needs"))
+        assert library.refresh().unchanged == 2 and "cannot be loaded" in caplog.text
 
     library.update()
     library.update()

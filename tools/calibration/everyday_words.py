@@ -17,7 +17,7 @@ def fit(data: Path) -> EverydayWords:
     for name in ("captions-all", "expressions", "questions"):
         for line in (data / "coco" / f"{name}.train.jsonl").read_text(encoding="utf-8").splitlines():
             row = json.loads(line)
-            texts = [*row.get("captions", ()), *row.get("answers", ()), row.get("expression"), row.get("question")]
+            texts = [*row.get("captions", ()), row.get("expression"), row.get("question")]
             for word in index_words(" ".join(filter(None, texts))):
                 images[singular(word)].add(row["image"])
     common = {word for word, said_of in images.items() if len(said_of) >= MIN_IMAGES}

@@ -112,7 +112,8 @@ def _found(every: list[Blocks], properties: Iterable[str], keys: Iterable[tuple[
 
 
 def _distinct(texts: Iterable[str | None]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(text[:MAX_CHARACTERS] for text in texts if text))[:MAX_TEXTS]
+    cut = (text[:MAX_CHARACTERS].encode(errors="replace").decode() for text in texts if text)  # JSON allows surrogates
+    return tuple(dict.fromkeys(cut))[:MAX_TEXTS]
 
 
 def _json_names(folder: Path) -> dict[str, str]:

@@ -39,7 +39,7 @@ class TextProbe:
 
 def may_have_text(pipeline: Pipeline, vectors: Floats) -> np.ndarray:
     """For each unit vector. Another encoder's vectors mean nothing to the probe, so it passes none of them."""
-    if (pipeline.encoder, pipeline.encoder_revision) != (Pipeline.encoder, Pipeline.encoder_revision):
+    if not pipeline.has_default_encoder or vectors.shape[1] != len(_probe().weights):
         return np.zeros(len(vectors), bool)
     return vectors @ np.array(_probe().weights, np.float32) > _probe().threshold
 

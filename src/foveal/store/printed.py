@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from more_itertools import sliced
+from more_itertools import map_reduce, sliced
 
 from foveal.perception import ocr
 from foveal.perception.image import ImageSource
@@ -70,9 +70,9 @@ class PrintedTable:
                 " WHERE id BETWEEN ? AND ? AND +pipeline = ?",
                 [ids[0], ids[-1], pipeline_id],
             )
-            if rows:
-                vectors = unit(np.array([np.frombuffer(vector, np.int8) for _, vector in rows], np.float32))
-                self.queue(rows[index][0] for index in np.flatnonzero(ocr.may_have_text(pipeline, vectors)))
+            for alike in map_reduce(rows, lambda row: len(row[1])).values():
+                vectors = unit(np.array([np.frombuffer(vector, np.int8) for _, vector in alike], np.float32))
+                self.queue(alike[index][0] for index in np.flatnonzero(ocr.may_have_text(pipeline, vectors)))
             self._store.query("UPDATE pipelines SET screened = ? WHERE id = ?", [ids[-1], pipeline_id])
 
     def unread(self, folder: Path) -> list[tuple[bytes, str]]:

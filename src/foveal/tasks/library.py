@@ -89,7 +89,8 @@ class Library:
         request = SearchRequest(query, k, like, like_box, exclude, min_score, explain, model, words)
         view = self._searchable().narrowed(within, since, until)
         if any(view.days) and view.undated:
-            log.warning("Left out for having no date: %d", view.undated)
+            images = "image is" if view.undated == 1 else "images are"
+            log.warning("%d undated %s left out.", view.undated, images)
         return search(view, request)
 
     def count_undated(self, within: StrPath | None = None) -> int:

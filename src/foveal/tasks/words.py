@@ -11,7 +11,7 @@ from more_itertools import chunked
 
 from foveal.data.descriptions import Description, DescriptionReader
 from foveal.data.pictures import split_page, suffix_of
-from foveal.errors import ImageError
+from foveal.errors import ImageError, ModelError
 from foveal.perception import ocr
 from foveal.perception.image import read_file
 from foveal.perception.image.pdf import text_layer
@@ -60,11 +60,18 @@ def update_printed_text(store: Store, setting: FolderSetting, added: int, thorou
     elif setting.quick or (not thorough and len(unread) > added + FEW_UNREAD):
         log.warning("%s to hold printed text. To search it, run `foveal index` on the folder.", waiting)
     else:
-        for content, path in track(unread, "Reading printed text"):
-            with suppress(ImageError):  # the file has just gone or changed, which the next update sees
-                if content_key(encoded := read_file(path)) == content:
-                    table.put(content, ocr.read_text(encoded))
+        try:
+            _read_printed_text(table, unread)
+        except (ImportError, ModelError) as error:  # an extra that is broken must not stop indexing and search
+            log.warning("Printed text is not read, since the ocr extra cannot be loaded: %s", error)
         update_words(store, setting.path)
+
+
+def _read_printed_text(table: PrintedTable, unread: Sequence[tuple[bytes, str]]) -> None:
+    for content, path in track(unread, "Reading printed text"):
+        with suppress(ImageError):  # the file has just gone or changed, which the next update sees
+            if content_key(encoded := read_file(path)) == content:
+                table.put(content, ocr.read_text(encoded))
 
 
 def _texts(described: Description) -> list[Text]:

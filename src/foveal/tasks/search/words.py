@@ -84,13 +84,14 @@ class WordMatches:
         # Quoted words must be there, and rare words that are unwanted must not.
         phrases = [" ".join(words) for text in query.quoted if (words := index_words(text))]
         self._required = reduce(np.intersect1d, map(self._holding, phrases)) if phrases else None
-        self._refused = np.concatenate([NO_IDS, *map(self._named_by, unwanted)])
+        self._refused = np.unique(np.concatenate([NO_IDS, *map(self._named_by, unwanted)]))
         if self.words:
             self._weigh(query)
         self._whole_query = index_words(request.query or "")
         if query.negated and query.negated == unwanted and request.like is None:
             files, scenes = view.scenes_of_files(self._holding(" ".join(self._whole_query))).T
-            self.files, self.scenes = replace(self.files, verbatim=files), replace(self.scenes, verbatim=scenes)
+            self.files = replace(self.files, verbatim=np.sort(files))
+            self.scenes = replace(self.scenes, verbatim=np.sort(scenes))
 
     @property
     def only_scenes(self) -> Ids | None:
@@ -98,15 +99,15 @@ class WordMatches:
         return None if self._required is None else self.scenes.ids
 
     def allows(self, file_id: int) -> bool:
-        if file_id in self.files.verbatim:
+        if _has(self.files.verbatim, file_id):
             return True
-        return file_id not in self._refused and (self._required is None or file_id in self._required)
+        return not _has(self._refused, file_id) and (self._required is None or _has(self._required, file_id))
 
     def found_in(self, file_id: int, texts: Iterable[Text]) -> list[Reason]:
         """Those of a file's texts that hold words of the query, if words count for it. The fullest come first."""
-        if file_id in self.files.verbatim:
+        if _has(self.files.verbatim, file_id):
             words = self._whole_query
-        elif file_id in self.files.ids:
+        elif _has(self.files.ids, file_id):
             words = self.words
         else:
             return []
@@ -182,6 +183,11 @@ class WordMatches:
         if words and (is_quoted(unwanted) or not all(map(_is_everyday, _content_words(unwanted)))):
             return self._holding(" ".join(words))
         return NO_IDS
+
+
+def _has(ascending: Ids, wanted: int) -> bool:
+    index = ascending.searchsorted(wanted)
+    return bool(index < len(ascending) and ascending[index] == wanted)
 
 
 def _content_words(text: str) -> list[str]:
