@@ -152,13 +152,14 @@ def test_each_page_has_its_own_caption_and_the_sidecar_has_the_first(folder, pho
 
 
 @pytest.mark.weights
-def test_a_hit_names_its_page_and_an_export_has_its_picture(folder, photos, tmp_path):
+def test_a_hit_names_its_page_and_an_export_has_its_picture(folder, photos, tmp_path, cli):
     (folder / "scan.pdf").write_bytes(document(photos[:2], "PDF"))
     (folder / "shot.dng").write_bytes(dng(photos[2], photos[2]))
     library = foveal.Library(folder)
     library.update()
     assert [(hit.path.name, hit.page) for hit in library.search("cat")] == [("scan.pdf", 2)]
     assert [(hit.path.name, hit.page) for hit in library.search("a rocket")] == [("shot.dng", None)]
+    assert "scan.pdf#page=2" in cli("search", folder, "--like", folder / "scan.pdf#page=2:0,0,384,256", "-k", 1).stdout
     assert library.export(tmp_path / "yolo").images == 3
     assert [Image.open(path).size for path in (tmp_path / "yolo" / "images").iterdir()] == [(384, 256)] * 3
 

@@ -139,11 +139,12 @@ def demo(
 
 def _image_and_box(text: str) -> "tuple[str, Box | None]":
     from foveal.boxes import parse_box
+    from foveal.data.pictures import file_of
 
-    if os.path.isfile(user_path(text)):
+    if os.path.isfile(file_of(user_path(text))):
         return text, None
     path, colon, box = text.rpartition(":")
-    if not (colon and os.path.isfile(user_path(path))):
+    if not (colon and os.path.isfile(file_of(user_path(path)))):
         raise InputError(f"--like: there is no file {text}")
     return path, parse_box(box)
 
