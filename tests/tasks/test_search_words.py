@@ -89,6 +89,8 @@ def test_quotes_ask_for_exact_words_in_order(archive):
     assert names(archive.search('"margaret müller"', min_score=0)) == ["cat_food_bills"]
     for absent in ('"müller margaret"', '"launch"', '"cup no entry"', '"Margaret" "Mabel"', '"Okonkwo"'):
         assert archive.search(absent, min_score=0) == []
+    assert archive.search('woman "Discovery"', min_score=0) == []
+    assert names(archive.search('a smiling woman in an orange suit with the badge "Discovery"', 1)) == ["IMG_2"]
 
 
 def test_the_index_has_no_syntax_for_a_query_to_use(archive):

@@ -19,6 +19,7 @@ from foveal.text.query import ParsedQuery, parse_query
         ("a man with no shirt and a red hat", "a man and a red hat", ["shirt"]),
         ("a rider without a helmet and gloves", "a rider", ["helmet", "gloves"]),
         ("a man who isn't wearing a tie", "a man", ["tie"]),
+        ("a street that doesn't have cars", "a street", ["cars"]),
         ("a dog not on a leash", "a dog", ["leash"]),
         ("a child not smiling", "a child", ["smiling"]),
         ("cats but not dogs", "cats", ["dogs"]),
@@ -32,7 +33,20 @@ def test_what_a_query_negates(query, text, negated):
 
 @pytest.mark.parametrize(
     "query",
-    ["a no parking sign", "do not enter signs", "No. 10", "tram no 5", "Dr No", "forget-me-not", "not", '12" record'],
+    [
+        "a no parking sign",
+        "do not enter signs",
+        "No. 10",
+        "tram no 5",
+        "Dr No",
+        "a dog not watching the TV",
+        "a warning not to park",
+        "a phone that doesn't flip",
+        "a board saying no dogs",
+        "forget-me-not",
+        "not",
+        '12" record',
+    ],
 )
 def test_a_word_of_negation_that_negates_nothing(query):
     assert parse_query(query) == ParsedQuery(query)

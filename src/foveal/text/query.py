@@ -15,6 +15,8 @@ _LISTING = word_set(", or nor and")
 _ENDS_PHRASE = FUNCTION_WORDS - DETERMINERS | LINKS | _NEGATIONS | _LISTING | {";"}
 # What joined a negated part to the rest, and is left with nothing to join: "a street with", "a man who is".
 _JOINS = BEING | HELPING | word_set(", ; and but with has have having there that which who")
+_HAVING = word_set("wearing holding carrying having showing containing including using wear hold have show contain")
+_QUOTING = word_set("says saying reads reading means meaning")  # as in "a sign that says no dogs"
 # "A no parking sign" and "do not enter signs" name a thing by what is written on it.
 _NOTICES = word_set("sign signs notice notices zone zones area symbol sticker label poster")
 
@@ -79,6 +81,10 @@ def _negated_at(tokens: list[str], start: int) -> tuple[list[str], int]:
     if negation not in _NEGATIONS:
         return [], start
     words = [token.lower().rstrip(".!?") or ";" for token in tokens] + [";", ";"]
+    if negation == "not" and not _denies_a_thing(words, start):
+        return [], start
+    if negation == "no" and start and words[start - 1] in _QUOTING:
+        return [], start
     things: list[str] = []
     first = end = start + 1
     while True:
@@ -92,6 +98,16 @@ def _negated_at(tokens: list[str], start: int) -> tuple[list[str], int]:
         if not _list_goes_on(words, end, negation):
             return things, end
         first = end + 1 + (words[end + 1] in _LISTING)
+
+
+def _denies_a_thing(words: list[str], index: int) -> bool:
+    """ "Not wearing a hat" and "not smiling" do. "Not watching the TV" has a TV, and "not to park" has no park."""
+    following = words[index + 1]
+    if following in _HAVING:
+        return True
+    if following == "to" or (index and words[index - 1] in HELPING):
+        return False
+    return not is_verb(following) or words[index + 2] in _LISTING | {";"}
 
 
 def _is_notice(phrase: list[str]) -> bool:
@@ -109,7 +125,7 @@ def _list_goes_on(words: list[str], index: int, negation: str) -> bool:
 def _noun_phrase(words: list[str], start: int, after_verb: bool) -> tuple[int, int]:
     """Where the next noun phrase starts and ends. `after_verb` looks past "wearing" or "on" for it."""
     if after_verb:
-        if is_verb(words[start]) and words[start + 1] not in _LISTING | {";"}:
+        if words[start] in _HAVING and words[start + 1] not in _LISTING | {";"}:
             start += 1
         while words[start] in (LINKS | BEING) - _NEGATIONS:
             start += 1

@@ -3,6 +3,7 @@
 F files, W words of the query. Weights are in log odds.
 """
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
@@ -21,6 +22,9 @@ from foveal.text.lexicon import FUNCTION_WORDS, word_set
 from foveal.text.query import ParsedQuery, is_quoted
 from foveal.text.words import singular
 
+log = logging.getLogger("foveal")
+
+DESCRIPTION_WORDS = 3  # everyday words outside its quotes make a query a description
 MAX_WORDS = 32  # of a query; each costs a few look-ups
 MAX_MATCHES = 5  # of a hit's texts
 IGNORED = FUNCTION_WORDS | word_set("photo photos picture pictures image images")
@@ -84,6 +88,9 @@ class WordMatches:
         # Quoted words must be there, and rare words that are unwanted must not.
         phrases = [" ".join(words) for text in query.quoted if (words := index_words(text))]
         self._required = reduce(np.intersect1d, map(self._holding, phrases)) if phrases else None
+        if self._required is not None and _describes_picture(query) and not len(view.scenes_of_files(self._required)):
+            log.warning("No file has the quoted words, so they are looked for in the pictures.")
+            self._required = None
         self._refused = np.unique(np.concatenate([NO_IDS, *map(self._named_by, unwanted)]))
         if self.words:
             self._weigh(query)
@@ -183,6 +190,12 @@ class WordMatches:
         if words and (is_quoted(unwanted) or not all(map(_is_everyday, _content_words(unwanted)))):
             return self._holding(" ".join(words))
         return NO_IDS
+
+
+def _describes_picture(query: ParsedQuery) -> bool:
+    """As `a red bus with the logo "SBS"` does. Such words may be too small to have been read."""
+    quoted = {word for text in query.quoted for word in index_words(text)}
+    return sum(map(_is_everyday, set(_content_words(query.text)) - quoted)) >= DESCRIPTION_WORDS
 
 
 def _has(ascending: Ids, wanted: int) -> bool:
