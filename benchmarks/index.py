@@ -14,6 +14,7 @@ from timing import CAPPED, arguments, compare, empty_store, in_fp32, photos, sec
 
 import foveal
 from foveal.disk import cache_dir
+from foveal.perception import ocr
 from foveal.perception.detector import input_size
 from foveal.perception.runtime.devices import cpu_streams
 from foveal.store.features import get_feature_store
@@ -133,6 +134,7 @@ def main():
     parser.add_argument("--memory", action="store_true", help="in place of times, peak memory at count and 10x count")
     parser.add_argument("--all", action="store_true", help="also 12-megapixel photos, and the stock pipelines")
     options = parser.parse_args()
+    ocr.available = lambda: False  # as without that extra; the baselines read no printed text either
     paths = photos(options.data, options.count)
     if options.memory:
         memory_and_size(paths)

@@ -14,9 +14,8 @@ from foveal.data.read import read_rows
 from foveal.data.rows import ImageRow
 from foveal.store.features import get_feature_store
 from foveal.store.records import to_int8
-from foveal.tasks.search.bank import IMAGES, PHRASES, VECTORS
+from foveal.tasks.search.bank import IMAGES, VECTORS
 from foveal.tasks.search.scoring import common_direction
-from foveal.text.phrases import noun_phrases
 
 
 def sentences():
@@ -36,10 +35,7 @@ def main():
         "nouns": feature_store.class_vectors - common_direction(feature_store),
         "images": np.array([scene.vector for scene in feature_store.scenes(list(images.values()))]),
     }
-    phrases = sorted({phrase for sentence in sentences() for phrase in noun_phrases(sentence)})
-    arrays = {name: to_int8(array) for name, array in vectors.items()}
-    VECTORS.write_bytes(save(arrays | {"phrases": feature_store.phrases(phrases).astype(np.float16)}))
-    PHRASES.write_text(json.dumps(phrases, indent=0) + "\n")
+    VECTORS.write_bytes(save({name: to_int8(array) for name, array in vectors.items()}))
     IMAGES.write_text(json.dumps(list(images), indent=0) + "\n")
 
 

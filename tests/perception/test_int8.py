@@ -10,6 +10,7 @@ from foveal.perception.runtime.int8 import ops, quantise_linear_layers
 
 pytestmark = pytest.mark.skipif(cpu_kind() == "other", reason="int8 is used on x86 only")
 WIDTH, HIDDEN = 64, 256
+IN_FP32 = {"INFERENCE_PRECISION_HINT": "f32"}
 KINDS = [False] if cpu_kind() == "x86" else [False, True]
 
 
@@ -35,7 +36,7 @@ def quantised(shape, vnni, keep_float=()):
 
 
 def run(model, inputs):
-    return core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)[0]
+    return core().compile_model(model, "CPU", IN_FP32)(inputs)[0]
 
 
 @pytest.mark.parametrize("vnni", KINDS)
@@ -51,7 +52,7 @@ def test_each_token_stays_close_to_float_even_far_outside_the_calibration(shape,
 @pytest.mark.parametrize("vnni", KINDS)
 def test_the_layers_run_in_int8_kernels_unless_they_are_kept(vnni):
     for keep_float, count in [((), 2), (["up"], 1)]:
-        compiled = core().compile_model(quantised((1, 20, WIDTH), vnni, keep_float), "CPU")
+        compiled = core().compile_model(quantised((1, 20, WIDTH), vnni, keep_float), "CPU", IN_FP32)
         kernels = [node.rt_info for node in compiled.get_runtime_model().get_ops()]
         layers = [info for info in kernels if info["layerType"].astype(str).startswith(("Conv", "FullyConnected"))]
         assert [info["runtimePrecision"].astype(str) for info in layers].count("u8") == count

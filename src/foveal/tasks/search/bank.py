@@ -21,7 +21,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.scenes import unit
 
 BANK = ASSETS / "search_bank"
-VECTORS, IMAGES, PHRASES = BANK / "bank.safetensors", BANK / "images.json", BANK / "phrases.json"
+VECTORS, IMAGES = BANK / "bank.safetensors", BANK / "images.json"
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,13 @@ class Bank:
     for_regions: References
     for_sentences: References
     image_names: list[str]  # of the references for sentences
-    phrases: dict[str, Floats]  # common ones, which then need no pass of the text encoder
 
     def without(self, images: Iterable[Path]) -> "Bank":
         """Leave out those of the reference images that are about to be scored, known by their COCO file names."""
         scored = {COCO_PREFIX.sub("", image.stem) for image in images}
-        kept = [place for place, name in enumerate(self.image_names) if name.partition(".")[0] not in scored]
+        kept = [index for index, name in enumerate(self.image_names) if name.partition(".")[0] not in scored]
         references = replace(self.for_sentences, vectors=self.for_sentences.vectors[kept])
-        return replace(self, for_sentences=references, image_names=[self.image_names[place] for place in kept])
+        return replace(self, for_sentences=references, image_names=[self.image_names[index] for index in kept])
 
 
 def bank_for(pipeline: Pipeline) -> Bank | None:
@@ -67,5 +66,4 @@ def _shipped() -> Bank:
         References(saved["nouns"], 1, 0.14),
         References(saved["images"], 10, 0.104),
         json.loads(IMAGES.read_bytes()),
-        dict(zip(json.loads(PHRASES.read_bytes()), saved["phrases"], strict=True)),
     )
