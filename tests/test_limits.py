@@ -19,6 +19,9 @@ CAPPED = """
 import contextlib, io, json, resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (400 * 2**20,) * 2)
 from foveal.cli import main
+from foveal.perception import runtime
+# Some commands start to load models while they read their input. Those do not fit the cap, and OpenVINO then crashes.
+runtime.load_meanwhile = lambda load: None
 for arguments in json.load(sys.stdin):
     sys.argv, said = ["foveal", *arguments], io.StringIO()
     with contextlib.redirect_stderr(said), contextlib.redirect_stdout(said):
