@@ -17,6 +17,9 @@ from .tasks.caption import set_caption as set_caption
 from .tasks.caption.vlm import Caption as Caption
 from .tasks.describe import describe as describe
 from .tasks.describe.regions import Description as Description
+from .tasks.detect import detect as detect
+from .tasks.detect.detection import Detection as Detection
+from .tasks.detect.detection import Mask as Mask
 from .tasks.duplicates import Copy as Copy
 from .tasks.duplicates import duplicates as duplicates
 from .tasks.duplicates import fold_copies as fold_copies

@@ -15,18 +15,15 @@ from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 
 import foveal
-from foveal.boxes import iou
 from foveal.data.export import Item
 from foveal.data.read import DataSet, read_rows
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
-from foveal.scenes import Scene
 from foveal.store.captions import CaptionTables
 from foveal.store.database import open_store
 from foveal.tasks.caption.edits import Editor
 from foveal.tasks.caption.vlm import Caption, GeneralCaptioner
 from foveal.tasks.export import FORMATS, export, export_items
-from foveal.tasks.export.images import detections, hot_spots
 
 from support.image_files import flat_jpeg
 from support.serving import index_without_models
@@ -186,6 +183,7 @@ def test_a_failure_leaves_nothing_behind(items, tmp_path):
         (["nowhere/out.csv"], "does not exist"),
         (["photos/out"], "export outside"),
         (["out", "--vectors"], "no place for"),
+        (["out.csv", "--masks"], "no place for masks"),
         (["out.csv", "--query", " "], "empty"),
         (["out.csv", "--min-score", "2"], "from 0 to 1"),
     ],
@@ -222,16 +220,25 @@ def test_a_detectors_boxes_are_read_back_as_model_labelled(tmp_path, format, sco
     assert data.rows(BoxRow, "train" if format == "yolo" else None) and data.model_labelled == bool(scores)
 
 
-def test_one_thing_gets_one_box():
-    boxes = np.float32([[0, 0, 10, 10], [0, 0, 10, 16], [0, 0, 10, 10], [6, 0, 16, 10], [0, 0, 10, 10]])
-    labels, scores = ("dog", "dog", "cat", "dog", None), np.float32([0.9, 0.8, 0.7, 0.6, 0])
-    scene = Scene((20, 20), np.ones(2, np.float32), boxes, labels, scores, np.ones((5, 2), np.float32))
-    assert [(one.label, one.score) for one in detections(scene, 0)] == [("dog", 0.9), ("cat", 0.7), ("dog", 0.6)]
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_a_mask_of_two_parts_is_read_by_other_tools(tmp_path, format):
+    parts = [(40, 10, 46, 10, 46, 30, 40, 30), (54, 10, 60, 10, 60, 30, 54, 30)]
+    item = Item(save(tmp_path / "photos" / "a.jpg"), (80, 40), [BOX], ["dog"], [0.5], polygons=[parts])
+    out = written([item], tmp_path, format)
+    if format == "coco":
+        coco = COCO(out)
+        mask = coco.annToMask(coco.anns[1])
+        assert coco.anns[1]["area"] == mask.sum() == 240
+    else:
+        [(_, _, found)] = sv.DetectionDataset.from_yolo(*(str(out / n) for n in ("images", "labels", "data.yaml")))
+        [mask] = found.mask
+        assert read_rows(out, BoxRow, split="train")[0].objects[0].box == pytest.approx(BOX, abs=0.01)
+    assert mask[20, 43] and mask[20, 57] and not mask[20, 50]
 
 
 @pytest.mark.weights
 def test_an_export_shows_the_folder_as_it_is_now(home, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("foveal.tasks.export.images.PAGE", 2)
+    monkeypatch.setattr("foveal.tasks.detect.folder.PAGE", 2)
     folder = tmp_path / "photos"
     paths = [save(folder / f"{number}.png", Image.new("RGB", (80, 40), number)) for number in range(7)]
     library = foveal.Library(index_without_models(folder))
@@ -248,14 +255,7 @@ def test_an_export_shows_the_folder_as_it_is_now(home, tmp_path, monkeypatch, ca
     images = json.loads(report.path.read_text())["images"]
     captions = {"0.png": "A model's", "1.png": "Mine", "5.png": "Mine", "6.png": "Typed"}
     assert {image["file_name"]: image["caption"] for image in images} == captions
-    assert (report.images, report.boxes) == (4, 4) and "not exported" in caplog.text and "4.png" in caplog.text
-
-
-def test_hot_spots_are_separate_and_a_speck_is_left_out():
-    heat = np.zeros((10, 10), np.float32)
-    heat[1:4, 1:4] = heat[6:9, 5:9] = heat[0, 9] = 1
-    assert iou(hot_spots(heat), [(0.1, 0.1, 0.4, 0.4), (0.5, 0.6, 0.9, 0.9)]).round().tolist() == [[1, 0], [0, 1]]
-    assert hot_spots(np.zeros((4, 4), np.float32)).tolist() == [[0, 0, 1, 1]]
+    assert (report.images, report.boxes) == (4, 4) and "skipped" in caplog.text and "4.png" in caplog.text
 
 
 @pytest.mark.weights
@@ -276,7 +276,7 @@ def test_real_photos_from_a_quick_index(cli, home, samples, tmp_path):
     assert np.linalg.norm(cats.box_vector.iloc[0]) == pytest.approx(1, abs=0.01)
 
     done = cli("export", folder, tmp_path / "q.json", "--query", "cats", "--query", "a flag", "--vectors")
-    assert done.returncode == 0 and "'cats' is exported under the detector's name for it, 'cat'" in done.stderr
+    assert done.returncode == 0 and "'cats' is labelled with the detector's name for it, 'cat'" in done.stderr
     coco = COCO(tmp_path / "q.json")
     assert [category["name"] for category in coco.cats.values()] == ["cat", "a flag"]
     left, right = sorted(one["bbox"] for one in coco.loadAnns(coco.getAnnIds(catIds=1)))

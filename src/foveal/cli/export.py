@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from foveal.cli.detect import ModelOrDetector
 from foveal.cli.library import list_failures
 from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, NoUpdate, check_order, emit, printable, say
 
@@ -13,12 +14,14 @@ def export(
     folder: Annotated[Path, typer.Argument(help="The folder to export, with its subfolders.")],
     out: Annotated[Path, typer.Argument(help="A new .json, .csv or .parquet file, or a new folder for YOLO.")],
     query: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Only what matches this. Repeat it for more classes.")
+        list[str] | None, typer.Option(metavar="TEXT", help="Only this thing. Repeat it for more classes.")
     ] = None,
     format: Annotated[
         str | None, typer.Option(metavar="NAME", help="coco, yolo, csv or parquet. Default: by OUT's ending.")
     ] = None,
+    model: ModelOrDetector = None,
     min_score: MinScore = None,
+    masks: Annotated[bool, typer.Option("--masks", help="Write COCO polygons or YOLO segments too.")] = False,
     captions: Annotated[bool, typer.Option("--captions", help="First caption the images that have none.")] = False,
     vectors: Annotated[bool | None, typer.Option(help="Include vectors. Default: in Parquet only.")] = None,
     no_update: NoUpdate = False,
@@ -31,10 +34,20 @@ def export(
 
     check_order(folder, str(out), "export FOLDER OUT")
     library = Library(folder, device=device)
-    check_export(library.folder, out, format, query or (), min_score, captions or bool(vectors))
+    check_export(library.folder, out, format, query, min_score, captions or bool(vectors), masks)
     if not no_update:
         list_failures(library.refresh().failed)
-    report = export(library, out, query=query, format=format, min_score=min_score, captions=captions, vectors=vectors)
+    report = export(
+        library,
+        out,
+        query=query,
+        format=format,
+        model=model,
+        min_score=min_score,
+        masks=masks,
+        captions=captions,
+        vectors=vectors,
+    )
     if not report.images:
         say(f"{'no match' if query else 'no images'}, so nothing is written")
         raise typer.Exit(NO_MATCH)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ COLUMNS = ("image", "width", "height", "label", "score", "x1", "y1", "x2", "y2",
 VECTOR_COLUMNS = ("image_vector", "box_vector")
 ROW_GROUP = 5000
 VALIDATE_EVERY = 10
+Polygons = Sequence[Sequence[float]]  # a thing's parts, each as x1, y1, x2, y2, ... in pixels
 _FORMULA = re.compile(r"[\s=+\-@\uff1d\uff0b\uff0d\uff20]")  # how a cell starts that a spreadsheet may evaluate
 
 
@@ -42,6 +43,7 @@ class Item:
     caption: str | None = None
     vector: Floats | None = None  # D
     features: Floats | None = None  # boxes x D
+    polygons: Sequence[Polygons] = ()  # for each box, or for none
 
     def name(self, root: Path) -> str:
         return self.path.as_posix().removeprefix(root.as_posix()).lstrip("/")  # `relative_to` takes ten times as long
@@ -88,16 +90,16 @@ def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[s
     head = to_json({"info": {"description": "Exported by Foveal"}, "licenses": [], "categories": categories})
 
     def annotations(item: Item, image_id: int) -> Iterator[dict[str, Any]]:
-        for box, label, score, vector in item.each_box():
+        for (box, label, score, vector), polygons in zip_longest(item.each_box(), item.polygons, fillvalue=()):
             _, _, width, height = box_xywh = xyxy_to_xywh(box)
             yield {
                 "id": next(numbers),
                 "image_id": image_id,
                 "category_id": ids[label],
                 "bbox": box_xywh,
-                "area": round(width * height, 2),
+                "area": round(sum(map(_area, polygons)) if polygons else width * height, 2),
                 "iscrowd": 0,
-                "segmentation": [],
+                "segmentation": polygons,
                 **_given(score=score, vector=_short(vector)),
             }
 
@@ -114,6 +116,11 @@ def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[s
         waiting.seek(0)
         shutil.copyfileobj(waiting, file)
         file.write(b"]}\n")
+
+
+def _area(polygon: Sequence[float]) -> float:
+    x, y = np.reshape(polygon, (-1, 2)).T
+    return float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2)
 
 
 def harmless(text: str, guard: str = "'") -> str:
@@ -172,6 +179,19 @@ def _held_out(labels: dict[str, tuple[str, ...]]) -> set[str]:
     return set(sorted(labels, key=rarest.__getitem__)[::-VALIDATE_EVERY])
 
 
+def _yolo_numbers(item: Item) -> list[list[float]]:
+    """For each object, its box as centre and size, or else its outline, in fractions of the image."""
+    if not item.polygons:
+        return xyxy_to_cxcywh(to_unit(item.boxes, item.size_wh)).tolist()
+    return [(_joined(polygons) / item.size_wh).ravel().tolist() for polygons in item.polygons]
+
+
+def _joined(polygons: Polygons) -> np.ndarray:
+    """YOLO has one outline for an object, so its parts are joined by lines that go there and back."""
+    first, *others = (np.reshape(polygon, (-1, 2)) for polygon in polygons)
+    return np.vstack([first, *(points for part in others for points in (first[:1], part, part[:1], first[:1]))])
+
+
 def write_yolo(
     out: Path, items: Iterable[Item], root: Path, classes: Sequence[str], copy: Callable[[Path, Path], Path]
 ) -> None:
@@ -189,10 +209,9 @@ def write_yolo(
         stem = _free_stem(item.name(root), taken)
         name = copy(item.path, out / "images" / stem).name
         sources[name], labels[name] = item.name(root), tuple(set(item.labels))
-        unit_boxes = to_unit(item.boxes, item.size_wh)
         lines = [
-            "{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(ids[label], *box_cxcywh)
-            for label, box_cxcywh in zip(item.labels, xyxy_to_cxcywh(unit_boxes).tolist(), strict=True)
+            " ".join([str(ids[label]), *map("{:.6f}".format, numbers)]) + "\n"
+            for label, numbers in zip(item.labels, _yolo_numbers(item), strict=True)
         ]
         (out / "labels" / f"{stem}.txt").write_text("".join(lines), encoding="ascii")
     held_out = _held_out(labels)

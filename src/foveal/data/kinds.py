@@ -83,10 +83,21 @@ class Check:
 
 def _objects(record: Record, key: str, check: Check) -> tuple[Object, ...]:
     return tuple(
-        Object(item.label(), box, bool(item.fields.get("difficult")))
+        Object(item.label(), box, bool(item.fields.get("difficult")), _polygons(item))
         for item in record.records(key)
         if (box := check.box(item))
     )
+
+
+def _polygons(record: Record) -> tuple[tuple[float, ...], ...]:
+    polygons = record.items("polygons") if record.has("polygons") else []
+    for polygon in polygons:
+        numbers = isinstance(polygon, list) and all(
+            type(value) in (int, float) and abs(value) < 1e6 for value in polygon
+        )
+        if not numbers or len(polygon) % 2:
+            raise record.error(f"a polygon is a list of pixels, x1, y1, x2, y2, ...; got {brief(polygon)}")
+    return tuple(tuple(polygon) for polygon in polygons if len(polygon) >= 6)
 
 
 def _regions(record: Record, check: Check) -> tuple[Region, ...]:

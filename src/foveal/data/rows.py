@@ -38,6 +38,7 @@ class Object:
     label: str
     box: Box
     difficult: bool = field(default=False, compare=False, repr=False)  # of an ignored box: one object, not a crowd
+    polygons: tuple[tuple[float, ...], ...] = field(default=(), compare=False, repr=False)  # x1, y1, x2, y2, ...
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from foveal.data.predictions import match_predictions, write_predictions
 from foveal.data.rows import RegionRow
 from foveal.data.source import Record
 from foveal.errors import InputError
-from foveal.evaluation.detect import detections
 from foveal.evaluation.request import Report, Request
 from foveal.metrics import dense, java
 from foveal.metrics.bootstrap import Estimate
@@ -18,6 +17,7 @@ from foveal.progress import track
 from foveal.tasks.describe import DefaultDescriber, TrainedDescriber, describer_for
 from foveal.tasks.describe.phrasebook import with_article
 from foveal.tasks.describe.regions import COUNT, told_apart
+from foveal.tasks.detect.classes import stored_boxes
 
 MODEL_OPTIONS = ("k",)
 Found = list[list[tuple[Box, str, float]]]  # each image's regions, with their phrases and scores
@@ -71,7 +71,7 @@ def _described(
     """The describer's regions, and those of each baseline."""
     labels: dict[str, Found] = {}
     if default := isinstance(describer, DefaultDescriber):
-        detected = [detections(scene) for scene in describer.feature_store.scenes(images)]
+        detected = [stored_boxes(scene) for scene in describer.feature_store.scenes(images)]
         for name, phrase in (("labels only", str), ("labels with an article", with_article)):
             labels[name] = [[(box, phrase(label), score) for label, box, score in own] for own in detected]
     found, whole = [], []

@@ -1,29 +1,52 @@
 """Arrays that are computed from an image's pixels on demand, and cached by its content."""
 
+import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
+from cachetools import LRUCache
 
 from foveal.boxes import Floats
 from foveal.perception import dino
 from foveal.perception.dino import WHOLE, Dino, View
 from foveal.perception.image import ImageSource, Picture
+from foveal.scenes import Scene
 from foveal.store.cache import as_cached
-from foveal.store.features import FeatureStore
+from foveal.store.features import FeatureStore, LazyImage
 
+MIN_SIDE = 600  # enough for most views, so that an image is seldom decoded twice
+_BASE = 1024  # half precision holds whole numbers up to this exactly
+_in_memory: LRUCache[tuple, Floats] = LRUCache(32 * 2**20, getsizeof=lambda array: array.nbytes)
+_lock = threading.Lock()
 get_dino = cache(Dino)
 
 
 class CloserLook:
-    """One image. It is decoded only if an array is missing, and again only if more detail is needed."""
+    """One image. It is decoded only if an array is missing, and again only if more detail is needed.
 
-    def __init__(self, features: FeatureStore, image: ImageSource) -> None:
+    A caller that has the image's `scene` saves reading it again.
+    """
+
+    def __init__(self, features: FeatureStore, image: ImageSource, scene: Scene | None = None) -> None:
         self.features = features
         self.image = image
-        self._source = features.lazy_image(image)
+        self._scene = scene
         self._picture: Picture | None = None
         self._min_side = 0
+
+    @property
+    def scene(self) -> Scene:
+        self._scene = self._scene or self.features.scene(self.image)
+        return self._scene
+
+    @cached_property
+    def size_wh(self) -> tuple[int, int]:
+        if self._scene:
+            return self._scene.size_wh
+        digits = self.cached(("size",), lambda: np.array(np.divmod(self.picture().size_wh, _BASE), np.float32))
+        width, height = (digits[:2] * _BASE + digits[2:]).astype(int).tolist()
+        return width, height
 
     def patches(self, view: View = WHOLE) -> Floats:
         """DINOv2's patch states for a view, rows x columns x 384. A flipped view's are in mirrored order."""
@@ -33,17 +56,26 @@ class CloserLook:
         )
         return states.reshape(*view.grid_hw, dino.WIDTH)
 
-    def picture(self, min_side: int) -> Picture:
+    def picture(self, min_side: int = MIN_SIDE) -> Picture:
         if self._picture is None or min_side > self._min_side:
-            self._picture, self._min_side = self._source.read(min_side), min_side
+            self._min_side = max(min_side, MIN_SIDE)
+            self._picture = self._source.read(self._min_side)
         return self._picture
 
     def cached(self, key: tuple, compute: Callable[[], Floats]) -> Floats:
         """A flat array, rounded to half precision. Nothing is written to disk for an image that is only in memory."""
         key = (*key, self._source.content)
-        array = self.features.cache.get(key)
-        if array is None:
+        with _lock:
+            array = _in_memory.get(key)
+        if array is None and (array := self.features.cache.get(key)) is None:
             array = as_cached(np.ravel(compute()))
             if self._source.file:
                 self.features.cache.put({key: array})
+            else:
+                with _lock:
+                    _in_memory[key] = array
         return array
+
+    @cached_property
+    def _source(self) -> LazyImage:
+        return self.features.lazy_image(self.image)

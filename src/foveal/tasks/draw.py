@@ -20,6 +20,7 @@ Colour = tuple[int, int, int]
 PALETTE: tuple[Colour, ...] = ((0, 230, 118), (255, 193, 7), (64, 196, 255), (255, 128, 171), (179, 136, 255))
 PALETTE += ((255, 110, 64), (238, 255, 65), (24, 255, 255), (255, 255, 255), (215, 170, 130))
 LONG_SIDE = (640, 1600)  # a drawing's least and most
+MASK_ALPHA = 100
 LONGEST_NOTE = 300  # characters
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 _SIGNATURE = "Drawn by Foveal"
@@ -31,6 +32,7 @@ class Mark:
     box: Box  # in pixels of the full-size image
     text: str = ""
     colour: Colour = PALETTE[0]
+    polygons: Sequence[Sequence[float]] = ()  # a mask's parts, each as x1, y1, x2, y2, ...
 
 
 def check_drawing(out: StrPath, image: ImageSource | None = None) -> Path:
@@ -68,6 +70,10 @@ def draw_boxes(
     if glow is not None and glow.max() > 0:
         light = Image.fromarray(np.uint8(110 + 145 * np.sqrt(glow / glow.max())))
         shown = Image.composite(shown, Image.new("RGB", shown.size), light.resize(shown.size, Image.Resampling.BICUBIC))
+    tint = ImageDraw.Draw(shown, "RGBA")
+    for mark in marks:
+        for polygon in mark.polygons:
+            tint.polygon([value * scale for value in polygon], fill=(*mark.colour, MASK_ALPHA))
 
     size = max(width, height) // 42
     font, pad, line = _font(size), size // 4, round(size * 1.4)

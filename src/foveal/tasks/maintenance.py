@@ -158,7 +158,9 @@ def demo_folder() -> Path:
 
 def _default_models(device: str) -> list[Callable[[], Sequence[runtime.Graph]]]:
     """A call fetches one group of checkpoints, and names its networks."""
+    from foveal.models.open_vocabulary.assets import head_graph
     from foveal.perception import reading
+    from foveal.perception.dino import Dino
     from foveal.perception.vlm import DEFAULT_VLM, Vlm
     from foveal.tasks.ground.mattnet import default_graph
 
@@ -167,6 +169,7 @@ def _default_models(device: str) -> list[Callable[[], Sequence[runtime.Graph]]]:
         lambda: Vlm(DEFAULT_VLM, device).graphs,
         partial(reading.graphs, device),
         lambda: [default_graph()],
+        lambda: [Dino(device).network.graph, head_graph()],
     ]
 
 

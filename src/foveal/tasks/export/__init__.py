@@ -2,30 +2,24 @@
 
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
-import numpy as np
+from more_itertools import chunked
 
 from foveal.data import export as writers
 from foveal.data.export import Item
 from foveal.disk import StrPath, partial_folder, user_path
 from foveal.errors import ImageError, InputError, check_min_score
-from foveal.perception.detector import CONFIDENT
-from foveal.perception.text import clean_text
-from foveal.progress import track
 from foveal.scenes import Scene
-from foveal.store.database import Listed
 from foveal.store.features import FeatureStore
-from foveal.store.view import FolderView
 from foveal.tasks.caption import caption_files
 from foveal.tasks.caption.stored import captioner_key
-from foveal.tasks.export.images import Selection, StoredCaptions, detections, instances, upright_copy
-from foveal.tasks.search import Hit
-from foveal.tasks.search.scoring import Term, text_term
+from foveal.tasks.detect.detection import Detection
+from foveal.tasks.detect.detectors import check_names, detector_for, labels_for
+from foveal.tasks.detect.folder import PAGE, FolderDetector, IndexedFolder
+from foveal.tasks.export.images import StoredCaptions, box_vectors, upright_copy
 
 log = logging.getLogger("foveal")
 
@@ -42,16 +36,6 @@ class ExportReport:
     images: int
     boxes: int
     missing: int = 0  # images with reviews that could not be found
-
-
-class IndexedFolder(Protocol):
-    """What an export needs of a `Library`."""
-
-    folder: Path
-
-    def search(self, query: str, k: None, *, min_score: float | None) -> Sequence[Hit]: ...
-
-    def _current_view(self) -> tuple[FeatureStore, FolderView]: ...
 
 
 def check_out(out: StrPath, format: str | None) -> tuple[Path, str]:
@@ -74,13 +58,20 @@ def check_out(out: StrPath, format: str | None) -> tuple[Path, str]:
 
 
 def check_export(
-    folder: Path, out: StrPath, format: str | None, queries: Sequence[str], min_score: float | None, extras: bool
+    folder: Path,
+    out: StrPath,
+    format: str | None,
+    query: str | Sequence[str] | None,
+    min_score: float | None,
+    extras: bool,
+    masks: bool,
 ) -> tuple[Path, str]:
     """Refuse a bad export before any work is done for it. `extras` is whether captions or vectors were asked for."""
     path, format = check_out(out, format)
     check_min_score(min_score or 0)
-    for text in queries:
-        clean_text(text)
+    check_names(query)
+    if masks and format not in ("coco", "yolo"):
+        raise InputError("a table has no place for masks; choose coco or yolo")
     if format == "yolo" and extras:
         raise InputError("YOLO labels have no place for captions or vectors; choose coco, csv or parquet")
     if format == "yolo" and path.resolve().is_relative_to(folder):
@@ -100,73 +91,63 @@ def export(
     *,
     query: str | Sequence[str] | None = None,
     format: str | None = None,
+    model: StrPath | None = None,
     min_score: float | None = None,
+    masks: bool = False,
     captions: bool = False,
     vectors: bool | None = None,
 ) -> ExportReport:
-    """Write every indexed image with its detections, or the images that match a `query` with its boxes.
+    """Write every indexed image with its detections, or only the images in which `detect` finds a `query`.
 
     Each of several queries is a class. Stored captions are included, and `captions` makes the missing ones first.
     `vectors` are included by default in Parquet only.
     """
-    queries = [query] if isinstance(query, str) else list(query or ())
-    path, format = check_export(library.folder, out, format, queries, min_score, captions or bool(vectors))
+    path, format = check_export(library.folder, out, format, query, min_score, captions or bool(vectors), masks)
     vectors = format == "parquet" if vectors is None else vectors
-    least = CONFIDENT if min_score is None else min_score
     feature_store = library._current_view()[0]
-    terms, matches = _search(library, feature_store, queries, min_score)
-    selection = Selection(feature_store, library.folder, matches if queries else None)
-    if not selection.count:
+    detector = detector_for(model, feature_store.device, feature_store.pipeline)
+    labels = labels_for(detector, check_names(query))
+    found = FolderDetector(library, detector, labels, min_score)
+    if not found.selection.count:
         return ExportReport(path, format, 0, 0)
-    if captions:
-        written = StoredCaptions(feature_store, library.folder, None)
-        lacking = [
-            Path(path)
-            for files in selection.pages()
-            for path in {file.path for file in files} - written.of(files).keys()
-        ]
-        _make_captions(sorted(lacking), feature_store.device)
     stored_captions = StoredCaptions(feature_store, library.folder, captioner_key(None))
 
-    def item(file: Listed, scene: Scene | None, caption: str | None) -> Item:
-        image = Path(file.path)
-        scene = scene or feature_store.scene(image)  # another process may have just replaced it
-        found = [] if queries else detections(scene, least)
-        for label, score in matches.get(file.path, {}).items():
-            found += instances(feature_store, image, scene, terms[label], label, score, least)
-        boxes, labels, scores, features = zip(*found, strict=True) if found else ((), (), (), ())
-        numbers = (scene.vector, np.array(features)) if vectors else ()
-        return Item(image, scene.size_wh, boxes, labels, scores, caption, *numbers)
-
     def items() -> Iterator[Item]:
-        for files in selection.pages():
-            scenes = feature_store.store.scenes([file.scene_id or 0 for file in files], vectors or bool(queries))
+        for page in chunked(found.detect(masks, vectors), PAGE):
+            files = [detected.file for detected in page]
             texts = {} if format == "yolo" else stored_captions.of(files)
-            for file in files:
+            if captions and (lacking := [Path(file.path) for file in files if file.path not in texts]):
+                _make_captions(lacking, feature_store.device)
+                texts = stored_captions.of(files)
+            for file, scene, detections in page:
                 try:
-                    yield item(file, scenes.get(file.scene_id or 0), texts.get(file.path))
+                    yield _item(feature_store, Path(file.path), scene, detections, texts.get(file.path), vectors)
                 except ImageError as error:
-                    log.warning("not exported: %s", error)
+                    log.warning("skipped %s", error)
 
-    classes = list(terms or feature_store.class_names)
-    return _write(track(items(), "Exporting", selection.count), path, format, library.folder, classes, vectors)
+    return _write(items(), path, format, library.folder, labels or detector.classes, vectors)
 
 
-def _search(
-    library: IndexedFolder, feature_store: FeatureStore, queries: Sequence[str], min_score: float | None
-) -> tuple[dict[str, Term], dict[str, dict[str, float]]]:
-    """Each class's search term, and each matching file's score for each class that it matches."""
-    terms = {}
-    matches: dict[str, dict[str, float]] = defaultdict(dict)
-    for text in queries:
-        term = text_term(feature_store, text)
-        label = " ".join(text.split()) if term.class_index is None else feature_store.class_names[term.class_index]
-        terms[label] = term
-        if label.casefold() != " ".join(text.split()).casefold():
-            log.warning("%r is exported under the detector's name for it, %r", text, label)
-        for hit in library.search(text, None, min_score=min_score, words=False):  # a name gives no box
-            matches[os.fspath(hit.image)][label] = hit.score
-    return terms, matches
+def _item(
+    feature_store: FeatureStore,
+    image: Path,
+    scene: Scene,
+    detections: Sequence[Detection],
+    caption: str | None,
+    vectors: bool,
+) -> Item:
+    boxes = [detection.box for detection in detections]
+    return Item(
+        image,
+        scene.size_wh,
+        boxes,
+        labels=[detection.label for detection in detections],
+        scores=[detection.score for detection in detections],
+        caption=caption,
+        vector=scene.vector if vectors else None,
+        features=box_vectors(feature_store, image, scene, boxes) if vectors else None,
+        polygons=[detection.mask.polygons for detection in detections if detection.mask],
+    )
 
 
 def _make_captions(paths: Sequence[Path], device: str) -> None:

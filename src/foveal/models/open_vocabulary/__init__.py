@@ -1,0 +1,68 @@
+"""Boxes for any noun phrase, from frozen SigLIP and DINOv2 and a small head that knows no class."""
+
+from functools import cache
+
+import numpy as np
+
+from foveal.boxes import Floats, area, clip, intersection, sizes_wh, suppress
+from foveal.models.open_vocabulary.assets import CAL, head_graph, logistic, vectors
+from foveal.models.open_vocabulary.dense import DenseFeatures
+from foveal.models.open_vocabulary.regions import Regions
+from foveal.perception.runtime import Network, prepare
+from foveal.store.closer_look import CloserLook, get_dino
+from foveal.store.features import FeatureStore, get_feature_store
+from foveal.text.lexicon import DETERMINERS
+
+SAME_THING = 0.35  # the IoU above which the weaker of two boxes is left out
+MIN_SIDE = 0.003  # of the image's
+
+
+class OpenVocabulary:
+    """One image, for any number of phrases."""
+
+    def __init__(self, look: CloserLook) -> None:
+        self.features = with_default_encoder(look.features)
+        self.head = _head(self.features.device)
+        look = look if self.features is look.features else CloserLook(self.features, look.image)
+        self.regions = Regions(DenseFeatures(look), vectors("nouns"))
+
+    def detect(self, phrase: str) -> tuple[Floats, Floats]:
+        """Unit boxes and their scores, best first and however weak."""
+        boxes, logits = self.candidates(text_vector(self.features, phrase))
+        scores = logistic(CAL.box, ranking_features(boxes, logits))
+        order = np.argsort(-scores, kind="stable")
+        return boxes[order], scores[order]
+
+    def candidates(self, text: Floats) -> tuple[Floats, Floats]:
+        """Boxes of different things, with the head's logits, best first."""
+        proposals = self.regions.proposals(text)
+        logits, offsets = self.head(*self.regions.describe(text, proposals))
+        boxes = clip(proposals + offsets * np.tile(sizes_wh(proposals), 2), (1, 1))
+        order = np.argsort(-logits, kind="stable")
+        order = order[sizes_wh(boxes[order]).min(axis=1) > MIN_SIDE]
+        order = order[suppress(boxes[order], SAME_THING)]
+        return boxes[order], logits[order]
+
+
+def ranking_features(boxes: Floats, logits: Floats) -> Floats:
+    """For boxes given best first: the logit, its gap to the best, and how far a box is in or around a better one."""
+    shared = np.tril(intersection(boxes, boxes), -1)
+    within, around = (shared / area(boxes)[:, None]).max(axis=1), (shared / area(boxes)).max(axis=1)
+    return np.column_stack([logits, logits[0] - logits, within, around])
+
+
+def text_vector(feature_store: FeatureStore, phrase: str) -> Floats:
+    words = phrase.lower().split()
+    noun = " ".join(words[1:] if len(words) > 1 and words[0] in DETERMINERS else words)
+    return feature_store.phrases([f"a photo of a {noun}."])[0]
+
+
+def with_default_encoder(feature_store: FeatureStore) -> FeatureStore:
+    """The shipped weights and vectors mean nothing to another encoder."""
+    return feature_store if feature_store.pipeline.has_default_encoder else get_feature_store(feature_store.device)
+
+
+@cache
+def _head(device: str) -> Network:
+    prepare([get_dino(device).network.graph, head_graph()], device)  # in one child process
+    return Network(head_graph(), device)

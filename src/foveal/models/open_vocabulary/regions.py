@@ -1,0 +1,158 @@
+"""What the box head reads: heat maps of a text, and crops of them around boxes. It never sees what a thing is called.
+
+Boxes are fractions of the image. H x W = G patches, R boxes, S x S samples of a box, C channels, D features.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.boxes import Floats, area, as_boxes, centres, sizes_wh, suppress
+from foveal.models.open_vocabulary.dense import DenseFeatures
+from foveal.scenes import unit
+
+TEMPERATURE = 0.02  # turns cosines into logits
+SAMPLES = 14
+CONTEXT = 1.75  # the side of a box's crop, in sides of the box
+CHANNELS = 7
+PROPOSALS = 80
+SAME_PROPOSAL = 0.5
+
+
+class Summary(NamedTuple):
+    """Numbers about each box. A margin is the text's logit less the mean noun's. Log odds are against all nouns."""
+
+    log_width: Floats  # in patches
+    log_height: Floats
+    mean_margin: Floats
+    mean_log_odds: Floats
+    region_margin: Floats  # of the box's pooled vector
+    region_log_odds: Floats
+    region_lead: Floats  # over the best noun
+    warmth: Floats  # the mean in the box, where the hottest patch has 1
+    contrast: Floats  # that, less the mean around the box
+    log_contrast: Floats
+    log_share: Floats  # of the image's warmth
+    coherence: Floats  # how alike the box's patches look
+    peak_margin: Floats  # in the whole image
+    peak_log_odds: Floats
+    margin_spread: Floats
+    image_margin: Floats  # of the whole image's vector
+    image_log_odds: Floats
+    tile_log_odds: Floats  # of the best tile
+
+
+class Regions:
+    """One image, for any number of texts. `nouns` are the vectors of everyday nouns, with which a text competes."""
+
+    def __init__(self, dense: DenseFeatures, nouns: Floats) -> None:
+        self.dense, self.nouns = dense, nouns / TEMPERATURE
+        self.grid_hw = dense.grid_hw
+        self.mean_noun = self.nouns.mean(axis=0)
+        self.log_partition = _logsumexp(dense.embeddings @ self.nouns.T)
+        patches = dense.appearance.reshape(*self.grid_hw, -1)
+        down = np.pad(1 - (patches[1:] * patches[:-1]).sum(axis=-1), ((1, 1), (0, 0)))
+        across = np.pad(1 - (patches[:, 1:] * patches[:, :-1]).sum(axis=-1), ((0, 0), (1, 1)))
+        self.edges = down[1:] + down[:-1] + across[:, 1:] + across[:, :-1]
+
+    def heat(self, text: Floats) -> tuple[Floats, Floats]:
+        """Each patch's margin and log odds: H x W each."""
+        margin = self.dense.embeddings @ (text / TEMPERATURE - self.mean_noun)
+        log_odds = self.dense.embeddings @ (text / TEMPERATURE) - self.log_partition
+        return margin.reshape(self.grid_hw), log_odds.reshape(self.grid_hw)
+
+    def proposals(self, text: Floats, count: int = PROPOSALS) -> Floats:
+        """The segments that stand out most from their surroundings."""
+        boxes = self.dense.segments
+        inside, around = self._inside_and_around(_warmth(*self.heat(text)), boxes)
+        best = boxes[np.argsort((around - inside) * area(boxes) ** 0.25, kind="stable")[: 6 * count]]
+        return best[suppress(best, SAME_PROPOSAL)[:count]]
+
+    def describe(self, text: Floats, boxes: Floats) -> tuple[Floats, Floats]:
+        """The head's inputs: crops, R x C x S x S, and a `Summary` of each box, R x its fields."""
+        dense, (margin, log_odds) = self.dense, self.heat(text)
+        warmth, (middle, hot) = _warmth(margin, log_odds), self._weights(boxes, margin)
+        appearance = np.stack([middle, hot]) @ dense.appearance
+        likeness = (unit(appearance) @ dense.appearance.T).reshape(2, len(boxes), *self.grid_hw)
+        mean_margin, mean_log_odds = middle @ margin.ravel(), middle @ log_odds.ravel()
+
+        down, across = self._coverage(scaled(boxes, CONTEXT), SAMPLES)
+        in_image = down.sum(axis=-1)[:, :, None] * across.sum(axis=-1)[:, None]
+        maps = (
+            (margin - mean_margin[:, None, None]) / 2,
+            np.tanh((log_odds - (hot @ log_odds.ravel())[:, None, None]) / 1.5) + 1,
+            2 * warmth,
+            *(2 * likeness),
+            self.edges,
+        )
+        crops = np.stack([*(down @ values @ across.transpose(0, 2, 1) for values in maps), in_image], axis=1)
+
+        inside, around = self._inside_and_around(warmth, boxes)
+        pooled = unit((middle + hot) @ dense.embeddings)
+        own, others = pooled @ text / TEMPERATURE, pooled @ self.nouns.T
+        frames_own, frames_others = dense.frame_embeddings @ text / TEMPERATURE, dense.frame_embeddings @ self.nouns.T
+        frames_log_odds = frames_own - _logsumexp(frames_others)
+        summary = Summary(
+            *np.log(sizes_wh(boxes) * self.grid_hw[::-1]).T,
+            mean_margin=mean_margin,
+            mean_log_odds=mean_log_odds,
+            region_margin=own - others.mean(axis=1),
+            region_log_odds=own - _logsumexp(others),
+            region_lead=np.minimum(own - others.max(axis=1), 0),  # or it would tell whether the text is a listed noun
+            warmth=inside,
+            contrast=inside - around,
+            log_contrast=np.log((inside + 0.01) / (around + 0.01)),
+            log_share=np.log(inside * area(boxes) / warmth.mean() + 1e-3),
+            coherence=np.linalg.norm(appearance[0], axis=1),
+            peak_margin=margin.max(),
+            peak_log_odds=log_odds.max(),
+            margin_spread=margin.std(),
+            image_margin=frames_own[0] - frames_others[0].mean(),
+            image_log_odds=frames_log_odds[0],
+            tile_log_odds=frames_log_odds.max(),
+        )
+        return crops.astype(np.float32), np.stack(np.broadcast_arrays(*summary), axis=1).astype(np.float32)
+
+    def _weights(self, boxes: Floats, margin: Floats) -> tuple[Floats, Floats]:
+        """Two means over each box's patches, R x G each: one favours its middle, and the other its hottest part."""
+        down, across = self._coverage(boxes, 4)
+        profile = np.array([1, 4, 4, 1], np.float32)
+        middle = ((profile @ down)[:, :, None] * (profile @ across)[:, None]).reshape(len(boxes), -1)
+        hot = middle * np.exp(margin - margin.max()).ravel()
+        return middle / middle.sum(axis=1, keepdims=True), hot / hot.sum(axis=1, keepdims=True)
+
+    def _coverage(self, boxes: Floats, samples: int) -> tuple[Floats, Floats]:
+        """RoIAlign as two matrices for each box, R x S x H and R x S x W."""
+        rows, columns = self.grid_hw
+        return _bins(boxes[:, 1], boxes[:, 3], samples, rows), _bins(boxes[:, 0], boxes[:, 2], samples, columns)
+
+    def _inside_and_around(self, values: Floats, boxes: Floats) -> tuple[Floats, Floats]:
+        """A map's mean in each box, and in the rest of the box's crop."""
+        inside, crop = (
+            ((down[:, 0] @ values) * across[:, 0]).sum(axis=1)
+            for down, across in (self._coverage(boxes, 1), self._coverage(scaled(boxes, CONTEXT), 1))
+        )
+        return inside, np.maximum(crop * CONTEXT**2 - inside, 0) / (CONTEXT**2 - 1)
+
+
+def _warmth(margin: Floats, log_odds: Floats) -> Floats:
+    """The two maps as one, from 0 to 1."""
+    logits = (margin + log_odds) / 2
+    return np.exp((logits - logits.max()) / 2)
+
+
+def scaled(boxes: Floats, factor: float) -> Floats:
+    half = sizes_wh(boxes) * factor / 2
+    return as_boxes(np.hstack([centres(boxes) - half, centres(boxes) + half]))
+
+
+def _bins(start: Floats, stop: Floats, samples: int, cells: int) -> Floats:
+    """The share of each bin that lies in each cell. A bin is at least a cell wide, so narrow ones interpolate."""
+    step = (stop - start)[:, None] * cells / samples
+    middles = (start[:, None] * cells + step * (np.arange(samples, dtype=np.float32) + 0.5))[..., None]
+    width, edges = np.maximum(step, 1)[..., None], np.arange(cells, dtype=np.float32)
+    return np.maximum(np.minimum(middles + width / 2, edges + 1) - np.maximum(middles - width / 2, edges), 0) / width
+
+
+def _logsumexp(logits: Floats) -> Floats:
+    return np.log(np.exp(logits).sum(axis=-1))  # a cosine over TEMPERATURE cannot overflow

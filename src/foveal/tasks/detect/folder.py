@@ -1,0 +1,115 @@
+"""A detector over an indexed folder. It is given only the images that search shortlists."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from foveal.errors import ImageError
+from foveal.perception.image import file_status
+from foveal.progress import track
+from foveal.scenes import Scene
+from foveal.store.database import Listed
+from foveal.store.features import FeatureStore
+from foveal.store.records import Stamp
+from foveal.store.view import FolderView
+from foveal.tasks.detect.base import Detector
+from foveal.tasks.detect.detection import Detection
+from foveal.tasks.search import Hit
+
+log = logging.getLogger("foveal")
+
+PAGE = 256  # files whose scenes are in memory at once
+SHORTLIST_SCORE = 0.2  # search misses small things, so the closer look also gets its weaker matches
+
+
+class IndexedFolder(Protocol):
+    """What is needed of a `Library`."""
+
+    folder: Path
+
+    def search(self, query: str, k: None, *, min_score: float | None, words: bool) -> Sequence[Hit]: ...
+
+    def _current_view(self) -> tuple[FeatureStore, FolderView]: ...
+
+
+class Detected(NamedTuple):
+    file: Listed
+    scene: Scene
+    detections: list[Detection]
+
+
+class FolderDetector:
+    """With `labels`, an image in which none of them is found is left out."""
+
+    def __init__(
+        self, library: IndexedFolder, detector: Detector, labels: Sequence[str] | None, min_score: float | None
+    ) -> None:
+        self.detector, self.labels, self.min_score = detector, labels, min_score
+        self._shortlist = _shortlist(library, labels, min_score) if labels and detector.shortlisted else None
+        self.selection = Selection(detector.feature_store, library.folder, self._shortlist)
+
+    def detect(self, masks: bool, vectors: bool = False) -> Iterator[Detected]:
+        """Image by image, in order of path. The scenes have their vectors only if `vectors` asks for them."""
+        for file, scene in track(self.selection.scenes(vectors), "Detecting", self.selection.count):
+            path, labels = Path(file.path), self._shortlist[file.path] if self._shortlist else self.labels
+            try:
+                scene = scene or self.detector.feature_store.scene(path)  # another process may have just replaced it
+                detections = self.detector.detect(path, labels, self.min_score, masks, scene)
+            except ImageError as error:
+                log.warning("skipped %s", error)
+                continue
+            if detections or self.labels is None:
+                yield Detected(file, scene, detections)
+
+
+def _shortlist(library: IndexedFolder, labels: Sequence[str], min_score: float | None) -> dict[str, list[str]]:
+    """By path, the labels that an image may show."""
+    least = SHORTLIST_SCORE if min_score is None else min(min_score, SHORTLIST_SCORE)
+    wanted = defaultdict(list)
+    for label in labels:
+        for hit in library.search(label, None, min_score=least, words=False):
+            wanted[os.fspath(hit.image)].append(label)
+    return wanted
+
+
+class Selection:
+    """A folder's indexed files, or `only` some of them, in order of path. Making it gives them all current regions."""
+
+    def __init__(self, feature_store: FeatureStore, folder: Path, only: Container[str] | None) -> None:
+        self._feature_store, self._folder, self._only = feature_store, folder, only
+        self._left_out: set[str] = set()
+        self.count, stale = 0, []
+        for file in self.files():
+            try:
+                if Stamp.of(file_status(file.path)) != file.stamp or file.quick:
+                    stale.append(file.path)
+                self.count += 1
+            except ImageError:
+                self._left_out.add(file.path)
+        for record in feature_store.precompute(stale):
+            if record.error:
+                log.warning("skipped %s: %s", record.path, record.error)
+                self._left_out.add(record.path)
+                self.count -= 1
+
+    def pages(self) -> Iterator[list[Listed]]:
+        store, pipeline, after = self._feature_store.store, self._feature_store.pipeline, None
+        while page := store.listing(self._folder, pipeline, after=after, limit=PAGE):
+            after = page[-1].path
+            yield [
+                file
+                for file in page
+                if file.scene_id and not file.missing and file.path not in self._left_out
+                if self._only is None or file.path in self._only
+            ]
+
+    def files(self) -> Iterator[Listed]:
+        return (file for page in self.pages() for file in page)
+
+    def scenes(self, vectors: bool) -> Iterator[tuple[Listed, Scene | None]]:
+        for files in self.pages():
+            scenes = self._feature_store.store.scenes([file.scene_id or 0 for file in files], vectors)
+            yield from ((file, scenes.get(file.scene_id or 0)) for file in files)

@@ -1,0 +1,164 @@
+"""Train the shipped box head: python tools/train_box_head.py DATA/coco/boxes-all.train.jsonl
+
+The head sees heat maps and never a name, so COCO's classes stand in for nouns that it has not met.
+"""
+
+import argparse
+import json
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors.numpy import save_file as save_arrays
+from safetensors.torch import save_file
+from torch.nn import functional
+from torchvision.ops import generalized_box_iou_loss
+
+from foveal.boxes import as_boxes, clip, iou, sizes_wh, to_unit
+from foveal.data.headers import upright_size
+from foveal.data.read import read_rows
+from foveal.data.rows import BoxRow
+from foveal.models.open_vocabulary import text_vector
+from foveal.models.open_vocabulary.assets import TRAINING_IMAGES, VECTORS, WEIGHTS, vectors
+from foveal.models.open_vocabulary.dense import DenseFeatures
+from foveal.models.open_vocabulary.network import Ensemble
+from foveal.models.open_vocabulary.regions import Regions
+from foveal.progress import track
+from foveal.store.closer_look import CloserLook
+from foveal.store.features import get_feature_store
+from foveal.tasks.describe.phrasebook import read_words
+from foveal.text.lexicon import BASIC_COLOURS
+
+IMAGES = 520  # the largest
+STEPS, BATCH = 3000, 256
+# Asked for one of these, a box around the whole object is wrong.
+PARTS = {
+    "person": ("shirt", "jacket", "hat", "shoe", "trousers", "face", "hand", "hair", "glove", "helmet"),
+    "car": ("wheel", "window", "headlight"),
+    "bus": ("wheel", "window", "door"),
+    "truck": ("wheel", "window"),
+    "train": ("window", "door"),
+    "motorcycle": ("wheel", "seat"),
+    "airplane": ("engine",),
+    "bed": ("pillow",),
+    "couch": ("cushion",),
+    "dog": ("ear", "tail", "collar"),
+    "cat": ("ear", "paw"),
+    "horse": ("tail", "saddle"),
+}
+UNIT_BOX = torch.tensor([0.0, 0, 1, 1])
+
+
+class Samples(NamedTuple):
+    crops: np.ndarray
+    summaries: np.ndarray
+    offsets: np.ndarray  # to the nearest true box
+    overlaps: np.ndarray  # the IoU with it
+    proposed: np.ndarray  # the others are true boxes with noise, which teach only the offsets
+    weights: np.ndarray
+
+
+def save_vectors(feature_store):
+    nouns = feature_store.phrases([f"a photo of {noun.text}." for noun in read_words()[0]])
+    coloured = [[f"a {colour} {noun}" for colour in BASIC_COLOURS] for noun in ("object", "shirt", "dog", "car")]
+    colours = np.mean([feature_store.phrases(texts) for texts in coloured], axis=0)
+    save_arrays({"nouns": nouns.astype(np.float16), "colours": colours.astype(np.float16)}, VECTORS)
+
+
+def samples(regions, text, boxes, truths, weight, proposed=True):
+    crops, summaries = regions.describe(text, boxes)
+    overlaps = iou(boxes, truths)
+    targets = truths[overlaps.argmax(axis=1)] if len(truths) else boxes
+    offsets = (targets - boxes) / np.tile(sizes_wh(boxes), 2)
+    each = np.full(len(boxes), proposed), np.full(len(boxes), weight)
+    return Samples(crops.astype(np.float16), summaries, offsets, overlaps.max(axis=1, initial=0), *each)
+
+
+def image_samples(feature_store, row, counts, random):
+    regions = Regions(DenseFeatures(CloserLook(feature_store, row.image)), vectors("nouns"))
+    texts, nothing = {label: text_vector(feature_store, label) for label in counts}, as_boxes([])
+    present = dict.fromkeys(item.label for item in row.objects)
+    for label in present:
+        truths = to_unit([item.box for item in row.objects if item.label == label], regions.dense.size_wh)
+        weight, in_patches = min(1, 20 / counts[label]) ** 0.5, sizes_wh(truths) * regions.grid_hw[::-1]
+        boxes = regions.proposals(texts[label])
+        boxes = boxes[(np.arange(len(boxes)) < 16) | (random.random(len(boxes)) < 0.4)]
+        yield samples(regions, texts[label], boxes, truths, weight)
+
+        noisy = np.repeat(truths[in_patches.min(axis=1) > 0.7][:4], 4, axis=0)
+        noisy = clip(noisy + random.normal(0, 0.2, noisy.shape) * np.tile(sizes_wh(noisy), 2), (1, 1))
+        if len(noisy := noisy[sizes_wh(noisy).min(axis=1) > 0.008]):
+            yield samples(regions, texts[label], noisy, truths, weight, proposed=False)
+
+        # In a close-up of a person, a part may well fill the box.
+        wholes = truths[in_patches[:, 1] > 1.6 * in_patches[:, 0]] if label == "person" else truths
+        for part in random.permutation(PARTS.get(label, ()))[:3]:
+            boxes = regions.proposals(text := text_vector(feature_store, str(part)))
+            if len(boxes := boxes[iou(boxes, wholes).max(axis=1, initial=0) > 0.55]):
+                yield samples(regions, text, boxes, nothing, weight=3)
+
+    absent = [text for label, text in texts.items() if label not in present]
+    absent.sort(key=lambda text: -(regions.dense.frame_embeddings @ text).max())
+    for index in (random.integers(5), random.integers(len(absent))):  # a likely one, and any one
+        yield samples(regions, absent[index], regions.proposals(absent[index], 8), nothing, weight=1)
+
+
+def mirrored(crops, summaries, offsets):
+    """One of the square's eight symmetries, at random."""
+    across, down, transpose = torch.rand(3) < 0.5
+    if across:
+        crops, offsets = crops.flip(3), offsets[:, [2, 1, 0, 3]] * torch.tensor([-1, 1, -1, 1])
+    if down:
+        crops, offsets = crops.flip(2), offsets[:, [0, 3, 2, 1]] * torch.tensor([1, -1, 1, -1])
+    if transpose:
+        crops, offsets = crops.transpose(2, 3), offsets[:, [1, 0, 3, 2]]
+        summaries = summaries[:, [1, 0, *range(2, summaries.shape[1])]]  # the width and the height come first
+    return crops.float().contiguous(), summaries, offsets
+
+
+def paired_iou(first, second):
+    shared = (first[:, 2:].minimum(second[:, 2:]) - first[:, :2].maximum(second[:, :2])).clamp(0).prod(dim=1)
+    areas = sum((boxes[:, 2:] - boxes[:, :2]).clamp(0).prod(dim=1) for boxes in (first, second))
+    return shared / (areas - shared + 1e-9)
+
+
+def train(head, data):
+    """The logit learns whether the box is right after it has been moved."""
+    data = Samples(*map(torch.from_numpy, data))
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=STEPS, pct_start=0.1)
+    for batch in track(torch.multinomial(data.weights, STEPS * BATCH, True).view(STEPS, BATCH), "Training"):
+        crops, summaries, true_offsets = mirrored(data.crops[batch], data.summaries[batch], data.offsets[batch])
+        logits, offsets = head(crops, summaries)
+        moved, true = UNIT_BOX + offsets, UNIT_BOX + true_offsets
+        overlaps, proposed, near = data.overlaps[batch], data.proposed[batch], data.overlaps[batch] > 0.25
+        right = ((paired_iou(moved.detach(), true) * (overlaps > 0) - 0.35) / 0.3).clamp(0, 1)
+        loss = functional.binary_cross_entropy_with_logits(logits[proposed], right[proposed])
+        loss = loss + 2 * generalized_box_iou_loss(moved[near], true[near], "mean")
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("boxes")
+    rows = [row for row in read_rows(parser.parse_args().boxes, BoxRow) if row.objects]
+    rows = sorted(rows, key=lambda row: (-np.prod(upright_size(row.image)), row.image))[:IMAGES]
+    feature_store, random = get_feature_store("cpu"), np.random.default_rng(0)
+    save_vectors(feature_store)
+    counts = Counter(label for row in rows for label in sorted({item.label for item in row.objects}))
+    parts = [part for row in track(rows, "Sampling") for part in image_samples(feature_store, row, counts, random)]
+    data = Samples(*map(np.concatenate, zip(*parts, strict=True)))
+    torch.manual_seed(0)
+    model = Ensemble()
+    for head in model:
+        train(head, data)
+    save_file(model.state_dict(), WEIGHTS)
+    TRAINING_IMAGES.write_text(json.dumps(sorted(row.image.name for row in rows), indent=0) + "\n")
+
+
+if __name__ == "__main__":
+    main()
