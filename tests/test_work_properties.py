@@ -44,6 +44,7 @@ class File:
     picture: int
     work: Work | None = field(default_factory=Work)  # None until Foveal has said which it takes it to be
     earlier: list = field(default_factory=list)  # what each undo must give
+    unseen: set = field(default_factory=set)  # what has been done to it since the test last asked Foveal about it
 
 
 def sidecar_of(path):
@@ -60,7 +61,6 @@ class Archive(RuleBasedStateMachine):
         self.picture_of = {}  # for each of people's captions and labels
         self.copied = set()  # pictures
         self.backups = []  # of sidecars, with their images' names
-        self.moved = set()  # the names of the files that have moved since Foveal saw them
 
     @initialize()
     def start(self):
@@ -76,13 +76,25 @@ class Archive(RuleBasedStateMachine):
         self.picture_of[text := f"Words {next(self.numbers)}"] = file.picture
         return text
 
-    def see(self, name):
-        file, shown = self.files[name], foveal.annotations(self.root / name)
+    def see(self, name, settle=True):
+        file = self.files[name]
+        if {"moved", "rewritten"} <= file.unseen:  # only a look at the whole folder finds it
+            self.update()
+        if settle and file.work is None:
+            foveal.mark_complete(self.root / name, complete=False)  # a write that changes nothing
+        shown = foveal.annotations(self.root / name)
         work = Work(shown.caption, frozenset(review.label for review in shown.reviews))
         assert all(self.picture_of[text] == file.picture for text in {work.caption, *work.labels} - {None})
         assert file.work in (None, work)
-        file.work = work
-        self.moved.discard(name)
+        if work != Work() or settle:  # until it is written to, it may yet turn out to be a copy of another
+            file.work = work
+        file.unseen.clear()
+
+    def happen(self, file, event):
+        """Of several files of one picture, one that keeps neither its path nor its bytes could be any."""
+        file.unseen.add(event)
+        if file.picture in self.copied and "rewritten" in file.unseen and len(file.unseen) > 1:
+            file.work, file.earlier = None, []
 
     def change(self, name, **parts):
         file = self.files[name]
@@ -106,10 +118,12 @@ class Archive(RuleBasedStateMachine):
             if sidecar and sidecar_of(path).exists():
                 how(sidecar_of(path), sidecar_of(self.root / new))
             # A first copy must start with its original's work.
-            is_first = file.picture not in self.copied and name not in self.moved
-            self.files[new] = File(file.picture, file.work if is_first else None)
+            is_first = file.picture not in self.copied and not file.unseen
+            self.files[new] = File(file.picture, file.work if is_first else None, unseen={"copied"})
             self.copied.add(file.picture)
-            self.moved.add(new)
+            for other in self.files.values():  # a copy at a moved file's old path takes its history, but not its work
+                if other.unseen and other.picture == file.picture:
+                    other.earlier = []
 
     @some_file
     @rule(number=ANY, new=NAMES, sidecar=st.booleans())
@@ -120,12 +134,13 @@ class Archive(RuleBasedStateMachine):
             if sidecar and sidecar_of(path).exists():
                 sidecar_of(path).replace(sidecar_of(self.root / new))
             self.files[new] = self.files.pop(name)
-            self.moved.add(new)
+            self.happen(self.files[new], "moved")
 
     @rule()
     def rename_the_folder(self):
         self.root = self.root.rename(self.scratch / f"photos {next(self.numbers)}")
-        self.moved = set(self.files)
+        for file in self.files.values():
+            self.happen(file, "moved")
 
     @some_file
     @rule(number=ANY)
@@ -137,15 +152,9 @@ class Archive(RuleBasedStateMachine):
     @some_file
     @rule(number=ANY, in_place=st.booleans())
     def edit_metadata(self, number, in_place):
-        name, path, file = self.pick(number)
-        if not file.earlier and name in self.moved:  # a copy that Foveal has never seen has nothing of its own to lose
-            file.work = None
+        _, path, file = self.pick(number)
         with_keyword(path, f"keyword {next(self.numbers)}", in_place)
-        if name in self.moved and not in_place:  # then neither its path, its inode nor its bytes are what they were
-            if file.picture in self.copied:
-                self.files[name] = File(file.picture, None)
-            else:
-                self.update()
+        self.happen(file, "rewritten")
 
     @some_file
     @rule(number=ANY, revert=st.booleans())
@@ -167,6 +176,7 @@ class Archive(RuleBasedStateMachine):
     @rule(number=ANY)
     def undo(self, number):
         name, path, file = self.pick(number)
+        self.see(name)
         if file.earlier:
             foveal.undo(path)
             file.work = file.earlier.pop()
@@ -213,7 +223,7 @@ class Archive(RuleBasedStateMachine):
     @rule(backwards=st.booleans())
     def look_at_everything(self, backwards):
         for name in sorted(self.files, reverse=backwards):
-            self.see(name)
+            self.see(name, settle=False)
 
     @rule()
     def export(self):

@@ -82,6 +82,12 @@ def test_identical_files_that_swap_names_take_their_captions_along(a):
     assert captions(a.parent) == {"a.jpg": "B words", "b.jpg": "A words"}
 
 
+def test_a_file_that_moves_over_its_twin_keeps_its_caption_though_a_copy_takes_its_place(a):
+    set_caption(b := copy(a, "b.jpg"), "B words"), set_caption(a, "A words")
+    shutil.copy(a.replace(b), a)
+    assert annotations(a).caption == annotations(b).caption == "A words"
+
+
 @pytest.mark.usefixtures("file_system")
 @pytest.mark.parametrize("how", [shutil.copy, shutil.copy2])
 def test_a_copy_starts_with_the_work_of_its_time_and_goes_its_own_way(a, how):

@@ -91,6 +91,7 @@ CREATE TABLE sightings (
     modified_ns INTEGER NOT NULL, version INTEGER NOT NULL, PRIMARY KEY (content, file, path, inode)
 ) WITHOUT ROWID;
 CREATE INDEX sightings_by_path ON sightings (path);
+CREATE INDEX sightings_by_inode ON sightings (inode);
 CREATE INDEX sightings_by_file ON sightings (file);
 CREATE TABLE fingerprints (
     content BLOB PRIMARY KEY, width INTEGER, height INTEGER, thumbnail BLOB NOT NULL, detail BLOB

@@ -28,6 +28,8 @@ log = logging.getLogger("foveal")
 
 METADATA_BYTES = 2**17  # a renamed file is compared with a lost one only if their sizes are this close
 _IDENTITY = "path, content, inode, born_ns, modified_ns"
+_HAS_HISTORY = "EXISTS (SELECT 1 FROM history WHERE file = tracked.id)"
+_RELATED = "path = ? OR content = ? OR (inode = ? AND inode != 0)"
 
 
 class Sighting(NamedTuple):
@@ -106,7 +108,7 @@ class Tracker:
             with suppress(ImageError):  # whoever reads the file meets the same fault, and reports it
                 if not ((status.st_size in sizes or self._store.query(sql, [os.fsencode(path)])) and self.find(path)):
                     unknown.append((path, status))
-        lost = self.lost() if unknown else []
+        lost = self.lost(None, _HAS_HISTORY) if unknown else []
         names = {os.path.basename(os.fsdecode(seen.path)) for seen in lost}
         lost_sizes = sorted(self._select("size", seen.file)[0][0] for seen in lost)
         for path, status in track(unknown if lost else [], "Comparing pictures"):
@@ -150,25 +152,28 @@ class Tracker:
         settled = f"({_IDENTITY}) = (?, ?, ?, ?, ?) AND present AND digest IS NOT NULL"
         if found := self._tracked(settled, *file.identity):
             return found[0].file
-        related = "path = ? OR content = ? OR (inode = ? AND inode != 0) ORDER BY present DESC, id DESC"
+        related = f"{_RELATED} ORDER BY present DESC, id DESC"
         if not self._tracked(related, *file.identity[:3]) and not self._earlier_sightings(file):
             return None
         with self._store.transaction():
             candidates = self._tracked(related, *file.identity[:3])
             here = [seen for seen in candidates if seen.path == file.key]
-            if own := self._recognise(file, candidates):
+            earlier = [seen for seen in self._earlier_sightings(file) if self._turn(seen, file) is not None]
+            if own := self._recognise(file, candidates, {seen.file for seen in earlier if file.was(seen)}):
                 self._merge_migrated([seen for seen in here if seen.file != own], own, file)
                 return own
             self._displace(here, file)
-            sources = [seen for seen in candidates if seen.content == file.content]
-            sources += [seen for seen in self._earlier_sightings(file) if self._turn(seen, file) is not None]
-            return self._inherit(file, sources)
+            return self._inherit(file, [seen for seen in candidates if seen.content == file.content] + earlier)
 
-    def _recognise(self, file: _File, candidates: Sequence[Sighting]) -> int | None:
-        """The tracked file that this one is: by the file system's word first, and then by its path."""
+    def _recognise(self, file: _File, candidates: Sequence[Sighting], once_was: set[int]) -> int | None:
+        """The tracked file that this one is: by the file system's word first, and then by its path.
+
+        The path is no evidence if the file system says that this file `once_was` another.
+        """
         itself = [seen for seen in candidates if file.was(seen)]
         itself = [seen for seen in itself if seen.path == file.key or _inode_at(seen.path) != seen.inode]  # not a link
         here = [seen for seen in candidates if seen.path == file.key and seen not in itself]
+        here = [seen for seen in here if not once_was or seen.file in once_was]
         for group in (itself, here):
             for seen in sorted(group, key=lambda seen: seen.content != file.content):
                 if (turn := self._turn(seen, file)) is not None:
@@ -244,7 +249,7 @@ class Tracker:
         alike = "SELECT content FROM fingerprints WHERE substr(thumbnail, 1441, 192) = substr(?, 1441, 192)"
         new = file.fingerprint
         with self._store.transaction():
-            sources = filter(self._is_lost, self._tracked(f"{HAS_WORK} AND content IN ({alike})", new.thumbnail))
+            sources = filter(self._is_lost, self._tracked(f"{_HAS_HISTORY} AND content IN ({alike})", new.thumbnail))
             return self._inherit(
                 file, [seen for seen in sources if (old := self._fingerprint(seen.content)) and same_pixels(old, new)]
             )
@@ -259,7 +264,7 @@ class Tracker:
     def _displace(self, here: Sequence[Sighting], file: _File) -> None:
         """Another picture has come to the path of these."""
         self._store.query("UPDATE tracked SET present = 0 WHERE path = ? AND present", [file.key])
-        if any(self._select(HAS_WORK, seen.file)[0][0] for seen in here):
+        if any(self._select(HAS_WORK, seen.file)[0][0] for seen in here if seen.content != file.content):
             cure = "if it is the same one, `foveal reattach` gives them back"
             _warn_once(f"{file.path}: its picture has changed, so its caption and reviews are set aside; {cure}")
 
@@ -329,8 +334,11 @@ class Tracker:
         return [Sighting(*row) for row in rows]
 
     def _earlier_sightings(self, file: _File) -> list[Sighting]:
-        sql = f"SELECT file, {_IDENTITY}, version FROM sightings WHERE content = ? OR path = ?"
-        return [Sighting(*row) for row in self._store.query(sql, [file.content, file.key])]
+        rows = self._store.query(
+            f"SELECT file, {_IDENTITY}, version FROM sightings WHERE {_RELATED}", file.identity[:3]
+        )
+        sightings = [Sighting(*row) for row in rows]
+        return [seen for seen in sightings if seen.path == file.key or seen.content == file.content or file.was(seen)]
 
     def _select(self, columns: str, file: int) -> list[tuple]:
         return self._store.query(f"SELECT {columns} FROM tracked WHERE id = ?", [file])
