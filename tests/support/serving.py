@@ -58,7 +58,7 @@ def index_without_models(folder):
     store, files, scenes = open_store(), [], []
     for path, status in walk_images(folder):
         picture, content = read_image(path), content_key(read_file(path))
-        scene = random_scene(np.random.default_rng(0), 3, size_wh=picture.size_wh)
+        scene = random_scene(np.random.default_rng(list(content)), 3, size_wh=picture.size_wh)
         files.append(FileRecord(path, status, content))
         scenes.append(NewScene(content, False, picture.taken, PackedScene.of(scene)))
     store.set_folder(FolderSetting(folder, Pipeline(), False))
@@ -73,12 +73,12 @@ def ids_by_name(browser):
 
 
 @contextmanager
-def served(browser, access=None, update=False):
-    """The address of a real server on a free loopback port."""
+def served(browser, access=None, update=False, port=0):
+    """The address of a real server on a loopback port."""
     from foveal.web.app import create_app, listen, make_server
 
     server = make_server(create_app(browser, access, update=update))
-    with listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", port) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

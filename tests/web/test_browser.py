@@ -181,6 +181,7 @@ def test_uploads_are_bounded(browser, monkeypatch):
 def test_no_listing_scans_or_sorts_the_whole_folder(browser, monkeypatch):
     """The work is counted in SQLite's own steps, among 20,000 files."""
     store, captioner = open_store(), captioner_key(RUN)
+    (browser.folder / "z").mkdir()
     with store.transaction() as connection:
         connection.execute(
             "CREATE TEMP TABLE many AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20000)"

@@ -99,6 +99,11 @@ class Catalogue:
     def copies(self, content: bytes, scope: Scope | None = None) -> list[Filed]:
         return self._select(_BY_CONTENT, scope or Scope(self.folder), [("files.content = ?", content)], "files.path")
 
+    def inodes(self, content: bytes) -> dict[Path, int]:
+        """Of the files that have this content, or had it when they went missing."""
+        rows = self._store.query("SELECT path, inode FROM files WHERE content = ?", [content])
+        return {Path(os.fsdecode(path)): inode for path, inode in rows}
+
     def at(self, paths: Sequence[Path]) -> dict[Path, Filed]:
         condition = (f"files.path IN ({', '.join('?' * len(paths))})", *map(os.fsencode, paths))
         return {file.path: file for file in self._select(_BY_PATH, Scope(self.folder), [condition], "files.path")}

@@ -6,9 +6,9 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
@@ -16,91 +16,49 @@ from urllib.parse import quote, unquote_to_bytes
 
 from cachetools import LRUCache
 
-from foveal.boxes import Box, to_box
+from foveal.boxes import to_box
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
 from foveal.perception.image import Encoded, ImageSource, decode, read_file
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import resolve_device
+from foveal.store.archive import Archive
 from foveal.store.captions import CaptionTables
 from foveal.store.catalogue import Catalogue, Filed, Scope
 from foveal.store.database import open_store
 from foveal.store.features import get_feature_store
 from foveal.store.history import History
-from foveal.store.reviews import Review
+from foveal.store.records import Stamp
+from foveal.store.reviews import Annotations
 from foveal.store.tracking import Tracker
 from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.caption.vlm import Caption
+from foveal.tasks.duplicates import fold_copies
 from foveal.tasks.export.accepted import export_reviews
 from foveal.tasks.export.edits import export_edits
 from foveal.tasks.library import Library
-from foveal.tasks.search.scoring import Explanation
+from foveal.tasks.review import annotations
+from foveal.tasks.search import Hit
 from foveal.tasks.words import update_words
 from foveal.training.run import Run, read_run
-from foveal.web.jobs import Jobs
-from foveal.web.uploads import MAX_BYTES, Uploads
+from foveal.web import learned
+from foveal.web.jobs import MOST_FAILURES, Jobs
+from foveal.web.results import Overview, Page, Photo, Region, Status, Subfolder
 from foveal.web.uploads import NAME as UPLOAD
+from foveal.web.uploads import Uploads
 
 ID = r"[0-9a-f]{40}"
 PAGE, LARGEST_PAGE = 60, 200
 DEEPEST_HIT = 10_000
-MOST_SUBFOLDERS, MOST_FAILURES = 2000, 100
-SIDES = {"thumbnail": 480, "large": 2048}  # pixels, of the longer side
+MOST_SUBFOLDERS = 2000
+SIDES = {"thumbnail": 480, "large": 2048, "full": 6144}  # pixels, of the longer side
 PICTURE_BYTES = 64 * 2**20  # of pictures kept in memory
 
-Listing = Literal["all", "reviewed", "captions"]
+Listing = Literal["all", "reviewed", "captions", "suggested"]
 
 
 class NotFound(InputError):
     """No image, subfolder or run goes by this id or name."""
-
-
-@dataclass(frozen=True)
-class Photo:
-    """An image, with how it matched if it is a search's result, and its caption if captions are being listed."""
-
-    id: str
-    name: str  # its path under the folder
-    size_wh: tuple[int, int]
-    taken: str | None = None
-    reviews: tuple[Review, ...] = ()
-    score: float | None = None
-    box: Box | None = None
-    label: str | None = None
-    explanation: Explanation | None = None
-    caption: Caption | None = None
-    uploaded: bool = False
-
-
-@dataclass(frozen=True)
-class Page:
-    photos: tuple[Photo, ...]
-    next: str | None = None  # the cursor of the page after this one
-    outside: int = 0  # images left out because they are links to files outside the folder
-
-
-@dataclass(frozen=True)
-class Region:
-    box: Box
-    label: str | None
-    score: float
-
-
-@dataclass(frozen=True)
-class Subfolder:
-    name: str
-    within: str  # what chooses it in a search or a listing
-
-
-@dataclass(frozen=True)
-class Overview:
-    name: str
-    images: int
-    failed: int
-    failures: tuple[str, ...]  # the first few, each with its cause
-    runs: dict[str, list[str]]  # names, by task
-    knowledge: bool  # whether questions can draw on facts or articles
-    upload_bytes: int = MAX_BYTES
 
 
 class Browser:
@@ -119,7 +77,7 @@ class Browser:
         self.device = resolve_device(device)
         self.library = Library(folder, device=self.device)
         self.folder = self.library.folder
-        self.jobs = Jobs(self.device)
+        self.jobs = Jobs(self.folder, self.device)
         self._runs = _by_name(runs)
         given = {"facts": facts, "articles": articles, "examples": examples}
         self._knowledge = {name: _existing(path) for name, path in given.items() if path is not None}
@@ -136,12 +94,29 @@ class Browser:
         runs: dict[str, list[str]] = {}
         for name, run in self._runs.items():
             runs.setdefault(run.task, []).append(name)
+        if learned.latest_run(self.folder):
+            runs.setdefault("detect", []).append(learned.NAME)
         return Overview(self.folder.name, self._catalogue.count(), len(failed), failures, runs, bool(self._knowledge))
+
+    def status(self, after: int | None = None) -> Status:
+        """`after` is the `version` of the status before."""
+        jobs, latest = self.jobs.states(), learned.latest_round(self.folder)  # first, so the rest is at least as new
+        files, version = self._catalogue.worked_on(after, LARGEST_PAGE)
+        changed = tuple(self._photo(file, work) for file in files if (work := self._annotations(file)))
+        return Status(jobs, self._store.last_change(), latest and latest.name, version, changed)
+
+    def count_unindexed(self) -> int:
+        """How many files on the disk are new or changed, and so are in no list yet."""
+        files = self._store.listing(self.folder, self._catalogue.pipeline() or Pipeline())
+        stamps = {file.path: file.stamp for file in files if not file.missing and (file.scene_id or file.error)}
+        return sum(stamps.get(path) != Stamp.of(status) for path, status in Archive(self._store, self.folder).walk())
 
     def run(self, task: str, name: str | None) -> Path | None:
         """The folder of the run that goes by this name. None chooses the task's default."""
         if name is None:
             return None
+        if (task, name) == ("detect", learned.NAME) and (latest := learned.latest_run(self.folder)):
+            return latest
         if name not in self._runs or self._runs[name].task != task:
             offered = ", ".join(repr(known) for known, run in self._runs.items() if run.task == task)
             cure = f"`foveal serve --model` offers {offered}" if offered else "offer one with: foveal serve --model RUN"
@@ -161,6 +136,8 @@ class Browser:
         path = self.folder / os.fsdecode(unquote_to_bytes(within.encode(errors="replace")))
         if not (path.is_relative_to(self.folder) and self._catalogue.holds(os.fspath(path))):
             raise NotFound(f"no indexed subfolder is called {within!r}")
+        if not path.is_dir():
+            raise NotFound(f"the subfolder {self._name(path)!r} is not there any more; it may have been renamed")
         return path
 
     def subfolders(self, within: str | None = None) -> list[Subfolder]:
@@ -178,25 +155,21 @@ class Browser:
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page:
-        """Every image, those with reviews, or those whose captions by `model` are the least confident."""
+        """One page of a listing.
+
+        It has every image, those with reviews, those whose captions by `model` are the least confident, or those that
+        the learned detector suggests labelling next.
+        """
         if since or until:
             update_words(open_store(), self.folder)  # an index that is under way reads the dates last
         scope, after = Scope(self.subfolder(within), since, until), self._filed(cursor) if cursor else None
-        captioner = captioner_key(self.run("caption", model)) if show == "captions" else None
-        if show == "all":
-            files = self._catalogue.page(scope, after, limit + 1)
-        elif show == "reviewed":
-            files = self._catalogue.reviewed(scope, after, limit + 1)
-        else:
-            files = self._catalogue.least_confident(captioner, scope, after, limit + 1) if captioner else []
-        shown = [file for file in files[:limit] if self._confined(file.path)]
-        photos = self._photos(shown)
-        if captioner:
-            stored = (CaptionTables(self._store).caption(file.content, captioner) for file in shown)
-            photos = [replace(p, caption=found and Caption(*found)) for p, found in zip(photos, stored, strict=True)]
-        following = self._id(files[limit - 1]) if len(files) > limit else None
-        kept = tuple(photo for photo in photos if photo.reviews or show != "reviewed")
-        return Page(kept, following, len(files[:limit]) - len(shown))
+        if show == "captions":
+            return self._least_confident(captioner_key(self.run("caption", model)), scope, after, limit)
+        if show == "reviewed":
+            return self._reviewed(scope, after, limit)
+        if show == "suggested":
+            return self._suggested(scope, after, limit)
+        return self._page(self._catalogue.page(scope, after, limit + 1), limit)
 
     def search(
         self,
@@ -207,15 +180,22 @@ class Browser:
         model: str | None = None,
         cursor: int = 0,
         limit: int = PAGE,
+        copies: bool = False,
         **options: Any,
     ) -> Page:
-        """A page of `Library.search`, which takes the other options. `like` is an image's id."""
+        """A page of `Library.search`, which takes the other options. `like` is an image's id.
+
+        With `copies`, each result that is a copy of a better one says so in `copy_of`.
+        """
         example, run = like and self.image(like), self.run("search", model)
         part = self.subfolder(within) if within else None
-        if self._catalogue.pipeline() is None and self.jobs.running("index"):
-            return Page(())
+        if self._catalogue.pipeline() is None:
+            if self.jobs.running("index"):
+                return Page(())
+            raise InputError("the folder has not been indexed yet")
         end = cursor + limit
         found = self.library.search(query, end + 1, like=example, within=part, model=run, **options)
+        originals = self._originals(found) if copies else {}
         # A deeper search re-ranks more images, and so may put new ones among those that earlier pages have shown.
         asked = repr((query, like, within, model, sorted(options.items())))
         with self._lock:
@@ -226,10 +206,18 @@ class Browser:
         hits = [hit for hit in found[:limit] if self._confined(hit.image)]
         outside = len(found[:limit]) - len(hits)
         files = self._catalogue.at([hit.image for hit in hits])
-        hits = [hit for hit in hits if hit.image in files]
         photos = tuple(
-            replace(photo, score=hit.score, box=hit.box, label=hit.label, explanation=hit.explanation)
-            for photo, hit in zip(self._photos([files[hit.image] for hit in hits]), hits, strict=True)
+            replace(
+                self._photo(file, self._annotations(file)),
+                score=hit.score,
+                box=hit.box,
+                label=hit.label,
+                explanation=hit.explanation,
+                matched=hit.matched,
+                copy_of=originals.get(hit.image),
+            )
+            for hit in hits
+            if (file := files.get(hit.image))
         )
         return Page(photos, str(end) if more else None, outside)
 
@@ -237,10 +225,12 @@ class Browser:
         """Hold an image in memory. Its id serves wherever an image's does, but nothing can be saved for it."""
         return self.photo(self._uploads.add(data))
 
-    def photo(self, image_id: str) -> Photo:
+    def photo(self, image_id: str, work: Annotations | None = None) -> Photo:
+        """`work` is what a write has just left, which is then reported rather than anything later."""
         if held := self._uploads.get(image_id):
             return Photo(image_id, UPLOAD, held[1], uploaded=True)
-        return self._photos([self._own(image_id)])[0]
+        file = self._own(image_id)
+        return self._photo(file, work or annotations(file.path))
 
     def image(self, image_id: str) -> ImageSource:
         """What a task takes: the file's path, or an upload's bytes."""
@@ -289,14 +279,67 @@ class Browser:
             raise InputError("no caption has been saved yet")
         return out
 
-    def _photos(self, files: Sequence[Filed]) -> list[Photo]:
-        return [Photo(self._id(f), self._name(f.path), f.size_wh, f.taken, self._reviews(f.path)) for f in files]
+    def _page(self, files: Sequence[Filed], limit: int, details: Callable[[Filed], dict] = lambda _: {}) -> Page:
+        """Of `files`, one past the limit shows that there is another page. `details` gives a photo further fields."""
+        shown = {file: self._annotations(file) for file in files[:limit] if self._confined(file.path)}
+        photos = tuple(replace(self._photo(file, work), **details(file)) for file, work in shown.items())
+        following = self._id(files[limit - 1]) if len(files) > limit else None
+        return Page(photos, following, len(files[:limit]) - len(shown), sum(work is None for work in shown.values()))
 
-    def _reviews(self, path: Path) -> tuple[Review, ...]:
-        with suppress(ImageError):  # the file has gone since the folder was scanned
-            if file := Tracker(self._store).find(path):
-                return History(self._store).annotations(file).reviews
-        return ()
+    def _reviewed(self, scope: Scope, after: Filed | None, limit: int) -> Page:
+        page = self._page(self._catalogue.reviewed(scope, after, limit + 1), limit)
+        kept = (one for one in page.photos if one.reviews or one.proposals or one.complete or one.complete_labels)
+        unlisted = 0 if after else self._catalogue.count_reviewed_unlisted(scope.folder)
+        return replace(page, photos=tuple(kept), gone=page.gone + unlisted)
+
+    def _least_confident(self, captioner: str | None, scope: Scope, after: Filed | None, limit: int) -> Page:
+        if captioner is None:
+            return Page(())
+        files = self._catalogue.least_confident(captioner, scope, after, limit + 1)
+        stored = CaptionTables(self._store).captions([file.content for file in files], captioner)
+        captions = {content: Caption(*found) for content, found in stored.items()}
+        return self._page(files, limit, lambda file: {"caption": captions.get(file.content)})
+
+    def _suggested(self, scope: Scope, after: Filed | None, limit: int) -> Page:
+        """An image leaves the list once it is complete."""
+        found = learned.suggestions(self.folder)
+        files = [file for content in found for file in self._catalogue.copies(content, scope)[:1]]
+        start = files.index(after) + 1 if after in files else 0
+        page = self._page(
+            files[start:], limit, lambda file: {"detections": tuple(Region(**one) for one in found[file.content])}
+        )
+        return replace(page, photos=tuple(one for one in page.photos if not (one.complete or one.complete_labels)))
+
+    def _originals(self, hits: Sequence[Hit]) -> dict[Path, str]:
+        """For each hit that is a copy of a better one, that one's id."""
+        groups = [group for group in fold_copies(hits, self.folder) if len(group) > 1]
+        best = self._catalogue.at([group[0].image for group in groups])
+        return {
+            hit.image: self._id(best[first.image]) for first, *rest in groups if first.image in best for hit in rest
+        }
+
+    def _photo(self, file: Filed, work: Annotations | None) -> Photo:
+        work = work or Annotations(file.path)
+        return Photo(
+            self._id(file),
+            self._name(file.path),
+            file.size_wh,
+            file.taken,
+            work.reviews,
+            version=work.version,
+            saved_caption=work.caption,
+            proposals=work.proposals,
+            complete_labels=work.complete_labels,
+            complete=work.complete,
+        )
+
+    def _annotations(self, file: Filed) -> Annotations | None:
+        """None if the file has gone since the folder was scanned."""
+        try:
+            tracked = Tracker(self._store).find(file.path)
+        except ImageError:
+            return None
+        return History(self._store).annotations(tracked) if tracked else Annotations(file.path)
 
     def _name(self, path: Path) -> str:
         return os.fspath(path).removeprefix(os.path.join(self.folder, "")).replace(os.sep, "/")

@@ -1,11 +1,13 @@
 """Routes for one image, from the folder or uploaded: its picture, every task, its caption and its reviews."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
-from foveal.store.reviews import Review
+from foveal.store.reviews import Annotations, Review
 from foveal.tasks.ask import ask
 from foveal.tasks.ask.vlm import Answer
 from foveal.tasks.caption import caption, set_caption
@@ -13,15 +15,17 @@ from foveal.tasks.caption.stored import stored_caption
 from foveal.tasks.caption.vlm import Caption
 from foveal.tasks.describe import describe
 from foveal.tasks.describe.regions import Description
+from foveal.tasks.detect import detect
 from foveal.tasks.ground import ground
 from foveal.tasks.ground.mattnet import Match
 from foveal.tasks.interpret import interpret
 from foveal.tasks.interpret.zero_shot import Ranked
-from foveal.tasks.review import review_box
+from foveal.tasks.review import NewReview, ReviewUpdate, change_reviews, review_box, undo
 from foveal.web import requests
-from foveal.web.browser import Browser, Photo, Region
+from foveal.web.browser import Browser
 from foveal.web.replies import reply
 from foveal.web.requests import ImageId, Text
+from foveal.web.results import Photo, Region
 
 router = APIRouter(prefix="/images/{id}", tags=["image"])
 
@@ -30,13 +34,13 @@ _KEEP = {"Cache-Control": "private, max-age=86400, immutable"}  # an id changes 
 
 @router.get("", response_model=Photo)
 async def photo(request: Request, id: ImageId) -> Response:
-    """The image's name, size, capture time and reviews."""
+    """The image's name, size, capture time, and people's work on it."""
     return await reply(request, "record", lambda browser: browser.photo(id))
 
 
 @router.get("/picture", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
-async def picture(request: Request, id: ImageId, size: Literal["thumbnail", "large"] = "thumbnail") -> Response:
-    """An upright JPEG with no metadata, of at most 480 or 2,048 pixels a side."""
+async def picture(request: Request, id: ImageId, size: Literal["thumbnail", "large", "full"] = "thumbnail") -> Response:
+    """An upright JPEG with no metadata, of at most 480, 2,048 or 6,144 pixels a side."""
     return await reply(request, "picture", lambda b: Response(b.picture(id, size), 200, _KEEP, "image/jpeg"))
 
 
@@ -44,6 +48,20 @@ async def picture(request: Request, id: ImageId, size: Literal["thumbnail", "lar
 async def regions(request: Request, id: ImageId, model: Text | None = None) -> Response:
     """The detected objects, then the regions that have no label."""
     return await reply(request, "region", lambda browser: browser.regions(id, model))
+
+
+@router.get("/detections", response_model=list[Region])
+async def detections(request: Request, id: ImageId, asked: Annotated[requests.Detect, Query()]) -> Response:
+    """A box for every instance of a thing, best first."""
+
+    def work(browser: Browser) -> object:
+        image, run = browser.image(id), browser.run("detect", asked.model)
+        found = detect(
+            image, asked.what or (), model=run, min_score=asked.min_score, masks=False, device=browser.device
+        )
+        return [Region(one.box, one.label, one.score) for one in found]
+
+    return await reply(request, "detect", work)
 
 
 @router.post("/ground", response_model=list[Match])
@@ -126,6 +144,39 @@ async def drop_caption(request: Request, id: ImageId, model: Text | None = None)
 async def review(request: Request, id: ImageId, asked: requests.Judgement) -> Response:
     """Accept, reject or adjust a box, or take a verdict back. Returns all of the image's reviews."""
     return await reply(request, "record", lambda browser: review_box(browser.file(id), **asked.model_dump()))
+
+
+@router.patch("/caption", response_model=Photo)
+async def change_caption(request: Request, id: ImageId, asked: requests.CaptionChange) -> Response:
+    """Save a person's caption or take it back, unless it has been changed since."""
+    return await _write(request, id, lambda file: set_caption(file, asked.text, replaces=asked.replaces))
+
+
+@router.patch("/reviews", response_model=Photo)
+async def change_boxes(request: Request, id: ImageId, asked: requests.ReviewsChange) -> Response:
+    """Add, update and delete reviews and mark labels as complete, unless the reviews have been changed since."""
+
+    def write(file: Path) -> Annotations:
+        return change_reviews(
+            file,
+            add=[NewReview(**new.model_dump()) for new in asked.add],
+            update=[ReviewUpdate(**changed.model_dump()) for changed in asked.update],
+            delete=asked.delete,
+            complete={mark.label: mark.complete for mark in asked.complete},
+            replaces=asked.replaces,
+        )
+
+    return await _write(request, id, write)
+
+
+@router.post("/undo", response_model=Photo)
+async def undo_change(request: Request, id: ImageId, asked: requests.Undo) -> Response:
+    """Take back one change, unless a later one builds on it. Taking back an undo is a redo."""
+    return await _write(request, id, lambda file: undo(file, asked.version))
+
+
+async def _write(request: Request, image_id: str, write: Callable[[Path], Annotations]) -> Response:
+    return await reply(request, "record", lambda browser: browser.photo(image_id, write(browser.file(image_id))))
 
 
 def _set(browser: Browser, image_id: str, text: str | None, model: str | None = None) -> Caption | None:

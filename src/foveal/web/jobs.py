@@ -1,22 +1,26 @@
-"""Long jobs behind an interactive program: indexing a folder, and captioning it.
+"""Long jobs behind an interactive program: indexing a folder, captioning it, and learning from its reviews.
 
 Each runs in a child process of low priority. It takes only the processor time that searches leave, never holds their
 interpreter lock, and can be ended at any moment, since the store survives a kill.
 """
 
 import logging
+import os
+import secrets
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from foveal.errors import FovealError
 from foveal.processes import Child
+from foveal.web import job_work
 
 log = logging.getLogger("foveal")
 
-Kind = Literal["index", "caption"]
+Kind = Literal["index", "caption", "learn"]
 NICENESS = 10
+MOST_FAILURES = 100
 
 
 class AlreadyRunning(FovealError):
@@ -27,16 +31,20 @@ class AlreadyRunning(FovealError):
 class Job:
     kind: Kind
     state: Literal["running", "done", "failed", "stopped"] = "running"
-    message: str = "Looking for images"  # what it is doing, what it did, or why it failed
+    message: str = "Starting"  # what it is doing, what it did, or why it failed
     done: int = 0
     total: int | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    changed: bool = False  # whether it found anything to do
+    failed: int = 0  # files
+    failures: tuple[str, ...] = ()  # the first few, each with its cause
 
 
 class Jobs:
     """At most one job of each kind."""
 
-    def __init__(self, device: str | None) -> None:
-        self._device = device
+    def __init__(self, folder: Path, device: str | None) -> None:
+        self._prefix, self._device = os.path.join(folder, ""), device
         self._lock = threading.RLock()
         self._latest: dict[Kind, Job] = {}
         self._children: dict[Kind, tuple[Child, threading.Thread]] = {}
@@ -73,28 +81,22 @@ class Jobs:
     def _run(self, child: Child, kind: Kind, folder: Path, model: Path | None) -> None:
         with child:
             try:
-                state, message = "done", child.call(_work, kind, folder, model, self._device)
+                outcome = self._call(child, kind, folder, model)
+                failures = tuple(text.removeprefix(self._prefix) for text in outcome.failures[:MOST_FAILURES])
+                news = outcome._asdict() | {"state": "done", "failed": len(outcome.failures), "failures": failures}
             except (FovealError, OSError) as error:
-                state, message = "failed", str(error)
+                news = {"state": "failed", "message": str(error)}
         with self._lock:
-            self._update(kind, state=state, message=message)
+            self._update(kind, **news)
             del self._children[kind]
         log.info("%s: %s", kind, self._latest[kind].message)
+
+    def _call(self, child: Child, kind: Kind, folder: Path, model: Path | None) -> job_work.Outcome:
+        if kind == "caption":
+            return child.call(job_work.caption, folder, model, self._device)
+        return child.call(job_work.index if kind == "index" else job_work.learn, folder, self._device)
 
     def _update(self, kind: Kind, **news: object) -> None:
         with self._lock:
             if self._latest[kind].state == "running":
                 self._latest[kind] = replace(self._latest[kind], **news)  # type: ignore[arg-type]
-
-
-def _work(kind: Kind, folder: Path, model: Path | None, device: str | None) -> str:
-    if kind == "index":
-        from foveal.tasks.library import Library
-
-        report = Library(folder, device=device).refresh()
-        counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
-        return f"{counts}, {len(report.failed)} failed" if report.failed else counts  # earlier failures are not retried
-    from foveal.tasks.caption import store_captions
-
-    done, failed = store_captions(folder, model, device)
-    return f"{done} captioned, {len(failed)} failed"

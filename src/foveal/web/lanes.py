@@ -57,10 +57,12 @@ def make_lanes() -> dict[str, Lane]:
     lanes = (
         Lane("search", cores + 1, 64, divide_cores=True),  # a spare fills in while two wait for the interpreter
         Lane("region", 2, 32),
+        Lane("detect", 1, 16),
         Lane("model", 1, 16),
         Lane("picture", cores, 256),
         Lane("record", 2, 128),
         Lane("upload", 1, 4),
+        Lane("scan", 1, 4),
         Lane("export", 1, 2),
     )
     return {lane.name: lane for lane in lanes}

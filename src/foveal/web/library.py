@@ -11,10 +11,12 @@ from starlette.background import BackgroundTask
 
 from foveal.boxes import parse_box
 from foveal.errors import InputError
+from foveal.tasks.review import labels
 from foveal.web import requests, uploads
-from foveal.web.browser import Browser, Overview, Page, Photo, Subfolder
+from foveal.web.browser import Browser
 from foveal.web.jobs import Job, Kind
 from foveal.web.replies import as_json, reply
+from foveal.web.results import Overview, Page, Photo, Status, Subfolder
 
 router = APIRouter(tags=["library"])
 
@@ -36,6 +38,24 @@ async def overview(request: Request) -> Response:
     return await reply(request, "record", Browser.overview)
 
 
+@router.get("/status", response_model=Status)
+async def status(request: Request, after: requests.Version | None = None) -> Response:
+    """The jobs, and the images that have been worked on since the version `after`."""
+    return await reply(request, "record", lambda browser: browser.status(after))
+
+
+@router.get("/unindexed", response_model=int)
+async def count_unindexed(request: Request) -> Response:
+    """How many files are new or changed. It walks the folder."""
+    return await reply(request, "scan", Browser.count_unindexed)
+
+
+@router.get("/labels", response_model=list[str])
+async def folder_labels(request: Request) -> Response:
+    """The labels in use under the folder."""
+    return await reply(request, "record", lambda browser: labels(browser.folder))
+
+
 @router.get("/folders", response_model=list[Subfolder])
 async def subfolders(request: Request, within: requests.Text | None = None) -> Response:
     """The subfolders directly under the folder, or under one of its subfolders."""
@@ -44,7 +64,7 @@ async def subfolders(request: Request, within: requests.Text | None = None) -> R
 
 @router.get("/images", response_model=Page)
 async def images(request: Request, asked: Annotated[requests.List, Query()]) -> Response:
-    """All images, those with reviews, or those with a model's caption, least confident first."""
+    """All images, those with reviews, those with a model's caption, or those that are most useful to label next."""
     return await reply(request, "record", lambda browser: browser.page(**asked.model_dump()))
 
 
@@ -91,6 +111,12 @@ async def start_captioning(request: Request, asked: requests.Work) -> Response:
         "record",
         lambda b: b.jobs.start("caption", b.subfolder(asked.within), b.run("caption", asked.model)),
     )
+
+
+@router.post("/jobs/learn", response_model=Job)
+async def start_learning(request: Request) -> Response:
+    """Train a detector on the folder's reviews in the background, and choose the images to label next."""
+    return await reply(request, "record", lambda browser: browser.jobs.start("learn", browser.folder))
 
 
 @router.post("/jobs/{kind}/stop", response_model=list[Job])

@@ -1,5 +1,6 @@
 """Running a request's work in its lane, and sending the result or the error."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -51,10 +52,11 @@ async def reply(request: Request, lane_name: str, work: Callable[[Browser], obje
     return response
 
 
-async def on_error(_: Request, error: Exception) -> Response:
+async def on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         if isinstance(error.body, bytes):  # FastAPI did not take it for JSON
             return as_json({"detail": "send the body as JSON, with the header Content-Type: application/json"}, 422)
         causes = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
         return as_json({"detail": "; ".join(causes)}, 422)
-    return as_json({"detail": str(error)}, next((s for kind, s in STATUSES.items() if isinstance(error, kind)), 500))
+    detail = str(error).replace(os.path.join(request.app.state.browser.folder, ""), "")  # a client knows files by name
+    return as_json({"detail": detail}, next((s for kind, s in STATUSES.items() if isinstance(error, kind)), 500))

@@ -1,30 +1,48 @@
 // Calls to the server.
 
-import { $, make } from "./dom.js";
+import { $, make, sentence } from "./dom.js";
 
+export const NO_ANSWER = "The server does not answer. Is foveal serve still running?";
 let signingIn;
 
+/** A list of values repeats its name. */
 export function queryString(values) {
-  return new URLSearchParams(Object.entries(values).filter(([, value]) => (value ?? "") !== "")).toString();
+  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  return new URLSearchParams(pairs.filter(([, value]) => (value ?? "") !== "")).toString();
 }
 
-async function send(method, path, { query = {}, body, signal } = {}) {
+/** One attempt. An error has the reply's `status`, if there was a reply. */
+export async function attempt(method, path, { query = {}, body, signal, headers = {} } = {}) {
   const json = body !== undefined && !(body instanceof Blob);
-  const headers = body === undefined ? {} : { "Content-Type": json ? "application/json" : "application/octet-stream" };
-  const options = { method, headers, signal, body: json ? JSON.stringify(body) : body };
+  const type = body === undefined ? {} : { "Content-Type": json ? "application/json" : "application/octet-stream" };
+  const options = { method, headers: { ...type, ...headers }, signal, body: json ? JSON.stringify(body) : body };
   const response = await fetch(`api/${path}?${queryString(query)}`, options).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer. Is foveal serve still running?");
+    throw error.name === "AbortError" ? error : new Error(NO_ANSWER);
   });
-  if (response.status === 401) {
-    await (signingIn ??= signIn());
-    return send(method, path, { query, body, signal });
-  }
   if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({ detail: `${response.status} ${response.statusText}` }));
-  throw new Error(detail[0].toUpperCase() + detail.slice(1));
+  const { status } = response;
+  const unexplained = status === 500 ? "The server has met a fault; its terminal has the details." : `${NO_ANSWER} (HTTP ${status})`;
+  const { detail } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(sentence(detail || unexplained)), { status });
 }
 
-export const call = async (...request) => (await send(...request)).json();
+async function send(method, path, options) {
+  try {
+    return await attempt(method, path, options);
+  } catch (error) {
+    if (error.status !== 401) throw error;
+    await signIn();
+    return send(method, path, options);
+  }
+}
+
+/** The reply's JSON. Once its signal is aborted a call never resolves, so a reply for a state that has passed is dropped. */
+export async function call(method, path, options) {
+  const result = await (await send(method, path, options)).json();
+  options?.signal?.throwIfAborted();
+  return result;
+}
+
 export const pictureOf = (id, size = "thumbnail") => `api/images/${id}/picture?size=${size}`;
 
 export async function download(path, query) {
@@ -35,21 +53,26 @@ export async function download(path, query) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-function signIn() {
-  const dialog = $("sign-in");
-  dialog.showModal();
-  dialog.onclose = () => signingIn && dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.querySelector("form").onsubmit = async (event) => {
-      event.preventDefault();
-      const headers = { Authorization: `Bearer ${$("token").value.trim()}` };
-      const response = await fetch("api/session", { method: "POST", headers }).catch(() => null);
-      dialog.querySelector(".error").textContent = response?.ok ? "" : "That token was not accepted.";
-      if (!response?.ok) return;
-      signingIn = undefined;
-      $("token").value = "";
-      dialog.close();
-      resolve();
-    };
-  });
+export function signIn() {
+  signingIn ??= Promise.withResolvers();
+  if (!$("sign-in").open) $("sign-in").showModal();
+  return signingIn.promise;
 }
+
+export function signedIn() {
+  signingIn?.resolve();
+  signingIn = undefined;
+  $("token").value = $("sign-in-error").textContent = "";
+  $("sign-in").close();
+}
+
+$("sign-in").onclose = () => signingIn && signIn();
+$("sign-in").querySelector("form").onsubmit = (event) => {
+  event.preventDefault();
+  const token = $("token").value.trim().split("?token=").at(-1); // the whole printed address serves too
+  const refused = "That token was not accepted.";
+  if (!/^[!-~]+$/.test(token)) return void ($("sign-in-error").textContent = refused);
+  attempt("POST", "session", { headers: { Authorization: `Bearer ${token}` } }).then(signedIn, (error) => {
+    $("sign-in-error").textContent = error.status === 401 ? refused : error.message;
+  });
+};

@@ -19,6 +19,8 @@ export function frame(photo, size = "thumbnail") {
   return element;
 }
 
+export const isShown = (element) => [...element.querySelectorAll("img")].some((image) => image.complete && image.naturalWidth);
+
 export function boxOn(photo, [x1, y1, x2, y2], kind = "", text = "") {
   const [width, height] = photo.size_wh;
   const element = make("div", { class: `box ${kind}` }, text && make("bdi", {}, text));
@@ -29,5 +31,13 @@ export function boxOn(photo, [x1, y1, x2, y2], kind = "", text = "") {
   return element;
 }
 
-export const sameBox = (first, second) => first.every((value, place) => Math.abs(value - second[place]) < 0.2);
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+export const area = ([x1, y1, x2, y2]) => Math.max(0, x2 - x1) * Math.max(0, y2 - y1);
+export const contains = ([x1, y1, x2, y2], [x, y]) => x1 <= x && x <= x2 && y1 <= y && y <= y2;
+export const sameBox = (first, second) => first.every((value, index) => Math.abs(value - second[index]) < 0.2);
 export const boxText = (box) => box.map(Math.round).join(", ");
+
+export function iou(first, second) {
+  const shared = area(first.map((value, index) => (index < 2 ? Math.max : Math.min)(value, second[index])));
+  return shared / (area(first) + area(second) - shared);
+}

@@ -1,49 +1,82 @@
-// The progress of indexing and captioning.
+// The rows of the server's jobs. They follow from its status, so every tab has the same.
 
+import { go } from "./address.js";
 import { call } from "./api.js";
-import { $, complain, make } from "./dom.js";
+import { $, counted, emit, fill, make, on, update } from "./dom.js";
+import { complain, problem } from "./notices.js";
+import { jobOf, poll, status } from "./status.js";
+import { written } from "./work.js";
 
-const POLL_MS = 1000;
-const TITLES = { index: "Indexing", caption: "Captioning" };
+const TITLES = { index: "Indexing", caption: "Captioning", learn: "Learning" };
 const rows = new Map();
-let jobs = [], timer;
+const asked = new Set(); // the ids of the jobs that this tab has started
+let running = [];
 
-export const indexing = () => jobs.some((job) => job.kind === "index" && job.state === "running");
+export const isRunning = (kind) => !status.error && jobOf(kind)?.state === "running";
 
-export const startJob = (kind, body) =>
-  call("POST", `jobs/${kind}`, { body }).then((job) => show([job, ...jobs.filter((other) => other.kind !== kind)]), complain);
-
-export const watchJobs = () => call("GET", "jobs").then(show, () => (timer = setTimeout(watchJobs, 5 * POLL_MS)));
-
-function show(latest) {
-  const before = jobs;
-  jobs = latest;
-  for (const job of jobs) {
-    const earlier = before.find(({ kind }) => kind === job.kind);
-    if (earlier?.state === "running" || job.state === "running" || (!earlier && job.state === "failed")) showRow(job);
-    if (earlier?.state === "running" && (earlier.done !== job.done || job.state !== "running")) {
-      dispatchEvent(new CustomEvent("progressed", { detail: job }));
-    }
+export async function startJob(kind, body) {
+  await written();
+  try {
+    const job = await call("POST", `jobs/${kind}`, { body });
+    asked.add(job.id);
+    running.push(job);
+  } catch (error) {
+    complain(error);
   }
-  clearTimeout(timer);
-  if (jobs.some((job) => job.state === "running")) timer = setTimeout(watchJobs, POLL_MS);
+  poll();
 }
 
-function showRow({ kind, state, message, done, total }) {
-  if (!rows.has(kind)) {
-    const bar = make("progress", { "aria-label": TITLES[kind] });
-    rows.set(kind, $("jobs").appendChild(make("div", { class: "job" }, make("span"), bar, make("button", { class: "quiet" }))));
+function show() {
+  const unreachable = status.error && status.error.status !== 401;
+  update($("offline"), { hidden: !unreachable, textContent: unreachable ? status.error.message : "" });
+  for (const kind of Object.keys(TITLES)) showRow(kind, status.error ? null : jobOf(kind));
+  if (status.error) return;
+  for (const { id, kind } of running) {
+    const job = jobOf(kind);
+    if (job?.id !== id && job?.state !== "running") problem(`${TITLES[kind]} was cut short when the server stopped. What was finished is kept.`);
+    else if (job.state !== "running" && asked.has(id)) emit("finished", job);
   }
-  const row = rows.get(kind);
-  const [text, bar, button] = row.children;
-  const running = state === "running";
-  const counts = total ? `: ${done.toLocaleString("en")} of ${total.toLocaleString("en")}` : "…";
-  text.textContent = running ? message + counts : `${TITLES[kind]}${state === "failed" ? " failed" : ""}: ${message}`;
-  text.className = state === "failed" ? "error" : "";
-  row.hidden = state === "done" && !done; // it found nothing to do
-  bar.hidden = !running;
-  if (total) bar.value = done / total;
+  running = status.jobs.filter((job) => job.state === "running");
+}
+
+function showRow(kind, job) {
+  const isNews = job && (job.state !== "done" || job.changed || asked.has(job.id));
+  const shown = isNews && localStorage.getItem(`dismissed ${kind}`) !== job.id ? `${job.id} ${job.state}` : "";
+  if (rows.get(kind)?.dataset.shown !== shown) {
+    rows.get(kind)?.remove();
+    rows.delete(kind);
+    if (shown) rows.set(kind, $("jobs").appendChild(job.state === "running" ? runningRow(job) : endedRow(job))).get(kind).dataset.shown = shown;
+  }
+  if (!shown || job.state !== "running") return;
+  const [text, bar] = rows.get(kind).children;
+  text.textContent = job.message + (job.total ? `: ${job.done.toLocaleString("en")} of ${job.total.toLocaleString("en")}` : "…");
+  if (job.total) bar.value = job.done / job.total;
   else bar.removeAttribute("value");
-  button.textContent = running ? "Stop" : "Dismiss";
-  button.onclick = () => (running ? call("POST", `jobs/${kind}/stop`).then(show, complain) : (row.hidden = true));
 }
+
+function runningRow({ kind }) {
+  const stop = make("button", { class: "quiet", onclick: () => call("POST", `jobs/${kind}/stop`).then(poll, complain) }, "Stop");
+  return make("div", { class: "notice job" }, make("p"), make("progress", { "aria-label": TITLES[kind] }), stop);
+}
+
+function endedRow({ id, kind, state, message, failures, failed }) {
+  const dismiss = () => {
+    localStorage.setItem(`dismissed ${kind}`, id);
+    show();
+  };
+  const review = () => {
+    dismiss();
+    go({ view: "suggested", label: null, image: null });
+  };
+  const named = failures.map((text) => make("li", {}, make("bdi", {}, text)));
+  if (failed > failures.length) named.push(make("li", {}, `and ${counted(failed - failures.length, "more file")}`));
+  return fill(
+    make("div", { class: `notice job ${state === "failed" ? "problem" : ""}`, role: "status" }),
+    make("p", {}, `${TITLES[kind]}${state === "failed" ? " failed" : ""}: ${message}`),
+    kind === "learn" && state === "done" && make("button", { onclick: review }, "Review its boxes"),
+    make("button", { class: "quiet", onclick: dismiss }, "Dismiss"),
+    failed && make("ul", { class: "error", "aria-label": "Files that failed" }, named),
+  );
+}
+
+on("status", show);

@@ -1,216 +1,151 @@
-// The list that the address asks for: its pages, its tiles, and its empty and failed states.
+// The list that the address asks for: loading its pages, and keeping it true as the folder changes.
 
-import { address, go, linkTo, modelFor, staying } from "./address.js";
+import { address, modelFor } from "./address.js";
 import { call } from "./api.js";
-import { captionEditor } from "./caption.js";
-import { $, complain, counted, fill, isTyping, make, press, score, toast } from "./dom.js";
-import { boxOn, frame } from "./frame.js";
-import { indexing, startJob } from "./jobs.js";
-import { hitOf, judge, reviewOf, verdictMark } from "./reviews.js";
+import { $, counted, emit, fill, latestOnly, make, on } from "./dom.js";
+import { showEmpty, showFailure } from "./empty.js";
+import { startJob } from "./jobs.js";
+import { complain } from "./notices.js";
+import { overview } from "./settings.js";
+import { jobOf, status } from "./status.js";
+import { remember } from "./work.js";
 
-export const list = { kind: "all", photos: [], next: null, outside: 0, total: 0 };
+export const DEFAULT_MIN = 0.5;
+// `photos` has one of each set of copies. `ids` has every image that has come, in its order.
+export const list = { kind: "all", loading: true, photos: [], ids: [], next: null, outside: 0, gone: 0, signal: null };
 const grid = $("grid");
-let request, controller, loadingMore, labelled;
+const [nextLoad, nextShown] = [latestOnly(), latestOnly()];
+let request, basis, checking, loadingMore, total;
 
-export function wanted() {
-  const { view, q, like, box, not, min, within, since, until } = address();
+function wanted() {
+  const { view, q, like, box, not, min, nearest, within, since, until } = address();
   const filters = { within, since, until };
-  if (view === "reviewed") return { kind: view, path: "images", query: { ...filters, show: view } };
   if (view === "captions") return { kind: view, path: "images", query: { ...filters, show: view, model: modelFor("caption") } };
+  if (["reviewed", "suggested"].includes(view)) return { kind: view, path: "images", query: { ...filters, show: view } };
   if (!q && !like) return { kind: "all", path: "images", query: filters };
-  const query = { ...filters, q, like, box, exclude: not, min_score: min, model: modelFor("search") };
+  const exclude = not?.split(/[,;]/).map((text) => text.trim());
+  const query = { ...filters, q, like, box, exclude, min_score: nearest ? 0 : min, model: modelFor("search"), copies: true };
   return { kind: "search", path: "search", query };
 }
 
-/** Load the first page, unless it is what is shown already. A quiet load does not dim the list meanwhile. */
-export async function load({ again = false, quiet = false } = {}) {
+/** What a kind of list rests on, as of the server's last status. The list may be untrue once this differs. */
+function basisOf(kind) {
+  const progress = (job) => job && [job.id, job.state, job.done];
+  const own = { captions: progress(jobOf("caption")), reviewed: status.version, suggested: status.learned }[kind];
+  return JSON.stringify([status.revision, jobOf("index")?.state, own]);
+}
+
+/** Load the first page, unless it is what is shown already. */
+export async function load({ again = false } = {}) {
   if (!again && JSON.stringify(wanted()) === JSON.stringify(request)) return;
   request = wanted();
-  controller?.abort();
-  const { signal } = (controller = new AbortController());
-  list.next = loadingMore = null;
-  $("more").hidden = $("refresh").hidden = true;
-  if (!quiet) showLoading();
+  basis = basisOf(request.kind);
+  checking = false;
+  const signal = nextLoad();
+  showLoading();
   try {
-    const page = await call("GET", request.path, { query: request.query, signal });
-    const same = quiet && request.kind !== "captions" && JSON.stringify(page.photos) === JSON.stringify(list.photos);
-    const focused = grid.contains(document.activeElement);
-    reset(same ? list.photos : []);
-    add(page);
-    if (focused && !same) focusTile(0);
-    if (!quiet) scrollTo(0, 0);
+    replace(await call("GET", request.path, { query: request.query, signal }));
   } catch (error) {
     if (signal.aborted) return;
-    reset([]);
-    $("count").textContent = "";
-    showState("That did not work", error.message, "Try again", () => load({ again: true }));
+    replace({ photos: [], next: null, outside: 0, gone: 0 }, error);
   }
+  scrollTo(0, 0);
+  check();
+}
+
+/** Ask for the first page again if it may have changed. A list that somebody is working in is never changed under them. */
+async function check() {
+  if (list.loading || checking || status.error || basis === basisOf(list.kind)) return;
+  basis = basisOf(list.kind);
+  checking = true;
+  const signal = nextLoad();
+  const page = await call("GET", request.path, { query: request.query, signal }).catch((error) => ({ error }));
+  if (signal.aborted) return;
+  checking = false;
+  if (page.error?.status < 429) return void ($("stale").hidden = !list.ids.length); // as when its subfolder has gone
+  if (page.error) return void (basis = null); // the next status tries again
+  const ids = page.photos.map(({ id }) => id);
+  const same = `${ids}` === `${page.next ? list.ids.slice(0, ids.length) : list.ids}` && (!page.next || total === overview.images);
+  const working = address().image || grid.contains(document.activeElement) || scrollY > 0;
+  if (!list.ids.length || (!same && !working)) replace(page);
+  else if (!same) $("stale").hidden = false;
+  else if (!page.next) showCount(Object.assign(list, { gone: page.gone }));
 }
 
 export function loadMore() {
-  if (!list.next) return Promise.resolve();
-  const { signal } = controller;
+  if (!list.next || list.loading) return Promise.resolve();
+  const { signal } = list;
   loadingMore ??= call("GET", request.path, { query: { ...request.query, cursor: list.next }, signal })
-    .then(add, complain)
-    .finally(() => (loadingMore = null));
+    .then(add, (error) => (error.status === 404 ? ($("stale").hidden = false) : complain(error)))
+    .finally(() => signal.aborted || (loadingMore = null));
   return loadingMore;
 }
 
-function reset(photos) {
-  Object.assign(list, { kind: request.kind, photos, outside: 0 });
-  document.body.dataset.list = list.kind;
-  grid.ariaBusy = "false";
-  // The label changes with the results, never before them, so that no old box is judged under a new label.
-  const { q, like } = request.query;
-  if (labelled !== JSON.stringify([q, like])) $("label").value = q ?? "";
-  labelled = JSON.stringify([q, like]);
-  if (!photos.length) fill(grid);
-}
-
-function add(page) {
-  const known = new Set(list.photos.map((photo) => photo.id));
-  for (const photo of page.photos.filter(({ id }) => !known.has(id))) {
-    grid.append(item(photo, list.photos.push(photo) - 1));
-  }
-  list.next = page.next;
-  list.outside += page.outside;
-  $("more").hidden = !list.next;
-  nearEnd.unobserve($("more"));
-  nearEnd.observe($("more"));
-  $("state").hidden = true;
-  showCount();
-  if (!list.photos.length && !list.next) showEmpty();
-  dispatchEvent(new Event("listed"));
-}
-
-function item(photo, place) {
-  const open = staying(() => go({ image: photo.id }));
-  const tabindex = place && list.kind !== "captions" ? -1 : 0;
-  const tile = make("a", { class: "tile", href: linkTo({ image: photo.id }), title: photo.name, tabindex, onclick: open });
-  tile.append(make("div", { class: "well" }, frame(photo)), make("p"));
-  decorate(tile, photo);
-  if (list.kind === "captions") {
-    const onSaved = () => grid.children[place + 1]?.querySelector("textarea").focus();
-    return make("li", { class: "captioned" }, tile, captionEditor(photo, { signal: controller.signal, onSaved }));
-  }
-  const button = (verdict, kind, name, sign) =>
-    make("button", { class: kind, tabindex: -1, "aria-label": `${name} ${photo.name}`, onclick: () => decide(place, verdict) }, sign);
-  const buttons = photo.box && [button("accepted", "good", "Accept", "✓"), button("rejected", "bad", "Reject", "✕")];
-  return make("li", {}, tile, buttons && make("div", { class: "quick" }, buttons));
-}
-
-function decorate(tile, photo) {
-  const hit = hitOf(photo);
-  const verdict = hit && reviewOf(photo, hit)?.verdict;
-  const reviews = list.kind === "reviewed" ? photo.reviews : [];
-  const boxes = hit ? [boxOn(photo, hit.box, verdict)] : reviews.map((one) => boxOn(photo, one.box, one.verdict, one.label));
-  for (const old of tile.querySelectorAll(".box")) old.remove();
-  tile.querySelector(".frame").append(...boxes);
-  tile.dataset.verdict = verdict ?? "";
-  const name = make("bdi", { class: "name" }, photo.name.split("/").at(-1));
-  const marks = [...new Set(verdict ? [verdict] : reviews.map((one) => one.verdict))].sort().slice(0, 1);
-  fill(tile.querySelector("p"), name, marks.map(verdictMark), hit && score(photo.score));
-}
-
-const tileAt = (place) => grid.children[place]?.querySelector(".tile");
-export const focusTile = (place) => tileAt(place)?.focus();
-
-function decide(place, verdict) {
-  const photo = list.photos[place];
-  const hit = hitOf(photo);
-  if (grid.ariaBusy === "true") return;
-  if (!hit) return toast("Search first, or open the image and draw a box.");
-  if (!hit.label.trim()) {
-    $("label").focus();
-    return toast("Give these boxes a label first.");
-  }
-  judge(photo, hit, verdict);
-  if (verdict) focusTile(place + 1);
-}
-
-export function showCount() {
-  const [count, more] = [list.photos.length, list.next ? "+" : ""];
-  const { within, since, until } = address();
-  const shown = (one, many) => counted(count, one, many).replace(" ", `${more} `);
-  const text = {
-    all: within || since || until || !list.next ? shown("image") : counted(Math.max(list.total, count), "image"),
-    search: `${shown("match", "matches")}, best first`,
-    reviewed: shown("reviewed image"),
-    captions: `${shown("caption")} to check, least confident first`,
-  }[list.kind];
-  const linked = list.outside ? `; ${counted(list.outside, "link")} to files outside the folder not shown` : "";
-  $("count").textContent = (count || linked ? text : "") + linked;
-}
-
 function showLoading() {
+  list.loading = true;
+  nextShown();
+  grid.inert = true;
   grid.ariaBusy = "true";
-  $("state").hidden = true;
+  $("state").hidden = $("more").hidden = $("stale").hidden = $("gone").hidden = true;
   $("count").textContent = request.kind === "search" ? "Searching…" : "Loading…";
   if (!list.photos.length) fill(grid, Array.from({ length: 10 }, () => make("li", { class: "placeholder busy" })));
 }
 
-function showEmpty() {
-  const { within, since, until, min } = address();
-  const clear = ["Clear the filters", () => go({ within: null, since: null, until: null })];
-  const dated = since || until ? "Dates are capture dates, so images that have none are left out." : "";
-  if (indexing() && ["all", "search"].includes(list.kind)) {
-    showState(list.kind === "all" ? "Indexing…" : "No match so far", "Images appear here as they are indexed.");
-  } else if (list.kind === "search" && min !== "0") {
-    showState("No match", `Nothing scores high enough. ${dated}`, "Show the nearest images", () => go({ min: 0 }));
-  } else if (list.kind === "captions") {
-    const start = () => $("caption-all").click();
-    showState("No captions to check", "The model's captions appear here, least confident first.", "Caption this folder", start);
-  } else if (within || since || until) {
-    showState("No images here", dated, ...clear);
-  } else if (list.kind === "reviewed") {
-    showState("Nothing reviewed yet", "Search, then press A to accept a result's box or R to reject it.");
-  } else {
-    showState("No images yet", "Put some in the folder, then look again.", "Look for new files", () => startJob("index"));
-  }
+function replace(page, error) {
+  Object.assign(list, { kind: request.kind, loading: false, photos: [], ids: [], outside: 0, gone: 0, signal: nextShown() });
+  [loadingMore, total] = [null, overview.images];
+  document.body.dataset.list = list.kind;
+  grid.inert = false;
+  grid.ariaBusy = "false";
+  $("state").hidden = $("stale").hidden = true;
+  fill(grid);
+  add(page);
+  if (error) showFailure(error, list, () => load({ again: true }));
+  else if (!list.photos.length && !list.next) showEmpty(list);
 }
 
-function showState(title, text, action, onclick) {
-  const [heading, paragraph, button] = $("state").children;
-  [heading.textContent, paragraph.textContent] = [title, text];
-  Object.assign(button, { textContent: action, onclick, hidden: !action });
-  $("state").hidden = false;
+function add(page) {
+  const known = new Set(list.ids);
+  for (const photo of page.photos.filter(({ id }) => !known.has(id))) {
+    remember(photo);
+    list.ids.push(photo.id);
+    const original = photo.copy_of && list.photos.find(({ id }) => id === photo.copy_of);
+    if (original) original.copies.push(photo);
+    else list.photos.push({ ...photo, copies: [] });
+  }
+  Object.assign(list, { next: page.next, outside: list.outside + page.outside, gone: list.gone + page.gone });
+  $("more").hidden = !list.next;
+  nearEnd.unobserve($("more"));
+  nearEnd.observe($("more"));
+  showCount(list);
+  emit("listed");
+}
+
+function showCount({ kind, photos, ids, next, outside, gone }) {
+  const { within, since, until, min, nearest } = address();
+  const shown = (one, many) => counted(photos.length, one, many).replace(" ", next ? "+ " : " ");
+  const weak = min && Number(min) < DEFAULT_MIN;
+  const texts = {
+    all: within || since || until || !next ? shown("image") : counted(Math.max(overview.images, photos.length), "image"),
+    search: nearest ? `No match; the ${shown("nearest image")}` : `${weak ? `${shown("image")} with a score of ${min} or more` : shown("match", "matches")}, best first`,
+    reviewed: `${shown("image")} with reviews`,
+    suggested: `${shown("image")} to review, most useful first`,
+    captions: `${shown("caption")} to check, least confident first`,
+  };
+  const parts = [
+    photos.length && texts[kind],
+    ids.length > photos.length && `${counted(ids.length - photos.length, "copy", "copies")} folded in`,
+    outside && `${counted(outside, "link")} to files outside the folder not shown`,
+  ];
+  $("count").textContent = parts.filter(Boolean).join("; ");
+  $("gone").hidden = !gone || !photos.length;
+  $("gone").firstChild.textContent = `${counted(gone, "file has", "files have")} moved or gone. `;
 }
 
 const nearEnd = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && loadMore(), { rootMargin: "600px" });
 $("more").onclick = loadMore;
-$("label").oninput = () => list.photos.forEach((photo, place) => decorate(tileAt(place), photo));
-
-addEventListener("reviewed", ({ detail }) => {
-  const place = list.photos.findIndex((photo) => photo.id === detail.id);
-  if (place < 0) return;
-  list.photos[place].reviews = detail.reviews;
-  decorate(tileAt(place), list.photos[place]);
-});
-
-// One tile is in the tab order, and the arrow keys move it.
-grid.addEventListener("focusin", ({ target }) => {
-  if (!target.matches(".tile") || list.kind === "captions") return;
-  grid.querySelector('.tile[tabindex="0"]').tabIndex = -1;
-  target.tabIndex = 0;
-});
-
-grid.addEventListener("keydown", (event) => {
-  if (isTyping(event) || list.kind === "captions") return;
-  const place = [...grid.children].indexOf(event.target.closest("li"));
-  const across = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
-  press(event, {
-    ArrowLeft: () => focusTile(place - 1),
-    ArrowRight: () => focusTile(place + 1),
-    ArrowUp: () => (place < across ? $("query").focus() : focusTile(place - across)),
-    ArrowDown: () => focusTile(Math.min(place + across, list.photos.length - 1)),
-    Home: () => focusTile(0),
-    End: () => focusTile(list.photos.length - 1),
-    a: () => decide(place, "accepted"),
-    r: () => decide(place, "rejected"),
-    u: () => decide(place, null),
-    e: () => {
-      go({ image: list.photos[place].id });
-      $("adjust").click();
-    },
-  });
-});
+$("refresh").onclick = () => load({ again: true });
+$("gone").lastChild.onclick = () => startJob("index");
+on("overview", () => list.loading || showCount(list));
+on("status", check);
+on("finished", ({ kind }) => kind === "index" && !address().image && load({ again: true }));

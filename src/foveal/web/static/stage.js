@@ -1,133 +1,142 @@
-// The large picture: its regions, and the one box that is being drawn, adjusted or judged.
+// The large picture: its boxes and regions, and which of them is selected.
 
-import { $, fill, make } from "./dom.js";
-import { boxOn, frame, sameBox } from "./frame.js";
-import { reviewOf } from "./reviews.js";
+import { pictureOf } from "./api.js";
+import { boxesOf, drawnBox, edit, finishEdit, sameLabel, stateOf, suggestion } from "./boxes.js";
+import { $, emit, fill, make, on } from "./dom.js";
+import { area, boxOn, clamp, contains, frame, sameBox } from "./frame.js";
+import { printedBoxes } from "./matches.js";
+import { target } from "./suggestions.js";
+import { fit, isZoomed } from "./zoom.js";
 
-const DRAG_PIXELS = 4; // of the screen; a shorter drag is a click
 const STEP = 0.01; // of the picture's longer side
+const LARGE_SIDE = 2048;
+const HANDLES = [[0, 1], [2, 1], [0, 3], [2, 3], [0], [2], [1], [3]]; // the sides that each one moves, as indices of a box
 
-export const stage = { photo: null, regions: [], current: null, other: null, adjusting: false, lastLabel: "" };
-let picture, overlay, under, drag;
+export const stage = {
+  photo: null,
+  picture: null,
+  suggestions: [],
+  regions: [],
+  selected: null, // a box's key
+  passing: null, // a region or a task's box, which is there only while it is selected
+  neighbour: null, // a second box that explains it
+  hovered: null,
+  adjusting: false,
+  lastLabel: "",
+};
+let overlay;
 
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const area = ([x1, y1, x2, y2]) => (x2 - x1) * (y2 - y1);
-const regionText = ({ label, score }) => (label ? `${label} ${score.toFixed(2)}` : "");
-
-export function showPicture(photo) {
-  Object.assign(stage, { photo, regions: [], current: null, other: null, adjusting: false });
-  under = drag = null;
-  picture = frame(photo, "large");
-  overlay = picture.appendChild(make("div"));
-  Object.assign(picture, { onpointerdown, onpointermove, onpointerup, onpointercancel: onpointerup, onpointerleave });
-  fill($("stage").querySelector(".well"), picture);
+export function boxes() {
+  const all = boxesOf(stage.photo, stage.suggestions);
+  return stage.passing && !all.some(({ key }) => key === stage.passing.key) ? [...all, stage.passing] : all;
 }
 
-/** Make a box the current one. `other` is a second box, with its text, to show beside it. */
-export function select(candidate, other = null) {
-  const review = candidate && reviewOf(stage.photo, candidate);
-  stage.current = candidate && { ...candidate, box: review?.box ?? candidate.box ?? candidate.proposed };
-  stage.other = other;
-  stage.adjusting &&= Boolean(candidate);
+export const current = () => (stage.photo && boxes().find(({ key }) => key === stage.selected)) ?? null;
+export const usualLabel = () => target().label || stage.lastLabel;
+export const fromRegion = ({ box, label, score }) => suggestion({ box, label: label ?? usualLabel(), score: label ? score : null });
+
+export function showPicture(photo) {
+  finishEdit();
+  const picture = frame(photo, "large");
+  overlay = picture.appendChild(make("div"));
+  Object.assign(stage, { photo, picture, suggestions: [], regions: [], selected: null, passing: null, neighbour: null, hovered: null, adjusting: false });
+  fill($("viewport").firstElementChild, picture);
+  fit();
+}
+
+/** Select one of the image's boxes, a passing one, or with null none. */
+export function select(box, neighbour = null) {
+  if (box?.key !== stage.selected) finishEdit();
+  const isOwn = box && boxesOf(stage.photo, stage.suggestions).some(({ key }) => key === box.key);
+  Object.assign(stage, { selected: box?.key ?? null, passing: isOwn ? null : box, neighbour, adjusting: stage.adjusting && Boolean(box) });
   draw();
+}
+
+/** Change the selected box, which from then on is one of the image's own. */
+export function editCurrent(changes, options) {
+  const box = current();
+  stage.passing = stage.neighbour = null;
+  edit(stage.photo, box, changes, options);
 }
 
 export function draw() {
-  const { photo, regions, current, other, adjusting } = stage;
-  const review = current && reviewOf(photo, current);
-  const shown = $("all-regions").checked ? regions : regions.filter((region) => region === under);
-  const boxes = [
-    ...shown.map((one) => boxOn(photo, one.box, one === under ? "region under" : "region", regionText(one))),
-    ...photo.reviews.filter((one) => one !== review && one.verdict === "accepted").map((one) => boxOn(photo, one.box, one.verdict, one.label)),
-    other && boxOn(photo, other.box, "other", other.text),
+  const { photo, regions, hovered, neighbour, adjusting } = stage;
+  const [all, chosen, { label }] = [boxes(), current(), target()];
+  const regionText = (region) => (region.label ? `${region.label} ${region.score.toFixed(2)}` : "");
+  const shownRegions = $("all-regions").checked ? regions : regions.filter((region) => region === hovered);
+  // In a crowd the labels would hide the picture, so the one that is being reviewed goes without saying.
+  const text = (box) => (all.length > 6 && sameLabel(box.label, label) ? "" : box.label);
+  const elements = [
+    ...shownRegions.map((one) => boxOn(photo, one.box, one === hovered ? "region under" : "region", regionText(one))),
+    ...printedBoxes(photo).map(({ box }) => boxOn(photo, box, "other")),
+    ...all.filter((box) => box.key !== stage.selected && stateOf(box) !== "rejected").map((box) => boxOn(photo, box.box, stateOf(box), text(box))),
+    neighbour && boxOn(photo, neighbour.box, "other", neighbour.text),
   ];
-  if (current) {
-    const verdict = review && sameBox(review.box, current.box) ? review.verdict : "";
-    const box = boxOn(photo, current.box, `current ${verdict} ${adjusting ? "adjusting" : ""}`, current.label);
-    for (const x of [0, 2]) for (const y of [1, 3]) box.append(make("i", { class: "handle", "data-x": x, "data-y": y }));
-    boxes.push(box);
+  if (chosen) {
+    const element = boxOn(photo, chosen.box, `current ${stateOf(chosen)} ${adjusting ? "adjusting" : ""}`, chosen.label);
+    element.append(...HANDLES.toReversed().map((sides) => make("i", { class: "handle", "data-sides": sides.join(" ") })));
+    elements.push(element);
   }
-  fill(overlay, boxes);
-  dispatchEvent(new Event("staged"));
+  fill(overlay, elements);
+  emit("staged");
 }
 
-const usualLabel = () => $("label").value || stage.lastLabel;
-const fromRegion = ({ box, label, score }) => ({ proposed: box, label: label ?? usualLabel(), score: label ? score : null });
-
-export function stepRegion(by) {
-  const { regions, current } = stage;
-  const place = regions.findIndex((region) => current && sameBox(region.box, current.proposed));
-  if (regions.length) select(fromRegion(regions.at(place < 0 ? Math.min(by, 0) : (place + by) % regions.length)));
-}
-
-export function newBox(box) {
-  const [width, height] = stage.photo.size_wh;
-  const proposed = box ?? [width / 4, height / 4, (3 * width) / 4, (3 * height) / 4];
-  select({ proposed, label: usualLabel(), score: null, drawn: true });
-}
-
-/** Move the current box by a step, or else its lower right corner. */
-export function nudge(across, down, { resize, fine }) {
-  const [width, height] = stage.photo.size_wh;
-  const [x1, y1, x2, y2] = stage.current.box;
-  const step = fine ? 1 : Math.max(1, Math.round(STEP * Math.max(width, height)));
-  const dx = clamp(across * step, resize ? Math.min(0, x1 + 1 - x2) : -x1, width - x2);
-  const dy = clamp(down * step, resize ? Math.min(0, y1 + 1 - y2) : -y1, height - y2);
-  stage.current.box = resize ? [x1, y1, x2 + dx, y2 + dy] : [x1 + dx, y1 + dy, x2 + dx, y2 + dy];
-  draw();
-}
-
-function pointOf({ clientX, clientY }) {
-  const { left, top, width, height } = picture.getBoundingClientRect();
-  const shares = [(clientX - left) / width, (clientY - top) / height];
-  return shares.map((share, axis) => Math.round(clamp(share, 0, 1) * stage.photo.size_wh[axis]));
+/** The smallest box at a point. */
+export function boxAt(point) {
+  const around = boxes().filter((box) => stateOf(box) !== "rejected" && box !== stage.passing && contains(box.box, point));
+  return around.sort((a, b) => area(a.box) - area(b.box))[0] ?? null;
 }
 
 /** The smallest region at a point, and a named one before any other. */
-function regionAt([x, y]) {
-  const around = stage.regions.filter(({ box }) => box[0] <= x && x <= box[2] && box[1] <= y && y <= box[3]);
+export function regionAt(point) {
+  const around = stage.regions.filter(({ box }) => contains(box, point));
   const named = (region) => Boolean(region.label) && region.score >= 0.5;
   return around.sort((a, b) => named(b) - named(a) || area(a.box) - area(b.box))[0] ?? null;
 }
 
-function onpointerdown(event) {
-  if (event.button || !event.isPrimary) return;
-  const { x, y } = event.target.dataset;
-  const anchor = x ? [stage.current.box[2 - x], stage.current.box[4 - y]] : pointOf(event);
-  drag = { anchor, resizing: Boolean(x), from: event, moved: false };
-  picture.setPointerCapture(event.pointerId);
+/** Go through the image's boxes, and then its regions. */
+export function stepBox(by) {
+  const own = boxesOf(stage.photo, stage.suggestions);
+  const order = [...own, ...stage.regions.filter(({ box }) => !own.some((one) => sameBox(one.box, box))).map(fromRegion)];
+  const index = order.findIndex(({ key }) => key === stage.selected);
+  if (order.length) select(order.at(index < 0 ? Math.min(by, 0) : (index + by) % order.length));
 }
 
-function onpointermove(event) {
-  const [x, y] = pointOf(event);
-  if (!drag) return hover(regionAt([x, y]));
-  drag.moved ||= Math.hypot(event.clientX - drag.from.clientX, event.clientY - drag.from.clientY) > DRAG_PIXELS;
-  const [ax, ay] = drag.anchor;
-  const box = [Math.min(ax, x), Math.min(ay, y), Math.max(ax, x), Math.max(ay, y)];
-  if (!drag.moved || area(box) < 1) return;
-  under = null;
-  if (!drag.resizing) return newBox(box);
-  stage.current.box = box;
-  draw();
+export function startBox(corners) {
+  const box = drawnBox(usualLabel(), corners);
+  edit(stage.photo, box, {});
+  select(box);
 }
 
-function onpointerup(event) {
-  if (drag && !drag.moved && !drag.resizing) {
-    const region = regionAt(pointOf(event));
-    under = null;
-    select(region && fromRegion(region));
-  }
-  drag = null;
+/** A new box in the middle of the picture, beside any that is there already. */
+export function newBox() {
+  const [width, height] = stage.photo.size_wh;
+  const at = (step) => [0.25, 0.25, 0.75, 0.75].map((share, index) => (share + 0.03 * step) * (index % 2 ? height : width));
+  const places = Array.from({ length: 8 }, (_, step) => at(step));
+  startBox(places.find((place) => !boxes().some(({ box }) => sameBox(box, place))) ?? places[0]);
+  finishEdit();
 }
 
-function onpointerleave() {
-  hover(null);
+/** A box moved by so many pixels, as far as the picture allows. */
+export function moved([x1, y1, x2, y2], across, down) {
+  const [width, height] = stage.photo.size_wh;
+  const [dx, dy] = [clamp(across, -x1, width - x2), clamp(down, -y1, height - y2)];
+  return [x1 + dx, y1 + dy, x2 + dx, y2 + dy];
 }
 
-function hover(region) {
-  if (region === under) return;
-  under = region;
-  draw();
+/** Move the selected box by a step, or else its lower right corner. */
+export function nudge(across, down, { resize, fine }) {
+  const [width, height] = stage.photo.size_wh;
+  const [x1, y1, x2, y2] = current().box;
+  const step = fine ? 1 : Math.max(1, Math.round(STEP * Math.max(width, height)));
+  const resized = [x1, y1, clamp(x2 + across * step, x1 + 1, width), clamp(y2 + down * step, y1 + 1, height)];
+  editCurrent({ box: resize ? resized : moved([x1, y1, x2, y2], across * step, down * step) }, { briefly: true });
 }
 
 $("all-regions").onchange = draw;
+on("work", (id) => id === stage.photo?.id && draw());
+on("zoomed", () => {
+  const { photo, picture } = stage;
+  if (!isZoomed() || Math.max(...photo.size_wh) <= LARGE_SIDE || picture.querySelector(".full")) return;
+  overlay.before(make("img", { class: "full", alt: "", src: pictureOf(photo.id, "full") }));
+});

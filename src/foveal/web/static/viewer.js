@@ -1,54 +1,80 @@
-// The image view: opening and closing it, stepping through the list, and reviewing the current box.
+// The image view: it shows the image that the address names, steps through the list, and takes the keys.
 
-import { address, go, modelFor } from "./address.js";
+import { address, go, goBack, linkTo, staying } from "./address.js";
 import { call } from "./api.js";
+import { deleteBox, finishEdit } from "./boxes.js";
 import { captionEditor } from "./caption.js";
-import { $, complain, fill, isTyping, make, press, toast } from "./dom.js";
-import { boxText, sameBox } from "./frame.js";
-import { focusTile, list, loadMore } from "./list.js";
-import { hitOf, judge, reviewOf, verdictMark } from "./reviews.js";
-import { draw, newBox, nudge, select, showPicture, stage, stepRegion } from "./stage.js";
+import { $, fill, isTyping, latestOnly, make, on, press } from "./dom.js";
+import { addBox, adjust, complete, decide, decideAll, empty, findBoxes, remove, showSuggestions, useLabel } from "./labelling.js";
+import { list, loadMore } from "./list.js";
+import { matchLine } from "./matches.js";
+import { complain, toast } from "./notices.js";
+import "./pointer.js";
+import { current, draw, nudge, select, showPicture, stage, stepBox } from "./stage.js";
+import { detections, keepOnly, target } from "./suggestions.js";
 import { clearTasks, describe } from "./tasks.js";
+import { focusTile, indexOf } from "./tiles.js";
+import { remember } from "./work.js";
+import { fit, pan, zoom } from "./zoom.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const PAN_PIXELS = 80;
 const viewer = $("viewer");
-let shownId, controller, closing;
+const nextImage = latestOnly();
+let shown = {}; // the image's id, the list that it was opened in, and what the detector was asked for
 
-const place = () => list.photos.findIndex((photo) => photo.id === shownId);
-
-/** Show the image that the address names, or close the view. */
+/** An image opens only once its list is there, since the list gives it its box. */
 export async function followAddress() {
-  const id = address().image;
-  if (id === shownId) return;
-  const left = place();
-  shownId = id;
-  closing = false;
-  controller?.abort();
+  const id = list.loading ? undefined : address().image;
+  if (id === shown.id && (!id || list.signal === shown.list)) return followTarget();
+  const left = shown.id;
+  const signal = nextImage();
+  shown = { id, list: list.signal };
   clearTasks();
-  if (!id) {
-    viewer.close();
-    return focusTile(left);
-  }
-  const { signal } = (controller = new AbortController());
+  if (!id || indexOf(id) < 0) hide(left);
+  if (!id) return;
   try {
-    open(list.photos[place()] ?? (await call("GET", `images/${encodeURIComponent(id)}`, { signal })), signal);
+    const photo = list.photos[indexOf(id)] ?? { ...(await call("GET", `images/${encodeURIComponent(id)}`, { signal })), id };
+    open(photo, signal);
   } catch (error) {
-    if (!signal.aborted) go({ image: null }, { replace: true });
-    complain(error);
+    if (signal.aborted) return;
+    go({ image: null }, { replace: true });
+    complain(error.status === 422 ? new Error("The address does not name an image.") : error);
   }
 }
 
+function followTarget() {
+  if (!viewer.open) return;
+  const wanted = JSON.stringify(target());
+  if (wanted === shown.target) return showSuggestions();
+  shown.target = wanted;
+  const next = list.photos[indexOf(shown.id) + 1];
+  const { photo } = stage;
+  keepOnly([photo, next]);
+  findBoxes().then(() => next && stage.photo === photo && detections(next).catch(() => {}));
+}
+
+function hide(left) {
+  finishEdit();
+  keepOnly([]);
+  viewer.close();
+  $("library").inert = false;
+  focusTile(indexOf(left));
+}
+
 function open(photo, signal) {
+  remember(photo);
+  if (!viewer.open) viewer.show();
+  $("library").inert = true;
+  viewer.classList.toggle("uploaded", photo.uploaded);
   showPicture(photo);
-  select(hitOf(photo) ?? (list.kind === "reviewed" ? photo.reviews[0] : null) ?? null);
   $("name").textContent = photo.name;
-  $("judging").hidden = photo.uploaded;
-  fill($("caption"), captionEditor({ ...photo, caption: null }, { signal }));
+  fill($("caption"), captionEditor(photo, { signal }));
   showPlace();
-  showReviews();
-  if (!viewer.open) viewer.showModal();
-  if (!["previous", "next"].includes(document.activeElement.id)) $("stage").focus();
-  call("GET", `images/${photo.id}/regions`, { query: { model: modelFor("detect") }, signal }).then((regions) => {
+  showMatches(photo);
+  if (!document.activeElement.matches("#previous, #next")) $("stage").focus();
+  followTarget();
+  call("GET", `images/${photo.id}/regions`, { signal }).then((regions) => {
     stage.regions = regions;
     draw();
   }, complain);
@@ -56,141 +82,105 @@ function open(photo, signal) {
 
 function showPlace() {
   const { size_wh: size, taken, score } = stage.photo;
-  const at = place();
+  const index = indexOf(shown.id);
   const facts = [
-    at >= 0 && `${at + 1} of ${list.photos.length}${list.next ? "+" : ""}`,
+    index >= 0 && `${index + 1} of ${list.photos.length}${list.next ? "+" : ""}`,
     size.join(" × "),
     taken?.replace("T", " "),
     Number.isFinite(score) && `score ${score.toFixed(2)}`,
   ];
   $("facts").textContent = facts.filter(Boolean).join("  ·  ");
-  $("previous").disabled = at <= 0;
-  $("next").disabled = at < 0 || (at === list.photos.length - 1 && !list.next);
+  // A button that is really disabled drops the focus.
+  $("previous").ariaDisabled = index <= 0;
+  $("next").ariaDisabled = index < 0 || (index === list.photos.length - 1 && !list.next);
 }
 
-function showReviews() {
-  const { photo } = stage;
-  const row = (review) =>
-    make(
-      "li",
-      {},
-      make("button", { class: "choice", onclick: () => select(review) }, make("bdi", {}, review.label), verdictMark(review.verdict)),
-      make("button", { class: "quiet", "aria-label": `Take back ${review.label}`, onclick: () => judge(photo, review, null) }, "Undo"),
-    );
-  fill($("reviews"), photo.reviews.map(row));
+function showMatches({ matched, copies = [] }) {
+  const link = ({ id, name }) => make("a", { href: linkTo({ image: id }), onclick: staying(() => go({ image: id })) }, make("bdi", {}, name));
+  const lines = matched.filter(({ text }) => text).map(matchLine);
+  fill($("matched"), lines, copies.map((copy) => make("p", { class: "match" }, make("span", { class: "note" }, "Copy"), " ", link(copy))));
+  $("matched").parentElement.hidden = !$("matched").children.length;
 }
 
-function showBox() {
-  const { current, adjusting } = stage;
-  const label = current?.label ?? "";
-  if ($("box-label").value !== label) $("box-label").value = label;
-  $("coordinates").textContent = current ? boxText(current.box) : "none: the whole image";
-  for (const id of ["box-label", "accept", "reject"]) $(id).disabled = !current;
-  $("adjust").ariaPressed = adjusting;
-  const hint = adjusting ? "Arrows move the box, Shift resizes it, A accepts it." : "Drag to draw a box, or pick a region.";
-  if ($("hint").textContent !== hint) $("hint").textContent = hint;
-}
-
+/** Returns whether there was an image to go to. */
 async function step(by) {
-  const at = place();
-  if (at < 0) return;
-  if (at + by >= list.photos.length) await loadMore();
-  const photo = list.photos[at + by];
+  const { id } = shown;
+  const index = indexOf(id);
+  if (index >= 0 && index + by >= list.photos.length) await loadMore();
+  const photo = index >= 0 && id === shown.id && list.photos[index + by];
   if (photo) go({ image: photo.id }, { replace: true });
+  return Boolean(photo);
 }
 
-function decide(verdict) {
-  const { photo, current } = stage;
-  if (!current) return toast("Draw a box, or pick a region, first.");
-  if (!current.label.trim()) {
-    $("box-label").focus();
-    return toast("Give the box a label first.");
-  }
-  judge(photo, current, verdict);
-  stage.lastLabel = current.label;
-  adjust(false);
-  if (verdict && photo.box && sameBox(photo.box, current.proposed)) step(1);
-}
-
-function adjust(on) {
-  if (on && !stage.current) newBox();
-  stage.adjusting = on;
-  $("stage").focus();
-  draw();
-}
-
+/** A box that was drawn only as an example is not left behind as work. One that is accepted names the results. */
 function findSimilar() {
-  const box = stage.current?.box.map((value) => value.toFixed(1)).join(",");
-  go({ like: stage.photo.id, box, q: null, view: null, image: null });
+  const [{ photo }, chosen] = [stage, current()];
+  if (chosen?.drawn) deleteBox(photo, chosen);
+  const box = chosen?.box.map((value) => value.toFixed(1)).join(",");
+  go({ like: photo.id, box, as: chosen?.verdict === "accepted" ? chosen.label : null, q: null, view: null, image: null });
 }
 
-function close() {
-  if (closing) return;
-  closing = true;
-  if (history.state?.pushed) history.back();
-  else go({ image: null }, { replace: true });
+function escape() {
+  if (stage.adjusting) adjust(false);
+  else if (current()) select(null);
+  else goBack({ image: null });
 }
 
-function escape(event) {
-  if (isTyping(event)) $("stage").focus();
-  else if (stage.adjusting) adjust(false);
-  else if (stage.current?.drawn && !reviewOf(stage.photo, stage.current)) select(hitOf(stage.photo));
-  else close();
-}
-
-// On the document, since focus falls out of the dialog when the control that has it is replaced or disabled.
-document.addEventListener("keydown", (event) => {
-  if (!viewer.open || event.defaultPrevented || document.querySelector(".sheet[open]")) return;
-  if (event.key === "Escape") return press(event, { Escape: () => escape(event) });
-  if (event.key === "Enter" && event.target === $("box-label")) return decide("accepted");
-  if (isTyping(event)) return;
-  if (stage.adjusting && ARROWS[event.key]) {
-    event.preventDefault();
-    return nudge(...ARROWS[event.key], { resize: event.shiftKey, fine: event.altKey });
-  }
-  press(event, {
-    ArrowLeft: () => step(-1),
-    ArrowRight: () => step(1),
-    "[": () => stepRegion(-1),
-    "]": () => stepRegion(1),
-    a: () => decide("accepted"),
-    r: () => decide("rejected"),
-    u: () => decide(null),
-    e: () => adjust(!stage.adjusting),
-    b: () => {
-      newBox();
-      adjust(true);
-    },
-    d: describe,
-    f: findSimilar,
-    p: () => $("phrase").select(),
-    c: () => $("caption").querySelector("textarea").focus(),
-    q: () => $("question").select(),
-  });
-});
-
-const clicks = {
-  close,
-  previous: () => step(-1),
-  next: () => step(1),
-  accept: () => decide("accepted"),
-  reject: () => decide("rejected"),
-  adjust: () => adjust(!stage.adjusting),
-  describe,
-  similar: findSimilar,
+const KEYS = {
+  Escape: escape,
+  ArrowLeft: () => step(-1),
+  ArrowRight: () => step(1),
+  ...Object.fromEntries(Object.entries(ARROWS).map(([key, [x, y]]) => [`Shift+${key}`, () => pan(-x * PAN_PIXELS, -y * PAN_PIXELS)])),
+  ...Object.fromEntries(Array.from({ length: 9 }, (_, index) => [index + 1, () => useLabel(index)])),
+  "[": () => stepBox(-1),
+  "]": () => stepBox(1),
+  "+": () => zoom(1.5),
+  "=": () => zoom(1.5),
+  "-": () => zoom(1 / 1.5),
+  0: fit,
+  a: () => decide("accepted"),
+  r: () => decide("rejected"),
+  "Shift+a": () => decideAll("accepted"),
+  "Shift+r": () => decideAll("rejected"),
+  m: complete,
+  n: empty,
+  Delete: remove,
+  Backspace: remove,
+  e: () => adjust(),
+  b: addBox,
+  l: () => $(current() ? "box-label" : "label").select(),
+  d: describe,
+  f: findSimilar,
+  p: () => $("phrase").select(),
+  c: () => $("caption").querySelector("textarea").focus(),
+  q: () => $("question").select(),
 };
+
+// Letters are shortcuts only where nobody could have meant to type: on the picture, and on the buttons for its boxes.
+document.addEventListener("keydown", (event) => {
+  if (!viewer.open || document.querySelector(".sheet[open]")) return;
+  if (isTyping(event) || !event.target.closest("[data-keys]")) return press(event, { Escape: () => $("stage").focus() });
+  if (!stage.adjusting || !ARROWS[event.key] || !current()) return press(event, KEYS);
+  event.preventDefault();
+  nudge(...ARROWS[event.key], { resize: event.shiftKey, fine: event.altKey });
+});
+viewer.addEventListener("click", () => document.activeElement.matches("body, dialog, aside") && getSelection().isCollapsed && $("stage").focus());
+
+const clicks = { close: () => goBack({ image: null }), previous: () => step(-1), next: () => step(1), describe, similar: findSimilar };
 for (const [id, action] of Object.entries(clicks)) $(id).onclick = action;
 
-$("box-label").oninput = () => {
-  stage.current.label = $("box-label").value;
-  draw();
-};
-viewer.onclose = () => !viewer.open && shownId && close(); // the browser has closed it, as a phone's back gesture does
-addEventListener("staged", showBox);
-addEventListener("listed", () => viewer.open && showPlace());
-addEventListener("reviewed", ({ detail }) => {
-  if (detail.id !== shownId) return;
-  stage.photo.reviews = detail.reviews;
-  showReviews();
-  draw();
+on("listed", () => {
+  followAddress();
+  if (!viewer.open) return;
+  showPlace();
+  showMatches(stage.photo);
+});
+on("decided", async () => {
+  select(null);
+  if (!(await step(1)) && indexOf(shown.id) === list.photos.length - 1) toast("That was the last image of the list.");
+});
+on("undone", (id) => viewer.open && id !== shown.id && go({ image: id }, { replace: true }));
+on("learned", () => {
+  shown.target = null;
+  followTarget();
 });
