@@ -36,6 +36,7 @@ log = logging.getLogger("foveal")
 
 TWIN_SUFFIXES = frozenset({".jpg", ".jpeg", ".heic", ".heif", ".hif"})  # what cameras write beside a raw file
 _NOT_ONE_PICTURE = PAGED_SUFFIXES | RAW_SUFFIXES | UNREADABLE_SUFFIXES
+_NOT_PLAIN = _NOT_ONE_PICTURE | SIDECAR_SUFFIXES
 
 
 class _File(NamedTuple):
@@ -59,8 +60,11 @@ class Archive:
         turns = _SidecarTurns(self._store, self._folder)
         for listing in walk_folders(self._folder, PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | SIDECAR_SUFFIXES):
             suffixes = [path[path.rfind(".") :].lower() for path, _ in listing]
+            if _NOT_PLAIN.isdisjoint(suffixes):  # as in most folders, whose files then cost nothing more
+                yield from listing
+                continue
             sidecars = {
-                path: hash(Stamp.of(status))
+                path: hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
                 for (path, status), suffix in zip(listing, suffixes, strict=True)
                 if suffix in SIDECAR_SUFFIXES
             }

@@ -83,7 +83,8 @@ class WordIndex:
     def note_sidecars(self, folder: Path, stamps: Mapping[str, int]) -> None:
         """`stamps` has every sidecar under a folder. Those that have come, gone or changed make their files stale."""
         rows = self._store.query("SELECT path, stamp FROM sidecars WHERE path >= ? AND path < ?", path_range(folder))
-        known = {os.fsdecode(path): stamp for path, stamp in rows}
+        paths = os.fsdecode(b"\0".join([path for path, _ in rows])).split("\0")  # far quicker than one by one
+        known = dict(zip(paths, [stamp for _, stamp in rows], strict=False))
         if known == stamps:
             return
         changed = {path for path, _ in known.items() ^ stamps.items()}
