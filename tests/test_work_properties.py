@@ -112,7 +112,7 @@ class Archive(RuleBasedStateMachine):
     @some_file
     @rule(number=ANY, new=NAMES, how=st.sampled_from([shutil.copy, shutil.copy2]), sidecar=st.booleans())
     def copy(self, number, new, how, sidecar):
-        name, path, file = self.pick(number)
+        _, path, file = self.pick(number)
         if new not in self.files:
             how(path, self.root / new)
             if sidecar and sidecar_of(path).exists():
