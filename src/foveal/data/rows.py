@@ -86,6 +86,14 @@ class BoxRow(ImageRow):
 
 
 @dataclass(frozen=True)
+class PartialBoxRow(BoxRow):
+    """An image that is reviewed in part. What has no box is background only for its `complete_labels`."""
+
+    rejected: tuple[Object, ...] = ()
+    complete_labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class RegionRow(ImageRow):
     regions: tuple[Region, ...] = ()
 

@@ -33,6 +33,7 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     also_reads: ClassVar[tuple[type[ImageRow], ...]] = ()  # further kinds of row; the data decides which it gets
     metric: ClassVar[str]  # the entry of `validate` that chooses the weights; higher is better
     presets: ClassVar[Mapping[str, Preset[Any]]]  # "small", and any others
+    reads_partial_labels: ClassVar[bool] = False  # whether it learns from images in which some things lack a box
     uses_unlabelled: ClassVar[bool] = False  # whether `synthesise` makes rows from further images
 
     def __init__(self, config: Config, spec: DataSpec) -> None:

@@ -26,6 +26,7 @@ MODELS = {
     "articlenet": "foveal.models.vqa.articlenet:ArticleNet",
     "memory-network": "foveal.models.vqa.memory_network:MemoryNetwork",
     "faster-rcnn": "foveal.models.detection.faster_rcnn:FasterRcnn",
+    "few-shot": "foveal.models.detection.few_shot:FewShot",
     "densecap": "foveal.models.detection.densecap:DenseCap",
     "vilbert": "foveal.models.vilbert.model:Vilbert",
     "advise": "foveal.models.advise.model:Advise",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveal.data.read import DataSet, read_rows
-from foveal.data.rows import CaptionRow, ExpressionRow, ImageRow, QuestionRow, RegionRow
+from foveal.data.rows import BoxRow, CaptionRow, ExpressionRow, ImageRow, QuestionRow, RegionRow
 from foveal.data.source import reading
 from foveal.disk import ASSETS, StrPath, user_path
 from foveal.errors import InputError
@@ -77,7 +77,11 @@ def train(
     if val is not None:
         val_set = DataSet(val, images)
     row_type = _row_type(model_class, data_set.kind(split)) if model_class.also_reads else model_class.reads
-    rows = _read(data_set, row_type, split)[: resolved.options.limit or None]
+    if row_type is BoxRow and user_path(data).is_dir():
+        rows = _read_with_reviews(user_path(data), data_set, split, model_class.reads_partial_labels)
+    else:
+        rows = _read(data_set, row_type, split)
+    rows = rows[: resolved.options.limit or None]
     labels = "model-labelled" if data_set.model_labelled else "given"
     resolved = model_class.resolve_preset(resolved, rows, {*resumed_settings, *(settings or {})}, start_run is None)
     _check_stages(resolved)
@@ -131,6 +135,19 @@ def _read(data_set: DataSet, row_type: type[ImageRow], split: str | None) -> Seq
     """In place of captions or questions, bare images will do."""
     bare = row_type in (CaptionRow, QuestionRow) and data_set.kind(split) is ImageRow
     return data_set.rows(ImageRow if bare else row_type, split)
+
+
+def _read_with_reviews(folder: Path, data_set: DataSet, split: str | None, partial: bool) -> Sequence[ImageRow]:
+    """A folder's boxes are those of its label files, if it has any, and those that people have reviewed."""
+    from foveal.tasks.review.apply import corrected_rows, reviewed_images, with_reviewed_rows
+
+    reviewed = reviewed_images(folder)
+    has_files = data_set.kind(split, boxes=True) is BoxRow
+    if not (has_files or reviewed):
+        raise InputError(f"{folder}: has no label files and no reviews; review some boxes with `foveal serve`")
+    rows = corrected_rows(data_set.rows(BoxRow, split), reviewed) if has_files else []
+    # An image that the files do not list may belong to another split.
+    return with_reviewed_rows(rows, reviewed, partial) if reviewed and not (has_files and split) else rows
 
 
 def _resumed_settings(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:

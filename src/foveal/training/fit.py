@@ -153,7 +153,7 @@ def fit(
             raise InputError("no row of the data can be trained on")
         model.init_from_data(rows, train, feature_store, start is None)
         if dist.is_main:
-            if not val:
+            if not val and (preset.options.holdout or not holds_out):
                 log.warning("There is nothing to validate on, so the run keeps its last weights.")
             if saved and saved.format < FORMAT and (out / WEIGHTS).exists():
                 run.write_weights(saved.read_weights())

@@ -38,6 +38,7 @@ from foveal.training.run import CHECKPOINT, CURVE, FORMAT, METRICS, Run, write_j
 log = logging.getLogger("foveal")
 CHECKPOINT_SECONDS = 30.0
 WRITING_SECONDS = 3.0  # a checkpoint that takes longer is written less often, in proportion
+TIMED_STEPS = 5  # after which the expected time is printed
 LOSS_POINTS = 40  # on the curve, for each stage
 
 
@@ -127,6 +128,7 @@ class Trainer:
                 return 1.0
             return max(position.step / total, position.seconds / (60 * schedule.max_minutes or math.inf))
 
+        first_step, durations = position.step, list[float]()
         save_at = time.monotonic() + CHECKPOINT_SECONDS
         loader = load_steps(steps, range(position.step, total), self.preset.options.workers, self.device)
         with (
@@ -144,6 +146,9 @@ class Trainer:
                 position.seconds += (
                     self.dist.all_reduce(time.monotonic() - started)[0] / self.dist.world_size
                 )  # the same for all
+                durations.append(time.monotonic() - started)
+                if len(durations) == min(TIMED_STEPS, total - first_step) and self.dist.is_main:
+                    _log_expected_time(name, schedule, total - first_step, durations)
                 validates = position.step % between_validations == 0 or fraction_done() >= 1
                 if validates or position.step % math.ceil(total / LOSS_POINTS) == 0:
                     point = {"stage": name, "step": position.step, "epoch": round(position.step / steps_per_epoch, 3)}
@@ -256,6 +261,15 @@ class Trainer:
         log.info("Resuming after step %d.", self.position.step)
         optimizer_state: dict[str, Any] = state["optimizer"]
         return optimizer_state
+
+
+def _log_expected_time(name: str, schedule: Schedule, steps: int, durations: Sequence[float]) -> None:
+    """The first steps are slower than the rest, so the median stands for a step."""
+    seconds = min(steps * float(np.median(durations)), 60 * schedule.max_minutes or math.inf)
+    amount, unit = (seconds, "s") if seconds < 100 else (seconds / 60, "min")
+    if seconds >= 100 * 60:
+        amount, unit = seconds / 3600, "h"
+    log.info("%s: expected time about %d %s, for %d steps without validation.", name, max(round(amount), 1), unit, steps)
 
 
 @contextmanager

@@ -1,0 +1,239 @@
+"""A detector from a few images: a small anchor-free head on a pyramid of frozen DINOv2 patches.
+
+Each cell predicts its distances to a box's sides, as in FCOS (Tian et al. 2019), and is scored by the quality focal
+loss (Li et al. 2020). B chips of S x S patches and C x C cells, K classes.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import torch
+from cachetools import LRUCache, cached
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from foveal.boxes import Floats, area, clip, to_unit
+from foveal.calibration import read_calibration
+from foveal.data.rows import BoxRow
+from foveal.errors import InputError
+from foveal.metrics.detection import average_precision
+from foveal.models.base import Model, subsample
+from foveal.models.detection.chips import MAX_SIZE, MIN_SIZE, ChipBatch, LabelledImage, cut_chip
+from foveal.models.detection.classes import check_known, class_labels
+from foveal.models.settings import Options, PositiveInt, Preset, Schedule, Settings
+from foveal.models.spec import DataSpec
+from foveal.perception import dino
+from foveal.perception.few_shot import CELLS, DILATIONS, MAX_LOG_DISTANCE, FewShotHead
+from foveal.perception.image import read_image
+from foveal.perception.pyramid import LEVELS, level_patches, levels_between
+from foveal.progress import track
+from foveal.scenes import OnDemand
+from foveal.store.closer_look import CloserLook
+from foveal.store.features import FeatureStore
+
+HELD_BYTES = 500e6  # of patches; the others are read from the cache for each chip
+BOX_WEIGHT = 2.0
+L1_WEIGHT = 0.5
+# The levels are chosen so that boxes span about so many patches.
+TYPICAL_AT_COARSEST, TYPICAL_AT_FINEST, SMALL_AT_FINEST = 3.5, 7.0, 3.0
+CHEAP_LEVEL, COSTLY_LEVEL = 32, 64  # only small boxes go beyond the first, and only a setting beyond the second
+
+
+@dataclass(frozen=True)
+class ScoreCalibration:
+    """The log odds that a box is right: `slope * log(score) + per_log_box * log(training boxes) + bias`."""
+
+    slope: float
+    per_log_box: float
+    bias: float
+    max_boxes: int  # more training boxes of the class change nothing
+
+
+@dataclass(frozen=True)
+class FewShotConfig(Settings):
+    width: PositiveInt = 64
+    coarsest: int = 16  # levels of the pyramid; unless they are set, the sizes of the training boxes choose them
+    finest: int = 32
+    min_chips: PositiveInt = 2400  # in an epoch
+    chips_per_image: PositiveInt = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("coarsest", "finest"):
+            if getattr(self, name) not in LEVELS:
+                raise InputError(f"{name} must be one of {', '.join(map(str, LEVELS))}; got {getattr(self, name)}")
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        return levels_between(min(self.coarsest, self.finest), self.finest)
+
+
+_SCHEDULE = Schedule(epochs=1, batch_size=8, learning_rate=3e-3, weight_decay=0.05, warmup_steps=10, clip_norm=1)
+
+
+class FewShot(Model[FewShotConfig, ChipBatch]):
+    """A detector for your own classes that learns from a few images in seconds."""
+
+    task = "detect"
+    reads = BoxRow
+    reads_partial_labels = True
+    metric = "AP50"
+    presets: ClassVar = {
+        "small": Preset(FewShotConfig(), {"train": _SCHEDULE}, Options(holdout=0)),
+        "paper": Preset(FewShotConfig(width=128), {"train": replace(_SCHEDULE, epochs=4)}, Options(holdout=0)),
+    }
+    mean: Tensor
+    deviation: Tensor
+    score_slope: Tensor
+    score_bias: Tensor  # K
+
+    def __init__(self, config: FewShotConfig, spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        width, classes = config.width, len(spec.labels)
+        self.project = nn.Linear(spec.feature_width, width)
+        self.convs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=step, dilation=step) for step in DILATIONS)
+        self.predict = nn.Linear(width, CELLS**2 * (classes + 4))
+        with torch.no_grad():  # at first, every cell sees little chance of a box four patches wide
+            self.predict.weight *= 0.1
+            self.predict.bias.copy_(torch.tensor([-3.0] * classes + [math.log(2)] * 4).repeat(CELLS**2))
+        self.register_buffer("mean", torch.zeros(spec.feature_width))
+        self.register_buffer("deviation", torch.ones(()))
+        self.register_buffer("score_slope", torch.ones(()))
+        self.register_buffer("score_bias", torch.zeros(classes))
+
+    @classmethod
+    def resolve_preset(
+        cls, preset: Preset[FewShotConfig], rows: Sequence[BoxRow], overridden: Collection[str], fresh: bool
+    ) -> Preset[FewShotConfig]:
+        if not fresh:
+            return preset
+        chosen = dict(zip(("coarsest", "finest"), choose_levels(rows), strict=True))
+        if "coarsest" in overridden:
+            chosen["finest"] = max(chosen["finest"], preset.config.coarsest)
+        return preset.changed({key: level for key, level in chosen.items() if key not in overridden})
+
+    @classmethod
+    def build_spec(cls, config: FewShotConfig, rows: Sequence[BoxRow], feature_store: FeatureStore) -> DataSpec:
+        return DataSpec(dino.WIDTH, labels=class_labels(rows))
+
+    def examples(
+        self, rows: Sequence[BoxRow], feature_store: FeatureStore, training: bool
+    ) -> Sequence[ChipBatch[np.ndarray]]:
+        """Chips that take the images in turn. For validation, each image has one, which stands for all of it."""
+        if training:
+            check_known(rows, self.spec.labels)
+        levels = self.config.levels
+        images = [LabelledImage.of(row, partial(CloserLook, feature_store, row.image), self.spec.labels) for row in rows]
+        for image in track(images, "Encoding images"):
+            look = image.look()
+            for level in reversed(levels):
+                level_patches(look, level)
+
+        @cached(LRUCache(HELD_BYTES, lambda array: array.nbytes))
+        def patches(image: LabelledImage, level: int) -> Floats:
+            return level_patches(image.look(), level)
+
+        def chip(index: int) -> ChipBatch[np.ndarray]:
+            image, random = images[index % len(images)], np.random.default_rng(index)
+            level = levels[random.integers(len(levels))]
+            size_range = 0 if level == levels[-1] else MIN_SIZE, math.inf if level == levels[0] else MAX_SIZE
+            return cut_chip(image, patches(image, level), size_range, random)
+
+        count = max(self.config.min_chips, self.config.chips_per_image * len(images)) if training else len(images)
+        return OnDemand(range(count), chip)
+
+    def init_from_data(
+        self,
+        rows: Sequence[BoxRow],
+        examples: Sequence[ChipBatch[np.ndarray]],
+        feature_store: FeatureStore,
+        fresh: bool,
+    ) -> None:
+        if not fresh:
+            return
+        patches = np.concatenate([chip.patches[chip.mask] for chip in examples[: min(len(examples), 100)]])
+        self.mean.copy_(torch.from_numpy(patches.mean(axis=0)))
+        self.deviation.fill_(max(float((patches - patches.mean(axis=0)).std()), 1e-3))
+        calibration = read_calibration("few_shot", ScoreCalibration)
+        counts = Counter(item.label for row in rows for item in row.objects)
+        boxes = torch.tensor([min(counts[label], calibration.max_boxes) for label in self.spec.labels])
+        self.score_slope.fill_(calibration.slope)
+        self.score_bias.copy_(calibration.per_log_box * boxes.log() + calibration.bias)
+
+    def forward(self, batch: ChipBatch) -> tuple[Tensor, Tensor]:
+        """Each cell's logits (B x C x C x K), and the logs of its distances to its box's sides (B x C x C x 4)."""
+        states = self.project((batch.patches - self.mean) / self.deviation)
+        states = F.layer_norm(states, states.shape[-1:]).permute(0, 3, 1, 2)
+        for conv in self.convs:
+            states = states + conv(states.relu() * batch.mask[:, None])
+        outputs = self.predict(states.relu().permute(0, 2, 3, 1)).float()
+        outputs = outputs.unflatten(-1, (CELLS, CELLS, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        return outputs[..., :-4], outputs[..., -4:].clamp(max=MAX_LOG_DISTANCE)
+
+    def loss(self, batch: ChipBatch, stage: str) -> Tensor:
+        logits, log_distances = self(batch)
+        positive = batch.box_weights > 0
+        predicted, true, weights = log_distances[positive], batch.distances[positive], batch.box_weights[positive]
+        overlaps, giou = _iou_and_giou(predicted.exp(), true)
+        box_losses = 1 - giou + L1_WEIGHT * (predicted - true.log()).abs().mean(dim=-1)
+
+        quality = torch.zeros_like(batch.box_weights).masked_scatter(positive, overlaps.detach())
+        targets = batch.targets * quality[..., None]
+        focus = (logits.sigmoid() - targets) ** 2
+        class_losses = focus * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        total = (batch.class_weights * class_losses).sum() + BOX_WEIGHT * (weights * box_losses).sum()
+        return total / weights.sum().clamp(min=1)
+
+    def validate(self, batches: Iterable[ChipBatch]) -> dict[str, float]:
+        """On the chips' whole images, as the run will serve."""
+        head, predictions, truths = self.numpy_head(), [], []
+        for image in dict.fromkeys(image for batch in batches for image in batch.images):
+            look = image.look()
+            predictions.append(head.detect(look).listed(look.size_wh))
+            truths.append([(item.label, item.box) for item in image.row.objects])
+        report = average_precision(predictions, truths)
+        return {key: report[key] for key in ("AP50", "AP")}
+
+    def numpy_head(self) -> FewShotHead:
+        weights = {key: value.cpu().numpy() for key, value in self.state_dict().items()}
+        return FewShotHead(weights, self.spec.labels, self.config.levels)
+
+
+def choose_levels(rows: Sequence[BoxRow]) -> tuple[int, int]:
+    """The coarsest and the finest level that the sizes of each class's boxes call for. There are at least three."""
+    sizes: dict[str, list[float]] = {}
+    for row in subsample([row for row in rows if row.objects], 200):
+        unit_boxes = to_unit([item.box for item in row.objects], read_image(row.image, min_side=1).size_wh)
+        for item, size in zip(row.objects, np.sqrt(area(clip(unit_boxes, (1, 1)))).tolist(), strict=True):
+            if size:
+                sizes.setdefault(item.label, []).append(size)
+    if not sizes:
+        return FewShotConfig.coarsest, FewShotConfig.finest
+    typical = [np.median(found) for found in sizes.values()]
+    small = min(np.quantile(found, 0.1) for found in sizes.values())
+    large = max(np.quantile(found, 0.9) for found in sizes.values())
+
+    def nearest(level: float) -> int:
+        return int(np.abs(np.log(np.divide(LEVELS, level))).argmin())
+
+    finest = nearest(max(min(TYPICAL_AT_FINEST / min(typical), CHEAP_LEVEL), min(SMALL_AT_FINEST / small, COSTLY_LEVEL)))
+    coarsest = nearest(min(TYPICAL_AT_COARSEST / max(typical), TYPICAL_AT_FINEST / large))
+    finest = max(finest, 2)
+    return LEVELS[min(coarsest, finest - 2)], LEVELS[finest]
+
+
+def _iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Of pairs of boxes that are given as distances from one point to their four sides."""
+
+    def box_area(distances: Tensor) -> Tensor:
+        left, top, right, bottom = distances.unbind(-1)
+        return (left + right) * (top + bottom)
+
+    shared, hull = box_area(torch.minimum(first, second)), box_area(torch.maximum(first, second))
+    union = box_area(first) + box_area(second) - shared
+    return shared / union, shared / union - (hull - union) / hull
