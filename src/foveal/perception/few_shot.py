@@ -37,6 +37,12 @@ class Cells(NamedTuple):
 
 class FewShotHead:
     def __init__(self, weights: Mapping[str, np.ndarray], names: Sequence[str], levels: Sequence[int]) -> None:
+        layers = ["project", "predict", *(f"convs.{index}" for index in range(len(DILATIONS)))]
+        needed = {f"{layer}.{part}" for layer in layers for part in ("weight", "bias")}
+        if missing := (needed | {"mean", "deviation", "score_slope", "score_bias"}) - weights.keys():
+            raise ValueError(f"{min(missing)} is missing")
+        if len(weights["score_bias"]) != len(names):
+            raise ValueError(f"it has {len(weights['score_bias'])} classes, and the config names {len(names)}")
         self.weights, self.names, self.levels = weights, tuple(names), tuple(levels)
 
     def detect(self, look: Look) -> Detections:

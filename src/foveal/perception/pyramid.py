@@ -48,7 +48,7 @@ class UncachedLook:
 
 
 def levels_between(coarsest: int, finest: int) -> tuple[int, ...]:
-    return tuple(level for level in LEVELS if coarsest <= level <= finest)
+    return tuple(level for level in LEVELS if min(coarsest, finest) <= level <= finest)
 
 
 def grid_hw(size_wh: tuple[int, int], level: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""A detector that the user has trained: its run as a network, and the store's own copy of that run.
+"""A detector that the user has trained: its run as it serves, and the store's own copy of that run.
 
 An index names the copy by its digest. So the run may be moved, deleted or trained again, and the index stays true.
 """
@@ -6,7 +6,9 @@ An index names the copy by its digest. So the run may be moved, deleted or train
 import hashlib
 import json
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,52 +16,112 @@ from PIL import Image
 
 from foveal.boxes import Floats, area, as_boxes, clip, suppress
 from foveal.disk import PRIVATE_FILE, StrPath, home_dir, private_folder, replacing, user_path
-from foveal.errors import ModelError
+from foveal.errors import InputError, ModelError
 from foveal.perception.detector import Detections
+from foveal.perception.dino import Dino, View
+from foveal.perception.few_shot import FewShotHead
 from foveal.perception.hub import Checkpoint
+from foveal.perception.pyramid import Look, levels_between, min_side
 from foveal.perception.runtime import Graph, Network
 
 FILES = ("model.safetensors", "config.json")  # of a run; the config is copied last, and marks a whole copy
 # An empty file in a copy, until a run is trained on its regions. Only such a copy is pruned.
 SPARE = "no-run-needs-this"
+DINO_BACKBONE = "dinov2-small"
+STRIDE = 16  # of Faster R-CNN's feature map
 MIN_SCORE = 0.01
 MAX_DETECTIONS = 100
 MAX_CANDIDATES = 1000
 
 
-class TrainedDetector:
-    def __init__(self, folder: Path, digest: str, device: str, svd_rank: int | None = None) -> None:
-        """`svd_rank` takes the place of the run's own setting."""
-        checkpoint = Checkpoint(os.path.abspath(folder), digest, folder.absolute())
-        record = checkpoint.read_json(FILES[1])
-        with checkpoint.reading():
-            config, self.names = record["config"], tuple(record["facts"]["labels"])
-            self.side, self.nms_iou = config["side"], config["nms_iou"]
-            self.needs_proposals = config["mode"] == "fast"
-            self.svd_rank = config["svd_rank"] if svd_rank is None else svd_rank
-        # The converted network is found by the digest alone, so a run and its copy share it.
-        weights = Checkpoint("run", digest, checkpoint.folder)
-        graph = Graph("trained detector", "foveal.tasks.detect.faster_rcnn:export", (weights, self.svd_rank))
-        self.network = Network(graph, device)
+class TrainedDetector(ABC):
+    names: tuple[str, ...]
+    min_side: int  # how far an image may be reduced while it is decoded
+    needs_proposals = False
 
-    def detect(self, image: Image.Image, unit_proposals: ArrayLike = (), streams: int = 1) -> Detections:
-        """Only a run in the Fast R-CNN mode reads `unit_proposals`."""
-        inputs = [square_pixels(image, self.side)[None]]
+    @abstractmethod
+    def graphs(self) -> list[Graph]:
+        """The networks that it runs."""
+
+    @abstractmethod
+    def detect(self, look: Look, unit_proposals: ArrayLike = (), streams: int = 1) -> Detections:
+        """Only a detector that `needs_proposals` reads `unit_proposals`."""
+
+
+class FewShotDetector(TrainedDetector):
+    def __init__(self, run: Checkpoint, record: dict[str, Any], device: str, svd_rank: int | None) -> None:
+        from safetensors import SafetensorError
+        from safetensors.numpy import load
+
+        if svd_rank:
+            raise InputError("svd_rank factors the layers of a faster-rcnn run, and this is a few-shot one")
+        self.names, self.device = tuple(record["facts"]["labels"]), device
+        levels = levels_between(record["config"]["coarsest"], record["config"]["finest"])
+        self.min_side = min_side(levels[-1])
+        try:
+            self.head = FewShotHead(load((run.folder / FILES[0]).read_bytes()), self.names, levels)
+        except (OSError, SafetensorError, ValueError) as error:
+            raise ModelError(f"{run.folder / FILES[0]}: cannot be loaded into few-shot: {error}") from error
+
+    def graphs(self) -> list[Graph]:
+        return [Dino(self.device).network.graph]
+
+    def detect(self, look: Look, unit_proposals: ArrayLike = (), streams: int = 1) -> Detections:
+        return self.head.detect(look)
+
+
+class FasterRcnnDetector(TrainedDetector):
+    def __init__(self, run: Checkpoint, record: dict[str, Any], device: str, svd_rank: int | None) -> None:
+        config, self.names = record["config"], tuple(record["facts"]["labels"])
+        self.min_side, self.nms_iou, self.backbone = config["side"], config["nms_iou"], config["backbone"]
+        self.needs_proposals = config["mode"] == "fast"
+        # The converted network is found by the digest alone, so a run and its copy share it.
+        arguments = Checkpoint("run", run.revision, run.folder), config["svd_rank"] if svd_rank is None else svd_rank
+        self.network = Network(Graph("trained detector", "foveal.tasks.detect.faster_rcnn:export", arguments), device)
+
+    def graphs(self) -> list[Graph]:
+        encoders = [Dino(self.network.device).network.graph] if self.backbone == DINO_BACKBONE else []
+        return [*encoders, self.network.graph]
+
+    def detect(self, look: Look, unit_proposals: ArrayLike = (), streams: int = 1) -> Detections:
+        inputs = [backbone_input(look, self.backbone, self.min_side)[None]]
         if self.needs_proposals:
             inputs.append(as_boxes(unit_proposals))
             if not len(inputs[1]):
                 return Detections(as_boxes(()), (), np.zeros(0, np.float32))
-        probabilities, boxes = self.network(*inputs, streams=streams)
-        return select(probabilities, boxes, self.names, self.nms_iou)
+        probs, boxes = self.network(*inputs, streams=streams)
+        return select(probs, boxes, self.names, self.nms_iou)
+
+
+_DETECTORS = {"few-shot": FewShotDetector, "faster-rcnn": FasterRcnnDetector}
+
+
+def load_detector(folder: Path, digest: str, device: str, svd_rank: int | None = None) -> TrainedDetector:
+    """`svd_rank` takes the place of the run's own setting."""
+    run = Checkpoint(os.path.abspath(folder), digest, folder.absolute())
+    record = run.read_json(FILES[1])
+    with run.reading():
+        if record["model"] not in _DETECTORS:
+            raise ModelError(
+                f"{folder}: holds {record['model']}, and only {' and '.join(_DETECTORS)} serve as detectors"
+            )
+        return _DETECTORS[record["model"]](run, record, device, svd_rank)
+
+
+def backbone_input(look: Look, backbone: str, side: int) -> np.ndarray:
+    """The image as a square: S x S x 3 bytes, or for DINOv2 its patches, one for each cell of the feature map."""
+    if backbone == DINO_BACKBONE:
+        return look.patches(View(grid_hw=(side // STRIDE, side // STRIDE)))
+    return square_pixels(look.picture(side).image, side)
 
 
 def square_pixels(image: Image.Image, side: int) -> np.ndarray:
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
 
 
-def select(probabilities: Floats, unit_boxes: Floats, names: tuple[str, ...], nms_iou: float) -> Detections:
+def select(probs: Floats, unit_boxes: Floats, names: tuple[str, ...], nms_iou: float) -> Detections:
     """R x K probabilities and R x K x 4 boxes to detections, most confident first, suppressed class by class."""
-    scores, boxes = probabilities.ravel(), clip(unit_boxes, (1, 1))
+    scores, boxes = probs.ravel(), clip(unit_boxes, (1, 1))
     order = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
     order = order[(scores[order] >= MIN_SCORE) & (area(boxes[order]) > 0)]
     order = order[suppress(boxes[order], nms_iou, order % len(names))[:MAX_DETECTIONS]]
@@ -107,7 +169,7 @@ def kept_detector(digest: str, device: str) -> TrainedDetector:
     folder = kept_folder(digest)
     if not all((folder / name).is_file() for name in FILES):
         raise ModelError(f"{folder}: this copy of a trained detector is gone; run `foveal index` with --detector again")
-    return TrainedDetector(folder, digest, device)
+    return load_detector(folder, digest, device)
 
 
 def _contents(folder: Path) -> list[bytes]:

@@ -269,7 +269,9 @@ def _log_expected_time(name: str, schedule: Schedule, steps: int, durations: Seq
     amount, unit = (seconds, "s") if seconds < 100 else (seconds / 60, "min")
     if seconds >= 100 * 60:
         amount, unit = seconds / 3600, "h"
-    log.info("%s: expected time about %d %s, for %d steps without validation.", name, max(round(amount), 1), unit, steps)
+    log.info(
+        "%s: expected time about %d %s, for %d steps without validation.", name, max(round(amount), 1), unit, steps
+    )
 
 
 @contextmanager

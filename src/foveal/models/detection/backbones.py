@@ -1,4 +1,4 @@
-"""The convolutional trunk of the models that read pixels: an image in, one feature map out.
+"""The trunk of Faster R-CNN and DenseCap: an image in, one feature map out.
 
 B images, S the input's side, C channels, H = W = S / STRIDE cells.
 """
@@ -12,11 +12,11 @@ from torch.nn import functional as F
 from torchvision.models import resnet18, resnet50
 
 from foveal.models.registry import RESNET18
+from foveal.perception import dino
 from foveal.perception.hub import fetch
 from foveal.perception.pipeline import Pipeline
 
-BackboneName = Literal["detr-resnet50", "resnet18", "tiny"]
-STRIDE = 16
+BackboneName = Literal["detr-resnet50", "dinov2-small", "resnet18", "tiny"]
 STAGES = 5
 # The checkpoint, its revision, and what precedes the ResNet's own names in it.
 PRETRAINED = {
@@ -46,6 +46,10 @@ class Backbone(nn.Module):
         fine = self.stages[:-1](pixels)
         return self.fine(fine) + F.interpolate(self.coarse(self.stages[-1](fine)), scale_factor=2)
 
+    def encode(self, pixels: Tensor) -> Tensor:
+        """B x S x S x 3 bytes to B x C x H x W."""
+        return self.forward(normalised(pixels))
+
     def load_pretrained(self) -> None:
         """Take the public weights. Each batch norm is frozen, so it is folded into its convolution."""
         if self.name == "tiny":
@@ -65,6 +69,21 @@ class Backbone(nn.Module):
                         weights[f"{prefix}{conv}.weight"], None, mean, variance, 1e-5, scale, shift
                     )
                     layer.load_state_dict({"weight": weight, "bias": bias})
+
+
+class PatchBackbone(nn.Module):
+    """A projection of frozen DINOv2 patches, which are computed once for each image and are no part of the run."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.Conv2d(dino.WIDTH, width, 1), nn.GroupNorm(1, width))
+
+    def encode(self, patches: Tensor) -> Tensor:
+        """B x H x W x D to B x C x H x W."""
+        return self.project(patches.permute(0, 3, 1, 2))
+
+    def load_pretrained(self) -> None:
+        """It has no weights but its own."""
 
 
 def normalised(pixels: Tensor) -> Tensor:

@@ -22,8 +22,8 @@ from foveal.errors import InputError
 from foveal.metrics.dense import dense_map
 from foveal.metrics.ptb import tokenize
 from foveal.models.base import Model
-from foveal.models.detection.backbones import STAGES, BackboneName, normalised
-from foveal.models.detection.examples import Annotated, BoxBatch, box_examples
+from foveal.models.detection.backbones import STAGES, BackboneName
+from foveal.models.detection.examples import Annotated, BoxBatch, box_examples, unpadded
 from foveal.models.detection.localisation import (
     PUBLISHED,
     REFINER,
@@ -40,13 +40,13 @@ from foveal.models.spec import DataSpec
 from foveal.nn import decoding
 from foveal.nn.decoding import Constraints, Decoded, DecoderState, token_mask
 from foveal.perception.image import ImageSource, read_image
-from foveal.perception.trained import square_pixels
+from foveal.perception.trained import DINO_BACKBONE, square_pixels
 from foveal.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
 
-Described = tuple[Box, str, float]
+DescribedRegion = tuple[Box, str, float]
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,11 @@ class DenseCapConfig(RegionConfig):
     localisation_weight: float = 1.0  # of the four objectness and box losses, beside the captions'
     offset_penalty: float = 0.0
     box_gradient: float = 0.1  # the share of the later layers' gradient that reaches a foreground proposal's box
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.backbone == DINO_BACKBONE:
+            raise InputError(f"backbone={DINO_BACKBONE} is for faster-rcnn only")
 
 
 PAPER = DenseCapConfig(
@@ -129,7 +134,7 @@ class PhraseModel(nn.Module):
         hidden = torch.cat(outputs, dim=1)[mask[:, : len(outputs)]]
         return F.cross_entropy(self.unembed(hidden), tokens[mask])
 
-    def say(self, codes: Tensor) -> list[Decoded]:
+    def generate(self, codes: Tensor) -> list[Decoded]:
         return decoding.greedy(
             self.step, self.start(codes), Constraints(self.max_words, self.banned_tokens, self.bad_endings)
         )
@@ -174,7 +179,9 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
             raise InputError(f"no word of the phrases occurs min_count={config.min_count} times; lower it with --set")
         return DataSpec(config.width, vocabulary)
 
-    def examples(self, rows: Sequence[RegionRow], feature_store: "FeatureStore", training: bool) -> Sequence[BoxBatch]:
+    def examples(
+        self, rows: Sequence[RegionRow], feature_store: "FeatureStore", training: bool
+    ) -> Sequence[BoxBatch[np.ndarray]]:
         items = [Annotated(row.image, [r.box for r in row.regions], [r.phrase for r in row.regions]) for row in rows]
         return box_examples(items, self.config.side, self.encode)
 
@@ -182,7 +189,11 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         return decoding.encode_captions(self.spec.vocabulary, [*map(tokenize, phrases)], self.config.max_words)
 
     def init_from_data(
-        self, rows: Sequence[RegionRow], examples: Sequence[BoxBatch], feature_store: "FeatureStore", fresh: bool
+        self,
+        rows: Sequence[RegionRow],
+        examples: Sequence[BoxBatch[np.ndarray]],
+        feature_store: "FeatureStore",
+        fresh: bool,
     ) -> None:
         if fresh:
             self.backbone.load_pretrained()
@@ -203,10 +214,10 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
 
     def losses(self, batch: BoxBatch) -> tuple[Tensor, Tensor]:
         """The localisation and caption losses. The proposals are not detached, so the second also moves them."""
-        features, truths = self.backbone(normalised(batch.pixels)), batch.truths()
-        objectness, shifts = self.proposer.score(features)
+        features, truths = self.backbone.encode(batch.inputs), unpadded(batch.boxes, batch.mask)
+        objectness, proposal_offsets = self.proposer.score(features)
         regions, foreground, targets, tokens = [], [], [], []
-        for *scored, truth, phrases in zip(objectness, shifts, truths, batch.targets, strict=True):
+        for *scored, truth, phrases in zip(objectness, proposal_offsets, truths, batch.targets, strict=True):
             boxes, matches = sample_regions(self.proposer.propose(*scored), truth, self.config)
             foreground.append((torch.arange(len(boxes), device=boxes.device) < len(matches)).long())
             # Background boxes are held still. They would learn to leave the image, where they are easy to classify.
@@ -216,11 +227,11 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
             tokens.append(phrases[matches])
         codes, logits, offsets = self.recognise(features, regions)
         parts = [
-            *self.proposer.losses(objectness, shifts, truths),
+            *self.proposer.losses(objectness, proposal_offsets, truths),
             *fastrcnn_loss(logits, offsets, foreground, targets),
         ]
         localisation = self.config.localisation_weight * torch.stack(parts).sum()
-        localisation += self.config.offset_penalty * shifts.square().sum() / (2 * len(shifts))
+        localisation += self.config.offset_penalty * proposal_offsets.square().sum() / (2 * len(proposal_offsets))
         codes = codes[torch.cat(foreground).bool()]
         return localisation, self.language.loss(codes, torch.cat(tokens)) if len(codes) else codes.sum()
 
@@ -230,8 +241,8 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
 
     def locate(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """One image's map to its regions, best first: confidences (R), boxes (R x 4) and codes (R x E)."""
-        [objectness], [shifts] = self.proposer.score(features[None])
-        proposals = self.proposer.propose(objectness, shifts)
+        [objectness], [proposal_offsets] = self.proposer.score(features[None])
+        proposals = self.proposer.propose(objectness, proposal_offsets)
         codes, logits, offsets = self.recognise([features], [proposals])
         scores = logits.softmax(dim=-1)[:, 1]
         boxes = REFINER.decode_single(offsets[:, 4:], proposals).clamp(0, self.config.side)
@@ -241,39 +252,39 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
 
     def forward(self, batch: BoxBatch) -> tuple[Tensor, ...]:
         """`locate` for each image, padded with zeros: B x R, B x R x 4 and B x R x E."""
-        found = map(self.locate, self.backbone(normalised(batch.pixels)))
+        found = map(self.locate, self.backbone.encode(batch.inputs))
         return tuple(pad_sequence([*part], batch_first=True) for part in zip(*found, strict=True))
 
     def validate(self, batches: Iterable[BoxBatch]) -> dict[str, float]:
         predictions, truths = [], []
         for batch in batches:
-            features = self.backbone(normalised(batch.pixels))
-            for image, truth, phrases in zip(features, batch.truths(), batch.names, strict=True):
+            features = self.backbone.encode(batch.inputs)
+            for image, truth, phrases in zip(features, unpadded(batch.boxes, batch.mask), batch.names, strict=True):
                 predictions.append(self._regions(image, (self.config.side, self.config.side)))
                 truths.append(list(zip(map(to_box, truth.tolist()), phrases, strict=True)))
         return dense_map(predictions, truths)
 
     @torch.no_grad()
-    def describe(self, image: ImageSource, boxes: Sequence[Box] | None = None) -> list[Described]:
+    def describe(self, image: ImageSource, boxes: Sequence[Box] | None = None) -> list[DescribedRegion]:
         """The salient regions, best first, each with its phrase and confidence. Boxes are in the image's pixels.
 
         Given `boxes` are described in their order, and their score is the phrase's mean word probability.
         """
         side, device = self.config.side, self.language.unembed.bias.device
         picture = read_image(image, side)
-        [features] = self.backbone(normalised(torch.tensor(square_pixels(picture.image, side)[None], device=device)))
+        [features] = self.backbone.encode(torch.tensor(square_pixels(picture.image, side)[None], device=device))
         if boxes is None:
             return self._regions(features, picture.size_wh)
         if not (boxes := [inside(box, picture.size_wh) for box in boxes]):
             return []
         given = torch.tensor(side * to_unit(boxes, picture.size_wh), device=device)
-        said = self.language.say(self.recognise([features], [given])[0])
-        return [(to_box(box), self._text(phrase), phrase.score) for box, phrase in zip(boxes, said, strict=True)]
+        phrases = self.language.generate(self.recognise([features], [given])[0])
+        return [(to_box(box), self._text(phrase), phrase.score) for box, phrase in zip(boxes, phrases, strict=True)]
 
-    def _regions(self, features: Tensor, size_wh: tuple[int, int]) -> list[Described]:
+    def _regions(self, features: Tensor, size_wh: tuple[int, int]) -> list[DescribedRegion]:
         scores, boxes, codes = self.locate(features)
-        placed = map(to_box, from_unit(boxes.cpu().numpy() / self.config.side, size_wh))
-        return list(zip(placed, map(self._text, self.language.say(codes)), scores.tolist(), strict=True))
+        pixel_boxes = map(to_box, from_unit(boxes.cpu().numpy() / self.config.side, size_wh))
+        return list(zip(pixel_boxes, map(self._text, self.language.generate(codes)), scores.tolist(), strict=True))
 
     def _text(self, phrase: Decoded) -> str:
         return " ".join(self.spec.vocabulary.decode(phrase.words))

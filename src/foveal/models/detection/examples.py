@@ -1,15 +1,17 @@
-"""Training examples for the models that read pixels: images with their boxes, decoded on demand."""
+"""Training examples for Faster R-CNN and DenseCap: images with their boxes, decoded on demand."""
 
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from foveal.boxes import Box, area, clip, from_unit, to_unit
+from foveal.nn.padding import Array
 from foveal.perception.image import read_image
 from foveal.perception.runtime.devices import cpu_streams
 from foveal.perception.trained import square_pixels
@@ -19,35 +21,40 @@ from foveal.scenes import OnDemand
 log = logging.getLogger("foveal")
 
 
-class BoxBatch(NamedTuple):
+class BoxBatch(NamedTuple, Generic[Array]):
     """B images of side S, N true boxes, R given proposals. Boxes are in pixels of the square."""
 
-    pixels: Tensor  # B x S x S x 3 bytes
-    boxes: Tensor  # B x N x 4
-    mask: Tensor  # B x N
-    targets: Tensor  # B x N classes, or B x N x T tokens
-    names: Any  # for each image, its boxes' labels or phrases
-    proposals: Tensor  # B x R x 4
-    proposal_mask: Tensor  # B x R
+    inputs: Array  # B x S x S x 3 bytes, or B x H x W x D patches
+    boxes: Array  # B x N x 4
+    mask: Array  # B x N
+    targets: Array  # B x N classes, or B x N x T tokens
+    names: Sequence[Sequence[str]]  # for each image, its boxes' labels or phrases
+    proposals: Array  # B x R x 4
+    proposal_mask: Array  # B x R
 
-    def truths(self) -> list[Tensor]:
-        return [boxes[mask] for boxes, mask in zip(self.boxes, self.mask, strict=True)]
 
-    def given(self) -> list[Tensor]:
-        return [boxes[mask] for boxes, mask in zip(self.proposals, self.proposal_mask, strict=True)]
+def unpadded(boxes: Tensor, mask: Tensor) -> list[Tensor]:
+    """B x N x 4 boxes as each image's own."""
+    return [image_boxes[image_mask] for image_boxes, image_mask in zip(boxes, mask, strict=True)]
 
 
 class Annotated(NamedTuple):
     image: Path
     boxes: Sequence[Box]
     names: Sequence[str]
-    unit_proposals: Any = ()
+    unit_proposals: ArrayLike = ()
 
 
 def box_examples(
-    items: Sequence[Annotated], side: int, encode: Callable[[Sequence[str]], np.ndarray]
-) -> Sequence[BoxBatch]:
-    """Every image is read once at the start, so that a bad one stops the run before it has cost anything."""
+    items: Sequence[Annotated],
+    side: int,
+    encode: Callable[[Sequence[str]], np.ndarray],
+    patches: Callable[[Path], np.ndarray] | None = None,
+) -> Sequence[BoxBatch[np.ndarray]]:
+    """Every image is read once at the start, so that a bad one stops the run before it has cost anything.
+
+    `patches` gives what the backbone reads in place of an image's pixels.
+    """
     with ThreadPoolExecutor(cpu_streams()) as pool:
         sizes = pool.map(lambda item: read_image(item.image, min_side=1).size_wh, items)
         squared = [
@@ -57,12 +64,12 @@ def box_examples(
     if outside := [item.image for item, boxes in zip(items, squared, strict=True) if not area(boxes).all()]:
         log.warning("%s: skipped: a box outside its image (in %d images)", outside[0], len(outside))
 
-    def example(index: int) -> BoxBatch:
+    def example(index: int) -> BoxBatch[np.ndarray]:
         item, kept = items[index], np.flatnonzero(area(squared[index]))
-        names = [item.names[place] for place in kept.tolist()]
+        names = [item.names[number] for number in kept.tolist()]
         proposals = from_unit(item.unit_proposals, (side, side))
-        fields: tuple[Any, ...] = (
-            square_pixels(read_image(item.image, side).image, side),
+        return BoxBatch(
+            patches(item.image) if patches else square_pixels(read_image(item.image, side).image, side),
             squared[index][kept],
             np.ones(len(kept), bool),
             encode(names),
@@ -70,6 +77,5 @@ def box_examples(
             proposals,
             np.ones(len(proposals), bool),
         )
-        return BoxBatch(*fields)
 
     return OnDemand(range(len(items)), example)

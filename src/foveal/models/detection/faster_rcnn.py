@@ -5,7 +5,8 @@ B images, R regions, K classes. Class 0 is the background. Boxes are in pixels o
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from pathlib import Path
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -15,12 +16,11 @@ from torchvision.models.detection.faster_rcnn import TwoMLPHead
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 
 from foveal.boxes import to_unit
-from foveal.data.rows import BoxRow, RegionRow
-from foveal.errors import InputError
+from foveal.data.rows import BoxRow
 from foveal.metrics.detection import average_precision
 from foveal.models.base import Model
-from foveal.models.detection.backbones import normalised
-from foveal.models.detection.examples import Annotated, BoxBatch, box_examples
+from foveal.models.detection.classes import check_known, class_labels
+from foveal.models.detection.examples import Annotated, BoxBatch, box_examples, unpadded
 from foveal.models.detection.localisation import (
     PUBLISHED,
     REFINER,
@@ -34,11 +34,10 @@ from foveal.models.detection.localisation import (
 )
 from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.perception.trained import select
-from foveal.text.vocabulary import commonest
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
+from foveal.perception.trained import DINO_BACKBONE, backbone_input, select
+from foveal.progress import track
+from foveal.store.closer_look import CloserLook
+from foveal.store.features import FeatureStore
 
 
 @dataclass(frozen=True)
@@ -76,15 +75,15 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
         self.predictor = box_predictor(config.hidden_width, len(spec.labels))
 
     @classmethod
-    def build_spec(cls, config: FasterRcnnConfig, rows: Sequence[BoxRow], feature_store: "FeatureStore") -> DataSpec:
-        if not (labels := commonest(item.label for row in rows for item in row.objects)):
-            raise InputError("no training image has a box, so there is no class to learn")
-        return DataSpec(config.width, labels=labels)
+    def build_spec(cls, config: FasterRcnnConfig, rows: Sequence[BoxRow], feature_store: FeatureStore) -> DataSpec:
+        return DataSpec(config.width, labels=class_labels(rows))
 
-    def examples(self, rows: Sequence[BoxRow], feature_store: "FeatureStore", training: bool) -> Sequence[BoxBatch]:
+    def examples(
+        self, rows: Sequence[BoxRow], feature_store: FeatureStore, training: bool
+    ) -> Sequence[BoxBatch[np.ndarray]]:
         classes = {label: index for index, label in enumerate(self.spec.labels, 1)}
-        if training and (new := {item.label for row in rows for item in row.objects} - classes.keys()):
-            raise InputError(f"--from keeps the run's classes, and {min(new)!r} is not among them; train a new run")
+        if training:
+            check_known(rows, self.spec.labels)
         items = [Annotated(row.image, [o.box for o in row.objects], [o.label for o in row.objects]) for row in rows]
         if self.proposer is None:
             scenes = feature_store.scenes([row.image for row in rows])
@@ -92,10 +91,21 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
                 item._replace(unit_proposals=to_unit(scene.boxes, scene.size_wh))
                 for item, scene in zip(items, scenes, strict=True)
             ]
-        return box_examples(items, self.config.side, lambda names: np.array([classes.get(n, 0) for n in names], int))
+
+        def encode(names: Sequence[str]) -> np.ndarray:
+            return np.array([classes.get(name, 0) for name in names], int)
+
+        def patches(image: Path) -> np.ndarray:
+            return backbone_input(CloserLook(feature_store, image), DINO_BACKBONE, self.config.side)
+
+        if self.config.backbone != DINO_BACKBONE:
+            return box_examples(items, self.config.side, encode)
+        for row in track(rows, "Encoding images"):
+            patches(row.image)
+        return box_examples(items, self.config.side, encode, patches)
 
     def init_from_data(
-        self, rows: Sequence[RegionRow], examples: Sequence[BoxBatch], feature_store: "FeatureStore", fresh: bool
+        self, rows: Sequence[BoxRow], examples: Sequence[BoxBatch[np.ndarray]], feature_store: FeatureStore, fresh: bool
     ) -> None:
         if fresh:
             self.backbone.load_pretrained()
@@ -105,9 +115,9 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
 
     def forward(self, batch: BoxBatch) -> tuple[Tensor, Tensor]:
         """`detect` for each image, padded with zeros: B x R x K and B x R x K x 4."""
-        features = self.backbone(normalised(batch.pixels))
-        probabilities, boxes = zip(*map(self.detect, features, batch.given()), strict=True)
-        return pad_sequence([*probabilities], batch_first=True), pad_sequence([*boxes], batch_first=True)
+        features = self.backbone.encode(batch.inputs)
+        probs, boxes = zip(*map(self.detect, features, unpadded(batch.proposals, batch.proposal_mask)), strict=True)
+        return pad_sequence([*probs], batch_first=True), pad_sequence([*boxes], batch_first=True)
 
     def detect(self, features: Tensor, proposals: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """One image's feature map to each proposal's class probabilities (R x K) and unit boxes (R x K x 4)."""
@@ -126,9 +136,9 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
     def loss(self, batch: BoxBatch, stage: str) -> Tensor:
         """The proposal network's two losses and the detector's two, from one backbone pass over each image."""
         batch = _flipped(batch, self.config.side) if self.config.flip else batch
-        features, truths = self.backbone(normalised(batch.pixels)), batch.truths()
+        features, truths = self.backbone.encode(batch.inputs), unpadded(batch.boxes, batch.mask)
         if self.proposer is None:
-            losses, proposals = [], batch.given()
+            losses, proposals = [], unpadded(batch.proposals, batch.proposal_mask)
         else:
             logits, offsets = self.proposer.score(features)
             losses = [*self.proposer.losses(logits, offsets, truths)]
@@ -146,9 +156,11 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
     def validate(self, batches: Iterable[BoxBatch]) -> dict[str, float]:
         truths, predictions = [], []
         for batch in batches:
-            for truth, names, *outputs in zip(batch.truths(), batch.names, *self(batch), strict=True):
-                probabilities, boxes = (output.cpu().numpy() for output in outputs)
-                found = select(probabilities, boxes, self.spec.labels, self.config.nms_iou)
+            for truth, names, *outputs in zip(
+                unpadded(batch.boxes, batch.mask), batch.names, *self(batch), strict=True
+            ):
+                probs, boxes = (output.cpu().numpy() for output in outputs)
+                found = select(probs, boxes, self.spec.labels, self.config.nms_iou)
                 truths.append(list(zip(names, truth.tolist(), strict=True)))
                 predictions.append(found.listed((self.config.side, self.config.side)))
         report = average_precision(predictions, truths)
@@ -161,11 +173,11 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
 
 def _flipped(batch: BoxBatch, side: int) -> BoxBatch:
     """The batch with a random half of its images mirrored."""
-    chosen = (torch.rand(len(batch.pixels)) < 0.5).to(batch.pixels.device)[:, None, None]
+    chosen = (torch.rand(len(batch.inputs)) < 0.5).to(batch.inputs.device)[:, None, None]
 
     def mirrored(boxes: Tensor) -> Tensor:
         x1, y1, x2, y2 = boxes.unbind(-1)
         return torch.where(chosen, torch.stack([side - x2, y1, side - x1, y2], dim=-1), boxes)
 
-    pixels = torch.where(chosen[..., None], batch.pixels.flip(2), batch.pixels)
-    return batch._replace(pixels=pixels, boxes=mirrored(batch.boxes), proposals=mirrored(batch.proposals))
+    inputs = torch.where(chosen[..., None], batch.inputs.flip(2), batch.inputs)
+    return batch._replace(inputs=inputs, boxes=mirrored(batch.boxes), proposals=mirrored(batch.proposals))

@@ -70,7 +70,7 @@ class FewShotConfig(Settings):
 
     @property
     def levels(self) -> tuple[int, ...]:
-        return levels_between(min(self.coarsest, self.finest), self.finest)
+        return levels_between(self.coarsest, self.finest)
 
 
 _SCHEDULE = Schedule(epochs=1, batch_size=8, learning_rate=3e-3, weight_decay=0.05, warmup_steps=10, clip_norm=1)
@@ -128,7 +128,9 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
         if training:
             check_known(rows, self.spec.labels)
         levels = self.config.levels
-        images = [LabelledImage.of(row, partial(CloserLook, feature_store, row.image), self.spec.labels) for row in rows]
+        images = [
+            LabelledImage.of(row, partial(CloserLook, feature_store, row.image), self.spec.labels) for row in rows
+        ]
         for image in track(images, "Encoding images"):
             look = image.look()
             for level in reversed(levels):
@@ -221,7 +223,9 @@ def choose_levels(rows: Sequence[BoxRow]) -> tuple[int, int]:
     def nearest(level: float) -> int:
         return int(np.abs(np.log(np.divide(LEVELS, level))).argmin())
 
-    finest = nearest(max(min(TYPICAL_AT_FINEST / min(typical), CHEAP_LEVEL), min(SMALL_AT_FINEST / small, COSTLY_LEVEL)))
+    finest = nearest(
+        max(min(TYPICAL_AT_FINEST / min(typical), CHEAP_LEVEL), min(SMALL_AT_FINEST / small, COSTLY_LEVEL))
+    )
     coarsest = nearest(min(TYPICAL_AT_COARSEST / max(typical), TYPICAL_AT_FINEST / large))
     finest = max(finest, 2)
     return LEVELS[min(coarsest, finest - 2)], LEVELS[finest]

@@ -17,8 +17,9 @@ from torchvision.models.detection.rpn import AnchorGenerator, RegionProposalNetw
 from torchvision.ops import box_iou, nms
 
 from foveal.errors import InputError
-from foveal.models.detection.backbones import STAGES, STRIDE, Backbone, BackboneName
+from foveal.models.detection.backbones import STAGES, Backbone, BackboneName, PatchBackbone
 from foveal.models.settings import PositiveFloat, PositiveFraction, PositiveInt, Settings, at_most
+from foveal.perception.trained import DINO_BACKBONE, STRIDE
 
 ASPECTS = (0.5, 1.0, 2.0)
 PROPOSAL_NMS = 0.7
@@ -61,7 +62,9 @@ class RegionConfig(Settings):
         if not self.min_background_iou <= self.background_iou <= self.foreground_iou <= 1:
             raise InputError("min_background_iou, background_iou and foreground_iou must not fall, nor exceed 1")
 
-    def build_backbone(self) -> Backbone:
+    def build_backbone(self) -> Backbone | PatchBackbone:
+        if self.backbone == DINO_BACKBONE:
+            return PatchBackbone(self.width)
         return Backbone(self.backbone, self.width, self.frozen_stages)
 
     def rate_factor(self, parameter_name: str) -> float:
@@ -141,13 +144,13 @@ def sample_regions(proposals: Tensor, truth: Tensor, config: RegionConfig) -> tu
         matches = (
             Matcher(config.foreground_iou, config.background_iou)(overlaps[order]) if len(proposals) else order[:0]
         )
-        kinds = torch.where(matches >= 0, 1, torch.where(matches == Matcher.BELOW_LOW_THRESHOLD, 0, -1))
-        kinds[overlaps.amax(dim=0) < config.min_background_iou] = -1
-        kinds = torch.cat([kinds, torch.ones_like(order)])
+        labels = torch.where(matches >= 0, 1, torch.where(matches == Matcher.BELOW_LOW_THRESHOLD, 0, -1))
+        labels[overlaps.amax(dim=0) < config.min_background_iou] = -1
+        labels = torch.cat([labels, torch.ones_like(order)])
         matches = torch.cat([order[matches.clamp(min=0)], torch.arange(len(truth), device=truth.device)])
     else:
-        kinds = matches = torch.zeros(len(boxes), dtype=torch.long, device=boxes.device)
-    [foreground], [background] = BalancedPositiveNegativeSampler(config.samples, config.foreground_share)([kinds])
+        labels = matches = torch.zeros(len(boxes), dtype=torch.long, device=boxes.device)
+    [foreground], [background] = BalancedPositiveNegativeSampler(config.samples, config.foreground_share)([labels])
     foreground, background = foreground.bool(), background.bool()
     return torch.cat([boxes[foreground], boxes[background]]), matches[foreground]
 

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from foveal.boxes import grid_boxes
 from foveal.errors import ModelError
-from foveal.models.detection.backbones import normalised
 from foveal.models.detection.faster_rcnn import FasterRcnn
+from foveal.perception import dino
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Arrays, Export
-from foveal.perception.trained import run_digest
+from foveal.perception.trained import DINO_BACKBONE, STRIDE, run_digest
 from foveal.training.run import read_run
 
 
@@ -18,10 +18,10 @@ class OneImage(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixels: Tensor, unit_proposals: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """1 x S x S x 3 bytes to class probabilities (R x K) and unit boxes (R x K x 4)."""
+    def forward(self, inputs: Tensor, unit_proposals: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """One image's `backbone_input` to class probabilities (R x K) and unit boxes (R x K x 4)."""
         proposals = None if unit_proposals is None else unit_proposals * self.model.config.side
-        return self.model.detect(self.model.backbone(normalised(pixels))[0], proposals)
+        return self.model.detect(self.model.backbone.encode(inputs)[0], proposals)
 
 
 def export(weights: Checkpoint, svd_rank: int) -> Export:
@@ -31,6 +31,9 @@ def export(weights: Checkpoint, svd_rank: int) -> Export:
         raise ModelError(f"{weights.folder}: has changed since it was named; name the run again")
     if svd_rank:
         model.truncate(svd_rank)
-    pixels = np.zeros((1, model.config.side, model.config.side, 3), np.uint8)
-    example: Arrays = (pixels,) if model.proposer else (pixels, grid_boxes(3))
-    return Export(OneImage(model), example, [pixels.shape, (-1, 4)][: len(example)])
+    side = model.config.side
+    inputs = np.zeros((1, side, side, 3), np.uint8)
+    if model.config.backbone == DINO_BACKBONE:
+        inputs = np.zeros((1, side // STRIDE, side // STRIDE, dino.WIDTH), np.float32)
+    example: Arrays = (inputs,) if model.proposer else (inputs, grid_boxes(3))
+    return Export(OneImage(model), example, [inputs.shape, (-1, 4)][: len(example)])
