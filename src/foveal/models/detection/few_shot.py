@@ -25,7 +25,7 @@ from foveal.metrics.detection import average_precision
 from foveal.models.base import Model, subsample
 from foveal.models.detection.chips import MAX_SIZE, MIN_SIZE, ChipBatch, LabelledImage, cut_chip
 from foveal.models.detection.classes import check_known, class_labels
-from foveal.models.settings import Options, PositiveInt, Preset, Schedule, Settings
+from foveal.models.settings import RunOptions, PositiveInt, Preset, Schedule, Settings
 from foveal.models.spec import DataSpec
 from foveal.perception import dino
 from foveal.perception.few_shot import CELLS, DILATIONS, MAX_LOG_DISTANCE, FewShotHead
@@ -40,7 +40,8 @@ HELD_BYTES = 500e6  # of patches; the others are read from the cache for each ch
 BOX_WEIGHT = 2.0
 L1_WEIGHT = 0.5
 # The levels are chosen so that boxes span about so many patches.
-TYPICAL_AT_COARSEST, TYPICAL_AT_FINEST, SMALL_AT_FINEST = 3.5, 7.0, 3.0
+TYPICAL_AT_COARSEST, LARGE_AT_COARSEST = 4.5, 8.0
+TYPICAL_AT_FINEST, SMALL_AT_FINEST = 10.0, 3.0
 CHEAP_LEVEL, COSTLY_LEVEL = 32, 64  # only small boxes go beyond the first, and only a setting beyond the second
 
 
@@ -84,8 +85,8 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
     reads_partial_labels = True
     metric = "AP50"
     presets: ClassVar = {
-        "small": Preset(FewShotConfig(), {"train": _SCHEDULE}, Options(holdout=0)),
-        "paper": Preset(FewShotConfig(width=128), {"train": replace(_SCHEDULE, epochs=4)}, Options(holdout=0)),
+        "small": Preset(FewShotConfig(), {"train": _SCHEDULE}, RunOptions(holdout=0)),
+        "paper": Preset(FewShotConfig(width=128), {"train": replace(_SCHEDULE, epochs=4)}, RunOptions(holdout=0)),
     }
     mean: Tensor
     deviation: Tensor
@@ -223,11 +224,10 @@ def choose_levels(rows: Sequence[BoxRow]) -> tuple[int, int]:
     def nearest(level: float) -> int:
         return int(np.abs(np.log(np.divide(LEVELS, level))).argmin())
 
-    finest = nearest(
-        max(min(TYPICAL_AT_FINEST / min(typical), CHEAP_LEVEL), min(SMALL_AT_FINEST / small, COSTLY_LEVEL))
-    )
-    coarsest = nearest(min(TYPICAL_AT_COARSEST / max(typical), TYPICAL_AT_FINEST / large))
-    finest = max(finest, 2)
+    for_typical = min(TYPICAL_AT_FINEST / min(typical), CHEAP_LEVEL)
+    for_small = min(SMALL_AT_FINEST / small, COSTLY_LEVEL)
+    finest = max(nearest(max(for_typical, for_small)), 2)
+    coarsest = nearest(min(TYPICAL_AT_COARSEST / max(typical), LARGE_AT_COARSEST / large))
     return LEVELS[min(coarsest, finest - 2)], LEVELS[finest]
 
 
