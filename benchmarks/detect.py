@@ -1,6 +1,5 @@
 """A trained Faster R-CNN through the runtime, against torchvision's eager fp32 detector with the same weights."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,12 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.ops import roi_align
 
 from foveal.boxes import iou
-from foveal.models.detection.backbones import STRIDE
 from foveal.perception.image import read_image
+from foveal.perception.pyramid import UncachedLook
 from foveal.perception.trained import (
     MIN_SCORE,
-    TrainedDetector,
+    STRIDE,
+    load_detector,
     run_digest,
     square_pixels,
 )
@@ -44,29 +44,32 @@ def torchvisions(model):
 
     @torch.inference_mode()
     def detect(image):
-        return detector.eval()([torch.tensor(square_pixels(image, config.side)).permute(2, 0, 1) / 255])[0]
+        return detector.eval()([torch.tensor(square_pixels(image.image, config.side)).permute(2, 0, 1) / 255])[0]
 
     return detect
 
 
 def main():
     parser = arguments(__doc__, count=100)
-    parser.add_argument("--run", type=Path, required=True, help="a faster-rcnn run")
+    parser.add_argument("--run", type=Path, required=True, help="a faster-rcnn run with a ResNet")
     parser.add_argument("--ranks", type=int, nargs="*", default=[128], help="of the truncated SVD")
     options = parser.parse_args()
-    images = [read_image(path).image for path in photos(options.data, options.count)]
+    images = [read_image(path) for path in photos(options.data, options.count)]
     model = read_run(options.run, "detect").load()
-    runtime = partial(TrainedDetector, options.run, run_digest(options.run), "cpu")
+
+    def runtime(svd_rank):
+        detector = load_detector(options.run, run_digest(options.run), "cpu", svd_rank)
+        return lambda picture: detector.detect(UncachedLook(picture, dino=None))
 
     def each(detect):
         detect(images[0])
         return seconds(lambda: [detect(image) for image in images], repeats=3) / len(images)
 
-    eager, ours = torchvisions(model), runtime(0).detect
+    eager, ours = torchvisions(model), runtime(0)
     whole = each(ours)
     compare("Faster R-CNN, one image", "torchvision fp32", each(eager), whole)
     for rank in options.ranks:
-        compare(f"Faster R-CNN with SVD of rank {rank}", "without SVD", whole, each(runtime(rank).detect))
+        compare(f"Faster R-CNN with SVD of rank {rank}", "without SVD", whole, each(runtime(rank)))
     matched = []
     for image in images:
         theirs = eager(image)

@@ -14,8 +14,9 @@ from foveal.boxes import iou
 from foveal.errors import InputError
 from foveal.models.base import collate
 from foveal.models.detection import densecap, faster_rcnn, localisation
-from foveal.models.detection.backbones import PRETRAINED, STRIDE, Backbone, normalised
+from foveal.models.detection.backbones import PRETRAINED, Backbone, normalised
 from foveal.models.detection.densecap import DenseCap
+from foveal.models.detection.examples import unpadded
 from foveal.models.detection.faster_rcnn import FasterRcnn
 from foveal.models.detection.localisation import (
     REFINER,
@@ -27,7 +28,7 @@ from foveal.models.detection.localisation import (
 )
 from foveal.perception.hub import fetch
 from foveal.perception.image import read_image
-from foveal.perception.trained import square_pixels
+from foveal.perception.trained import STRIDE, square_pixels
 
 from support.toy import begin
 from support.toy_detect import TINY, ProposingFeatureStore, blocks, box_rows, picture, region_rows
@@ -144,8 +145,8 @@ def test_a_step_makes_one_backbone_pass_and_trains_only_the_true_class_offsets(m
 def test_a_flip_moves_the_boxes_with_the_pixels():
     _, batch = built(FasterRcnn, box_rows(range(8)))
     flipped = faster_rcnn._flipped(batch, 64)
-    assert 0 < sum(not a.equal(b) for a, b in zip(batch.pixels, flipped.pixels, strict=True)) < 8
-    for pixels, boxes, names in zip(flipped.pixels, flipped.truths(), batch.names, strict=True):
+    assert 0 < sum(not a.equal(b) for a, b in zip(batch.inputs, flipped.inputs, strict=True)) < 8
+    for pixels, boxes, names in zip(flipped.inputs, unpadded(flipped.boxes, flipped.mask), batch.names, strict=True):
         for (x1, y1, x2, y2), name in zip(boxes.round().int().tolist(), names, strict=True):
             assert pixels[y1 + 2 : y2 - 2, x1 + 2 : x2 - 2, 0 if name == "red" else 2].min() == 255
 

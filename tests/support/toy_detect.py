@@ -1,15 +1,19 @@
 """Toy pictures for the models that read pixels: coloured blocks on grey."""
 
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from foveal.boxes import as_boxes
 from foveal.data.rows import BoxRow, Object, Region, RegionRow
+from foveal.perception import dino
+from foveal.perception.image import read_image
 from foveal.scenes import Scene
+from foveal.store.features import LazyImage
 
 from support.toy import Case, ToyFeatureStore
 
@@ -57,6 +61,27 @@ class ProposingFeatureStore(ToyFeatureStore):
         return Scene(SIZE, blank[0], boxes, (None,) * len(boxes), blank[:, 0], blank)
 
 
+class ColourPatches:
+    """Stands in for DINOv2. A patch's state is a fixed function of its mean colour."""
+
+    _MIXING = np.random.default_rng(0).normal(size=(3, dino.WIDTH))
+
+    def encode(self, image, view, streams=1):
+        rows, columns = view.grid_hw
+        colours = view.pixels(image).reshape(rows, dino.PATCH, columns, dino.PATCH, 3).mean(axis=(1, 3)) / 255
+        return np.sin(colours @ self._MIXING).astype(np.float32)
+
+
+class PatchFeatureStore(ProposingFeatureStore):
+    def __init__(self):
+        arrays = {}
+        self.cache = SimpleNamespace(get=arrays.get, put=arrays.update)
+        self.extractor = SimpleNamespace(dino=ColourPatches())
+
+    def lazy_image(self, image):
+        return LazyImage(bytes(image), partial(read_image, image), file=image)
+
+
 TINY = {
     "backbone": "tiny",
     "side": 64,
@@ -72,7 +97,16 @@ TINY = {
     "min_count": 1,
 }
 _LONGER = {"train.epochs": 160, "validate_every": 160, "learning_rate": 0.005}
+TINY_FEW_SHOT = {"width": 16, "coarsest": 8, "finest": 11, "min_chips": 16, "chips_per_image": 1}
 CASES = {
+    "few-shot": Case(
+        box_rows,
+        box_rows(["empty"])[0],
+        TINY_FEW_SHOT,
+        PatchFeatureStore(),
+        overfit={"train.epochs": 1, "min_chips": 640},
+        exempt={"test_what_lies_in_padding_changes_nothing": "all chips have one size"},
+    ),
     "faster-rcnn": Case(box_rows, box_rows(["empty"])[0], TINY, overfit={"flip": False, **_LONGER}),
     "densecap": Case(region_rows, region_rows(["empty"])[0], TINY, overfit={"dropout": 0, **_LONGER}, perfect=80),
 }

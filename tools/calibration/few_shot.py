@@ -33,7 +33,7 @@ def fit(data: Path) -> ScoreCalibration:
                 label, log_score, is_right = found[index]
                 features.append([log_score, np.log(min(boxes[label], MAX_BOXES))])
                 right.append(is_right)
-    slope, per_log_box, bias = logistic(np.array(features), np.array(right))
+    (slope, per_log_box), bias = logistic(np.array(features), np.array(right))
     return ScoreCalibration(slope, per_log_box, bias, MAX_BOXES)
 
 

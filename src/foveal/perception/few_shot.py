@@ -58,9 +58,7 @@ class FewShotHead:
 
     def cells(self, patches: Floats) -> Cells:
         """One level's predictions, averaged over the grid's four mirror images."""
-        states = self._linear("project", (patches - self.weights["mean"]) / self.weights["deviation"])
-        states = (states - states.mean(-1, keepdims=True)) / np.sqrt(states.var(-1, keepdims=True) + 1e-5)
-        logits, distances = [], []
+        states, logits, distances = self.project(patches), [], []
         for axes, sides in ((), [0, 1, 2, 3]), ((1,), [2, 1, 0, 3]), ((0,), [0, 3, 2, 1]), ((0, 1), [2, 3, 0, 1]):
             outputs = np.flip(self.outputs(np.flip(states, axes)), axes)
             logits.append(outputs[..., :-4])
@@ -72,6 +70,10 @@ class FewShotHead:
         is_peak = probs >= np.max(_neighbours(probs, 1), axis=0)
         unit_boxes = clip(boxes / [columns, rows, columns, rows], (1, 1))
         return Cells(unit_boxes, area(boxes), probs.reshape(len(boxes), -1), is_peak.reshape(len(boxes), -1))
+
+    def project(self, patches: Floats) -> Floats:
+        states = self._linear("project", (patches - self.weights["mean"]) / self.weights["deviation"])
+        return (states - states.mean(-1, keepdims=True)) / np.sqrt(states.var(-1, keepdims=True) + 1e-5)
 
     def outputs(self, states: Floats) -> Floats:
         """Projected patches to each cell's K logits and 4 log distances: 2H x 2W x (K + 4)."""
