@@ -1,18 +1,20 @@
 """The encoder, the detector and the class-free regions, joined into a scene for each image of a batch."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 
 import numpy as np
 
-from foveal.boxes import Floats, from_unit, suppress, to_unit
+from foveal.boxes import Floats, from_unit, iou, to_unit
 from foveal.perception.batched import Array, beside, namespace, real_first, take, to_numpy
-from foveal.perception.detector import SAME_OBJECT, DetectionBatch, Detections, Detector
+from foveal.perception.detector import SAME_OBJECT, DetectionBatch, Detector
+from foveal.perception.dino import Dino
 from foveal.perception.encoder import ImageEncoder
 from foveal.perception.hub import fetch
 from foveal.perception.image import Picture
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.proposals import class_free_boxes
+from foveal.perception.pyramid import UncachedLook
 from foveal.perception.runtime import Graph, prepare
 from foveal.perception.runtime.devices import device_lock
 from foveal.perception.text import TextEncoder
@@ -23,6 +25,7 @@ from foveal.scenes import Grid, Scene, unit
 MAX_REGIONS = 24
 MAX_TRAINED = 24  # further regions, from a trained detector
 MIN_TRAINED_SCORE = 0.3
+_dino = cache(Dino)  # every pipeline has the same
 
 
 class LazyGrid(Grid):
@@ -63,6 +66,10 @@ class RegionExtractor:
         return Detector(fetch(self.pipeline.detector, self.pipeline.detector_revision), self.device)
 
     @cached_property
+    def dino(self) -> Dino:
+        return _dino(self.device)
+
+    @cached_property
     def trained(self) -> TrainedDetector | None:
         return kept_detector(self.pipeline.trained, self.device) if self.pipeline.trained else None
 
@@ -81,14 +88,15 @@ class RegionExtractor:
     def graphs(self, regions: bool = True) -> list[Graph]:
         networks = [self.encoder.tower, self.encoder.head, self.text.tower]
         if regions:
-            networks += [detector.network for detector in (self.detector, self.trained) if detector]
-        return [network.graph for network in networks]
+            networks.append(self.detector.network)
+        return [network.graph for network in networks] + (self.trained.graphs() if regions and self.trained else [])
 
     def prepare(self, regions: bool = True) -> None:
         """Download and convert whatever is missing, all in one go."""
         prepare(self.graphs(regions), self.device)
 
     def extract(self, pictures: Sequence[Picture], regions: bool = True, streams: int = 1) -> list[tuple[Scene, Grid]]:
+        """The default models' scenes. `add_trained` completes each."""
         extracted = self._extract(pictures, regions, streams)
         if not (regions and self.pipeline.detail):
             return extracted
@@ -96,6 +104,16 @@ class RegionExtractor:
             (join_tiles(scene, [tile for tile, _ in self._extract(cut_tiles(picture), True, streams)]), grid)
             for picture, (scene, grid) in zip(pictures, extracted, strict=True)
         ]
+
+    def add_trained(self, scene: Scene, read: Callable[[int], Picture], streams: int = 1) -> Scene:
+        """A scene from `extract` with the trained detector's boxes, if there is one. `read` takes the least side."""
+        if not self.trained:
+            return scene
+        look = UncachedLook(read(self.trained.min_side), self.dino, streams)
+        found = self.trained.detect(look, to_unit(scene.boxes, scene.size_wh), streams)
+        count = min(int((found.scores >= MIN_TRAINED_SCORE).sum()), MAX_TRAINED)
+        labels = [self.trained_labels[name] for name in found.labels[:count]]
+        return with_detections(scene, from_unit(found.unit_boxes[:count], scene.size_wh), labels, found.scores[:count])
 
     def _extract(self, pictures: Sequence[Picture], regions: bool, streams: int) -> list[tuple[Scene, Grid]]:
         if not pictures:
@@ -112,10 +130,6 @@ class RegionExtractor:
             if regions:
                 scenes = self._with_regions(scenes, last, self.detector.detect(detector_pixels, streams), streams)
         grids = [LazyGrid(self.device, early, last, index) for index in range(len(pictures))]
-        if regions and self.trained:
-            for index, (picture, scene) in enumerate(zip(pictures, scenes, strict=True)):
-                added = self.trained.detect(picture.image, to_unit(scene.boxes, scene.size_wh), streams)
-                scenes[index] = self._joined(scene, grids[index], added, streams)
         return list(zip(scenes, grids, strict=True))
 
     def _with_regions(
@@ -142,17 +156,21 @@ class RegionExtractor:
             completed.append(Scene(scene.size_wh, scene.vector, pixel_boxes, all_labels, scores, vectors))
         return completed
 
-    def _joined(self, scene: Scene, grid: Grid, added: Detections, streams: int) -> Scene:
-        """A scene with a trained detector's boxes among its own. An object that both found is listed once."""
-        count = min(int((added.scores >= MIN_TRAINED_SCORE).sum()), MAX_TRAINED)
-        if not count:
-            return scene
-        boxes = np.vstack([scene.boxes, from_unit(added.unit_boxes[:count], scene.size_wh)])
-        labels = [*scene.labels, *(self.trained_labels[name] for name in added.labels[:count])]
-        scores = np.concatenate([scene.scores, added.scores[:count]])
-        features = np.vstack([scene.features, self.encoder.pool(grid, added.unit_boxes[:count], streams)])
-        order = np.argsort(-scores, kind="stable")
-        kinds = [labels.index(labels[index]) if labels[index] else -1 - index for index in order]
-        order = order[suppress(boxes[order], SAME_OBJECT, kinds)]
-        chosen = tuple(labels[index] for index in order)
-        return Scene(scene.size_wh, scene.vector, boxes[order], chosen, scores[order], features[order])
+
+def with_detections(scene: Scene, boxes: Floats, labels: Sequence[str], scores: Floats) -> Scene:
+    """A scene that keeps all its regions and gains these. An object that it has already gets the higher score.
+
+    A new region's vector is a mix of those that overlap it most, so that the encoder need not run again.
+    """
+    if not labels:
+        return scene
+    overlaps = iou(boxes, np.vstack([scene.boxes, (0, 0, *scene.size_wh)]))
+    same = (overlaps[:, :-1] > SAME_OBJECT) & (np.array(labels, object)[:, None] == np.array(scene.labels, object))
+    new = np.flatnonzero(~same.any(axis=1))
+    weights = (overlaps[new] / np.maximum(overlaps[new].max(axis=1, keepdims=True), 1e-12)) ** 4
+    features = np.vstack([scene.features, unit(weights @ np.vstack([scene.features, scene.vector]))])
+    all_scores = np.concatenate([np.maximum(scene.scores, (same * scores[:, None]).max(axis=0)), scores[new]])
+    all_boxes, all_labels = np.vstack([scene.boxes, boxes[new]]), [*scene.labels, *(labels[index] for index in new)]
+    order = np.argsort(-all_scores, kind="stable")
+    ordered_labels = tuple(all_labels[index] for index in order)
+    return Scene(scene.size_wh, scene.vector, all_boxes[order], ordered_labels, all_scores[order], features[order])

@@ -193,7 +193,7 @@ class FeatureStore:
             return known[1].unpack()
         self.extractor.prepare()
         [(scene, grid)] = self.extractor.extract([picture])
-        keep(packed := PackedScene.of(scene))
+        keep(packed := PackedScene.of(self.extractor.add_trained(scene, subject.read)))
         # As they would be read back, so that the first answer about an image equals the later ones.
         scene, grid = packed.unpack(), self._keep_grid(subject, grid)
         with self._lock:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import cpu_streams, gpu_processes
 from foveal.processes import ChildPool
 from foveal.progress import progress
+from foveal.scenes import Scene
 from foveal.store.database import NewScene, Store
 from foveal.store.records import Entry, FileRecord, PackedScene, content_key, pixels_digest
 
@@ -33,6 +35,7 @@ class Seen(NamedTuple):
     content: bytes | None
     error: str | None = None
     scene: NewScene | None = None
+    default_scene: NewScene | None = None  # the same without a trained detector's boxes, for the next such detector
 
 
 def look_at(
@@ -42,22 +45,27 @@ def look_at(
     streams: int = 1,
     is_stored: Callable[[bytes], object] = lambda content: False,
     scene_of_pixels: Callable[[bytes], tuple[bool, PackedScene] | None] = lambda pixels: None,
+    default_scene: Callable[[bytes], Scene | None] = lambda content: None,
 ) -> list[Seen]:
     """Read files and look at them. It needs no store, so any process or machine can do it."""
     seen: list[Seen] = []
-    pictures: dict[int, tuple[bytes, bytes, Picture]] = {}
+    pictures: dict[int, tuple[bytes, bytes, Callable[[int], Picture], Picture]] = {}
     for index, path in enumerate(paths):
         content = scene = None
         try:
             data = read_file(path)  # read once, so that the key and the pixels are of the same bytes
             content = content_key(data)
             if not is_stored(content):
-                picture = decode(data, path, extractor.min_side)
+                read = partial(decode, data, path)
+                picture = read(extractor.min_side)
                 pixels = pixels_digest(picture)
                 if known := scene_of_pixels(pixels):  # only the metadata is new
                     scene = NewScene(content, known[0], picture.taken, known[1], pixels)
+                elif default := default_scene(content):
+                    packed = PackedScene.of(extractor.add_trained(default, read, streams))
+                    scene = NewScene(content, False, picture.taken, packed, pixels)
                 else:
-                    pictures[index] = content, pixels, picture
+                    pictures[index] = content, pixels, read, picture
             seen.append(Seen(content, None, scene))
         except ImageError as error:
             seen.append(Seen(content, error.cause))
@@ -68,9 +76,14 @@ def look_at(
     except MemoryError:
         if len(paths) == 1:
             return [Seen(seen[0].content, OUT_OF_MEMORY)]
-        return [look_at(extractor, regions, [path], streams, is_stored, scene_of_pixels)[0] for path in paths]
-    for (index, (content, pixels, picture)), (made, _) in zip(pictures.items(), looks, strict=True):
-        seen[index] = Seen(content, None, NewScene(content, not regions, picture.taken, PackedScene.of(made), pixels))
+        lookups = is_stored, scene_of_pixels, default_scene
+        return [look_at(extractor, regions, [path], streams, *lookups)[0] for path in paths]
+    for (index, (content, pixels, read, picture)), (made, _) in zip(pictures.items(), looks, strict=True):
+        new = NewScene(content, not regions, picture.taken, PackedScene.of(made), pixels)
+        seen[index] = Seen(content, None, new)
+        if regions and extractor.pipeline.trained:
+            packed = PackedScene.of(extractor.add_trained(new.packed.unpack(), read, streams))
+            seen[index] = Seen(content, None, new._replace(packed=packed), new)
     return seen
 
 
@@ -100,6 +113,7 @@ class Ingest:
         self.extractor = extractor
         self.regions = regions
         self.pipeline_id = store.pipeline_id(extractor.pipeline)
+        self.default_pipeline_id = store.pipeline_id(replace(extractor.pipeline, trained=None))
 
     def run(
         self, entries: Sequence[Entry], description: str = "Indexing", ray: str | None = None, device: str | None = None
@@ -107,7 +121,7 @@ class Ingest:
         """Returns what became of each file, in no order. `device` is for the workers of `ray`."""
         done: list[FileRecord] = []
         files: list[FileRecord] = []  # these two are not stored yet
-        scenes: list[NewScene] = []
+        unsaved: list[Seen] = []
         if not entries:
             return done
         saved_at = time.monotonic()
@@ -122,14 +136,19 @@ class Ingest:
                     done.append(FileRecord(path, status, seen.content, seen.error))
                     # A drive that is unplugged meanwhile must not leave its files marked as bad.
                     files += done[-1:] if seen.content or os.path.exists(path) else []
-                    scenes += [seen.scene] if seen.scene else []
+                    unsaved.append(seen)
                     advance(1)
                     if time.monotonic() - saved_at > COMMIT_SECONDS:
-                        self.store.save(self.pipeline_id, files, scenes)
-                        saved_at, files, scenes = time.monotonic(), [], []
+                        self._save(files, unsaved)
+                        saved_at, files, unsaved = time.monotonic(), [], []
             finally:
-                self.store.save(self.pipeline_id, files, scenes)
+                self._save(files, unsaved)
         return done
+
+    def _save(self, files: Sequence[FileRecord], results: Sequence[Seen]) -> None:
+        self.store.save(self.pipeline_id, files, [seen.scene for seen in results if seen.scene])
+        if defaults := [seen.default_scene for seen in results if seen.default_scene]:
+            self.store.save(self.default_pipeline_id, [], defaults)
 
     def _results(
         self, entries: Sequence[Entry], ray: str | None, device: str | None
@@ -148,7 +167,7 @@ class Ingest:
         if not ray:
             self.extractor.prepare(self.regions)  # this loads nothing: a network loads when an image needs it
         processes = gpu_processes(self.extractor.device) if len(new) >= PROCESSES_FROM and not ray else 1
-        if not ray and processes == 1:
+        if not ray and (processes == 1 or self._default_scene(self.store.known_content(*new[0]))):
             yield from self._in_threads(new)
             return
         # Other processes cannot ask the store, so what may be a copy of a known file is recognised here.
@@ -174,9 +193,21 @@ class Ingest:
         size = 1 if self.extractor.device == "cpu" else max(1, min(GPU_BATCH, -(-len(entries) // threads)))
         alike = partial(self.store.scene_of_pixels, self.pipeline_id, self.regions)
         work = partial(
-            look_at, self.extractor, self.regions, streams=threads, is_stored=self._is_stored, scene_of_pixels=alike
+            look_at,
+            self.extractor,
+            self.regions,
+            streams=threads,
+            is_stored=self._is_stored,
+            scene_of_pixels=alike,
+            default_scene=self._default_scene,
         )
         return _side_by_side(ThreadPoolExecutor(threads), threads, work, sliced(entries, size))
+
+    def _default_scene(self, content: bytes | None) -> Scene | None:
+        """The stored scene that a trained detector's boxes can be added to, so that no other model runs."""
+        if content and self.regions and self.extractor.pipeline.trained:
+            return self.store.scene(self.default_pipeline_id, content)
+        return None
 
     def _is_stored(self, content: bytes) -> bool:
         return bool(self.store.find_scene(self.pipeline_id, content, self.regions))

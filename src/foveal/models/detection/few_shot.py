@@ -25,7 +25,7 @@ from foveal.metrics.detection import average_precision
 from foveal.models.base import Model, subsample
 from foveal.models.detection.chips import MAX_SIZE, MIN_SIZE, ChipBatch, LabelledImage, cut_chip
 from foveal.models.detection.classes import check_known, class_labels
-from foveal.models.settings import RunOptions, PositiveInt, Preset, Schedule, Settings
+from foveal.models.settings import PositiveInt, Preset, RunOptions, Schedule, Settings
 from foveal.models.spec import DataSpec
 from foveal.perception import dino
 from foveal.perception.few_shot import CELLS, DILATIONS, MAX_LOG_DISTANCE, FewShotHead
