@@ -70,12 +70,14 @@ class Candidates:
         self.terms, self._words = terms, words
         self._details: list[Scores] = []  # of the first wanted term, for each gallery
         scene_ids, text_log_odds, others = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0)]
+        floors = [np.zeros(0)]
         for gallery in galleries:
             wanted = [score_term(gallery, term) for term in terms.wanted]
             text, rest = np.full(len(gallery.scene_ids), np.inf), np.zeros(len(gallery.scene_ids))
+            floor = np.full(len(gallery.scene_ids), -np.inf)
             for term, scores in zip(terms.wanted, wanted, strict=True):
                 if term is terms.text:
-                    text = scores.log_odds
+                    text, floor = scores.log_odds, scores.floor
                 else:
                     rest += terms.share * log_sigmoid(scores.log_odds)
             for term in terms.unwanted:
@@ -83,9 +85,11 @@ class Candidates:
             self._details += wanted[:1]
             scene_ids.append(gallery.scene_ids)
             text_log_odds.append(text)
+            floors.append(floor)
             others.append(rest)
         self.scene_ids: Ids = np.concatenate(scene_ids)  # N
         self.text_log_odds = np.concatenate(text_log_odds)  # N: infinite if there is no text
+        self._text_floor = np.concatenate(floors)  # N
         self._others = np.concatenate(others)  # N: the rest of the log score, from the example and what is unwanted
         self._starts = np.cumsum([len(ids) for ids in scene_ids])
 
@@ -101,7 +105,8 @@ class Candidates:
         return float(np.exp(self.file_log_score(index, Evidence(), 0)))
 
     def _log_scores(self, indices: np.ndarray | slice, words: Evidence, ids: Ids, gain: float = 0) -> np.ndarray:
-        text = log_sigmoid(words.applied(ids, self.text_log_odds[indices] + gain))
+        log_odds = np.maximum(self.text_log_odds[indices] + gain, self._text_floor[indices])
+        text = log_sigmoid(words.applied(ids, log_odds))
         return words.overruled(ids, self._others[indices] + self.terms.share * text)
 
     def region(self, index: int) -> int:

@@ -1,7 +1,7 @@
 """Scoring scenes against a query. docs/search.md explains the score and where its constants come from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -67,9 +67,9 @@ class Term:
     region_share: float
     midpoint: float
     slope: float
-    class_index: int | None = None
+    class_index: int | None = None  # of the default detector's class that it names
     discount: float = 0  # taken from the evidence
-    trained: bool = False  # the class is a trained detector's, whose name may mean nothing to the encoder
+    trained_index: int | None = None  # of a trained detector's class, whose name may mean nothing to the encoder
     text: str = ""  # empty for an example
 
 
@@ -84,6 +84,7 @@ class Scores:
     """For each of a gallery's scenes."""
 
     log_odds: NDArray[np.float64]
+    floor: NDArray[np.float64]  # the log odds that a trained detector gives, which no re-ranking lowers
     region: NDArray[np.intp]  # the region to show, or NO_REGION for the whole image
     whole: Floats
     regions: Floats
@@ -100,16 +101,20 @@ class Scores:
 
 def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = None) -> Term:
     """`vector` saves encoding the text again. Queries are not cached, so they leave no trace on disk."""
-    encoder = feature_store.extractor.text
+    extractor, encoder = feature_store.extractor, feature_store.extractor.text
     if vector is None:
         vector = encoder.encode([text])[0]
     noun = re.sub(r"^(an?|the) ", "", clean_text(text))
-    class_index = _named_class(feature_store, noun, vector)
+    default_names, trained_names = set(extractor.detector.names.values()), set(extractor.trained_labels.values())
+    trained_index = _named_class(feature_store, noun, vector, trained_names)
+    class_index = _named_class(feature_store, noun, vector, default_names)
     is_word = " " not in noun and len(encoder.pieces(noun)) <= WORD_TOKENS
     if is_word and class_index is None:
         bare = vector if noun == clean_text(text) else encoder.encode([noun])[0]
         noun, vector = _in_singular(feature_store, noun, bare)
-        class_index = _named_class(feature_store, noun, vector)
+        class_index = _named_class(feature_store, noun, vector, default_names)
+        if trained_index is None:
+            trained_index = _named_class(feature_store, noun, vector, trained_names)
 
     # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
     length = len(encoder.pieces(noun if is_word else text)), (1, SENTENCE_TOKENS)
@@ -118,7 +123,6 @@ def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = No
         midpoint = word_midpoint(vector)
     else:
         midpoint = float(np.interp(*length, (CAL.phrase_midpoint, CAL.sentence_midpoint)))
-    trained_classes = len(set(feature_store.extractor.trained_labels.values()))  # they come first
     return Term(
         vector,
         region_vector=vector - common_direction(feature_store),
@@ -127,7 +131,7 @@ def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = No
         midpoint=midpoint,
         slope=CAL.text_slope,
         class_index=class_index,
-        trained=class_index is not None and class_index < trained_classes,
+        trained_index=trained_index,
         discount=CAL.detail_discount * feature_store.pipeline.detail,
         text=noun if is_word else text,
     )
@@ -143,15 +147,20 @@ def example_term(feature_store: FeatureStore, image: ImageSource, box: Box | Non
 
 
 def without_labels(term: Term) -> Term:
-    return replace(term, class_index=None)
+    return replace(term, class_index=None, trained_index=None)
 
 
 def log_odds_of(term: Term, evidence: np.ndarray, confidence: Floats | None = None) -> np.ndarray:
     """`confidence` is the detector's, in the class that the term names."""
     if confidence is None:
         return term.slope * (evidence - term.midpoint)
-    log_odds = CAL.class_evidence * evidence + CAL.class_confidence * confidence + CAL.class_bias
-    return np.maximum(log_odds, CAL.class_confidence * (confidence - 0.5)) if term.trained else log_odds
+    return CAL.class_evidence * evidence + CAL.class_confidence * confidence + CAL.class_bias
+
+
+def trained_log_odds(confidence: Floats) -> np.ndarray:
+    """A trained detector's score is a probability. It can only raise an image's own log odds, and so hides nothing."""
+    probs = np.clip(confidence.astype(np.float64), 1e-12, 1 - 1e-6)
+    return np.log(probs / (1 - probs))
 
 
 def score_term(gallery: Gallery, term: Term) -> Scores:
@@ -171,9 +180,14 @@ def score_term(gallery: Gallery, term: Term) -> Scores:
         named = np.where(gallery.classes == term.class_index, gallery.confidences, 0)
         confidence = named.max(axis=1)
         log_odds = np.where(has_regions, log_odds_of(term, evidence, confidence), log_odds)
-        preference = regions + (1.0 if term.trained else 0.1) * named
+        preference = regions + 0.1 * named
+    floor = np.full(len(log_odds), -np.inf)
+    if term.trained_index is not None:
+        named = np.where(gallery.classes == term.trained_index, gallery.confidences, 0)
+        confidence = named.max(axis=1)
+        floor, preference = trained_log_odds(confidence), preference + named
     region = np.where(has_regions & (term.region_share > 0), preference.argmax(axis=1), NO_REGION)
-    return Scores(log_odds, region, whole, best, confidence)
+    return Scores(np.maximum(log_odds, floor), floor, region, whole, best, confidence)
 
 
 def score_query(gallery: Gallery, query: Query) -> tuple[NDArray[np.float64], Scores]:
@@ -203,10 +217,11 @@ def _in_singular(feature_store: FeatureStore, noun: str, vector: Floats) -> tupl
     return (candidate, other) if same else (noun, vector)
 
 
-def _named_class(feature_store: FeatureStore, noun: str, vector: Floats) -> int | None:
-    """The detector's class that the noun is a name for, in any language."""
-    for index, name in enumerate(map(str.lower, feature_store.class_names)):
+def _named_class(feature_store: FeatureStore, noun: str, vector: Floats, among: Collection[str]) -> int | None:
+    """The index of the class among these that the noun is a name for, in any language."""
+    names = {index: name.lower() for index, name in enumerate(feature_store.class_names) if name in among}
+    for index, name in names.items():
         if noun in (name, name + "s", name + "es"):
             return index
-    cosines = feature_store.class_vectors @ vector
-    return int(cosines.argmax()) if cosines.max() >= CAL.synonym_cosine else None
+    cosines = feature_store.class_vectors[list(names)] @ vector
+    return list(names)[cosines.argmax()] if cosines.max(initial=0) >= CAL.synonym_cosine else None
