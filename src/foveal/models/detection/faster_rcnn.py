@@ -58,7 +58,7 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
     metric = "AP50"
     presets: ClassVar = {
         "small": Preset(
-            FasterRcnnConfig(),
+            FasterRcnnConfig(backbone="dinov2-small"),
             {"train": Schedule(epochs=2, min_steps=400, batch_size=8, weight_decay=0.05, warmup_steps=50, clip_norm=5)},
         ),
         "paper": Preset(
