@@ -40,6 +40,10 @@ from .tasks.review import reattach as reattach
 from .tasks.review import review_box as review_box
 from .tasks.review import reviews as reviews
 from .tasks.review import undo as undo
+from .tasks.review.imports import ImportReport as ImportReport
+from .tasks.review.imports import import_boxes as import_boxes
+from .tasks.review.suggest import Suggestion as Suggestion
+from .tasks.review.suggest import suggest as suggest
 from .tasks.runs import load_run as load_run
 from .tasks.scene import scene as scene
 from .tasks.search.hits import Hit as Hit

@@ -13,19 +13,21 @@ from foveal.boxes import iou
 from foveal.data.write import write_jsonl
 from foveal.errors import InputError, ModelError
 from foveal.models.detection.faster_rcnn import FasterRcnn
+from foveal.perception.image import read_image
 from foveal.perception.pipeline import Pipeline
+from foveal.perception.pyramid import UncachedLook
 from foveal.perception.runtime.torch_runner import TorchRunner
 from foveal.perception.trained import (
-    TrainedDetector,
     kept_detector,
     kept_folder,
+    load_detector,
     run_digest,
 )
 from foveal.store.features import get_feature_store
 from foveal.training.fit import fit
 from foveal.training.run import CONFIG, WEIGHTS
 
-from support.toy_detect import TINY, ProposingFeatureStore, blocks, box_rows, picture
+from support.toy_detect import TINY, ColourPatches, PatchFeatureStore, ProposingFeatureStore, blocks, box_rows, picture
 
 LABELS = {"red": "flange", "blue": "Cup"}  # one that the default detector lacks, and one of its own in another case
 SETTINGS = {key: value for key, value in TINY.items() if key in FasterRcnn.presets["small"].flat()}
@@ -47,9 +49,13 @@ def run(data):
     return foveal.train("faster-rcnn", data, data.parent / "run", settings=SETTINGS, device="cpu").run
 
 
+def look_at(number):
+    return UncachedLook(read_image(picture(number)), ColourPatches())
+
+
 def in_pytorch(run, svd_rank=None, device="cpu"):
     """The detector as a GPU runs it."""
-    detector = TrainedDetector(run, run_digest(run), device, svd_rank)
+    detector = load_detector(run, run_digest(run), device, svd_rank)
     runner = TorchRunner(detector.network.graph.build().module, device)
     detector.network = lambda *inputs, streams: runner(*inputs)
     return detector
@@ -67,14 +73,14 @@ def test_the_runtime_scores_a_run_and_its_saved_predictions_score_the_same(run, 
 
 
 def test_full_rank_svd_changes_nothing_and_a_low_rank_does(run):
-    whole, full, low = (in_pytorch(run, rank).detect(Image.open(picture(1))).scores[:2] for rank in (0, 128, 1))
+    whole, full, low = (in_pytorch(run, rank).detect(look_at(1)).scores[:2] for rank in (0, 128, 1))
     assert full == pytest.approx(whole, abs=1e-4) and low != pytest.approx(whole, abs=0.01)
 
 
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 def test_a_gpu_finds_what_the_cpu_does(run):
-    on_gpu, on_cpu = (in_pytorch(run, device=device).detect(Image.open(picture(1))) for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (in_pytorch(run, device=device).detect(look_at(1)) for device in ("cuda", "cpu"))
     assert (iou(on_cpu.unit_boxes[:2], on_gpu.unit_boxes[:2]).max(axis=1) > 0.9).all()
 
 
@@ -83,9 +89,17 @@ def test_the_fast_mode_classifies_only_the_boxes_that_it_is_given(tmp_path):
     fit("faster-rcnn", preset, box_rows([1, 2]), None, ProposingFeatureStore(), tmp_path)
     detector, image = in_pytorch(tmp_path), Image.open(picture(1))
     for colour, box in blocks(1):
-        [(label, found, score), *_] = detector.detect(image, np.add(box, 3) / (image.size * 2)).listed(image.size)
+        [(label, found, score), *_] = detector.detect(look_at(1), np.add(box, 3) / (image.size * 2)).listed(image.size)
         assert label == colour and score > 0.5 and iou(found, box) > 0.7
-    assert not detector.detect(image, []).labels
+    assert not detector.detect(look_at(1), []).labels
+
+
+def test_it_trains_and_serves_on_frozen_patches(tmp_path):
+    preset = FasterRcnn.presets["small"].changed(SETTINGS | {"backbone": "dinov2-small", "side": 96, "epochs": 100})
+    fit("faster-rcnn", preset, box_rows([1, 2]), None, PatchFeatureStore(), tmp_path)
+    found = in_pytorch(tmp_path).detect(look_at(1)).listed(look_at(1).size_wh)
+    for colour, box in blocks(1):
+        assert iou(next(one[1] for one in found if one[0] == colour), box) > 0.7
 
 
 def test_a_pipeline_follows_a_runs_content_and_not_its_place(run, tmp_path, home):

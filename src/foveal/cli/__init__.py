@@ -21,6 +21,7 @@ from foveal.cli import (
     export,
     ground,
     interpret,
+    label,
     library,
     search,
     serve,
@@ -36,6 +37,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_RENAMED: dict[object, str] = {evaluate.evaluate: "eval", label.import_boxes: "import"}  # Python has these words
 for _command in (
     search.search,
     library.index,
@@ -48,6 +50,8 @@ for _command in (
     search.rank,
     interpret.interpret,
     export.export,
+    label.import_boxes,
+    label.suggest,
     serve.serve,
     train.train,
     evaluate.evaluate,
@@ -59,7 +63,7 @@ for _command in (
     library.download,
     search.demo,
 ):
-    app.command("eval" if _command is evaluate.evaluate else None)(_command)
+    app.command(_RENAMED.get(_command))(_command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """DINOv2's patch states (Oquab et al. 2023). They follow the outlines of things far better than SigLIP's do."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -49,3 +50,6 @@ class Dino:
         """The final patch states, rows x columns x WIDTH."""
         [states] = self.network(view.pixels(image)[None], streams=streams)
         return states.reshape(*view.grid_hw, WIDTH)
+
+
+get_dino = cache(Dino)  # one for each device

@@ -1,14 +1,14 @@
 """The encoder, the detector and the class-free regions, joined into a scene for each image of a batch."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
 from foveal.boxes import Floats, from_unit, iou, to_unit
 from foveal.perception.batched import Array, beside, namespace, real_first, take, to_numpy
 from foveal.perception.detector import SAME_OBJECT, DetectionBatch, Detector
-from foveal.perception.dino import Dino
+from foveal.perception.dino import Dino, get_dino
 from foveal.perception.encoder import ImageEncoder
 from foveal.perception.hub import fetch
 from foveal.perception.image import Picture
@@ -25,7 +25,6 @@ from foveal.scenes import Grid, Scene, unit
 MAX_REGIONS = 24
 MAX_TRAINED = 24  # further regions, from a trained detector
 MIN_TRAINED_SCORE = 0.3
-_dino = cache(Dino)  # every pipeline has the same
 
 
 class LazyGrid(Grid):
@@ -67,7 +66,7 @@ class RegionExtractor:
 
     @cached_property
     def dino(self) -> Dino:
-        return _dino(self.device)
+        return get_dino(self.device)
 
     @cached_property
     def trained(self) -> TrainedDetector | None:

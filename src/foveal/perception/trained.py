@@ -18,7 +18,7 @@ from foveal.boxes import Floats, area, as_boxes, clip, suppress
 from foveal.disk import PRIVATE_FILE, StrPath, home_dir, private_folder, replacing, user_path
 from foveal.errors import InputError, ModelError
 from foveal.perception.detector import Detections
-from foveal.perception.dino import Dino, View
+from foveal.perception.dino import View, get_dino
 from foveal.perception.few_shot import FewShotHead
 from foveal.perception.hub import Checkpoint
 from foveal.perception.pyramid import Look, levels_between, min_side
@@ -64,7 +64,7 @@ class FewShotDetector(TrainedDetector):
             raise ModelError(f"{run.folder / FILES[0]}: cannot be loaded into few-shot: {error}") from error
 
     def graphs(self) -> list[Graph]:
-        return [Dino(self.device).network.graph]
+        return [get_dino(self.device).network.graph]
 
     def detect(self, look: Look, unit_proposals: ArrayLike = (), streams: int = 1) -> Detections:
         return self.head.detect(look)
@@ -80,7 +80,7 @@ class FasterRcnnDetector(TrainedDetector):
         self.network = Network(Graph("trained detector", "foveal.tasks.detect.faster_rcnn:export", arguments), device)
 
     def graphs(self) -> list[Graph]:
-        encoders = [Dino(self.network.device).network.graph] if self.backbone == DINO_BACKBONE else []
+        encoders = [get_dino(self.network.device).network.graph] if self.backbone == DINO_BACKBONE else []
         return [*encoders, self.network.graph]
 
     def detect(self, look: Look, unit_proposals: ArrayLike = (), streams: int = 1) -> Detections:

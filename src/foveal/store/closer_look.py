@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from cachetools import LRUCache
 
 from foveal.boxes import Floats
 from foveal.perception import dino
-from foveal.perception.dino import WHOLE, Dino, View
+from foveal.perception.dino import WHOLE, View
 from foveal.perception.image import ImageSource, Picture
 from foveal.scenes import Scene
 from foveal.store.cache import as_cached
@@ -19,7 +19,6 @@ MIN_SIDE = 600  # enough for most views, so that an image is seldom decoded twic
 _BASE = 1024  # half precision holds whole numbers up to this exactly
 _in_memory: LRUCache[tuple, Floats] = LRUCache(32 * 2**20, getsizeof=lambda array: array.nbytes)
 _lock = threading.Lock()
-get_dino = cache(Dino)
 
 
 class CloserLook:
@@ -52,7 +51,7 @@ class CloserLook:
         """DINOv2's patch states for a view, rows x columns x 384. A flipped view's are in mirrored order."""
         states = self.cached(
             (dino.NAME, dino.REVISION, *map(float, view.unit_box), view.flip, *map(int, view.grid_hw)),
-            lambda: get_dino(self.features.device).encode(self.picture(view.min_side).image, view),
+            lambda: self.features.extractor.dino.encode(self.picture(view.min_side).image, view),
         )
         return states.reshape(*view.grid_hw, dino.WIDTH)
 

@@ -8,8 +8,9 @@ from foveal.boxes import Floats, area, clip, intersection, sizes_wh, suppress
 from foveal.models.open_vocabulary.assets import CAL, head_graph, logistic, vectors
 from foveal.models.open_vocabulary.dense import DenseFeatures
 from foveal.models.open_vocabulary.regions import Regions
+from foveal.perception.dino import get_dino
 from foveal.perception.runtime import Network, prepare
-from foveal.store.closer_look import CloserLook, get_dino
+from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore, get_feature_store
 from foveal.text.lexicon import DETERMINERS
 

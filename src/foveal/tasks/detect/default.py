@@ -25,7 +25,8 @@ class DefaultDetector(Detector):
         if text in self.classes:
             return text
         if text not in self._labels:
-            index = text_term(self.feature_store, text).class_index
+            term = text_term(self.feature_store, text)
+            index = term.class_index if term.trained_index is None else term.trained_index
             self._labels[text] = text if index is None else self.classes[index]
         return self._labels[text]
 

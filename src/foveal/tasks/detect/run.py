@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from foveal.boxes import Scored, to_unit
-from foveal.perception.trained import TrainedDetector, run_digest
+from foveal.perception.trained import TrainedDetector, load_detector, run_digest
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore
 from foveal.tasks.detect.base import Detector
@@ -16,7 +16,7 @@ class RunDetector(Detector):
 
     def __init__(self, feature_store: FeatureStore, run: Run, svd_rank: int | None = None) -> None:
         super().__init__(feature_store)
-        self.network = TrainedDetector(run.folder, run_digest(run.folder), feature_store.device, svd_rank)
+        self.network = load_detector(run.folder, run_digest(run.folder), feature_store.device, svd_rank)
         self.classes = self.network.names
 
     def label(self, text: str) -> str | None:
@@ -30,6 +30,5 @@ class RunDetector(Detector):
 
 
 def run_boxes(network: TrainedDetector, look: CloserLook) -> list[Scored]:
-    picture = look.picture(network.side)
-    proposals = to_unit(look.scene.boxes, picture.size_wh) if network.needs_proposals else ()
-    return network.detect(picture.image, proposals).listed(picture.size_wh)
+    proposals = to_unit(look.scene.boxes, look.size_wh) if network.needs_proposals else ()
+    return network.detect(look, proposals).listed(look.size_wh)
