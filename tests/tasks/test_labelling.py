@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import foveal
 from foveal.boxes import iou
@@ -110,11 +111,11 @@ def test_a_run_learns_from_reviews_and_suggests_what_is_left(folder, tmp_path, t
         [best, *_] = foveal.detect(folder / "4.png", colour, model=run, min_score=0, masks=False)
         assert iou(best.box, box) > 0.5
 
-    shutil.copy(folder / "1.png", folder / "copy.png")
+    Image.open(folder / "1.png").save(folder / "copy.jpg", quality=100, subsampling=0)
     (folder / "broken.png").write_bytes(b"not a picture")
     suggested = foveal.suggest(folder, run)
     assert sorted(one.path.stem for one in suggested[:3]) == ["4", "5", "empty"]
-    assert [(one.path.stem, one.novelty) for one in suggested[3:]] == [("copy", 0)]
+    assert [(one.path.stem, one.novelty) for one in suggested[3:]] == [("copy", pytest.approx(0, abs=1e-3))]
 
     (run / CONFIG).write_text((run / CONFIG).read_text().replace('"red"', '"red", "green"'))
     with pytest.raises(ModelError, match="has 2 classes"):
