@@ -95,7 +95,7 @@ def test_the_fast_mode_classifies_only_the_boxes_that_it_is_given(tmp_path):
 
 
 def test_it_trains_and_serves_on_frozen_patches(tmp_path):
-    preset = FasterRcnn.presets["small"].changed(SETTINGS | {"backbone": "dinov2-small", "side": 96, "epochs": 100})
+    preset = FasterRcnn.presets["small"].changed(SETTINGS | {"backbone": "dinov2-small", "epochs": 200})
     fit("faster-rcnn", preset, box_rows([1, 2]), None, PatchFeatureStore(), tmp_path)
     found = in_pytorch(tmp_path).detect(look_at(1)).listed(look_at(1).size_wh)
     for colour, box in blocks(1):

@@ -1,13 +1,17 @@
 """`foveal export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from foveal.cli.detect import ModelOrDetector
 from foveal.cli.library import list_failures
 from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, NoUpdate, check_order, emit, printable, say
+from foveal.errors import InputError
+
+if TYPE_CHECKING:
+    from foveal.tasks.export import ExportReport
 
 
 def export(
@@ -24,16 +28,22 @@ def export(
     masks: Annotated[bool, typer.Option("--masks", help="Write COCO polygons or YOLO segments too.")] = False,
     captions: Annotated[bool, typer.Option("--captions", help="First caption the images that have none.")] = False,
     vectors: Annotated[bool | None, typer.Option(help="Include vectors. Default: in Parquet only.")] = None,
+    reviewed: Annotated[bool, typer.Option("--reviewed", help="Only accepted boxes and complete images.")] = False,
     no_update: NoUpdate = False,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Write a folder's boxes as COCO, YOLO, CSV or Parquet. Captions and vectors can go with them."""
     from foveal.tasks.export import check_export, export
+    from foveal.tasks.export.accepted import export_reviews
     from foveal.tasks.library import Library
 
     check_order(folder, str(out), "export FOLDER OUT")
     library = Library(folder, device=device)
+    if reviewed:
+        if query or model or min_score is not None or masks or captions or vectors:
+            raise InputError("--reviewed writes people's boxes as they are, so it goes only with --format")
+        return _report(export_reviews(folder, out, format), library.folder, as_json)
     check_export(library.folder, out, format, query, min_score, captions or bool(vectors), masks)
     if not no_update:
         list_failures(library.refresh().failed)
@@ -51,6 +61,10 @@ def export(
     if not report.images:
         say(f"{'no match' if query else 'no images'}, so nothing is written")
         raise typer.Exit(NO_MATCH)
+    return _report(report, library.folder, as_json)
+
+
+def _report(report: "ExportReport", folder: Path, as_json: bool) -> None:
     emit(report, as_json, printable(f"{report.images} images, {report.boxes} boxes: {report.path}"))
     if report.path.suffix.lower() in (".json", ".csv"):
-        say(f"Its image names are relative. To train or score on it, give --images {library.folder}")
+        say(f"Its image names are relative. To train or score on it, give --images {folder}")

@@ -33,13 +33,13 @@ _FORMULA = re.compile(r"[\s=+\-@\uff1d\uff0b\uff0d\uff20]")  # how a cell starts
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """One image. `scores` is empty for boxes that a person vouches for."""
+    """One image. A box that a person vouches for has no score."""
 
     path: Path
     size_wh: tuple[int, int]
     boxes: Sequence[Box] = ()
     labels: Sequence[str] = ()
-    scores: Sequence[float] = ()
+    scores: Sequence[float | None] = ()
     caption: str | None = None
     vector: Floats | None = None  # D
     features: Floats | None = None  # boxes x D
@@ -205,7 +205,7 @@ def write_yolo(
     sources, labels = {}, {}  # by the copy's name
     model_labelled = False
     for item in items:
-        model_labelled |= bool(item.scores)
+        model_labelled |= any(score is not None for score in item.scores)
         stem = _free_stem(item.name(root), taken)
         name = copy(item.path, out / "images" / stem).name
         sources[name], labels[name] = item.name(root), tuple(set(item.labels))

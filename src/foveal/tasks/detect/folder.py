@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -42,13 +42,21 @@ class Detected(NamedTuple):
 
 
 class FolderDetector:
-    """With `labels`, an image in which none of them is found is left out."""
+    """With `labels`, an image in which none of them is found is left out, unless its path is in `always`."""
 
     def __init__(
-        self, library: IndexedFolder, detector: Detector, labels: Sequence[str] | None, min_score: float | None
+        self,
+        library: IndexedFolder,
+        detector: Detector,
+        labels: Sequence[str] | None,
+        min_score: float | None,
+        always: Collection[str] = (),
     ) -> None:
+        self._always = always
         self.detector, self.labels, self.min_score = detector, labels, min_score
         self._shortlist = _shortlist(library, labels, min_score) if labels and detector.shortlisted else None
+        if labels and self._shortlist is not None:
+            self._shortlist |= {path: list(labels) for path in always}
         self.selection = Selection(detector.feature_store, library.folder, self._shortlist)
 
     def detect(self, masks: bool, vectors: bool = False) -> Iterator[Detected]:
@@ -61,7 +69,7 @@ class FolderDetector:
             except ImageError as error:
                 log.warning("skipped %s", error)
                 continue
-            if detections or self.labels is None:
+            if detections or self.labels is None or file.path in self._always:
                 yield Detected(file, scene, detections)
 
 

@@ -16,10 +16,10 @@ from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.tasks.caption import caption_files
 from foveal.tasks.caption.stored import captioner_key
-from foveal.tasks.detect.detection import Detection
 from foveal.tasks.detect.detectors import check_names, detector_for, labels_for
 from foveal.tasks.detect.folder import PAGE, FolderDetector, IndexedFolder
 from foveal.tasks.export.images import StoredCaptions, box_vectors, upright_copy
+from foveal.tasks.export.reviewed import Corrections, Exported
 
 log = logging.getLogger("foveal")
 
@@ -99,15 +99,17 @@ def export(
 ) -> ExportReport:
     """Write every indexed image with its detections, or only the images in which `detect` finds a `query`.
 
-    Each of several queries is a class. Stored captions are included, and `captions` makes the missing ones first.
-    `vectors` are included by default in Parquet only.
+    Each of several queries is a class. People's reviews are applied to the boxes. Stored captions are included, and
+    `captions` makes the missing ones first. `vectors` are included by default in Parquet only.
     """
     path, format = check_export(library.folder, out, format, query, min_score, captions or bool(vectors), masks)
     vectors = format == "parquet" if vectors is None else vectors
     feature_store = library._current_view()[0]
     detector = detector_for(model, feature_store.device, feature_store.pipeline)
-    labels = labels_for(detector, check_names(query))
-    found = FolderDetector(library, detector, labels, min_score)
+    names = check_names(query)
+    labels = labels_for(detector, names)
+    corrections = Corrections(library.folder, detector, names, labels)
+    found = FolderDetector(library, detector, labels, min_score, always=corrections.paths)
     if not found.selection.count:
         return ExportReport(path, format, 0, 0)
     stored_captions = StoredCaptions(feature_store, library.folder, captioner_key(None))
@@ -121,18 +123,20 @@ def export(
                 texts = stored_captions.of(files)
             for file, scene, detections in page:
                 try:
-                    yield _item(feature_store, Path(file.path), scene, detections, texts.get(file.path), vectors)
+                    boxes = corrections.applied(Path(file.path), detections, masks)
+                    if boxes or labels is None:
+                        yield _item(feature_store, Path(file.path), scene, boxes, texts.get(file.path), vectors)
                 except ImageError as error:
                     log.warning("skipped %s", error)
 
-    return _write(items(), path, format, library.folder, labels or detector.classes, vectors)
+    return _write(items(), path, format, library.folder, corrections.classes, vectors)
 
 
 def _item(
     feature_store: FeatureStore,
     image: Path,
     scene: Scene,
-    detections: Sequence[Detection],
+    detections: Sequence[Exported],
     caption: str | None,
     vectors: bool,
 ) -> Item:

@@ -59,7 +59,7 @@ def folder_annotations(
         look_where_last_seen()
     missing = {seen.file for seen in tracker.lost(root)}
     spellings = history.labels(root)
-    found = {seen.file: _respelt(history.annotations(seen.file), spellings) for seen in tracker.under(root)}
+    found = {seen.file: respelt(history.annotations(seen.file), spellings) for seen in tracker.under(root)}
     return FolderAnnotations(
         tuple(annotations for file, annotations in found.items() if file not in missing),
         tuple(annotations for file, annotations in found.items() if file in missing),
@@ -95,7 +95,7 @@ def _likely_places(store: Store, lost: list[Path]) -> Iterator[Entry]:
             yield from Archive(store, folder).walk()
 
 
-def _respelt(annotations: Annotations, spellings: dict[str, str]) -> Annotations:
+def respelt(annotations: Annotations, spellings: dict[str, str]) -> Annotations:
     def spelt(label: str) -> str:
         return spellings.get(label.casefold(), label)
 
