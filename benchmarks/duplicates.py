@@ -42,7 +42,7 @@ def add_scenes(folder, count):
             (path := part / f"{number}.jpg").touch()
             files.append(FileRecord(str(path), os.stat(path), content := content_key(b"%d" % number)))
             blobs = {"vectors": vector.tobytes() * (1 + REGIONS), "scores": bytes(4 * REGIONS)}
-            new.append(NewScene(content, False, None, model._replace(**blobs)))
+            new.append(NewScene(content, False, model._replace(**blobs)))
         store.save(store.pipeline_id(Pipeline()), files, new)
 
 

@@ -74,7 +74,7 @@ class Copier:
                 noisy = vectors + self.noise[self.random.integers(len(self.noise) - len(vectors)) :][: len(vectors)]
                 files.append(FileRecord(path, os.stat(path), content))
                 packed = self.packed[number % len(self.packed)]._replace(vectors=noisy.tobytes())
-                new.append(NewScene(content, False, None, packed))
+                new.append(NewScene(content, False, packed))
             store.save(store.pipeline_id(Pipeline()), files, new)
         store.set_folder(FolderSetting(folder, Pipeline(), False))
 

@@ -114,12 +114,6 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
         read_image(tmp_path / "big.tif")
 
 
-def test_the_capture_time_is_read(photo):
-    exif = Image.Exif()
-    exif.get_ifd(0x8769)[0x9003] = "2021:07:04 12:30:00"
-    assert decode(saved(photo, "JPEG", exif=exif), "x").taken == "2021-07-04T12:30:00"
-
-
 def test_damaged_metadata_does_not_cost_the_picture(photo):
     for format in ("JPEG", "PNG", "WEBP"):
         assert distance(decode(saved(photo, format, exif=b"Exif\0\0not a TIFF header"), "x"), photo) < 6

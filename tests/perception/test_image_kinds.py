@@ -194,9 +194,8 @@ def test_a_raw_file_without_a_preview_is_developed(photo, other, thumbnail):
 def test_the_capture_time_is_found_in_each_family_of_raw_file(photo):
     written = "2021:07:04 12:30:00"
     data = dng(photo, photo, taken=written)
-    assert read_image(Encoded(data, "a.dng")).taken == "2021-07-04T12:30:00"
     olympus, fuji = b"IIRO" + data[4:], b"FUJIFILMCCD-RAW \xff\xd8\xff\xe1\0\0Exif\0\0" + data
-    for start in (olympus, fuji, b"\0\0\0\x18ftypcrx \0\0\0\0CMT2" + data):
+    for start in (data, olympus, fuji, b"\0\0\0\x18ftypcrx \0\0\0\0CMT2" + data):
         assert raw_tags(start)[36867] == written
     assert raw_tags(b"II") == raw_tags(b"words") == {}
 

@@ -28,7 +28,7 @@ def add(store, seeds, pipeline=1):
     store.save(
         pipeline,
         [],
-        [NewScene(b"%d" % seed, False, None, PackedScene.of(s)) for seed, s in zip(seeds, scenes, strict=True)],
+        [NewScene(b"%d" % seed, False, PackedScene.of(s)) for seed, s in zip(seeds, scenes, strict=True)],
     )
     return scenes
 
@@ -85,7 +85,7 @@ def test_kept_members_equal_fresh_ones_after_any_changes(tmp_path_factory, steps
         for action, number, content in steps:
             path, key = f"/photos/{number % 2}/{number}.jpg", b"%d" % content
             if action in ("put", "quick"):
-                new = NewScene(key, action == "quick", None, packed)
+                new = NewScene(key, action == "quick", packed)
                 store.save(pipeline, [FileRecord(path, store.path.stat(), key)], [new])
             elif action == "forget":
                 store.forget([path], [])

@@ -60,7 +60,7 @@ def index_without_models(folder):
         picture, content = read_image(path), content_key(read_file(path))
         scene = random_scene(np.random.default_rng(list(content)), 3, size_wh=picture.size_wh)
         files.append(FileRecord(path, status, content))
-        scenes.append(NewScene(content, False, picture.taken, PackedScene.of(scene)))
+        scenes.append(NewScene(content, False, PackedScene.of(scene)))
     store.set_folder(FolderSetting(folder, Pipeline(), False))
     store.set_missing([file.path for file in store.listing(folder, Pipeline()) if not os.path.exists(file.path)], True)
     store.save(store.pipeline_id(Pipeline()), files, scenes)

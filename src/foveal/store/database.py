@@ -42,7 +42,6 @@ class Listed(NamedTuple):
 class NewScene(NamedTuple):
     content: bytes
     quick: bool
-    taken: str | None
     packed: PackedScene
     pixels: bytes | None = None  # the digest of what the models saw
 
@@ -201,9 +200,9 @@ class Store(Database):
                 key = pipeline_id, scene.content, scene.quick
                 connection.execute("DELETE FROM scenes WHERE pipeline = ? AND content = ? AND quick > ?", key)
                 connection.execute(
-                    f"INSERT OR IGNORE INTO scenes (pipeline, content, quick, taken, {_PACKED})"
-                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (*key, scene.taken, *scene.packed),
+                    f"INSERT OR IGNORE INTO scenes (pipeline, content, quick, {_PACKED})"
+                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*key, *scene.packed),
                 )
                 if scene.pixels:
                     connection.execute("INSERT OR IGNORE INTO pixels VALUES (?, ?)", [scene.pixels, scene.content])

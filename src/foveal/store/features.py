@@ -185,7 +185,7 @@ class FeatureStore:
 
         def keep(packed: PackedScene) -> None:
             if subject.file:
-                new = NewScene(subject.content, False, picture.taken, packed, pixels)
+                new = NewScene(subject.content, False, packed, pixels)
                 self.store.save(self.pipeline_id, [subject.file], [new])
 
         if subject.file and (known := self.store.scene_of_pixels(self.pipeline_id, True, pixels)):

@@ -60,10 +60,10 @@ def look_at(
                 picture = read(extractor.min_side)
                 pixels = pixels_digest(picture)
                 if known := scene_of_pixels(pixels):  # only the metadata is new
-                    scene = NewScene(content, known[0], picture.taken, known[1], pixels)
+                    scene = NewScene(content, known[0], known[1], pixels)
                 elif default := default_scene(content):
                     packed = PackedScene.of(extractor.add_trained(default, read, streams))
-                    scene = NewScene(content, False, picture.taken, packed, pixels)
+                    scene = NewScene(content, False, packed, pixels)
                 else:
                     pictures[index] = content, pixels, read, picture
             seen.append(Seen(content, None, scene))
@@ -78,8 +78,8 @@ def look_at(
             return [Seen(seen[0].content, OUT_OF_MEMORY)]
         lookups = is_stored, scene_of_pixels, default_scene
         return [look_at(extractor, regions, [path], streams, *lookups)[0] for path in paths]
-    for (index, (content, pixels, read, picture)), (made, _) in zip(pictures.items(), looks, strict=True):
-        new = NewScene(content, not regions, picture.taken, PackedScene.of(made), pixels)
+    for (index, (content, pixels, read, _)), (made, _) in zip(pictures.items(), looks, strict=True):
+        new = NewScene(content, not regions, PackedScene.of(made), pixels)
         seen[index] = Seen(content, None, new)
         if regions and extractor.pipeline.trained:
             packed = PackedScene.of(extractor.add_trained(new.packed.unpack(), read, streams))

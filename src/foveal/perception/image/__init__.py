@@ -4,21 +4,17 @@ import io
 import threading
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from foveal.data.headers import (
-    DAMAGED_TAGS,
     JPEG_START,
     MAX_JPEG_PIXELS,
     MAX_PIXELS,
-    RAW_HEADER_BYTES,
     UNREADABLE,
     exif_orientation,
     open_header,
-    raw_tags,
     turned_size,
 )
 from foveal.disk import StrPath
@@ -52,7 +48,6 @@ ImageSource = StrPath | Image.Image | np.ndarray | Encoded
 class Picture:
     image: Image.Image  # upright RGB, perhaps reduced
     size_wh: tuple[int, int]  # of the upright, full-size image
-    taken: str | None = None  # the EXIF capture time, in ISO form
 
 
 def read_image(source: ImageSource, min_side: int | None = None) -> Picture:
@@ -107,8 +102,7 @@ def _decode(encoded: Encoded, min_side: int | None) -> Picture:
         return Picture(*pdf.draw_page(data, encoded.page, min_side))
     if encoded.is_raw and not data.startswith(JPEG_START):
         image, orientation = open_raw(data)
-        taken = _iso_time(raw_tags(data[:RAW_HEADER_BYTES]).get(ExifTags.Base.DateTimeOriginal))
-        return replace(_load(image, b"", min_side, orientation), taken=taken)
+        return _load(image, b"", min_side, orientation)
     if data.startswith(tiff.STARTS):
         return _load(tiff.open_tiff(data, encoded.page), data, min_side)
     if encoded.page > 1:
@@ -151,7 +145,7 @@ def _finish(
 ) -> Picture:
     """Decode the pixels, then reduce, colour and turn them. `stored_wh` is given if decoding itself reduces."""
     image.load()  # the TIFF and HEIC decoders turn the image here, and drop the orientation tag
-    orientation, taken = orientation or exif_orientation(image), _capture_time(image)
+    orientation = orientation or exif_orientation(image)
     space = code_points(image, data) or image.info.get("icc_profile")
     size_wh = stored_wh or image.size
 
@@ -174,7 +168,7 @@ def _finish(
         image = Image.composite(image, Image.new("RGB", image.size, BACKGROUND), alpha)
     bare = image.copy()  # without the file's metadata, which no longer describe it
     bare.info = {}
-    return _turned(Picture(bare, size_wh, taken), orientation)
+    return _turned(Picture(bare, size_wh), orientation)
 
 
 def _turned(picture: Picture, *turns: int) -> Picture:
@@ -194,15 +188,3 @@ def _from_array(array: np.ndarray) -> Image.Image:
     if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
         raise ImageError("array", f"expected the shape H x W, H x W x 3 or H x W x 4; got {array.shape}")
     return Image.fromarray(to_8_bits(array))
-
-
-def _capture_time(image: Image.Image) -> str | None:
-    with suppress(*DAMAGED_TAGS):
-        return _iso_time(image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal))
-    return None
-
-
-def _iso_time(written: object) -> str | None:
-    with suppress(ValueError):
-        return datetime.strptime(str(written)[:19], "%Y:%m:%d %H:%M:%S").isoformat()
-    return None
