@@ -102,7 +102,8 @@ def test_a_warm_run_opens_no_connection_and_loads_only_what_it_needs(offline, ph
     for arguments, loaded in [
         (["--help"], "loaded:"),
         (["index", photo_folder], "loaded: numpy"),
-        (["search", "cat", photo_folder, "--device", "cpu"], "loaded: numpy openvino"),
+        (["search", "cat", photo_folder, "--device", "cpu"], "loaded: numpy"),  # the word is in the shipped table
+        (["search", "a tabby cat", photo_folder, "--device", "cpu"], "loaded: numpy openvino"),
     ]:
         done, attempts = offline("-c", LOADED, *arguments)
         assert (done.returncode, done.stderr.splitlines()[-1], attempts) == (0, loaded, "")
