@@ -1,13 +1,13 @@
 // The panel that labels the image on the stage: verdicts on its boxes, and the mark that it is complete.
 
-import { address, go } from "./address.js";
+import { go } from "./address.js";
 import { call } from "./api.js";
 import { boxesOf, deleteBox, finishEdit, isComplete, isOpen, judge, markComplete, overlap, reviewOf, sameLabel, stateOf, tidy } from "./boxes.js";
 import { $, counted, emit, fill, latestOnly, make, on, score, update } from "./dom.js";
 import { boxText, isShown, sameBox } from "./frame.js";
 import { toast } from "./notices.js";
 import { current, draw, editCurrent, newBox, select, stage } from "./stage.js";
-import { DEFAULT_LEAST, detections, suggestionsOf, target } from "./suggestions.js";
+import { detections, leastScore, suggestionsOf, target } from "./suggestions.js";
 import { mark } from "./tiles.js";
 
 const [nextSearch, nextLabels] = [latestOnly(), latestOnly()];
@@ -131,18 +131,28 @@ export async function loadLabels() {
   fill($("label-keys"), labels.slice(0, 9).map(chip));
 }
 
+/** What there is to say of the detector's search, and its class. */
+function searchNote() {
+  const { what, model } = target();
+  if (!search.found) return ["Looking for boxes…", "busy"];
+  if (search.error) return [search.error.message, "error"];
+  if (!what && !model) return ["Name a label to see the detector's boxes, or draw your own."];
+  const weaker = search.found.filter((box) => box.score < leastScore()).length;
+  if (weaker) return [`A lower score shows ${counted(weaker, "weaker box", "weaker boxes")}.`];
+  return [search.found.length ? "" : "The detector has found none."];
+}
+
 function showImage() {
-  const { label, model } = target();
+  const { label } = target();
   const open = ownBoxes().filter(isOpen).length;
   const done = isComplete(stage.photo, label);
   if (document.activeElement !== $("label")) update($("label"), { value: label });
-  update($("least"), { value: `${address().least ?? DEFAULT_LEAST}` });
+  update($("least"), { value: `${leastScore()}` });
   update($("least-value"), { textContent: Number($("least").value).toFixed(2) });
   $("least-row").hidden = done || !search.found?.length;
-  const idle = label || model ? "" : "Name a label to see the detector's boxes, or draw your own.";
-  const [text, kind] = done ? ["", ""] : search.found ? [search.error?.message ?? idle, search.error ? "error" : ""] : ["Looking for boxes…", "busy"];
-  update($("finding"), { textContent: text, className: `note ${kind}` });
-  update($("accept-all").firstChild, { textContent: open ? `Accept all ${open} ` : "Accept all " });
+  const [text, kind] = done ? [""] : searchNote();
+  update($("finding"), { textContent: text, className: `note ${kind ?? ""}` });
+  update($("accept-all").firstChild, { textContent: open > 1 ? `Accept all ${open} ` : "Accept all " });
   $("accept-all").ariaDisabled = !open;
   $("is-complete").checked = done;
   update($("complete-for"), { textContent: label ? `Every “${label}” has its box` : "Everything has its box, for all labels" });

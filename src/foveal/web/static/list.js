@@ -6,11 +6,12 @@ import { $, counted, emit, fill, latestOnly, make, on } from "./dom.js";
 import { showEmpty, showFailure } from "./empty.js";
 import { startJob } from "./jobs.js";
 import { complain } from "./notices.js";
-import { overview } from "./settings.js";
+import { overview, overviewLoaded } from "./settings.js";
 import { jobOf, status } from "./status.js";
 import { remember } from "./work.js";
 
 export const DEFAULT_MIN = 0.5;
+const NEAR_SCORE = 0.05; // of copies whose scores are this close, the largest is shown
 // `photos` has one of each set of copies. `ids` has every image that has come, in its order.
 export const list = { kind: "all", loading: true, photos: [], ids: [], next: null, outside: 0, gone: 0, signal: null };
 const grid = $("grid");
@@ -60,6 +61,7 @@ async function check() {
   checking = true;
   const signal = nextLoad();
   const page = await call("GET", request.path, { query: request.query, signal }).catch((error) => ({ error }));
+  await overviewLoaded();
   if (signal.aborted) return;
   checking = false;
   if (page.error?.status < 429) return void ($("stale").hidden = !list.ids.length); // as when its subfolder has gone
@@ -104,14 +106,20 @@ function replace(page, error) {
   else if (!list.photos.length && !list.next) showEmpty(list);
 }
 
+const pixels = ({ size_wh: [width, height] }) => width * height;
+const isBetterCopy = (copy, shown) => pixels(copy) > pixels(shown) && copy.score > shown.score - NEAR_SCORE;
+
 function add(page) {
   const known = new Set(list.ids);
+  const start = list.photos.length;
   for (const photo of page.photos.filter(({ id }) => !known.has(id))) {
     remember(photo);
     list.ids.push(photo.id);
-    const original = photo.copy_of && list.photos.find(({ id }) => id === photo.copy_of);
-    if (original) original.copies.push(photo);
-    else list.photos.push({ ...photo, copies: [] });
+    const index = photo.copy_of ? list.photos.findIndex((one) => [one, ...one.copies].some(({ id }) => id === photo.copy_of)) : -1;
+    const first = list.photos[index];
+    if (!first) list.photos.push({ ...photo, copies: [] });
+    else if (index >= start && isBetterCopy(photo, first)) list.photos[index] = { ...photo, copies: [first, ...first.copies] };
+    else first.copies.push(photo);
   }
   Object.assign(list, { next: page.next, outside: list.outside + page.outside, gone: list.gone + page.gone });
   $("more").hidden = !list.next;

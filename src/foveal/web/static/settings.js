@@ -8,10 +8,14 @@ import { complain } from "./notices.js";
 
 const TASKS = { search: "Search", detect: "Boxes", ground: "Point at", describe: "Describe", caption: "Caption", ask: "Ask", interpret: "Interpret" };
 const nextOverview = latestOnly();
+let loading;
 
 export const overview = { name: "", images: 0, runs: {} };
 
-export async function loadOverview() {
+export const loadOverview = () => (loading = showOverview());
+export const overviewLoaded = () => loading;
+
+async function showOverview() {
   try {
     Object.assign(overview, await call("GET", "library", { signal: nextOverview() }));
   } catch (error) {

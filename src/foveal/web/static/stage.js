@@ -5,7 +5,7 @@ import { boxesOf, drawnBox, edit, finishEdit, sameLabel, stateOf, suggestion } f
 import { $, emit, fill, make, on } from "./dom.js";
 import { area, boxOn, clamp, contains, frame, sameBox } from "./frame.js";
 import { printedBoxes } from "./matches.js";
-import { target } from "./suggestions.js";
+import { hitOf, target } from "./suggestions.js";
 import { fit, isZoomed } from "./zoom.js";
 
 const STEP = 0.01; // of the picture's longer side
@@ -33,7 +33,13 @@ export function boxes() {
 
 export const current = () => (stage.photo && boxes().find(({ key }) => key === stage.selected)) ?? null;
 export const usualLabel = () => target().label || stage.lastLabel;
-export const fromRegion = ({ box, label, score }) => suggestion({ box, label: label ?? usualLabel(), score: label ? score : null });
+
+/** A region goes by the detector's name for it, unless it is the one that the search has found. */
+export function fromRegion({ box, label, score }) {
+  const hit = hitOf(stage.photo);
+  if (hit?.label && sameBox(hit.box, box)) return hit;
+  return suggestion({ box, label: label ?? usualLabel(), score: label ? score : null });
+}
 
 export function showPicture(photo) {
   finishEdit();

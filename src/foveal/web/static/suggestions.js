@@ -6,10 +6,12 @@ import { overlap, sameLabel, storedBoxes, suggestion } from "./boxes.js";
 import { on } from "./dom.js";
 
 export const LEARNED = "Learned from my reviews"; // the name under which the server offers that run
-export const DEFAULT_LEAST = 0.5;
+const DEFAULT_LEAST = 0.5;
 const WEAKEST = 0.2;
 const KEPT = 20; // images whose detections are kept
 const requests = new Map();
+
+export const leastScore = () => Number(address().least ?? DEFAULT_LEAST);
 
 /** The label of a search's own boxes. They are an example's if it has a box, so the query does not name them then. */
 export function hitLabel() {
@@ -69,8 +71,7 @@ export function keepOnly(photos) {
 /** The detections that score enough. If there are none, a search's own box stands in. */
 export function suggestionsOf(photo, found) {
   const { label } = target();
-  const least = Number(address().least ?? DEFAULT_LEAST);
-  const boxes = found.filter(({ score }) => score >= least).map((one) => suggestion({ ...one, label: label || one.label }));
+  const boxes = found.filter(({ score }) => score >= leastScore()).map((one) => suggestion({ ...one, label: label || one.label }));
   const hit = !boxes.length && !address().label && hitOf(photo);
   return hit ? [hit] : boxes;
 }

@@ -8,7 +8,7 @@ import { boxOn, frame } from "./frame.js";
 import { list } from "./list.js";
 import { matchLine, printedBoxes } from "./matches.js";
 import { toast } from "./notices.js";
-import { DEFAULT_LEAST, reviewedHit } from "./suggestions.js";
+import { leastScore, reviewedHit } from "./suggestions.js";
 import { draftsOf, workOf } from "./work.js";
 
 const STATES = { accepted: "✓ Accepted", rejected: "✕ Rejected", proposed: "Proposed", unsaved: "Not saved" };
@@ -60,7 +60,7 @@ function decorate(index) {
   const drawn = others.filter((box) => box.verdict !== "rejected" || list.kind === "reviewed");
   const named = list.kind === "reviewed" && drawn.length <= 3;
   const { complete, complete_labels: labels } = workOf(photo);
-  const predicted = others.length || complete || labels.length ? [] : (photo.detections ?? []).filter(({ score }) => score >= DEFAULT_LEAST);
+  const predicted = others.length || complete || labels.length ? [] : (photo.detections ?? []).filter(({ score }) => score >= leastScore());
   for (const old of tile.querySelectorAll(".box")) old.remove();
   tile.querySelector(".frame").append(
     ...drawn.map((box) => boxOn(photo, box.box, stateOf(box), named ? box.label : "")),
