@@ -7,6 +7,7 @@ import pytest
 
 import foveal
 from foveal.store import view
+from foveal.store.database import open_store
 
 from support.serving import index_without_models, marked, save
 
@@ -62,3 +63,8 @@ def test_a_search_keeps_to_a_subfolder_and_to_days(library, monkeypatch, indexed
 def test_a_bad_filter_is_refused(library, options, cause):
     with pytest.raises(foveal.InputError, match=cause):
         library.search(like=library.folder / "a.jpg", **options)
+
+
+def test_an_upgraded_store_is_searched_before_its_next_update(library):
+    open_store()._doubt_stamps({".jpg"})
+    assert len(library.search("red", min_score=0)) == 5

@@ -28,7 +28,6 @@ from foveal.store.catalogue import Catalogue, Filed, Scope
 from foveal.store.database import open_store
 from foveal.store.features import get_feature_store
 from foveal.store.history import History
-from foveal.store.records import Stamp
 from foveal.store.reviews import Annotations
 from foveal.store.tracking import Tracker
 from foveal.tasks.caption.stored import captioner_key
@@ -38,7 +37,7 @@ from foveal.tasks.export.accepted import export_reviews
 from foveal.tasks.export.edits import export_edits
 from foveal.tasks.library import Library
 from foveal.tasks.review import annotations
-from foveal.tasks.search import Hit
+from foveal.tasks.search.hits import Hit, is_unchanged
 from foveal.tasks.words import update_words
 from foveal.training.run import Run, read_run
 from foveal.web import learned
@@ -108,8 +107,10 @@ class Browser:
     def count_unindexed(self) -> int:
         """How many files on the disk are new or changed, and so are in no list yet."""
         files = self._store.listing(self.folder, self._catalogue.pipeline() or Pipeline())
-        stamps = {file.path: file.stamp for file in files if not file.missing and (file.scene_id or file.error)}
-        return sum(stamps.get(path) != Stamp.of(status) for path, status in Archive(self._store, self.folder).walk())
+        read = {file.path: file for file in files if not file.missing and (file.scene_id or file.error)}
+        return sum(
+            not (path in read and is_unchanged(read[path])) for path, _ in Archive(self._store, self.folder).walk()
+        )
 
     def run(self, task: str, name: str | None) -> Path | None:
         """The folder of the run that goes by this name. None chooses the task's default."""

@@ -64,7 +64,8 @@ def _box_and_label(scene: Scene, region: int) -> tuple[Box, str | None]:
 
 def is_unchanged(file: Listed) -> bool:
     """Whether the file is still the one that was indexed, which matters when no update has run since."""
+    stamp = file.stamp._replace(changed_ns=abs(file.stamp.changed_ns))  # an upgrade negates it until the next update
     try:
-        return Stamp.of(file_status(file.path)) == file.stamp
+        return Stamp.of(file_status(file.path)) == stamp
     except ImageError:
         return False
