@@ -54,6 +54,18 @@ class RerankCalibration:
 CAL = read_calibration("rerank", RerankCalibration)
 
 
+class Sentences(NamedTuple):
+    """S sentences, padded to at most Q phrases and N triples each."""
+
+    vectors: Floats  # S x D
+    phrases: Phrases  # the distinct ones of all the sentences
+    phrase_indices: np.ndarray  # S x Q
+    phrase_mask: np.ndarray  # S x Q
+    triple_ends: np.ndarray  # S x N x 2: the indices of the subject and the object among `phrases`
+    predicates: Floats  # S x N x F
+    triple_mask: np.ndarray  # S x N
+
+
 class Evidence(NamedTuple):
     """P x TERMS each."""
 
@@ -127,50 +139,18 @@ class PhraseMatcher:
 
     def sentence_evidence(self, terms: Sequence[Term]) -> np.ndarray:
         """Texts x SENTENCE_TERMS. Each further word of its phrases is a further way to be wrong."""
-        hubness = np.zeros(len(terms))
+        hubness = np.zeros(len(terms), np.float32)
         if self.bank:
             hubness = self.bank.for_sentences.hubness(np.array([term.vector for term in terms]))
         return np.column_stack([hubness, [len(" ".join(self._graph_of(term)[0]).split()) for term in terms]])
 
     def evidence(self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Evidence:
-        graphs = [self._graph_of(term) for term in terms]
-        texts = list(dict.fromkeys(text for own, _ in graphs for text in own))
-        phrases, index_of = self.batcher.phrases(texts, encode), {text: index for index, text in enumerate(texts)}
-        # Each sentence's phrases, and its triples' subjects, objects and predicates, padded to one length.
-        owned = stack_padded([np.array([index_of[text] for text in own], int) for own, _ in graphs])
-        named = [[(index_of[triple.subject], index_of[triple.object]) for triple in own] for _, own in graphs]
-        ends = stack_padded([np.array(own, int).reshape(-1, 2) for own in named])
-        predicates = stack_padded([relation_model().predicates(own) for _, own in graphs])
-        counts = np.array([(len(own), len(triples)) for own, triples in graphs])
-        sentences = np.array([term.region_vector for term in terms])
-
+        sentences = self._sentences(terms, encode)
         sums, uses = np.zeros((2, len(pairs), len(TERMS)), np.float32)
         for rows in sliced(np.argsort(pairs[:, 1], kind="stable"), PAIRS_AT_ONCE):
-            text_of = pairs[rows, 0]
             images, scene_of = np.unique(pairs[rows, 1], return_inverse=True)
             fragments = self.batcher.fragments([scenes[index] for index in images])
-            if self.bank:
-                distinct, column_of = np.unique(text_of, return_inverse=True)
-                sums[rows, 0] = self.bank.for_images.hubness(fragments.vectors[:, 0])[scene_of]
-                sums[rows, 1] = _region_hubness(sentences[distinct], fragments, self.bank)[scene_of, column_of]
-                uses[rows, :2] = 1
-
-            has_regions = fragments.mask[scene_of, 1, None]  # an image without regions says nothing more
-            row, slot = np.nonzero(has_regions & (np.arange(owned.shape[1]) < counts[text_of, :1]))
-            asked, phrase_of = np.unique(owned[text_of[row], slot], return_inverse=True)
-            asked_phrases = Phrases(*(part[asked] for part in phrases))
-            attention = attend(asked_phrases, fragments)
-            values, phrase_uses = self._phrase_terms(asked_phrases, fragments, attention)
-            np.add.at(sums[:, 2:-2], rows[row], values[scene_of[row], phrase_of])
-            np.add.at(uses[:, 2:-2], rows[row], phrase_uses[phrase_of])
-
-            row, slot = np.nonzero(has_regions & (np.arange(ends.shape[1]) < counts[text_of, 1:]))
-            subjects, objects = np.searchsorted(asked, ends[text_of[row], slot]).T
-            boxes = box_pairs(attention, fragments.unit_boxes, scene_of[row], subjects, objects)
-            probs = pair_probs(predicates[text_of[row], slot], boxes).sum(axis=1)
-            values = np.column_stack([np.log(LEAST_PROB + probs), np.minimum(probs - CONTRADICTED, 0)])
-            np.add.at(sums[:, -2:], rows[row], values)
-            np.add.at(uses[:, -2:], rows[row], 1)
+            sums[rows], uses[rows] = self._evidence(sentences, fragments, pairs[rows, 0], scene_of)
         return Evidence(sums, uses)
 
     def attended(self, term: Term, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
@@ -213,6 +193,48 @@ class PhraseMatcher:
         texts, triples = scene_graph(term.text) if self.applies(term) else ([], [])
         texts = [text for text in texts if len(text) <= LONGEST_PHRASE][:MAX_PHRASES]
         return texts, [triple for triple in triples if {triple.subject, triple.object} <= {*texts}][:MAX_PHRASES]
+
+    def _sentences(self, terms: Sequence[Term], encode: Encode) -> Sentences:
+        texts, triples = zip(*map(self._graph_of, terms), strict=True)
+        indices = {text: index for index, text in enumerate(dict.fromkeys(text for own in texts for text in own))}
+        ends = [[(indices[triple.subject], indices[triple.object]) for triple in own] for own in triples]
+        return Sentences(
+            vectors=np.array([term.region_vector for term in terms]),
+            phrases=self.batcher.phrases(list(indices), encode),
+            phrase_indices=stack_padded([np.array([indices[text] for text in own], int) for own in texts]),
+            phrase_mask=stack_padded([np.ones(len(own), bool) for own in texts]),
+            triple_ends=stack_padded([np.array(own, int).reshape(-1, 2) for own in ends]),
+            predicates=stack_padded([relation_model().predicates(own) for own in triples]),
+            triple_mask=stack_padded([np.ones(len(own), bool) for own in triples]),
+        )
+
+    def _evidence(
+        self, sentences: Sentences, fragments: Fragments, text_of: np.ndarray, scene_of: np.ndarray
+    ) -> Evidence:
+        """`text_of` and `scene_of` give each pair's index among the sentences and among the fragments' scenes."""
+        sums, uses = np.zeros((2, len(text_of), len(TERMS)), np.float32)
+        if self.bank:
+            texts, column_of = np.unique(text_of, return_inverse=True)
+            sums[:, 0] = self.bank.for_images.hubness(fragments.vectors[:, 0])[scene_of]
+            sums[:, 1] = _region_hubness(sentences.vectors[texts], fragments, self.bank)[scene_of, column_of]
+            uses[:, :2] = 1
+        has_regions = fragments.mask[scene_of, 1, None]  # an image without regions says nothing more
+
+        pair, slot = np.nonzero(has_regions & sentences.phrase_mask[text_of])
+        asked, phrase_of = np.unique(sentences.phrase_indices[text_of[pair], slot], return_inverse=True)
+        phrases = Phrases(*(part[asked] for part in sentences.phrases))
+        attention = attend(phrases, fragments)
+        values, phrase_uses = self._phrase_terms(phrases, fragments, attention)
+        np.add.at(sums[:, 2:-2], pair, values[scene_of[pair], phrase_of])
+        np.add.at(uses[:, 2:-2], pair, phrase_uses[phrase_of])
+
+        pair, slot = np.nonzero(has_regions & sentences.triple_mask[text_of])
+        subjects, objects = np.searchsorted(asked, sentences.triple_ends[text_of[pair], slot]).T
+        boxes = box_pairs(attention, fragments.unit_boxes, scene_of[pair], subjects, objects)
+        probs = pair_probs(sentences.predicates[text_of[pair], slot], boxes).sum(axis=1)
+        np.add.at(sums[:, -2:], pair, np.column_stack([np.log(LEAST_PROB + probs), (probs - CONTRADICTED).clip(max=0)]))
+        np.add.at(uses[:, -2:], pair, 1)
+        return Evidence(sums, uses)
 
     def _phrase_terms(self, phrases: Phrases, fragments: Fragments, attention: Attention) -> tuple[Floats, np.ndarray]:
         """G x Q x PHRASE_TERMS, and Q x PHRASE_TERMS: how often each phrase uses each."""
