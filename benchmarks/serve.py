@@ -100,14 +100,15 @@ def beside_python(url, library, repeats):
 
 
 def under_load(url, server, duration):
-    rate(url, Client.search, CLIENTS, 0)  # loads the text encoder as it is compiled for several callers
-    one, rates, memory = rate(url, Client.search, 1, duration / 15), [], []
+    rate(url, Client.search, CLIENTS, 1)  # starts the worker processes
+    alone, together, memory = [], [], []
     for _ in range(4):
-        rates.append(rate(url, Client.search, CLIENTS, duration / 4))
-        memory.append(f"{server.memory_info().rss / 1e6:.0f}")
-    many = sum(rates) / len(rates)
+        alone.append(rate(url, Client.search, 1, duration / 12))
+        together.append(rate(url, Client.search, CLIENTS, duration / 4))
+        memory.append(f"{sum(one.memory_full_info().pss for one in (server, *server.children())) / 1e6:.0f}")
+    one, many = mean(alone), mean(together)
     print(f"searches a second: 1 client {one:.1f}, {CLIENTS} clients {many:.1f}, {many / one:.2f}x, with no error")
-    print(f"the server's memory after each quarter of {duration:.0f} s: {', '.join(memory)} MB")
+    print(f"memory with the workers (PSS) after each quarter of {duration:.0f} s: {', '.join(memory)} MB")
     # Half of the lone client's time comes after the crowd's, since thumbnails that have been made are kept.
     before, many, after = (rate(url, Client.search_and_look, n, duration / 20) for n in (1, CLIENTS, 1))
     one = (before + after) / 2
@@ -124,11 +125,11 @@ def during_captioning(url, server, repeats):
             raise SystemExit(f"the caption job ended too soon: {state['message']}")
         return state
 
-    idle = mean(map(paced, texts))
+    idle, workers = mean(map(paced, texts)), server.children()
     client.call("/api/jobs/caption", "POST", "{}")
     while job()["message"] != "Captioning":
         time.sleep(0.2)
-    [child] = server.children()
+    [child] = set(server.children()) - set(workers)
     loaded = sum(child.cpu_times()[:2]) + 3  # seconds in which it loads its model
     while sum(child.cpu_times()[:2]) < loaded and job():
         time.sleep(0.2)

@@ -21,7 +21,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance, statu
 
 import foveal
 from foveal.data.write import to_json
-from foveal.web import jobs, uploads
+from foveal.web import jobs, lanes, uploads
 from foveal.web.app import MAX_BODY_BYTES, create_app
 from foveal.web.browser import Browser
 from foveal.web.guard import Access
@@ -268,3 +268,30 @@ def test_a_form_is_refused_with_the_way_to_send_it(browser):
     assert "--data-binary" in client.post("/api/uploads", files={"file": b"x"}).json()["detail"]
     refusal = client.post(f"/api/images/{'0' * 40}/ask", data={"question": "what?"})
     assert refusal.status_code == 422 and "application/json" in refusal.json()["detail"]
+
+
+@pytest.mark.weights
+def test_a_crowds_searches_run_in_worker_processes_and_give_the_same_results(browser, monkeypatch):
+    client, address = client_of(browser), "/api/search?q=a+red+patch+on+blue&min_score=0"
+    alone = client.get(address).json()
+    monkeypatch.setattr(lanes, "CROWD", 1)
+    monkeypatch.setattr(browser.library, "search", None)
+    with client:
+        assert client.get(address).json() == alone and alone["photos"]
+        assert client.get("/api/search?q=+").json() == {"detail": "the text is empty"}
+
+
+def test_a_change_names_the_version_that_it_replaces_and_can_be_undone(browser):
+    client, [key] = client_of(browser), ids_by_name(browser).values()
+    image, start = f"/api/images/{key}", client.get("/api/status").json()["version"]
+    change = {"add": [{"label": "red", "box": PATCH}], "complete": [{"label": "red"}]}
+    assert client.patch(f"{image}/reviews", json=change).status_code == 422
+    boxed = client.patch(f"{image}/reviews", json=change | {"replaces": 0}).json()
+    assert (boxed["reviews"][0]["box"], boxed["complete_labels"]) == (list(PATCH), ["red"])
+    assert client.patch(f"{image}/reviews", json={"delete": [1], "replaces": 0}).status_code == 409
+    captioned = client.patch(f"{image}/caption", json={"text": "Mine.", "replaces": 0}).json()
+    assert client.patch(f"{image}/caption", json={"text": None, "replaces": boxed["version"]}).status_code == 409
+    assert client.get(f"/api/status?after={start}").json()["changed"] == [captioned]
+    assert client.get("/api/labels").json() == ["red"]
+    undone = client.post(f"{image}/undo", json={"version": boxed["version"]}).json()
+    assert (undone["reviews"], undone["complete_labels"], undone["saved_caption"]) == ([], [], "Mine.")

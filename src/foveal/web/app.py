@@ -41,7 +41,7 @@ def create_app(browser: Browser, access: Access | None = None, *, update: bool =
         try:
             yield
         finally:
-            browser.jobs.stop()
+            browser.close()
 
     app = FastAPI(
         title="Foveal",

@@ -45,6 +45,7 @@ from foveal.web.jobs import MOST_FAILURES, Jobs
 from foveal.web.results import Overview, Page, Photo, Region, Status, Subfolder
 from foveal.web.uploads import NAME as UPLOAD
 from foveal.web.uploads import Uploads
+from foveal.web.workers import SearchWorkers
 
 ID = r"[0-9a-f]{40}"
 PAGE, LARGEST_PAGE = 60, 200
@@ -82,10 +83,15 @@ class Browser:
         self._knowledge = {name: _existing(path) for name, path in given.items() if path is not None}
         self._store = open_store()
         self._catalogue = Catalogue(self._store, self.folder)
-        self._uploads = Uploads()
+        self._uploads, self._workers = Uploads(), SearchWorkers(self.folder)
         self._pictures: LRUCache[tuple[str, int], bytes] = LRUCache(PICTURE_BYTES, getsizeof=len)
         self._shown: LRUCache[tuple[str, int], set[Path]] = LRUCache(10 * DEEPEST_HIT, getsizeof=len)
         self._lock = threading.Lock()
+
+    def close(self) -> None:
+        """End the jobs and the worker processes."""
+        self.jobs.stop()
+        self._workers.close()
 
     def overview(self) -> Overview:
         failed = [file for file in self._store.listing(self.folder, Pipeline(), troubled=True) if not file.missing]
@@ -182,11 +188,13 @@ class Browser:
         cursor: int = 0,
         limit: int = PAGE,
         copies: bool = False,
+        crowded: bool = False,
         **options: Any,
     ) -> Page:
         """A page of `Library.search`, which takes the other options. `like` is an image's id.
 
-        With `copies`, each result that is a copy of a better one says so in `copy_of`.
+        With `copies`, each result that is a copy of a better one says so in `copy_of`. `crowded` says that many
+        searches are waiting, and gives one that needs only the text encoder to a worker process.
         """
         example, run = like and self.image(like), self.run("search", model)
         part = self.subfolder(within) if within else None
@@ -195,7 +203,8 @@ class Browser:
                 return Page(())
             raise InputError("the folder has not been indexed yet")
         end = cursor + limit
-        found = self.library.search(query, end + 1, like=example, within=part, model=run, **options)
+        searcher = self._workers if crowded and self.device == "cpu" and not (like or model) else self.library
+        found = searcher.search(query, end + 1, like=example, within=part, model=run, **options)
         originals = self._originals(found) if copies else {}
         # A deeper search re-ranks more images, and so may put new ones among those that earlier pages have shown.
         asked = repr((query, like, within, model, sorted(options.items())))

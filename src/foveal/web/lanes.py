@@ -8,22 +8,25 @@ from typing import TypeVar
 
 from fastapi import HTTPException, Request
 
-from foveal.perception.runtime import callers
 from foveal.perception.runtime.devices import cpu_streams
 
 T = TypeVar("T")
+CROWD = 4  # requests at once, which is more than one person makes
 GONE = 499  # never seen: the client has left
 
 
 class Lane:
-    """`length` counts the requests that are running or waiting. Call it from the event loop only."""
+    """`length` counts the requests that are running or waiting. Call its methods from the event loop only."""
 
-    def __init__(self, name: str, threads: int, length: int, *, divide_cores: bool = False) -> None:
+    def __init__(self, name: str, threads: int, length: int) -> None:
         self.name, self.length = name, length
-        self._divide_cores = divide_cores
         self._pool = ThreadPoolExecutor(threads, f"foveal-{name}")
         self._free = asyncio.Semaphore(threads)
         self._admitted = 0
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._admitted >= CROWD
 
     @contextmanager
     def place(self) -> Iterator[None]:
@@ -42,20 +45,13 @@ class Lane:
         async with self._free:
             if waited and await request.is_disconnected():
                 raise HTTPException(GONE)
-            # One request is quickest on all the cores; many get through sooner with a core each.
-            streams = cpu_streams() if self._divide_cores and self._admitted > cpu_streams() else 1
-            return await asyncio.get_running_loop().run_in_executor(self._pool, _with_streams, streams, work)
-
-
-def _with_streams(streams: int, work: Callable[[], T]) -> T:
-    callers.set(streams)
-    return work()
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work)
 
 
 def make_lanes() -> dict[str, Lane]:
     cores = cpu_streams()
     lanes = (
-        Lane("search", cores + 1, 64, divide_cores=True),  # a spare fills in while two wait for the interpreter
+        Lane("search", 2 * cores, 64),  # so that each worker has its next search waiting
         Lane("region", 2, 32),
         Lane("detect", 1, 16),
         Lane("model", 1, 16),

@@ -72,7 +72,8 @@ async def images(request: Request, asked: Annotated[requests.List, Query()]) -> 
 async def search(request: Request, asked: Annotated[requests.Search, Query()]) -> Response:
     """Find images by a text, by an example image or a box in it, or by both."""
     options, box = asked.model_dump(exclude={"q", "box"}), parse_box(asked.box) if asked.box else None
-    return await reply(request, "search", lambda browser: browser.search(asked.q, like_box=box, **options))
+    lane = request.app.state.lanes["search"]
+    return await reply(request, "search", lambda b: b.search(asked.q, like_box=box, crowded=lane.is_crowded, **options))
 
 
 @router.post(

@@ -14,7 +14,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -39,7 +38,6 @@ Arrays = tuple[np.ndarray, ...]
 Precision = Literal["float", "int8", "int8-weights"]
 _importing = threading.RLock()
 _mappings: dict[Path, Any] = {}
-callers: ContextVar[int] = ContextVar("callers", default=1)  # a server raises it while requests run side by side
 
 
 @dataclass(frozen=True)
@@ -142,12 +140,11 @@ class Network:
 
     def preload(self, streams: int = 1) -> None:
         """Start to load a network that will be called soon. Loading uses one core, so other work can go on."""
-        streams = max(streams, callers.get())
         if self.device == "cpu" and streams not in self._runners and self.graph.folder.is_dir():
             load_meanwhile(lambda: self._runner(streams))
 
     def _runner(self, streams: int) -> Runner:
-        streams = max(streams, callers.get()) if self.device == "cpu" else 1
+        streams = streams if self.device == "cpu" else 1
         with device_lock(self.device), self._lock:
             if streams not in self._runners:
                 self._runners[streams] = self._load(streams)
