@@ -24,7 +24,7 @@ from timing import arguments, copied_store, photos, seconds
 PHRASE, QUESTION = "the person on the left", "what is in the picture?"
 SENTENCES = ["a dog runs on the beach", "a plate of food on a table", "two people ride a red motorcycle"]
 LARGE_WH = (8960, 6720)  # 60 megapixels, near the limit for an upload
-LIBRARIES = ("coco/photos", "flickr8k/small")
+LIBRARIES = ("coco/photos", "coco")
 IN_PYTHON = """
 import sys, time
 start = time.perf_counter()
@@ -41,6 +41,14 @@ def enlarged(photo, folder):
     return folder / photo.name
 
 
+def marked(original, path):
+    """New bytes around the same pixels would run no model, so a corner gets a colour of its own."""
+    image = Image.open(original).convert("RGB")
+    image.paste(tuple(os.urandom(3)), (0, 0, image.width // 40, image.height // 40))
+    image.save(path, quality=85)
+    return path
+
+
 class Inputs:
     """Each call makes an input that has not been seen before, but for `library`, which is indexed."""
 
@@ -48,20 +56,21 @@ class Inputs:
         self.data, self.scratch, self.count = data, scratch, count
         self.originals = itertools.cycle(photos(data, 400, skip=250))
         # Elsewhere, since a child process counts its parent's peak memory as its own.
-        with ProcessPoolExecutor(1) as pool:
-            self.posters = itertools.cycle(list(pool.map(enlarged, photos(data, 5, skip=250), [scratch] * 5)))
+        self.pool = ProcessPoolExecutor(1)
+        self.posters = itertools.cycle(list(self.pool.map(enlarged, photos(data, 5, skip=250), [scratch] * 5)))
 
     def image(self, large, folder=None):
-        """Bytes after a JPEG's end make it a new file to the store."""
-        name = uuid.uuid4().hex
-        path = (folder or self.scratch) / f"{name}.jpg"
-        path.write_bytes(next(self.posters if large else self.originals).read_bytes() + name.encode())
-        return path
+        return self.unseen(next(self.posters if large else self.originals), folder)
+
+    def unseen(self, original, folder=None):
+        """A copy that the store and the cache cannot know. It is written elsewhere, as the posters are."""
+        path = (folder or self.scratch) / f"{uuid.uuid4().hex}.jpg"
+        return self.pool.submit(marked, original, path).result()
 
     def folder(self, large):
         folder = self.scratch / uuid.uuid4().hex
         folder.mkdir()
-        for _ in range(self.count * (10 if large else 1)):
+        for _ in range(self.count * (5 if large else 1)):
             self.image(False, folder)
         return folder
 
@@ -69,9 +78,18 @@ class Inputs:
         return self.data / LIBRARIES[large]
 
     def captions(self, large):
-        path, folder = self.scratch / f"{uuid.uuid4().hex}.jsonl", self.data / "flickr8k"
-        rows = map(json.loads, (folder / "captions.train.jsonl").read_text().splitlines()[: 1000 if large else 100])
-        path.write_text("".join(json.dumps(row | {"image": str(folder / row["image"])}) + "\n" for row in rows))
+        return self.rows("coco/captions.val.jsonl", 300 if large else 30)
+
+    def boxes(self, large):
+        return self.rows("domains/raccoons/boxes.train.jsonl", 30 if large else 10, new=True)
+
+    def rows(self, name, count, new=False):
+        source, path = self.data / name, self.scratch / f"{uuid.uuid4().hex}.jsonl"
+        rows = [json.loads(line) for line in source.read_text().splitlines()[:count]]
+        for row in rows:
+            image = source.parent / row["image"]
+            row["image"] = str(self.unseen(image) if new else image)
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return path
 
 
@@ -117,6 +135,9 @@ CASES = {
         f"foveal.ground(x, {PHRASE!r})",
         on_image("ground", text=PHRASE),
     ),
+    "detect": Case(
+        Inputs.image, ["detect", "{x}", "hat"], "foveal.detect(x, 'hat')", on_image("detections", what="hat")
+    ),
     "caption": Case(Inputs.image, ["caption", "{x}"], "foveal.caption(x)", on_image("caption")),
     "describe": Case(Inputs.image, ["describe", "{x}"], "foveal.describe(x)", on_image("describe")),
     "ask": Case(
@@ -141,6 +162,7 @@ CASES = {
     "search --all": Case(
         Inputs.library, ["search", "a black dog", "{x}", "--all"], "foveal.Library(x).search('a black dog', None)"
     ),
+    "duplicates": Case(Inputs.library, ["duplicates", "{x}"], "foveal.duplicates(x)"),
     "export coco": export("json"),
     "export parquet": export("parquet"),
     "export --query": export("json", "dog"),
@@ -150,6 +172,11 @@ CASES = {
         Inputs.captions,
         ["train", "updown-caption", "{x}", "--out={out}", "--set=epochs=1"],
         "foveal.train('updown-caption', x, f'{out}{time.time_ns()}', settings=dict(epochs=1))",
+    ),
+    "train few-shot": Case(
+        Inputs.boxes,
+        ["train", "few-shot", "{x}", "--out={out}"],
+        "foveal.train('few-shot', x, f'{out}{time.time_ns()}')",
     ),
     "eval": Case(Inputs.captions, ["eval", "search", "{x}"], "foveal.evaluate('search', x)"),
 }
