@@ -17,30 +17,38 @@ from foveal.processes import ChildError, ChildPool
 from foveal.tasks.library import Library
 from foveal.tasks.search.hits import Hit
 
+MOST_WORKERS = 4  # the server's own part of a search is a fifth, so it could not keep more of them busy
+IDLE_SECONDS = 120  # after which they end, and give their memory back
+
 
 class SearchWorkers:
     """One process for each core, each started when it is first needed."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._pool, self._lock = folder, ChildPool(cpu_streams()), threading.Lock()
+        self._folder, self._lock = folder, threading.Lock()
+        self._pool: ChildPool | None = None
+        self._idle = threading.Timer(IDLE_SECONDS, self.close)
 
     def search(self, query: str | None, k: int, **options: Any) -> list[Hit]:
         with self._lock:
-            pool, hits = self._pool, self._pool.submit(_search, self._folder, query, k, options)
+            self._idle.cancel()
+            self._idle = threading.Timer(IDLE_SECONDS, self.close)
+            self._idle.daemon = True
+            self._idle.start()
+            self._pool = self._pool or ChildPool(min(cpu_streams(), MOST_WORKERS))
+            hits = self._pool.submit(_search, self._folder, query, k, options)
         try:
             return hits.result()
         except ChildError:
-            self._renew(pool)  # one of its processes may have been killed
+            self.close()  # one of them may have been killed
             raise
 
     def close(self) -> None:
-        self._renew(self._pool)
-
-    def _renew(self, old: ChildPool) -> None:
+        """The searches under way are finished first. A later one starts new processes."""
         with self._lock:
-            if self._pool is old:
-                self._pool = ChildPool(cpu_streams())
-        old.shutdown()
+            pool, self._pool = self._pool, None
+        if pool:
+            pool.shutdown()
 
 
 def _search(folder: Path, query: str | None, k: int, options: dict[str, Any]) -> list[Hit]:
