@@ -14,11 +14,12 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 
 import foveal
+from foveal.disk import ASSETS
 from foveal.web.guard import Access
 
-from support import RELEASED
 from support.browser import needs_chromium
 from support.page import expect, keys, open_image, opened, seen, stored
 from support.serving import MARKUP, index_without_models, marked, save
@@ -30,7 +31,12 @@ NAME = "photos.test"  # the tests' Chromium takes it for 127.0.0.1
 
 @pytest.mark.weights
 def test_a_run_chosen_in_settings_serves_its_task_and_facts_answer_a_question(visit, home, tmp_path, samples):
-    folder, facts, run = tmp_path / "photos", tmp_path / "facts.tsv", RELEASED / "run-1-mattnet"
+    folder, facts = tmp_path / "photos", tmp_path / "facts.tsv"
+    run = shutil.copytree(ASSETS / "mattnet", tmp_path / "mine")  # with other weights, so that its answers differ
+    weights = load_file(run / "model.safetensors")
+    save_file(
+        {name: one / 2 if one.dtype.kind == "f" else one for name, one in weights.items()}, run / "model.safetensors"
+    )
     folder.mkdir()
     cat = shutil.copy(samples["chelsea"], folder)
     facts.write_text("cat\tCapableOf\thunt mice\n")
@@ -46,16 +52,16 @@ def test_a_run_chosen_in_settings_serves_its_task_and_facts_answer_a_question(vi
     if page.get_by_role("button", name="Show the best guess").count():
         page.get_by_role("button", name="Show the best guess").click()
     [trained, default] = (foveal.ground(cat, "the cat", model=one, min_score=0)[0] for one in (run, None))
-    weights = [[f"{module.weight:.2f}" for module in match.modules] for match in (trained, default)]
-    assert weights[0] != weights[1]
-    expect(page.locator(".modules tbody td:first-of-type")).to_have_text(weights[0])
+    shown = [[f"{module.weight:.2f}" for module in match.modules] for match in (trained, default)]
+    assert shown[0] != shown[1]
+    expect(page.locator(".modules tbody td:first-of-type")).to_have_text(shown[0])
 
     page.get_by_text("More options").click()
     page.get_by_label("Use the facts").check()
     page.get_by_role("textbox", name="Question").fill("What can this animal hunt?")
     keys(page, "Enter")
     expect(page.locator(".answer")).to_contain_text("mice")
-    expect(page.locator("#answered .choice").first).to_contain_text("hunt mice")
+    expect(page.locator("#answered .results")).to_contain_text("hunt mice")
 
 
 def test_a_phone_in_the_dark_with_a_token_and_more_than_a_page_of_images(visit, kennel):

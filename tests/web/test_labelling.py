@@ -81,6 +81,20 @@ def test_each_box_is_moved_resized_relabelled_added_and_deleted(visit, kennel):
     assert boxes(stored(page, kennel / "a.jpg"))[3][2] == (120, 190, 170, 240)
 
 
+def test_drawing_is_one_step_of_the_history_and_boxes_take_a_label_that_is_typed_later(visit, kennel):
+    page = open_image(visit(kennel), "a.jpg")
+    for box in DOGS:
+        drag(page, box)
+    keys(page, "u")
+    expect(page.locator("#boxes bdi")).to_have_text(["No label"] * 2)
+    keys(page, "m")
+    page.keyboard.type("fox\n")
+    keys(page, "Escape")
+    page.keyboard.type("lhare\n")
+    keys(opened(page, "a.jpg"), "m")
+    assert boxes(stored(page, kennel / "a.jpg")) == [("fox", "accepted", DOGS[0]), ("hare", "accepted", DOGS[1])]
+
+
 def test_a_box_drawn_after_zooming_and_panning_lands_on_its_pixels(visit, kennel):
     page = open_image(visit(kennel, "?label=tick"), "a.jpg")
     before, [point] = page.locator("#stage .frame").bounding_box(), on_screen(page, (100, 150))
@@ -102,8 +116,7 @@ def test_labels_are_the_folders_list_and_ignore_case(visit, kennel):
     propose_boxes(kennel / "b.jpg", [("ball", FRISBEE, 0.7)])
     page = open_image(visit(kennel), "b.jpg")
     expect(page.locator("#label-keys bdi")).to_have_text(["ball", "Dog"])
-    page.get_by_label("Label to review").fill("DOG")
-    keys(page, "Enter")
+    page.keyboard.type("lDOG\n")
     expect(page.locator("#boxes .verdict")).to_have_text(["✓ Accepted", "Proposed", "Proposed", "Proposed"])
     keys(page, "a")
     work = stored(page, kennel / "b.jpg")

@@ -2,7 +2,7 @@
 
 import { $, make, sentence } from "./dom.js";
 
-export const NO_ANSWER = "The server does not answer. Is foveal serve still running?";
+const NO_ANSWER = "The server does not answer. Is foveal serve still running?";
 let signingIn;
 
 /** A list of values repeats its name. */
@@ -36,7 +36,7 @@ async function send(method, path, options) {
   }
 }
 
-/** The reply's JSON. Once its signal is aborted a call never resolves, so a reply for a state that has passed is dropped. */
+/** The reply's JSON. Once its signal is aborted a call fails, so a reply for a state that has passed is dropped. */
 export async function call(method, path, options) {
   const result = await (await send(method, path, options)).json();
   options?.signal?.throwIfAborted();

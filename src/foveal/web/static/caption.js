@@ -5,7 +5,7 @@
 
 import { modelFor } from "./address.js";
 import { call } from "./api.js";
-import { emit, make, on, update } from "./dom.js";
+import { emit, make, on, onEnter, update } from "./dom.js";
 import { toast } from "./notices.js";
 import { record, save, workOf } from "./work.js";
 
@@ -85,11 +85,7 @@ export function captionEditor(photo, { signal, onSaved } = {}) {
     if (activity?.[1] === "error") activity = null;
     emit("caption", id);
   };
-  field.onkeydown = (event) => {
-    if (event.key !== "Enter" || event.isComposing) return;
-    event.preventDefault();
-    if (!event.repeat) form.requestSubmit();
-  };
+  onEnter(field, () => form.requestSubmit());
   form.onsubmit = (event) => {
     event.preventDefault();
     if (photo.uploaded || !field.value.trim()) return;

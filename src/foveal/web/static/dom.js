@@ -43,6 +43,14 @@ export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 
 export const isTyping = (event) => event.target.matches("input:not([type=checkbox]), textarea, select");
 
+export function onEnter(field, action) {
+  field.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.preventDefault();
+    if (!event.repeat) action();
+  });
+}
+
 /** Run the action that a key names, as in "a" or "Shift+a", unless the key is part of a browser's shortcut. */
 export function press(event, actions) {
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;

@@ -2,7 +2,7 @@
 
 import { go } from "./address.js";
 import { call } from "./api.js";
-import { $, counted, emit, fill, make, on, update } from "./dom.js";
+import { $, counted, emit, make, on, sentence, update } from "./dom.js";
 import { complain, problem } from "./notices.js";
 import { jobOf, poll, status } from "./status.js";
 import { written } from "./work.js";
@@ -45,11 +45,16 @@ function showRow(kind, job) {
   if (rows.get(kind)?.dataset.shown !== shown) {
     rows.get(kind)?.remove();
     rows.delete(kind);
-    if (shown) rows.set(kind, $("jobs").appendChild(job.state === "running" ? runningRow(job) : endedRow(job))).get(kind).dataset.shown = shown;
+  }
+  if (shown && !rows.has(kind)) {
+    const row = job.state === "running" ? runningRow(job) : endedRow(job);
+    row.dataset.shown = shown;
+    rows.set(kind, $("jobs").appendChild(row));
   }
   if (!shown || job.state !== "running") return;
   const [text, bar] = rows.get(kind).children;
-  text.textContent = job.message + (job.total ? `: ${job.done.toLocaleString("en")} of ${job.total.toLocaleString("en")}` : "…");
+  const step = job.message.startsWith(TITLES[kind]) ? job.message : `${TITLES[kind]} · ${sentence(job.message)}`;
+  text.textContent = step + (job.total ? `: ${job.done.toLocaleString("en")} of ${job.total.toLocaleString("en")}` : "…");
   if (job.total) bar.value = job.done / job.total;
   else bar.removeAttribute("value");
 }
@@ -70,8 +75,9 @@ function endedRow({ id, kind, state, message, failures, failed }) {
   };
   const named = failures.map((text) => make("li", {}, make("bdi", {}, text)));
   if (failed > failures.length) named.push(make("li", {}, `and ${counted(failed - failures.length, "more file")}`));
-  return fill(
-    make("div", { class: `notice job ${state === "failed" ? "problem" : ""}`, role: "status" }),
+  return make(
+    "div",
+    { class: `notice job ${state === "failed" ? "problem" : ""}`, role: "status" },
     make("p", {}, `${TITLES[kind]}${state === "failed" ? " failed" : ""}: ${message}`),
     kind === "learn" && state === "done" && make("button", { onclick: review }, "Review its boxes"),
     make("button", { class: "quiet", onclick: dismiss }, "Dismiss"),

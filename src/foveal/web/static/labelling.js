@@ -2,8 +2,8 @@
 
 import { go } from "./address.js";
 import { call } from "./api.js";
-import { boxesOf, deleteBox, finishEdit, isComplete, isOpen, judge, markComplete, overlap, reviewOf, sameLabel, stateOf, tidy } from "./boxes.js";
-import { $, counted, emit, fill, latestOnly, make, on, score, update } from "./dom.js";
+import { boxesOf, deleteBox, edit, finishEdit, isComplete, isOpen, judge, markComplete, overlap, reviewOf, sameLabel, stateOf, tidy } from "./boxes.js";
+import { $, counted, emit, fill, latestOnly, make, on, onEnter, score, update } from "./dom.js";
 import { boxText, isShown, sameBox } from "./frame.js";
 import { toast } from "./notices.js";
 import { current, draw, editCurrent, newBox, select, stage } from "./stage.js";
@@ -113,12 +113,19 @@ export function addBox() {
   adjust(true);
 }
 
+/** Choose the label to review. Boxes that were drawn without one take it too. */
+function review(label) {
+  go({ label }, { replace: true });
+  for (const box of ownBoxes()) if (label && !tidy(box.label)) edit(stage.photo, box, { label });
+  finishEdit();
+}
+
 /** Give the selected box one of the folder's labels. With no box, that label is the one to review. */
 export function useLabel(index) {
   const label = labels[index];
   if (!label) return;
   $("stage").focus();
-  if (!current()) return go({ label: sameLabel(label, target().label) ? null : label }, { replace: true });
+  if (!current()) return review(sameLabel(label, target().label) ? "" : label);
   stage.lastLabel = label;
   editCurrent({ label });
   finishEdit();
@@ -205,14 +212,14 @@ $("is-complete").onclick = (event) => {
   event.preventDefault(); // the tick follows what is stored
   markComplete(stage.photo, target().label, !isComplete(stage.photo, target().label));
 };
-$("label").onchange = () => go({ label: tidy($("label").value) }, { replace: true });
-$("label").onkeydown = (event) => event.key === "Enter" && !event.isComposing && $("stage").focus();
+$("label").onchange = () => review(tidy($("label").value));
+onEnter($("label"), () => $("stage").focus());
 $("label").onblur = () => stage.photo && showImage();
 $("least").oninput = () => go({ least: $("least").value }, { replace: true });
 $("least").onpointerup = () => $("stage").focus();
 $("box-label").oninput = () => editCurrent({ label: $("box-label").value });
 $("box-label").onblur = finishEdit;
-$("box-label").onkeydown = (event) => event.key === "Enter" && !event.isComposing && decide("accepted");
+onEnter($("box-label"), () => decide("accepted"));
 
 on("work", (id) => id === stage.photo?.id && showSuggestions());
 on("staged", () => {

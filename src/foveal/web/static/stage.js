@@ -9,6 +9,7 @@ import { hitOf, target } from "./suggestions.js";
 import { fit, isZoomed } from "./zoom.js";
 
 const STEP = 0.01; // of the picture's longer side
+const CROWD = 6; // boxes
 const LARGE_SIDE = 2048;
 const HANDLES = [[0, 1], [2, 1], [0, 3], [2, 3], [0], [2], [1], [3]]; // the sides that each one moves, as indices of a box
 
@@ -71,7 +72,7 @@ export function draw() {
   const regionText = (region) => (region.label ? `${region.label} ${region.score.toFixed(2)}` : "");
   const shownRegions = $("all-regions").checked ? regions : regions.filter((region) => region === hovered);
   // In a crowd the labels would hide the picture, so the one that is being reviewed goes without saying.
-  const text = (box) => (all.length > 6 && sameLabel(box.label, label) ? "" : box.label);
+  const text = (box) => (all.length > CROWD && sameLabel(box.label, label) ? "" : box.label);
   const elements = [
     ...shownRegions.map((one) => boxOn(photo, one.box, one === hovered ? "region under" : "region", regionText(one))),
     ...printedBoxes(photo).map(({ box }) => boxOn(photo, box, "other")),
@@ -83,7 +84,7 @@ export function draw() {
     element.append(...HANDLES.toReversed().map((sides) => make("i", { class: "handle", "data-sides": sides.join(" ") })));
     elements.push(element);
   }
-  fill(overlay, elements);
+  fill(overlay, elements).classList.toggle("crowded", all.length > CROWD);
   emit("staged");
 }
 
@@ -109,9 +110,8 @@ export function stepBox(by) {
 }
 
 export function startBox(corners) {
-  const box = drawnBox(usualLabel(), corners);
-  edit(stage.photo, box, {});
-  select(box);
+  select(drawnBox(usualLabel(), corners));
+  editCurrent({});
 }
 
 /** A new box in the middle of the picture, beside any that is there already. */
