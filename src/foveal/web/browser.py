@@ -108,7 +108,7 @@ class Browser:
         jobs, latest = self.jobs.states(), learned.latest_round(self.folder)  # first, so the rest is at least as new
         files, version = self._catalogue.worked_on(after, LARGEST_PAGE)
         changed = tuple(self._photo(file, work) for file in files if (work := self._annotations(file)))
-        return Status(jobs, self._store.last_change(), latest and latest.name, version, changed)
+        return Status(jobs, self._store.last_change(), latest.name if latest else None, version, changed)
 
     def count_unindexed(self) -> int:
         """How many files on the disk are new or changed, and so are in no list yet."""

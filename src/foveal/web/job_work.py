@@ -28,7 +28,7 @@ def index(folder: Path, device: str | None) -> Outcome:
     moved = sum(content in arrived for content in left)
     counts = {"added": report.added - moved, "moved": moved, "gone": len(left) - moved, "failed": len(report.failed)}
     news = [f"{count:,} {what}" for what, count in counts.items() if count > 0]
-    message = ", ".join([*(news or ["nothing new"]), f"{report.unchanged:,} unchanged"])
+    message = ", ".join(news or ["nothing new"]) + (f", {report.unchanged:,} unchanged" if report.unchanged else "")
     return Outcome(message, bool(news), [f"{failure.path}: {failure.cause}" for failure in report.failed])
 
 
