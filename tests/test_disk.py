@@ -1,9 +1,11 @@
+import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from foveal.disk import replacing, user_path
+from foveal.disk import birth_ns, replacing, user_path
 
 KILLED = """
 import os, pathlib, sys
@@ -45,3 +47,15 @@ def test_a_failed_write_changes_nothing(tmp_path):
 
 def test_a_name_that_only_starts_with_a_tilde_stays():
     assert str(user_path("~$draft.jpg")) == "~$draft.jpg" and user_path("~/a.jpg").is_absolute()
+
+
+@pytest.mark.parametrize(
+    ("platform", "status", "expected"),
+    [("darwin", {"st_birthtime": 1.5}, 15 * 10**8), ("win32", {"st_ctime_ns": 7}, 7), ("sunos5", {}, None)],
+)
+def test_other_systems_give_a_birth_time_in_the_status(platform, status, expected, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        patch.setattr(os, "stat", lambda path: SimpleNamespace(**status))
+        born = birth_ns("a.jpg")
+    assert born == expected

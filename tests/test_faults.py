@@ -26,7 +26,7 @@ from foveal.scenes import Grid
 from foveal.store.features import FeatureStore
 from foveal.web.app import create_app
 
-from support import SUPPORT
+from support import RELEASED, SUPPORT
 from support.browser import CHROMIUM
 from support.image_files import fill
 from support.serving import PATCH, marked, red_box, save
@@ -134,8 +134,8 @@ def test_deep_cmyk_lab_and_clear_files_look_like_srgb_to_the_models_the_page_and
     for image in (logo, on_white):
         image.paste("black", PATCH)
     files = {"cmyk.jpg": (colour.convert("CMYK"), colour), "lab.tif": (colour.convert("LAB"), colour)}
-    files |= {"deep.png": (deep, grey), "deep.tif": (deep, grey)}
-    files |= {"palette.png": (logo.convert("P"), on_white), "rgba.png": (logo, on_white)}
+    files |= {"deep.png": (deep, grey), "deep.tif": (deep.rotate(180), grey.rotate(180))}  # no two alike
+    files |= {"palette.png": (logo.convert("P"), on_white), "rgba.png": (logo.rotate(180), on_white.rotate(180))}
     for name, (image, _) in files.items():
         image.save(folder / name)
         foveal.scene(folder / name)
@@ -239,7 +239,7 @@ def test_a_run_of_another_encoder_is_never_given_the_stored_scenes(folder, tmp_p
 
     monkeypatch.setattr(RegionExtractor, "extract", extract)
     monkeypatch.setattr(RegionExtractor, "prepare", lambda self, regions=True: None)
-    image, run = fill(folder, [0]) / "00.png", SUPPORT / "formats" / "run-1-fineformer"
+    image, run = fill(folder, [0]) / "00.png", RELEASED / "run-1-fineformer"
     foveal.Library(folder).update()
     other = shutil.copytree(run, tmp_path / "run")
     config = json.loads((run / "config.json").read_text())

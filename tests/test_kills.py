@@ -58,20 +58,23 @@ class Lab:
         # Files come last, since an index writes none until its scenes are stored.
         kinds = sorted(chances.keys() - {"file"}) * 2 + ["file"] * 2
         last, deaths, seeds, stops = state(), Counter(), count(), []
-        while deaths.total() < kills:
+
+        def goes_on():
+            """Until the kills are made, and have fallen all over the work."""
+            assert deaths.total() < 4 * kills
+            return deaths.total() < kills or deaths.keys() != chances.keys() or len(stops) < 5
+
+        while goes_on():
             shutil.rmtree(self.world)
             shutil.copytree(start, self.world)
             after, killed, odds = first, True, cycle({kind: DEATHS / chances[kind]} for kind in kinds)
             while killed:
-                notes, killed = self.run(
-                    *arguments, seed=next(seeds), odds=next(odds) if deaths.total() < kills else {}
-                )
+                notes, killed = self.run(*arguments, seed=next(seeds), odds=next(odds) if goes_on() else {})
                 before, after = after, state()
                 check(notes, first, before, after, last)
                 deaths.update(values(notes, "died_at"))
                 stops += [after] * (after not in [first, last, *stops])
             assert after == last
-        assert deaths.keys() == chances.keys() and len(stops) >= 5  # the kills fell all over the work
         return last
 
     def files(self, folder):

@@ -19,9 +19,6 @@ CAPPED = """
 import contextlib, io, json, resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (400 * 2**20,) * 2)
 from foveal.cli import main
-from foveal.perception import runtime
-# Some commands start to load models while they read their input. Those do not fit the cap, and OpenVINO then crashes.
-runtime.load_meanwhile = lambda load: None
 for arguments in json.load(sys.stdin):
     sys.argv, said = ["foveal", *arguments], io.StringIO()
     with contextlib.redirect_stderr(said), contextlib.redirect_stdout(said):
@@ -48,7 +45,7 @@ REFUSALS = [
     ],
     (["search", LONG, "empty"], "limit of 100,000"),
     (["search", "a cat", "empty", "--not", LONG], "limit of 100,000"),
-    (["export", "empty", "out.csv", "--query", LONG], "limit of 100,000"),
+    (["export", "empty", "out.csv", "--query", LONG], "limit of 200"),
     (["ground", "dot.png", LONG], "limit of 100,000"),
     (["ask", "dot.png", "?" * 1001], "limit of 1,000"),
     (["ask", "dot.png", "Which?", "--choice", "a", "--choice", "b" * 201], "limit of 200"),

@@ -72,7 +72,12 @@ def make_own_files_private() -> None:
 
 
 def birth_ns(path: StrPath) -> int | None:
-    """When a file came to be. A rename keeps that time and no copy does. Only Linux gives it, through statx(2)."""
+    """When a file came to be, if its file system says. A rename keeps that time, and only on macOS may a copy."""
+    if sys.platform != "linux":
+        with suppress(OSError, AttributeError):
+            stat = os.stat(path)
+            return stat.st_ctime_ns if sys.platform == "win32" else round(stat.st_birthtime * 1e6) * 1000
+        return None
     statx = getattr(_LIBC, "statx", None)
     status = ctypes.create_string_buffer(256)
     if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status) != 0:

@@ -37,10 +37,10 @@ def test_the_spellings_of_a_time(written):
 @pytest.mark.parametrize(
     ("written", "day"),
     [
-        ("1962", "1962-01-01"), ("1962-05", "1962-05-01"), ("19620500", "1962-05-01"),
+        ("1962", "1962"), ("1962-05", "1962-05"), ("19620500", "1962-05"), ("1970", "1970"),
         ("1962:05:03 24:00:00", "1962-05-03"),
-        ("1962:05:03   :  :  ", "1962-05-03"), ("Thu May  3 14:07:00 1962", "1962-05-03"), ("1899:00:00", "1899-01-01"),
-        ("Thu, 03 May 1962 14:07:00 GMT", "1962-05-03"), ("May 1962", "1962-05-01"),
+        ("1962:05:03   :  :  ", "1962-05-03"), ("Thu May  3 14:07:00 1962", "1962-05-03"), ("1899:00:00", "1899"),
+        ("Thu, 03 May 1962 14:07:00 GMT", "1962-05-03"), ("May 1962", "1962-05"),
     ],
 )  # fmt: skip
 def test_partial_and_odd_dates(written, day):
@@ -57,7 +57,7 @@ def test_a_blank_impossible_or_ambiguous_date_is_none(written):
 
 @given(st.text("0123456789:-T /.May", max_size=24))
 def test_any_text_gives_a_real_date_or_none(text):
-    assert (parsed := parse_date(text)) is None or datetime.fromisoformat(parsed)
+    assert (parsed := parse_date(text)) is None or datetime.fromisoformat(parsed + "0001-01-01"[len(parsed) :])
 
 
 def test_dates_come_in_order_of_trust(tmp_path):

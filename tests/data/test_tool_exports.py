@@ -130,14 +130,16 @@ def test_voc_lists_of_any_name_are_splits(tmp_path):
     assert found == [["a.jpg"], ["b.jpg"], ["c.jpg"]]
 
 
-def test_captions_have_splits_by_folder_but_photos_of_trains_do_not(tmp_path, caplog):
+def test_captions_have_splits_by_folder_but_photos_of_trains_do_not(tmp_path):
     write(tmp_path / "set", both("{}/a.jpg") | both("{}/a.txt", "a dog"))
     with pytest.raises(InputError, match="choose one"):
         read_rows(tmp_path / "set", CaptionRow)
     write(tmp_path / "own", both("{}/a.jpg", None, ("train", "bus")) | both("{}/a.txt", "it goes", ("train", "bus")))
     assert len(read_rows(tmp_path / "own", CaptionRow)) == 2
     table = write(tmp_path, {"a.csv": "image,caption\nset/train/a.jpg,one\nset/val/a.jpg,two\n"}) / "a.csv"
-    assert len(read_rows(table, CaptionRow)) == 2 and "lie in the splits 'train', 'val'" in caplog.text
+    with pytest.raises(InputError, match="holds the splits 'train', 'val'"):
+        read_rows(table, CaptionRow)
+    assert len(read_rows(table, CaptionRow, split="all")) == len(read_rows(table, ImageRow, labelled=False)) == 2
     assert [row.captions for row in read_rows(table, CaptionRow, split="val")] == [("two",)]
     table.write_text("image,caption,subset\nset/train/a.jpg,one,Training\nset/val/a.jpg,two,Validation\n")
     assert [row.captions for row in read_rows(table, CaptionRow, split="val")] == [("two",)]

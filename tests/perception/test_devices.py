@@ -35,10 +35,24 @@ def test_a_gpu_that_cannot_run_the_models_is_passed_over(fault, free_gb, device,
     assert notice in caplog.text and bool(caplog.text) == bool(notice)
 
 
-@pytest.mark.parametrize(("quota", "wanted", "limit"), [(64, "", None), (3, "", 3), (3, "2", 2), (3, "16", 3)])
-def test_a_containers_quota_limits_the_cores(quota, wanted, limit, monkeypatch):
+@pytest.mark.parametrize(
+    ("files", "wanted", "limit"),
+    [
+        ({}, "", None),
+        ({"cpu.max": "max 100000"}, "", None),
+        ({"cpu.max": "250000 100000"}, "", 3),
+        ({"cpu.max": "300000 100000"}, "2", 2),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, "", None),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, "16", 3),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(files, wanted, limit, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr("joblib.cpu_count", lambda: quota)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64), raising=False)
+    monkeypatch.setattr(devices, "_CGROUP", tmp_path)
     monkeypatch.setattr(devices, "_usable_cores", devices._usable_cores.__wrapped__)
     monkeypatch.setenv("FOVEAL_CORES", wanted)
     assert (devices.core_limit(), devices.cpu_streams()) == (limit, limit or 8)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 from PIL import Image
@@ -11,12 +12,17 @@ from foveal.data.pictures import split_page
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
 from foveal.perception import ocr
-from foveal.perception.image import contents
+from foveal.perception.image import contents, read_file
 from foveal.perception.pipeline import Pipeline
-from foveal.store import archive
+from foveal.store import archive, sidecar_stamps
+from foveal.store.catalogue import Catalogue, Scope
 from foveal.store.database import open_store
+from foveal.store.features import get_feature_store
+from foveal.store.view import FolderView
+from foveal.store.words import WordIndex
 
-from support.image_files import dng, document, saved, xmp_with_turn
+from support.archive import packet, tagged
+from support.image_files import dng, document, saved, with_keyword, xmp_with_turn
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +118,7 @@ def test_a_turn_in_a_sidecar_is_noticed(folder, photos, seen, monkeypatch):
     assert foveal.scene(folder / "a.jpg").size_wh == (256, 384)
     (folder / "a.jpg.xmp").write_bytes(xmp_with_turn(6) + b"\n")
     assert counts(library.refresh()) == (0, 1, 0, 0) and len(seen) == 2
-    monkeypatch.setattr(archive, "xmp_orientation", None)
+    monkeypatch.setattr(sidecar_stamps, "xmp_orientation", None)
     assert counts(library.refresh()) == (0, 1, 0, 0)
     (folder / "a.jpg.xmp").unlink()
     assert counts(library.refresh()) == (1, 0, 0, 0)
@@ -167,3 +173,99 @@ def test_a_hit_names_its_page_and_an_export_has_its_picture(folder, photos, tmp_
 @pytest.mark.parametrize("name", ["a#page=2", "a.jpg#page=2", "a.pdf#page=0", "a.pdf#page=2.png", "a.pdf#page=2/b.pdf"])
 def test_other_names_are_not_pages(name):
     assert split_page(name) == (name, 1)
+
+
+def words_of(path):
+    return {text.text for text in WordIndex(open_store()).words_of([str(path)])[str(path)].texts}
+
+
+def test_a_jpeg_has_the_words_of_its_raw_file(folder, photos, seen):
+    (folder / "a.dng").write_bytes(dng(photos[0], photos[0]))
+    photos[0].save(folder / "a.jpg")
+    library = foveal.Library(folder)
+    library.update()
+    (folder / "a.dng.xmp").write_bytes(packet(dc_title="Quayside"))
+    library.refresh()
+    assert words_of(folder / "a.jpg") == {"Quayside"}
+    foveal.set_caption(folder / "a.dng", "Ptolemy")
+    assert len(WordIndex(open_store()).stale(folder)) == 2
+
+    for path in list(folder.iterdir()):
+        path.rename(path.with_name(f"b{path.name[1:]}"))
+    foveal.export_edits(out := folder.with_name("edits.jsonl"), folder)
+    assert json.loads(out.read_text())["image"] == str(folder / "b.dng")
+    library = foveal.Library(folder := folder.rename(folder.with_name("moved")))
+    library.refresh()
+    assert words_of(folder / "b.jpg") == {"Quayside", "Ptolemy"} and indexed(folder) == ["b.jpg"]
+    (folder / "b.dng").unlink()
+    library.refresh()
+    assert words_of(folder / "b.jpg") == set()
+
+
+def test_work_follows_a_page_when_an_earlier_one_is_taken_out(folder, photos, seen):
+    (path := folder / "a.tif").write_bytes(document(photos, "TIFF"))
+    foveal.set_caption(f"{path}#page=3", "The rocket")
+    path.write_bytes(document(photos[1:], "TIFF"))
+    assert foveal.status().lost == (folder / "a.tif#page=3",)
+    foveal.Library(folder).update()
+    assert foveal.annotations(f"{path}#page=2").caption == "The rocket" and not foveal.status().lost
+
+
+def test_a_page_in_memory_has_its_own_scene(folder, photos, seen):
+    (folder / "a.tif").write_bytes(document([photos[0], photos[1].reduce(2)], "TIFF"))
+    foveal.Library(folder).update()
+    assert get_feature_store().scene(read_file(folder / "a.tif#page=2")).size_wh == (192, 128)
+
+
+@pytest.fixture
+def read_by_ocr(monkeypatch):
+    """Every picture seems to hold text, and the nth that is read says Secretword n."""
+    reads = []
+    monkeypatch.setattr(ocr, "available", lambda: True)
+    monkeypatch.setattr(ocr, "may_have_text", lambda pipeline, vectors: [True] * len(vectors))
+    monkeypatch.setattr(
+        ocr, "read_text", lambda image: reads.append(image) or [ocr.Line(f"Secretword{len(reads)}", (0, 0, 9, 9))]
+    )
+    return reads
+
+
+def test_new_metadata_runs_no_ocr(folder, photos, seen, read_by_ocr):
+    photos[0].save(path := folder / "a.jpg")
+    for change in (lambda path: path, with_keyword):
+        change(path)
+        assert foveal.Library(folder).update().added == 1
+    assert "Secretword1" in words_of(path) and len(read_by_ocr) == 1
+
+
+def test_pruning_leaves_no_words_of_a_deleted_or_redacted_file(folder, photos, seen, read_by_ocr, home):
+    (private := folder / "Privatename").mkdir()
+    photos[0].save(folder / "a.jpg")
+    photos[1].save(private / "b.jpg")
+    (private / "b.dng").write_bytes(dng(photos[1], photos[1]))
+    (private / "b.jpg.xmp").write_bytes(packet(dc_title="Privatetitle"))
+    foveal.Library(folder).update()
+    shutil.rmtree(private)
+    photos[2].save(folder / "a.jpg")
+    foveal.Library(folder).update()
+    foveal.prune()
+    stored = b"".join(path.read_bytes() for path in home.glob("store.*")).lower()
+    assert b"secretword3" in stored
+    assert [word for word in (b"secretword1", b"secretword2", b"rivatename", b"rivatetitle") if word in stored] == []
+
+
+def test_a_bare_year_or_month_is_in_each_period_that_it_overlaps(folder, photos, seen):
+    for photo, date in zip(photos, ("1962", "1962-05", "1962-05-03"), strict=True):
+        tagged(photo, folder / f"{date}.jpg", packet(photoshop_DateCreated=date))
+    foveal.Library(folder).update()
+    view, catalogue = FolderView(get_feature_store(), folder), Catalogue(open_store(), folder)
+    for period, count in {
+        ("1962-06", None): 1,
+        ("1962-05-04", "1962"): 2,
+        (None, "1962-05"): 3,
+        ("1963", None): 0,
+    }.items():
+        narrowed = view.narrowed(None, *period)
+        taken = [words.taken for files in narrowed.files_of(view.scene_ids.tolist()).values() for _, words in files]
+        listed = [file.taken for file in catalogue.page(Scope(folder, *narrowed.days), None, 10)]
+        assert sorted(taken) == listed == ["1962", "1962-05", "1962-05-03T00:00:00"][:count]
+        assert len(narrowed.scene_ids) == count

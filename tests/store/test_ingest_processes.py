@@ -8,8 +8,11 @@ import pytest
 import foveal
 from foveal.perception.extractor import RegionExtractor
 from foveal.perception.pipeline import Pipeline
-from foveal.store import ingest
+from foveal.store import cluster, ingest
 from foveal.store.database import open_store
+
+from support.image_files import with_keyword
+from support.serving import marked, save
 
 
 def scenes_by_name(folder):
@@ -50,3 +53,17 @@ def test_processes_give_what_threads_do(tmp_path, samples, monkeypatch):
     shutil.copy(folder / "coffee.png", folder / "copy.png")
     monkeypatch.setattr(ingest, "ChildPool", None)  # and now nobody can
     assert library.refresh().added == 1 and scenes_by_name(folder)["copy.png"].labels == scenes["coffee.png"].labels
+
+
+def test_new_metadata_is_recognised_before_other_processes_start(tmp_path, home, seen, monkeypatch):
+    (folder := tmp_path / "photos").mkdir()
+    path = save(marked(), folder / "a.jpg")
+    foveal.Library(folder).update()
+    monkeypatch.setattr(ingest, "gpu_processes", lambda device: 2)
+    monkeypatch.setattr(ingest, "PROCESSES_FROM", 1)
+    monkeypatch.setattr(ingest, "ChildPool", None)
+    monkeypatch.setattr(cluster, "spread", None)
+    for ray in (None, "local"):
+        with_keyword(path, f"for {ray}")
+        assert foveal.Library(folder).update(ray=ray).added == 1 and list(scenes_by_name(folder)) == ["a.jpg"]
+    assert len(seen) == 1

@@ -257,6 +257,12 @@ def test_a_folder_that_has_gone_or_been_emptied_is_pruned_only_by_name(folder, t
     assert [known.path for known in foveal.status().folders] == [inbox]
 
 
+@pytest.fixture
+def no_trained_boxes(monkeypatch):
+    monkeypatch.setattr(RegionExtractor, "add_trained", lambda self, scene, read, streams=1: scene)
+
+
+@pytest.mark.usefixtures("no_trained_boxes")
 @pytest.mark.parametrize("drive", ["gone", "empty mount point", "another drive", "mounted inside", "linked inside"])
 def test_pruning_leaves_an_unplugged_drive_its_scenes_and_its_detector(folder, tmp_path, seen, models, cli, drive):
     place = folder / "drive" if "inside" in drive else folder
@@ -275,8 +281,8 @@ def test_pruning_leaves_an_unplugged_drive_its_scenes_and_its_detector(folder, t
         put(place / "other.png", 9)
     for _ in range(2):
         assert f"may be on an unplugged drive: {place};" in cli("prune").stderr
-    assert foveal.status().scenes == 3 and copy.exists()
-    assert foveal.prune(place).scenes == (2 if "inside" in drive else 3)
+    assert foveal.status().scenes == 6 and copy.exists()  # with the detector's boxes, and without
+    assert foveal.prune(place).scenes == (4 if "inside" in drive else 6)
 
 
 def test_pruning_forgets_a_deleted_subfolder_and_the_old_name_of_a_renamed_folder(folder, tmp_path, seen):
@@ -499,6 +505,7 @@ def test_pruning_keeps_all_that_a_download_converted(models, monkeypatch):
     assert len(list(models.iterdir())) >= 9 and foveal.prune(cache=True).model_bytes == 0
 
 
+@pytest.mark.usefixtures("no_trained_boxes")
 def test_pruning_deletes_a_detectors_copy_once_no_folder_and_no_run_needs_it(folder, tmp_path, seen, models):
     fill(folder, 1)
     copies = []

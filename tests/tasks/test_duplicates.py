@@ -14,7 +14,7 @@ from foveal.scenes import Scene, unit
 from foveal.tasks.duplicates import candidates
 from foveal.tasks.duplicates.align import overlay_crop, sketch
 
-from support.image_files import document
+from support.image_files import dng, document
 
 
 @pytest.fixture
@@ -136,3 +136,26 @@ def test_every_planted_pair_is_found_across_blocks():
     planted = np.sort(random.permutation(5000)[:200].reshape(100, 2), axis=1)
     vectors[planted[:, 1]] = unit(vectors[planted[:, 0]] + 0.5 * vectors[planted[:, 1]])
     assert sorted(candidates.similar_pairs(vectors, 0.5, 0.2).tolist()) == sorted(planted.tolist())
+
+
+def test_forms_that_differ_in_one_figure_are_not_copies(all_alike, tmp_path):
+    def form(total):
+        page = Image.new("L", (1240, 1754), 245)
+        lines = "\n".join(f"Line {number}: the applicant declares that this is true" for number in range(25))
+        ImageDraw.Draw(page).multiline_text((100, 100), lines, 20, font_size=21, spacing=30)
+        ImageDraw.Draw(page).text((900, 400), f"Total {total}", 20, font_size=21)
+        return page
+
+    form("1,340.00").save(tmp_path / "a.png")
+    form("1,340.00").resize((868, 1228)).save(tmp_path / "a small.jpg", quality=60)
+    form("1,340.00").crop((50, 50, 1150, 1500)).save(tmp_path / "a trimmed.jpg")
+    form("1,840.00").save(tmp_path / "b.png")
+    [group] = foveal.duplicates(tmp_path)
+    assert {copy.path.name for copy in group} == {"a.png", "a small.jpg", "a trimmed.jpg"}
+
+
+def test_a_raw_file_comes_before_a_picture_that_is_larger_than_its_preview(all_alike, tmp_path, samples):
+    cat = Image.open(samples["chelsea"]).convert("RGB")
+    (tmp_path / "a.dng").write_bytes(dng(cat.resize((384, 256)), cat.resize((384, 256))))
+    cat.save(tmp_path / "developed.jpg")
+    assert [copy.path.name for copy in foveal.duplicates(tmp_path)[0]] == ["a.dng", "developed.jpg"]

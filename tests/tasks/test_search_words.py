@@ -93,6 +93,10 @@ def test_quotes_ask_for_exact_words_in_order(archive):
     assert names(archive.search('a smiling woman in an orange suit with the badge "Discovery"', 1)) == ["IMG_2"]
 
 
+def test_a_quoted_function_word_counts_beside_other_words(archive):
+    assert names(archive.search('"to be" Zanzibar', min_score=0)) == ["minutes"]
+
+
 def test_the_index_has_no_syntax_for_a_query_to_use(archive):
     for query in ('own: margaret* OR "', "NEAR(margaret", "^margaret -- '; \0", os.fsdecode(b"margaret \xe9")):
         assert "cat_food_bills" in names(archive.search(query, min_score=0))

@@ -251,6 +251,13 @@ def test_held_out_rows_share_no_image_with_the_rest(numbers, share):
     assert not set(kept) & set(held) and len(set(held)) <= 5
 
 
+@pytest.mark.parametrize("validated", [2, len(ROWS)])
+def test_validation_rows_are_not_trained_on_unless_there_are_no_others(tmp_path, caplog, validated):
+    fit("mattnet", MAttNet.presets["small"].changed(QUICK), ROWS, ROWS[:validated], ToyFeatureStore(), tmp_path)
+    assert read_run(tmp_path).training["rows"] == (len(ROWS) - validated or len(ROWS))
+    assert ("left out, since they are validated on: 2" if validated == 2 else "also trained on: 10") in caplog.text
+
+
 def test_a_stage_s_own_setting_wins():
     preset = Preset(MAttNet.presets["small"].config, {"one": Schedule(min_steps=9), "two": Schedule()})
     changed = preset.changed({"two.epochs": "1", "epochs": "3", "offsets": "off"})

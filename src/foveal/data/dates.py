@@ -16,7 +16,7 @@ _UNSET = ("1970-01-01T00:00:00", "1904-01-01T00:00:00")  # what clocks say that 
 
 
 def parse_date(written: object) -> str | None:
-    """The local time in ISO form, or None for a blank or impossible one. A year or a month stands for its first day."""
+    """The local time in ISO form, or None for a blank or impossible one. A bare year or month stays bare."""
     text = (written.decode("latin-1") if isinstance(written, bytes) else str(written)).strip("\0 \t\r\n")
     text = text.removeprefix("D:")  # as in a PDF
     if found := _SEPARATED.match(text) or _PACKED.match(text):
@@ -28,7 +28,9 @@ def parse_date(written: object) -> str | None:
     for hour_minute_second in (time, []):  # a day is still a day if its time is 24:00:00
         with suppress(ValueError):
             parsed = datetime(year, month or 1, day or 1, *hour_minute_second).isoformat()  # type: ignore[arg-type]
-            return parsed if year > 1000 and parsed not in _UNSET else None
+            if year <= 1000 or (day and parsed in _UNSET):
+                return None
+            return parsed if month and day else parsed[: len("1962-05" if month else "1962")]
     return None
 
 

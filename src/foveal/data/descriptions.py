@@ -1,7 +1,7 @@
 """All that a file and its sidecars say of a picture: its titles, captions, keywords and date."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -43,9 +43,12 @@ class DescriptionReader:
         self._names = SidecarNames()
         self._json_names = lru_cache(16)(_json_names)
 
-    def read(self, image: Path) -> Description:
-        sidecars, embedded, takeout = list(self._xmp_sidecars(image)), embedded_blocks(image), self._takeout(image)
-        every = [*sidecars, embedded]
+    def read(self, image: Path, raw_twins: Sequence[Path] = ()) -> Description:
+        """A JPEG's own words and date come before those of the raw files that it stands for."""
+        files, takeout = (image, *raw_twins), self._takeout(image)
+        sidecars = [blocks for file in files for blocks in self._xmp_sidecars(file)]
+        embedded = list(map(embedded_blocks, files))
+        every = [*sidecars, *embedded]
         words = [words_in(blocks) for blocks in every]
         titles = [one.title for one in words] + _found(every, ("dc:title", "photoshop:Headline"), _IPTC_TITLES)
         captions = [*(one.description for one in words), takeout.description, *self._plain_caption(image)]
@@ -58,7 +61,7 @@ class DescriptionReader:
             _distinct(titles),
             _distinct(sorted(captions, key=by_model.__contains__)),
             _distinct([*keywords, *takeout.people]),
-            first_date(_dates(every, takeout)),
+            first_date(_dates(every, embedded[0], takeout)),
         )
 
     def _xmp_sidecars(self, image: Path) -> Iterator[Blocks]:
@@ -85,7 +88,7 @@ class DescriptionReader:
         return Takeout()
 
 
-def _dates(every: list[Blocks], takeout: Takeout) -> Iterator[object]:
+def _dates(every: list[Blocks], own: Blocks, takeout: Takeout) -> Iterator[object]:
     """When the picture was taken, or else digitised, or else last changed. Sidecars come first for each.
 
     Within a file the order is the Metadata Working Group's: EXIF, then XMP, then IPTC. IPTC goes before XMP if a
@@ -100,10 +103,10 @@ def _dates(every: list[Blocks], takeout: Takeout) -> Iterator[object]:
             in_xmp = [xmp.first(blocks.xmp, name) for name in properties]
             yield blocks.exif.get(exif_tag)
             yield from (iptc, *in_xmp) if blocks.iptc_is_newer else (*in_xmp, iptc)
-    yield every[-1].text.get("Creation Time")
+    yield own.text.get("Creation Time")
     yield takeout.taken
-    yield every[-1].exif.get(_EXIF_MODIFIED)
-    yield xmp.first(every[-1].xmp, "xmp:ModifyDate")  # a sidecar's is only when the sidecar was written
+    yield own.exif.get(_EXIF_MODIFIED)
+    yield xmp.first(own.xmp, "xmp:ModifyDate")  # a sidecar's is only when the sidecar was written
 
 
 def _found(every: list[Blocks], properties: Iterable[str], keys: Iterable[tuple[int, int]]) -> list[str]:

@@ -53,7 +53,7 @@ class DataSet:
         """With `labelled=False` the labels may be absent, and with `need_images=False` the image files may be."""
         entry, check = KINDS[kind], Check(labelled)
         with building(self.path):
-            records = in_split(self._records(for_boxes=kind is BoxRow), split, self.path)
+            records = in_split(self._records(for_boxes=kind is BoxRow), split, self.path, kind is not ImageRow)
             if labelled:
                 _check_kind(records, kind)
             built = [(record, fields) for record in records for fields in entry.build(record, check)]

@@ -1,14 +1,11 @@
 """Finds the splits that data states by the names of its folders and files, and chooses among a data set's splits."""
 
-import logging
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 
 from foveal.data.source import Record, brief
 from foveal.errors import InputError
-
-log = logging.getLogger("foveal")
 
 SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -67,23 +64,25 @@ def splits_below(root: Path, files: Sequence[Path], least: int = 1) -> list[str 
     return [splits.get(relative[file.parent]) for file in files]
 
 
-def in_split(records: list[Record], split: str | None, path: Path) -> list[Record]:
-    """The records of the splits that `split` names. Data with several splits must be told which."""
+def in_split(records: list[Record], split: str | None, path: Path, labelled: bool = True) -> list[Record]:
+    """The records of the splits that `split` names. Data with several splits must be told which.
+
+    Unless the data is `labelled`, the folders of its images alone do not count as several.
+    """
     names = _stated(records)
     if split == ALL and ALL not in names:
         return records
     if not any(names):
-        names = _implied(records)
-        if split is None:
-            if len(implied := set(names)) > 1 and not path.is_dir():
-                log.warning("%s: its images lie in the splits %s; all are used without --split", path, _listed(implied))
+        if split is None and (path.is_dir() or not labelled):
             return records
+        names = _implied(records)
     present = dict.fromkeys(name for name in names if name)
     if split is None:
         if len({name and name.casefold() for name in names}) > 1:
             rest = " and rows with no split" if None in names else ""
             meant = {split_named(name) for name in present}
             cure = ", or to train give --split train --val-split val" if meant >= {"train", "val"} else ""
+            cure += "; --split all joins them"
             raise InputError(f"{path}: holds the splits {_listed(present)}{rest}; choose one with --split{cure}")
         return records
     if not present:
@@ -101,7 +100,7 @@ def in_split(records: list[Record], split: str | None, path: Path) -> list[Recor
 
 
 def _listed(names: Collection[str | None]) -> str:
-    return ", ".join(map(brief, sorted(names, key=str) if isinstance(names, set) else names))
+    return ", ".join(map(brief, names))
 
 
 def _stated(records: list[Record]) -> list[str | None]:

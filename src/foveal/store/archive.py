@@ -22,7 +22,6 @@ from foveal.data.pictures import (
     split_page,
     suffix_of,
     turned_status,
-    xmp_orientation,
 )
 from foveal.errors import ImageError
 from foveal.perception.image import file_status
@@ -31,6 +30,7 @@ from foveal.perception.runtime.devices import cpu_streams
 from foveal.progress import track
 from foveal.store.database import Store, path_range
 from foveal.store.records import Entry, Stamp
+from foveal.store.sidecar_stamps import SidecarStamps
 
 log = logging.getLogger("foveal")
 
@@ -43,7 +43,7 @@ class _File(NamedTuple):
     path: str
     status: os.stat_result
     twin: str | None  # a JPEG of the same name as this raw file
-    stamp: str  # of both
+    stamp: str  # of both, with the JPEG's name
 
 
 class Archive:
@@ -52,24 +52,19 @@ class Archive:
     def __init__(self, store: Store, folder: Path) -> None:
         self._store, self._folder = store, folder
         self._pages: dict[str, int] = {}  # each document's, and 0 for the raw file of a pair
-        self.sidecars: dict[str, int] = {}  # after the walk: each one's path, and a digest of its stamp
+        self.new_paired_raws: list[Entry] = []  # after the walk: those that no earlier walk saw as they are now
 
-    def walk(self) -> Iterator[Entry]:
-        """Each picture's path and status. The files that cannot be read are noted in the store."""
+    def walk(self, *, paired_raws: bool = False) -> Iterator[Entry]:
+        """Each picture's path and status. Sidecars, and the files that cannot be read, are noted in the store."""
         plain, others = [], []
-        turns = _SidecarTurns(self._store, self._folder)
+        stamps = SidecarStamps(self._store, self._folder)
         for listing in walk_folders(self._folder, PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | SIDECAR_SUFFIXES):
             suffixes = [path[path.rfind(".") :].lower() for path, _ in listing]
             if _NOT_PLAIN.isdisjoint(suffixes):  # as in most folders, whose files then cost nothing more
                 yield from listing
                 continue
-            sidecars = {
-                path: hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-                for (path, status), suffix in zip(listing, suffixes, strict=True)
-                if suffix in SIDECAR_SUFFIXES
-            }
-            self.sidecars |= sidecars
-            orientations = turns.of(sidecars)
+            sidecars = [entry for entry, suffix in zip(listing, suffixes, strict=True) if suffix in SIDECAR_SUFFIXES]
+            orientations = stamps.note(sidecars) if sidecars else {}
             for entry, suffix in zip(listing, suffixes, strict=True):
                 if suffix in SIDECAR_SUFFIXES:
                     continue
@@ -81,7 +76,7 @@ class Archive:
                     plain.append(entry[0])
                     yield entry
 
-        turns.drop_the_rest()
+        stamps.drop_the_rest()
         self._note_unreadable({path for path, _ in others if suffix_of(path) in UNREADABLE_SUFFIXES})
         raws = [entry for entry in others if suffix_of(entry[0]) in RAW_SUFFIXES]
         twins = {_stem(path): path for path in plain if suffix_of(path) in TWIN_SUFFIXES} if raws else {}
@@ -94,7 +89,7 @@ class Archive:
 
         self._pages = self._count(files)
         for file in files:
-            for page in range(1, self._pages.get(file.path, 1) + 1):
+            for page in range(1, max(self._pages.get(file.path, 1), paired_raws) + 1):
                 yield page_path(file.path, page), page_status(file.status, page)
 
     def drop_surplus(self, paths: Iterable[str]) -> set[str]:
@@ -109,15 +104,14 @@ class Archive:
                 connection.executemany("DELETE FROM files WHERE path = ?", [(os.fsencode(path),) for path in surplus])
         return surplus
 
-    def paired_raws(self) -> list[str]:
-        """After the walk: the raw files that it left out for their JPEGs."""
-        return [path for path, pages in self._pages.items() if not pages]
-
     def _count(self, files: list[_File]) -> dict[str, int]:
         """A file that cannot be read is left out. It counts as one picture, whose decoding then reports the cause."""
-        sql = "SELECT path, stamp, pages FROM page_counts WHERE path >= ? AND path < ?"
-        stored = {(os.fsdecode(row[0]), row[1]): row[2] for row in self._store.query(sql, path_range(self._folder))}
-        counts = {file.path: stored[file.path, file.stamp] for file in files if (file.path, file.stamp) in stored}
+        sql = "SELECT path, stamp, pages, twin FROM page_counts WHERE path >= ? AND path < ?"
+        stored = {(os.fsdecode(row[0]), row[1]): row[2:] for row in self._store.query(sql, path_range(self._folder))}
+        counts = {file.path: row[0] for file in files if (row := stored.pop((file.path, file.stamp), None))}
+        for (path, _), (_, twin) in stored.items():
+            if twin and os.path.exists(twin):  # the pair has parted, and is not merely on an unplugged drive
+                self._store.query("DELETE FROM page_counts WHERE path = ?", [os.fsencode(path)])
         if not (new := [file for file in files if file.path not in counts]):
             return counts
         pool = ThreadPoolExecutor(cpu_streams())
@@ -125,8 +119,11 @@ class Archive:
             for file, count in zip(track(new, "Counting pages and pairs"), pool.map(_pictures_in, new), strict=True):
                 if count is not None:
                     counts[file.path] = count
-                    row = os.fsencode(file.path), file.stamp, count
-                    self._store.query("INSERT OR REPLACE INTO page_counts VALUES (?, ?, ?)", row)
+                    twin = os.fsencode(file.twin) if file.twin and not count else None
+                    sql = "INSERT OR REPLACE INTO page_counts VALUES (?, ?, ?, ?)"
+                    self._store.query(sql, [os.fsencode(file.path), file.stamp, count, twin])
+                    if twin:
+                        self.new_paired_raws.append((file.path, file.status))
         finally:
             pool.shutdown(cancel_futures=True)
         return counts
@@ -136,35 +133,6 @@ class Archive:
             with self._store.transaction() as connection:
                 connection.execute("DELETE FROM unreadable WHERE path >= ? AND path < ?", path_range(self._folder))
                 connection.executemany("INSERT INTO unreadable VALUES (?)", [(os.fsencode(path),) for path in paths])
-
-
-class _SidecarTurns:
-    """The orientation in each XMP sidecar under a folder, stored so that a walk opens only those that changed."""
-
-    def __init__(self, store: Store, folder: Path) -> None:
-        self._store = store
-        rows = store.query("SELECT * FROM sidecar_turns WHERE path >= ? AND path < ?", path_range(folder))
-        paths = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
-        self._unseen = dict(zip(paths, rows, strict=False))
-
-    def of(self, stamps: dict[str, int]) -> dict[str, int]:
-        """Of these sidecars, those that have one."""
-        orientations, new = {}, []
-        for path, stamp in stamps.items():
-            if path.endswith((".xmp", ".XMP")):
-                if (row := self._unseen.pop(path, None)) is None or row[1] != stamp:
-                    new.append(row := (os.fsencode(path), stamp, xmp_orientation(path)))
-                if row[2]:
-                    orientations[path] = row[2]
-        if new:
-            with self._store.transaction() as connection:
-                connection.executemany("INSERT OR REPLACE INTO sidecar_turns VALUES (?, ?, ?)", new)
-        return orientations
-
-    def drop_the_rest(self) -> None:
-        if gone := [row[:1] for row in self._unseen.values()]:
-            with self._store.transaction() as connection:
-                connection.executemany("DELETE FROM sidecar_turns WHERE path = ?", gone)
 
 
 def unreadable_types(store: Store, folder: Path) -> dict[str, int]:
@@ -182,10 +150,10 @@ def _stem(path: str) -> str:
 
 
 def _file(entry: Entry, twin: str | None) -> _File:
-    stamps = [*Stamp.of(entry[1])]
+    stamps: list[object] = [*Stamp.of(entry[1])]
     if twin:
         with suppress(ImageError):  # it has just gone
-            stamps += Stamp.of(file_status(twin))
+            stamps += [os.path.basename(twin), *Stamp.of(file_status(twin))]
     return _File(*entry, twin, repr(stamps))
 
 

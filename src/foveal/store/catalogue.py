@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from foveal.perception.pipeline import Pipeline
-from foveal.store.database import Store, path_range, time_range
+from foveal.store.database import Condition, Store, path_range, taken_between
 from foveal.store.members import members
 
 FEW = 10_000  # so few images are quicker to sort than to pick out of the whole store's order
@@ -24,8 +24,6 @@ _BY_SCORE = (
 )
 _UNEDITED = "NOT EXISTS (SELECT 1 FROM tracked WHERE path = files.path AND present AND caption IS NOT NULL)"
 _REVIEWED = "files.path IN (SELECT path FROM tracked WHERE reviewed AND present)"
-
-Condition = tuple[Any, ...]  # SQL, then its parameters
 
 
 class Filed(NamedTuple):
@@ -57,11 +55,10 @@ class Catalogue:
 
     def page(self, scope: Scope, after: Filed | None, limit: int) -> list[Filed]:
         """In order of path or, between dates, of capture time."""
-        if not _days(scope):
+        if not (scope.since or scope.until):
             return self._select(_BY_PATH, scope, [], "files.path", limit, past=after)
-        place = [("(taken_at, file_words.path) > (?, ?)", after.taken, os.fsencode(after.path))] if after else []
-        start = (after and after.taken) or str(scope.since or "")
-        conditions = [("taken_at >= ?", start), *place]
+        place = "taken_at >= ? AND (taken_at, file_words.path) > (?, ?)"
+        conditions = [(place, after.taken, after.taken, os.fsencode(after.path))] if after else []
         tables = _BY_PATH if self._few_files(scope) else _BY_DATE
         return self._select(tables, scope, conditions, "taken_at, file_words.path", limit)
 
@@ -135,9 +132,8 @@ class Catalogue:
         return self._few("files WHERE path >= ? AND path < ?", *path_range(scope.folder))
 
     def _few_days(self, scope: Scope) -> bool:
-        dated = "file_words INDEXED BY words_by_date WHERE taken_at >= ? AND taken_at < ?"
-        days = _days(scope)
-        return bool(days) and self._few(dated, *days)
+        in_period, *bounds = taken_between(scope.since, scope.until)
+        return bool(bounds) and self._few(f"file_words INDEXED BY words_by_date WHERE {in_period}", *bounds)
 
     def _few(self, rows: str, *parameters: object) -> bool:
         return not self._store.query(f"SELECT 1 FROM {rows} LIMIT 1 OFFSET {FEW}", parameters)
@@ -156,9 +152,7 @@ class Catalogue:
     ) -> list[Filed]:
         start, end = path_range(scope.folder, past.path if past else None)
         every = [*conditions, ("files.path >= ? AND files.path < ? AND NOT missing", start, end)]
-        every.append(("pipeline = ?", self._pipeline_id()))
-        if days := _days(scope):
-            every.append(("taken_at >= ? AND taken_at < ?", *days))
+        every += [("pipeline = ?", self._pipeline_id()), taken_between(scope.since, scope.until)]
         rows = self._store.query(
             f"SELECT files.path, files.content, width, height, taken_at FROM {tables}"
             f" WHERE {' AND '.join(condition[0] for condition in every)} ORDER BY {order} LIMIT ?",
@@ -169,8 +163,3 @@ class Catalogue:
 
 def _place(file: Filed) -> tuple[bytes, bytes]:
     return file.content, os.fsencode(file.path)
-
-
-def _days(scope: Scope) -> tuple[str, ...]:
-    """Bounds on the capture time, if there are any."""
-    return time_range(scope.since, scope.until) if scope.since or scope.until else ()

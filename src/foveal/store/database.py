@@ -24,7 +24,9 @@ from foveal.store.sqlite import Database, Ids
 FILE_NAME = "store.sqlite"
 _LISTED = "path, size, modified_ns, changed_ns, error, missing, id, quick, files.content"
 _PACKED = ", ".join(PackedScene._fields)
-_AMONG = "IN (SELECT value FROM json_each(?))"  # takes any number of ids, as one parameter
+AMONG = "IN (SELECT value FROM json_each(?))"  # takes any number of ids, as one parameter
+
+Condition = tuple[Any, ...]  # SQL, then its parameters
 
 
 class Listed(NamedTuple):
@@ -122,7 +124,7 @@ class Store(Database):
         """For each scene, the files under a folder that have it and are not missing: copies share one."""
         rows = self.query(
             f"SELECT {_LISTED} FROM scenes CROSS JOIN files INDEXED BY files_by_content USING (content)"
-            f" WHERE id {_AMONG} AND missing = 0 AND path >= ? AND path < ? ORDER BY path",
+            f" WHERE id {AMONG} AND missing = 0 AND path >= ? AND path < ? ORDER BY path",
             [json.dumps(list(scene_ids)), *path_range(folder)],
         )
         files: dict[Any, list[Listed]] = {scene_id: [] for scene_id in scene_ids}
@@ -138,6 +140,16 @@ class Store(Database):
     def known_content(self, path: str, status: os.stat_result) -> bytes | None:
         """The content of a file that has been seen as it is now, here or before its folder was renamed."""
         return self._content("path", os.fsencode(path), status) or self._content("inode", inode(status) or None, status)
+
+    def was_rewritten(self, path: str, status: os.stat_result) -> bool:
+        """Whether a known file has changed, and no model has seen it since."""
+        if not self.query("SELECT 1 FROM files WHERE path = ?", [os.fsencode(path)]):
+            return False
+        sql = (
+            "SELECT 1 FROM pixels WHERE content = ?1"
+            " UNION ALL SELECT 1 FROM scenes WHERE pipeline IN (SELECT id FROM pipelines) AND content = ?1"
+        )
+        return not self.query(sql, [self.known_content(path, status)])
 
     def content_of(self, key: str, status: os.stat_result, named: StrPath | None = None) -> bytes:
         """A file's content key, for which it is read only if it has not been seen as it is now.
@@ -183,7 +195,7 @@ class Store(Database):
         Without `vectors`, which are nearly all of a scene's bytes, those have a width of 0.
         """
         columns = _PACKED if vectors else _PACKED.replace("vectors", "x''")
-        rows = self.query(f"SELECT id, {columns} FROM scenes WHERE id {_AMONG}", [json.dumps(list(ids))])
+        rows = self.query(f"SELECT id, {columns} FROM scenes WHERE id {AMONG}", [json.dumps(list(ids))])
         return {row[0]: PackedScene(*row[1:]) for row in rows}
 
     def scenes(self, ids: Sequence[int], vectors: bool = True) -> dict[int, Scene]:
@@ -225,15 +237,22 @@ class Store(Database):
             connection.executemany("UPDATE files SET changed_ns = abs(changed_ns) WHERE path = ?", rows)
 
     def forget(self, paths: Iterable[str], folders: Sequence[Path]) -> int:
-        """Drop files and folders, then the scenes whose content no known file has. Returns how many scenes."""
+        """Drop files and folders, then all that was read from contents that no known file has. Counts those scenes."""
         unknown = "content NOT IN (SELECT content FROM files WHERE content IS NOT NULL)"
         with self.transaction() as connection:
             rows = [(os.fsencode(path),) for path in paths]
             connection.executemany("DELETE FROM files WHERE path = ?", rows)
-            connection.executemany("DELETE FROM page_counts WHERE path = ?", rows)
+            connection.executemany("DELETE FROM page_counts WHERE path = ?1 OR twin = ?1", rows)
+            connection.executemany("DELETE FROM unreadable WHERE path >= ? AND path < ?", map(path_range, folders))
+            connection.execute(
+                "DELETE FROM sidecar_folders AS folder WHERE NOT EXISTS"
+                " (SELECT 1 FROM files WHERE path >= folder.path AND path < CAST(folder.path || x'ff' AS BLOB))"
+            )
             connection.executemany("DELETE FROM folders WHERE path = ?", [(os.fsencode(path),) for path in folders])
             dropped = connection.execute(f"DELETE FROM scenes WHERE {unknown}").rowcount
-            connection.execute(f"DELETE FROM pixels WHERE {unknown}")
+            for table in ("pixels", "printed"):
+                connection.execute(f"DELETE FROM {table} WHERE {unknown}")
+            connection.execute("INSERT INTO word_index (word_index) VALUES ('optimize')")  # or deleted words stay in it
         self.shrink()
         return dropped
 
@@ -288,6 +307,10 @@ def path_range(folder: Path | None, after: StrPath | None = None) -> tuple[bytes
     return max(prefix, os.fsencode(after) + b"\0") if after else prefix, prefix[:-1] + bytes([prefix[-1] + 1])
 
 
-def time_range(since: date | None, until: date | None) -> tuple[str, str]:
-    """The half-open range of the capture times from one day to another, both included."""
-    return f"{since or date.min}", f"{until or date.max}T24"
+def taken_between(since: date | None, until: date | None) -> Condition:
+    """On `taken_at`, from one day to another, both included. A bare year or month need only overlap those days."""
+    if since is None and until is None:
+        return ("TRUE",)
+    first = str(since or date.min)
+    sql = "taken_at >= ? AND taken_at < ? AND taken_at >= substr(?, 1, length(taken_at))"
+    return sql, first[:4], f"{until or date.max}T24", first

@@ -170,7 +170,7 @@ class FeatureStore:
             content = self.store.content_of(path, status, image)
             return LazyImage(content, partial(_read_unchanged, image, content), FileRecord(path, status, content))
         if isinstance(image, Encoded):
-            return LazyImage(content_key(image.data), partial(read_image, image))
+            return LazyImage(content_key(image), partial(read_image, image))
         read = cache(partial(read_image, image))
         picture = read(self.extractor.min_side)
         return LazyImage(content_key(repr(picture.size_wh).encode() + picture.image.tobytes()), read)

@@ -4,11 +4,12 @@ import os
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
-from typing import NamedTuple
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 from more_itertools import sliced
 from threadpoolctl import threadpool_limits
@@ -27,6 +28,8 @@ from foveal.store.records import Entry, FileRecord, PackedScene, content_key, pi
 GPU_BATCH = 32
 PROCESSES_FROM = 2000  # files; fewer do not repay starting PyTorch in several processes
 COMMIT_SECONDS = 1.0
+
+Result = TypeVar("Result")
 
 
 class Seen(NamedTuple):
@@ -170,14 +173,13 @@ class Ingest:
         if not ray and (processes == 1 or self._default_scene(self.store.known_content(*new[0]))):
             yield from self._in_threads(new)
             return
-        # Other processes cannot ask the store, so what may be a copy of a known file is recognised here.
-        sizes = set(self.store.ids("SELECT DISTINCT size AS id FROM files WHERE content IS NOT NULL").tolist())
         rest = []
-        for entry in new:
-            if entry[0] in unknown and entry[1].st_size in sizes and (content := self._stored_copy(entry[0])):
-                yield entry, Seen(content)
+        for entry, seen in self._recognised(new, unknown):
+            if seen:
+                yield entry, seen
             else:
                 rest.append(entry)
+        rest.sort(key=itemgetter(0))  # so that a document's pages stay together
         if rest and ray:
             from foveal.store.cluster import spread
 
@@ -212,19 +214,37 @@ class Ingest:
     def _is_stored(self, content: bytes) -> bool:
         return bool(self.store.find_scene(self.pipeline_id, content, self.regions))
 
-    def _stored_copy(self, path: str) -> bytes | None:
-        try:
-            content = content_key(read_file(path))
-        except ImageError:  # the worker meets the same fault, and reports it
-            return None
-        return content if self._is_stored(content) else None
+    def _recognised(self, entries: Sequence[Entry], unknown: set[str]) -> Iterator[tuple[Entry, Seen | None]]:
+        """Other processes cannot ask the store, so copies and files with new metadata are recognised here."""
+        sizes = set(self.store.ids("SELECT DISTINCT size AS id FROM files WHERE content IS NOT NULL").tolist())
+        rewritten = {path for path, status in entries if self.store.was_rewritten(path, status)}
+        copied = {path for path, status in entries if path in unknown and status.st_size in sizes}
+        suspects = rewritten | copied
+        yield from ((entry, None) for entry in entries if entry[0] not in suspects)
+
+        def recognise(paths: list[str]) -> list[Seen | None]:
+            return [self._recognise(path, by_pixels=path in rewritten) for path in paths]
+
+        parts = ([entry] for entry in entries if entry[0] in suspects)
+        yield from _side_by_side(ThreadPoolExecutor(cpu_streams()), cpu_streams(), recognise, parts)
+
+    def _recognise(self, path: str, by_pixels: bool) -> Seen | None:
+        with suppress(ImageError):  # the worker meets the same fault, and reports it
+            content = content_key(data := read_file(path))
+            if self._is_stored(content):
+                return Seen(content)
+            if by_pixels:
+                pixels = pixels_digest(decode(data, path, self.extractor.min_side))
+                if known := self.store.scene_of_pixels(self.pipeline_id, self.regions, pixels):
+                    return Seen(content, None, NewScene(content, *known, pixels))
+        return None
 
 
 def _side_by_side(
-    pool: Executor, workers: int, work: Callable[[list[str]], list[Seen]], parts: Iterator[Sequence[Entry]]
-) -> Iterator[tuple[Entry, Seen]]:
+    pool: Executor, workers: int, work: Callable[[list[str]], list[Result]], parts: Iterator[Sequence[Entry]]
+) -> Iterator[tuple[Entry, Result]]:
     """Results as they come, with few parts under way at a time, so that stopping is quick."""
-    running: dict[Future[list[Seen]], Sequence[Entry]] = {}
+    running: dict[Future[list[Result]], Sequence[Entry]] = {}
     with pool:
         try:
             while True:

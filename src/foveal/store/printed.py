@@ -51,6 +51,15 @@ class PrintedTable:
             return tuple(Line(text, tuple(box)) for text, box in json.loads(lines))
         return None
 
+    def lines_of_same_pixels(self, content: bytes) -> tuple[Line, ...] | None:
+        """Those that were read in another file with this content's picture."""
+        rows = self._store.query(
+            "SELECT content FROM pixels CROSS JOIN printed USING (content)"
+            " WHERE digest IN (SELECT digest FROM pixels WHERE content = ?) AND lines NOT NULL LIMIT 1",
+            [content],
+        )
+        return self.lines(rows[0][0]) if rows else None
+
     def put(self, content: bytes, lines: Sequence[Line]) -> None:
         packed = json.dumps([(line.text, line.box) for line in lines], separators=(",", ":"))
         self._store.query("INSERT OR REPLACE INTO printed VALUES (?, ?)", [content, packed])

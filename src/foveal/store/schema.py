@@ -151,18 +151,13 @@ CREATE TABLE unreadable (path BLOB PRIMARY KEY) WITHOUT ROWID
 """
 
 # Triggers queue a file in `stale_words` when anything that gives it words changes. `taken_at` supersedes the scenes'
-# `taken`. Words are folded and split before they reach FTS5, so its tokeniser only cuts at spaces. A row of `printed`
-# with no lines waits for OCR, and a pipeline's scenes up to the id `screened` have been considered for that.
+# `taken`. Words are folded and split before they reach FTS5, so its tokeniser only cuts at spaces.
 _WORDS = """
 CREATE TABLE file_words (id INTEGER PRIMARY KEY, path BLOB NOT NULL, taken_at TEXT, texts TEXT NOT NULL);
 CREATE UNIQUE INDEX words_by_path ON file_words (path);
 CREATE INDEX words_by_date ON file_words (taken_at, path);
 CREATE VIRTUAL TABLE word_index USING fts5 (own, folders, printed, tokenize = 'ascii', columnsize = 0);
 CREATE TABLE stale_words (id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB NOT NULL UNIQUE);
-CREATE TABLE sidecars (path BLOB PRIMARY KEY, stamp INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE printed (content BLOB PRIMARY KEY, lines TEXT);
-CREATE INDEX unread ON printed (content) WHERE lines IS NULL;
-ALTER TABLE pipelines ADD COLUMN screened INTEGER NOT NULL DEFAULT 0;
 INSERT INTO stale_words (path) SELECT path FROM files;
 INSERT OR IGNORE INTO file_words (path, taken_at, texts)
 SELECT path, taken, '[]' FROM scenes CROSS JOIN files USING (content) WHERE taken IS NOT NULL;
@@ -175,7 +170,6 @@ CREATE TRIGGER words_of_dropped_file AFTER DELETE ON files BEGIN
     DELETE FROM word_index WHERE rowid = (SELECT id FROM file_words WHERE path = old.path);
     DELETE FROM file_words WHERE path = old.path;
     DELETE FROM stale_words WHERE path = old.path;
-    DELETE FROM printed WHERE content = old.content AND NOT EXISTS (SELECT 1 FROM files WHERE content = old.content);
 END;
 CREATE TRIGGER words_of_caption AFTER UPDATE ON tracked
 WHEN coalesce(old.caption, new.caption) IS NOT NULL
@@ -185,9 +179,6 @@ END;
 CREATE TRIGGER words_of_dropped_caption AFTER DELETE ON tracked WHEN old.caption IS NOT NULL BEGIN
     INSERT OR REPLACE INTO stale_words (path) SELECT path FROM files WHERE path = old.path;
 END;
-CREATE TRIGGER words_printed AFTER INSERT ON printed WHEN new.lines != '[]' BEGIN
-    INSERT OR REPLACE INTO stale_words (path) SELECT path FROM files WHERE content = new.content;
-END;
 CREATE TRIGGER date_added AFTER INSERT ON file_words BEGIN
     INSERT INTO changes (content) SELECT content FROM files WHERE path = new.path;
 END;
@@ -196,8 +187,36 @@ CREATE TRIGGER date_changed AFTER UPDATE ON file_words WHEN old.taken_at IS NOT 
 END
 """
 
-_SIDECAR_TURNS = """
-CREATE TABLE sidecar_turns (path BLOB PRIMARY KEY, stamp INTEGER NOT NULL, orientation INTEGER) WITHOUT ROWID
+# A row with no lines waits for OCR, and a pipeline's scenes up to the id `screened` have been considered for that.
+_PRINTED = """
+CREATE TABLE printed (content BLOB PRIMARY KEY, lines TEXT);
+CREATE INDEX unread ON printed (content) WHERE lines IS NULL;
+ALTER TABLE pipelines ADD COLUMN screened INTEGER NOT NULL DEFAULT 0;
+CREATE TRIGGER words_printed AFTER INSERT ON printed WHEN new.lines != '[]' BEGIN
+    INSERT OR REPLACE INTO stale_words (path) SELECT path FROM files WHERE content = new.content;
+END
+"""
+
+# A folder's path ends in a separator. Only the JPEG `twin` of a pair is indexed, so it has the raw file's words too.
+_SIDECARS_AND_PAIRS = """
+CREATE TABLE sidecar_folders (
+    path BLOB PRIMARY KEY, digest INTEGER NOT NULL, orientations TEXT NOT NULL, stamps TEXT NOT NULL
+);
+CREATE INDEX pixels_by_content ON pixels (content);
+ALTER TABLE page_counts ADD COLUMN twin BLOB;
+CREATE INDEX pairs ON page_counts (twin) WHERE twin IS NOT NULL;
+CREATE TRIGGER words_of_new_pair AFTER INSERT ON page_counts BEGIN
+    INSERT OR REPLACE INTO stale_words (path) SELECT path FROM files WHERE path = new.twin;
+END;
+CREATE TRIGGER words_of_dropped_pair AFTER DELETE ON page_counts BEGIN
+    INSERT OR REPLACE INTO stale_words (path) SELECT path FROM files WHERE path = old.twin;
+END;
+CREATE TRIGGER words_of_raw_caption AFTER UPDATE ON tracked
+WHEN coalesce(old.caption, new.caption) IS NOT NULL
+    AND (old.caption, old.path, old.present) IS NOT (new.caption, new.path, new.present) BEGIN
+    INSERT OR REPLACE INTO stale_words (path)
+    SELECT twin FROM page_counts JOIN files ON files.path = twin WHERE page_counts.path IN (old.path, new.path);
+END
 """
 
 MIGRATIONS = (
@@ -207,5 +226,6 @@ MIGRATIONS = (
     _TRACKED_FILES,
     _PAGES,
     _WORDS,
-    _SIDECAR_TURNS,
+    _PRINTED,
+    _SIDECARS_AND_PAIRS,
 )

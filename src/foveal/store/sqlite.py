@@ -56,6 +56,7 @@ class Database:
             connection = _connect(self.path)
             weakref.finalize(self, _close, connection, self._lock, process)
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA secure_delete = ON")  # so that what is deleted cannot be read from the file
             self._connections[process] = connection
         return self._connections[process]
 

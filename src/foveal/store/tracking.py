@@ -6,6 +6,7 @@ Any other file with the same bytes is a copy. It starts with the work that its o
 
 import logging
 import os
+import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -14,10 +15,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.data.pictures import file_of
+from foveal.data.pictures import file_of, split_page
 from foveal.disk import StrPath, birth_ns
 from foveal.errors import ImageError
 from foveal.perception.image import file_status, read_file
+from foveal.perception.image.contents import count_pages
 from foveal.progress import track
 from foveal.store.database import Store, file_key, path_range
 from foveal.store.fingerprint import Fingerprint, Turn, fingerprint, same_pixels, turn_between
@@ -53,7 +55,8 @@ class _File:
         self.inode, (self.size, self.modified_ns, changed_ns) = inode(status), Stamp.of(status)
         birth = birth_ns(file_of(self.path))
         self.born_ns = birth or self.modified_ns  # tells it from an earlier file that had its inode
-        self.copied_ns = max(birth, self.modified_ns) if birth else changed_ns  # the latest that its bytes came here
+        # The latest that its bytes came here. The Finder gives a copy the birth time of its original.
+        self.copied_ns = max(birth, self.modified_ns) if birth and sys.platform != "darwin" else changed_ns
 
     @property
     def identity(self) -> tuple[bytes, bytes, int, int, int]:
@@ -109,12 +112,12 @@ class Tracker:
                 if not ((status.st_size in sizes or self._store.query(sql, [os.fsencode(path)])) and self.find(path)):
                     unknown.append((path, status))
         lost = self.lost(None, _HAS_HISTORY) if unknown else []
-        names = {os.path.basename(os.fsdecode(seen.path)) for seen in lost}
+        names = {file_of(os.fsdecode(seen.path)).name for seen in lost}
         lost_sizes = sorted(self._select("size", seen.file)[0][0] for seen in lost)
         for path, status in track(unknown if lost else [], "Comparing pictures"):
             size = status.st_size
             near = bisect_left(lost_sizes, size - METADATA_BYTES) < bisect_left(lost_sizes, size + METADATA_BYTES)
-            if (near or os.path.basename(path) in names) and not self._was_indexed(path, status):
+            if (near or file_of(path).name in names) and not self._was_indexed(path, status):
                 with suppress(ImageError):
                     file = _File(self._store, path)
                     self._find(file) or self._find_rewritten(file)
@@ -318,8 +321,8 @@ class Tracker:
         return bool(self._store.query(sql, [self._store.known_content(path, status)]))
 
     def _is_lost(self, seen: Sighting) -> bool:
-        """Whether its path has no file now, or one that has been found to be another."""
-        return _inode_at(seen.path) is None or self._select("present", seen.file) != [(1,)]
+        """Whether its path has no picture now, or one that has been found to be another."""
+        return _inode_at(seen.path) is None or self._select("present", seen.file) != [(1,)] or _is_past_the_end(seen)
 
     def _fingerprint(self, content: bytes) -> Fingerprint | None:
         sql = "SELECT width, height, thumbnail, detail FROM fingerprints WHERE content = ?"
@@ -349,6 +352,14 @@ def _inode_at(path: bytes) -> int | None:
         return inode(file_status(os.fsdecode(path)))
     except ImageError:
         return None
+
+
+def _is_past_the_end(seen: Sighting) -> bool:
+    """Whether it is a page that its document no longer has."""
+    file, page = split_page(os.fsdecode(seen.path))
+    with suppress(ImageError):
+        return page > 1 and Stamp.of(file_status(file)).modified_ns != seen.modified_ns and count_pages(file) < page
+    return False
 
 
 def _shared_ending(first: bytes, second: bytes) -> int:

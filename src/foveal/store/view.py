@@ -12,7 +12,7 @@ from more_itertools import sliced
 
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
-from foveal.store.database import Listed, time_range
+from foveal.store.database import Listed
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import Gallery, exact_gallery
 from foveal.store.index import IndexedScenes, VectorIndex
@@ -71,9 +71,11 @@ class FolderView:
         """Copies share a scene, but each has its own words and its own date."""
         files = self.feature_store.store.files_of(scene_ids, self.folder)
         known = self._words.words_of([file.path for copies in files.values() for file in copies])
-        start, end = time_range(*self.days) if any(self.days) else ("", "~")
         paired = {scene: [(file, known.get(file.path, UNREAD)) for file in copies] for scene, copies in files.items()}
-        return {scene: [one for one in pairs if start <= (one[1].taken or "") < end] for scene, pairs in paired.items()}
+        if not any(self.days):
+            return paired
+        in_period = set(self.scenes_of_files(np.array([words.id for words in known.values()]))[:, 0].tolist())
+        return {scene: [one for one in pairs if one[1].id in in_period] for scene, pairs in paired.items()}
 
     def files_holding(self, phrases: Sequence[str], column: Column) -> Ids:
         """The ids of the files that have any of the phrases. Some may lie outside the view."""

@@ -5,7 +5,7 @@ Triggers queue a file as stale when it, its caption or its printed text changes.
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 
 from foveal.boxes import Box
 from foveal.data.pictures import split_page
-from foveal.store.database import Store, path_range, time_range
+from foveal.store.database import AMONG, Store, path_range, taken_between
 from foveal.store.sqlite import Ids
 from foveal.text.fulltext import spellings
 
@@ -25,7 +25,6 @@ Column = Literal["own", "folders", "printed"]
 BREAK = " \u00b6 "  # a token that no query has, so that a phrase cannot run from one text into the next
 DEPTH = "\u00b7"  # comes between a word of a folder's name and that folder's depth
 MAX_DEPTH = 16  # names are matched down to this many levels under the folder that is searched
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class Text(NamedTuple):
@@ -80,33 +79,23 @@ class WordIndex:
                     "INSERT INTO word_index (rowid, own, folders, printed) VALUES (?, ?, ?, ?)", [number, *columns]
                 )
 
-    def note_sidecars(self, folder: Path, stamps: Mapping[str, int]) -> None:
-        """`stamps` has every sidecar under a folder. Those that have come, gone or changed make their files stale."""
-        rows = self._store.query("SELECT path, stamp FROM sidecars WHERE path >= ? AND path < ?", path_range(folder))
-        paths = os.fsdecode(b"\0".join([path for path, _ in rows])).split("\0")  # far quicker than one by one
-        known = dict(zip(paths, [stamp for _, stamp in rows], strict=False))
-        if known == stamps:
-            return
-        changed = {path for path, _ in known.items() ^ stamps.items()}
-        with self._store.transaction() as connection:
-            for prefix in set(map(_shared_start, changed)):
-                sql = "INSERT OR REPLACE INTO stale_words (path) SELECT path FROM files WHERE path >= ? AND path < ?"
-                connection.execute(sql, [prefix, prefix + b"\xff"])
-            connection.executemany("DELETE FROM sidecars WHERE path = ?", [[os.fsencode(path)] for path in changed])
-            rows = [(os.fsencode(path), stamps[path]) for path in changed & stamps.keys()]
-            connection.executemany("INSERT INTO sidecars VALUES (?, ?)", rows)
+    def raw_twins(self, path: str) -> list[Path]:
+        """The raw files that a JPEG stands for."""
+        rows = self._store.query("SELECT path FROM page_counts WHERE twin = ?", [os.fsencode(path)])
+        return [Path(os.fsdecode(raw)) for (raw,) in rows]
 
     def words_of(self, paths: Sequence[str]) -> dict[str, FileWords]:
         """For those of the files that have been read."""
         sql = (
-            "SELECT id, taken_at, texts, lines,"
-            " (SELECT caption FROM tracked WHERE tracked.path = files.path AND present)"
-            " FROM file_words JOIN files USING (path) LEFT JOIN printed USING (content) WHERE file_words.path = ?"
+            "SELECT id, taken_at, texts, lines, ("
+            " SELECT json_group_array(caption) FROM tracked WHERE present AND caption IS NOT NULL"
+            " AND path IN (SELECT ?1 UNION ALL SELECT path FROM page_counts WHERE twin = ?1)"
+            ") FROM file_words JOIN files USING (path) LEFT JOIN printed USING (content) WHERE file_words.path = ?1"
         )
         found = {}
         for path in paths:
-            for number, taken, metadata, lines, caption in self._store.query(sql, [os.fsencode(path)]):
-                texts = [Text("caption", caption)] if caption else []
+            for number, taken, metadata, lines, captions in self._store.query(sql, [os.fsencode(path)]):
+                texts = [Text("caption", caption) for caption in json.loads(captions)]
                 texts += [Text(source, text) for source, text in json.loads(metadata)]
                 texts += [Text("text", text, tuple(box)) for text, box in json.loads(lines or "[]")]
                 found[path] = FileWords(number, taken, tuple(texts))
@@ -129,24 +118,24 @@ class WordIndex:
 
     def scenes_of(self, ids: Ids, pipeline_id: int, folder: Path, days: tuple[date | None, date | None]) -> Ids:
         """Rows of a file's id and its scene's, for those of the files that are in the folder and the period."""
-        dated = "AND taken_at >= ? AND taken_at < ?" if any(days) else ""
+        in_period, *bounds = taken_between(*days)
         [columns] = self._store.query(
             "SELECT json_group_array(file_words.id), json_group_array(scenes.id) FROM file_words"
             " CROSS JOIN files USING (path) CROSS JOIN scenes INDEXED BY scenes_by_pipeline"
-            f" ON pipeline = ? AND scenes.content = files.content WHERE file_words.id {_AMONG}"
-            f" AND +file_words.path >= ? AND +file_words.path < ? AND NOT missing {dated}",
-            [pipeline_id, json.dumps(ids.tolist()), *path_range(folder), *(time_range(*days) if dated else ())],
+            f" ON pipeline = ? AND scenes.content = files.content WHERE file_words.id {AMONG}"
+            f" AND +file_words.path >= ? AND +file_words.path < ? AND NOT missing AND {in_period}",
+            [pipeline_id, json.dumps(ids.tolist()), *path_range(folder), *bounds],
         )
         return np.array([json.loads(column) for column in columns], np.int64).T
 
     def scenes_taken(self, pipeline_id: int, folder: Path, days: tuple[date | None, date | None]) -> Ids:
         """A scene's id for each file under the folder whose date is from one day to another, both included."""
+        in_period, *bounds = taken_between(*days)
         return self._store.ids(
             "SELECT scenes.id AS id FROM file_words INDEXED BY words_by_date CROSS JOIN files USING (path)"
             " CROSS JOIN scenes INDEXED BY scenes_by_pipeline ON pipeline = ? AND scenes.content = files.content"
-            " WHERE taken_at >= ? AND taken_at < ?"
-            " AND file_words.path >= ? AND file_words.path < ? AND NOT missing",
-            [pipeline_id, *time_range(*days), *path_range(folder)],
+            f" WHERE {in_period} AND file_words.path >= ? AND file_words.path < ? AND NOT missing",
+            [pipeline_id, *bounds, *path_range(folder)],
         )
 
     def count_undated(self, folder: Path) -> int:
@@ -181,9 +170,3 @@ def _columns(path: str, texts: Sequence[Text]) -> tuple[str, str, str]:
 
 def _at_depth(phrase: str, depth: int) -> str:
     return " ".join(f"{token}{DEPTH}{depth}" for token in phrase.split())
-
-
-def _shared_start(sidecar: str) -> bytes:
-    """How the path of any image that a sidecar could belong to starts."""
-    folder, name = os.path.split(sidecar)
-    return os.fsencode(os.path.join(folder, name.partition(".")[0].partition("(")[0] or name))

@@ -45,10 +45,8 @@ def image_files(paths: StrPath | Sequence[StrPath], *, paired_raws: bool = True)
 
 
 def _pictures_under(folder: Path, paired_raws: bool) -> list[Path]:
-    archive = Archive(open_store(), root := folder.resolve())
-    paths = [path for path, _ in archive.walk()]
-    if paired_raws:
-        paths += archive.paired_raws()
+    root = folder.resolve()
+    paths = [path for path, _ in Archive(open_store(), root).walk(paired_raws=paired_raws)]
     return [folder / Path(path).relative_to(root) for path in sorted(paths, key=split_page)]
 
 

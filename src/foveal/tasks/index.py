@@ -20,7 +20,6 @@ from foveal.store.ingest import Ingest
 from foveal.store.members import members
 from foveal.store.records import Entry, Stamp
 from foveal.store.tracking import Tracker
-from foveal.store.words import WordIndex
 
 log = logging.getLogger("foveal")
 
@@ -108,7 +107,9 @@ def _compare(store: Store, setting: FolderSetting, thorough: bool) -> _Differenc
     found.work += misread
     found.changed += misread
     found.unchanged -= len(misread)
-    WordIndex(store).note_sidecars(setting.path, archive.sidecars)
+    if archive.new_paired_raws:  # which are not indexed, though their captions are searched
+        Tracker(store).follow(archive.new_paired_raws)
+        archive.drop_surplus(path for path, _ in archive.new_paired_raws)
     missing = known.keys() - archive.drop_surplus(known)
     store.set_missing([path for path in missing if not (path in troubled and troubled[path].missing)], True)
     found.missing = len(missing)

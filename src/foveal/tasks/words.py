@@ -38,7 +38,8 @@ def update_words(store: Store, folder: Path) -> None:
         stale = index.stale(folder)  # new printed text queues its files anew
     for files in chunked(track(stale, "Reading names and metadata"), FILES_AT_ONCE):
         pages = [split_page(file.path) for file in files]
-        described = {path: reader.read(Path(path)) for path in dict(pages) if os.path.exists(path)}
+        present = filter(os.path.exists, dict(pages))
+        described = {path: reader.read(Path(path), index.raw_twins(path)) for path in present}
         index.put(
             # A document's date is that of all its pages, and its words are those of the first.
             (file, described[path].taken, _texts(described[path]) if page == 1 else [])
@@ -52,7 +53,8 @@ def update_printed_text(store: Store, setting: FolderSetting, added: int, thorou
     table = PrintedTable(store)
     table.screen(setting.pipeline)
     update_words(store, setting.path)  # first, since this is quick, and since a PDF may have its text already
-    if not (thorough or added or ocr.available()) or not (unread := table.unread(setting.path)):
+    may_read = ocr.available() and not setting.quick
+    if not (thorough or added or may_read) or not (unread := table.unread(setting.path)):
         return
     waiting = "1 image seems" if len(unread) == 1 else f"{len(unread):,} images seem"
     if not ocr.available():
@@ -69,6 +71,9 @@ def update_printed_text(store: Store, setting: FolderSetting, added: int, thorou
 
 def _read_printed_text(table: PrintedTable, unread: Sequence[tuple[bytes, str]]) -> None:
     for content, path in track(unread, "Reading printed text"):
+        if (lines := table.lines_of_same_pixels(content)) is not None:  # only the metadata is new
+            table.put(content, lines)
+            continue
         with suppress(ImageError):  # the file has just gone or changed, which the next update sees
             if content_key(encoded := read_file(path)) == content:
                 table.put(content, ocr.read_text(encoded))

@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from foveal.data.rows import ImageRow, Row
+from foveal.data.rows import ExpressionRow, ImageRow, PairRow, QuestionRow, Row
 from foveal.errors import InputError, ModelError
 from foveal.models.registry import architecture
 from foveal.models.settings import Preset, RunOptions, recorded
@@ -71,6 +72,18 @@ def hold_out(rows: Sequence[Row], options: RunOptions) -> tuple[list[Row], list[
     return [row for row in rows if row.image not in val_images], [row for row in rows if row.image in val_images]
 
 
+def without_validation(rows: Sequence[Row], val_rows: Sequence[Row]) -> Sequence[Row]:
+    """The rows that are not also validated on, unless all are. Other questions about the same image may stay."""
+    real_folder = cache(Path.resolve)
+
+    def identity(row: Row) -> object:
+        image = real_folder(row.image.parent) / row.image.name
+        return replace(row, image=image) if isinstance(row, ExpressionRow | PairRow | QuestionRow) else image
+
+    validated = set(map(identity, val_rows))
+    return [row for row in rows if identity(row) not in validated] or rows
+
+
 def fit(
     name: str,
     preset: Preset[Any],
@@ -100,9 +113,10 @@ def fit(
     holds_out = val_rows is None
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
+    given, rows = rows, without_validation(rows, val_rows)
     val_images = {row.image for row in val_rows}
     if dist.is_main:
-        _log_split(len({row.image for row in rows}), len(val_images), holds_out)
+        _log_split({row.image for row in rows}, val_images, len(given) - len(rows), holds_out)
     train_images = [
         image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in val_images
     ]
@@ -117,7 +131,7 @@ def fit(
         "rows": len(rows),
         "synthesised_rows": len(synthetic),
         "validation_rows": len(val_rows),
-        "fingerprint": _fingerprint([*rows, *val_rows, *map(ImageRow, train_images)]),
+        "fingerprint": _fingerprint([*given, *val_rows, *map(ImageRow, train_images)]),
         "settings": {key: value for key, value in preset.flat().items() if key not in vars(preset.config)},
     }
     rows = [*rows, *synthetic]
@@ -163,9 +177,13 @@ def fit(
         return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
 
 
-def _log_split(train_count: int, val_count: int, holds_out: bool) -> None:
-    log.info("Images to train on: %d; to validate on: %d.", train_count, val_count)
-    if holds_out and 0 < val_count < FEW_IMAGES:
+def _log_split(train_images: set[Path], val_images: set[Path], left_out: int, holds_out: bool) -> None:
+    log.info("Images to train on: %d; to validate on: %d.", len(train_images), len(val_images))
+    if left_out:
+        log.warning("Training rows that are left out, since they are validated on: %d.", left_out)
+    if shared := len(train_images & val_images):
+        log.warning("Validation images that are also trained on: %d. Their scores will be too high.", shared)
+    if holds_out and 0 < len(val_images) < FEW_IMAGES:
         log.warning(
             "Scores on so few images say little, yet they choose the weights. "
             "Give more with --val, or keep the last weights with --set holdout=0."

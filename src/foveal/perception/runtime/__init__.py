@@ -40,6 +40,10 @@ _importing = threading.RLock()
 _mappings: dict[Path, Any] = {}
 
 
+class _UnloadableError(ModelError):
+    """A converted network's files are at fault."""
+
+
 @dataclass(frozen=True)
 class Graph:
     """Names a network without importing it."""
@@ -119,7 +123,18 @@ def load_meanwhile(load: Callable[[], object]) -> None:
         with suppress(Exception):
             load()
 
-    threading.Thread(target=quietly).start()
+    if not _has_memory_limit():
+        threading.Thread(target=quietly).start()
+
+
+def _has_memory_limit() -> bool:
+    """As `ulimit` sets one. OpenVINO may crash where an allocation fails, so it must not run before it is needed."""
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return any(limit != resource.RLIM_INFINITY for limit in limits)
 
 
 class Network:
@@ -171,9 +186,7 @@ def _import_model(graph: Graph, streams: int) -> Any:
     if graph.folder.is_dir():
         try:
             return load()
-        except ModelError as error:
-            if "alloc" in str(error.__cause__):  # the memory is at fault, and not the files
-                raise
+        except _UnloadableError:
             log.warning("The converted %s is damaged, and is made again", graph.title)
             for path in graph.folder.glob("*.blob"):
                 _mappings.pop(path, None)
@@ -218,8 +231,11 @@ def _loading(graph: Graph) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
+        if "alloc" in str(error):
+            raise ModelError(f"there is not enough memory to load the {graph.title}") from error
         cause = str(error).strip().splitlines()[-1]
-        raise ModelError(f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}") from error
+        message = f"the converted {graph.title} cannot be loaded ({cause}); delete {graph.folder}"
+        raise _UnloadableError(message) from error
 
 
 def _mapped(path: Path) -> Any:

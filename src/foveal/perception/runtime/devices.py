@@ -2,13 +2,15 @@
 
 import ctypes
 import logging
+import math
 import os
 import platform
 import re
 import sys
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
+from pathlib import Path
 from typing import Literal
 
 from foveal.errors import InputError
@@ -23,6 +25,7 @@ CpuKind = Literal["bf16", "vnni", "x86", "other"]  # a CPU of the first kind has
 # The values of oneDNN's ONEDNN_MAX_CPU_ISA that rule out VNNI, and those that rule out only bf16.
 _CAPS_BELOW_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
 _CAPS_BELOW_BF16 = ("AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE_VNNI")
+_CGROUP = Path("/sys/fs/cgroup")
 _mps_lock = threading.RLock()
 
 
@@ -57,9 +60,14 @@ def core_limit() -> int | None:
 
 @cache
 def _usable_cores() -> int:
-    from joblib import cpu_count  # it reads a container's quota, which OpenVINO and `os` do not
-
-    return cpu_count()
+    """OpenVINO and `os` ignore a container's quota. joblib reads it, but importing that would slow every search."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # versions 2 and 1
+        with suppress(OSError, ValueError):  # no quota is written as "max" or as -1
+            quota, period = (int(number) for name in names for number in (_CGROUP / name).read_text().split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
 
 
 def device_lock(device: str) -> AbstractContextManager[object]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from threadpoolctl import threadpool_limits
 
-from foveal.data.pictures import page_of, page_path, split_page, suffix_of
+from foveal.data.pictures import RAW_SUFFIXES, page_of, page_path, split_page, suffix_of
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
 from foveal.perception.pipeline import Pipeline
@@ -119,7 +119,7 @@ def _is_document(store: Store, pipeline: Pipeline, file: Listed) -> bool:
 
 
 def _best_first(store: Store, folder: Path, scene_ids: set[int], crops: set[int]) -> list[Copy]:
-    """The most pixels win. A tie goes against a crop, a grey copy, a much smaller file, and then the newer one."""
+    """A raw file wins, and then the most pixels. A tie goes against a crop, grey, far fewer bytes and a newer file."""
     scenes, ranked = store.packed_scenes(list(scene_ids), vectors=False), []
     files_of = {scene_id: _distinct_files(files) for scene_id, files in store.files_of(list(scenes), folder).items()}
     pixels = {scene_id: scene.width * scene.height for scene_id, scene in scenes.items()}
@@ -130,7 +130,8 @@ def _best_first(store: Store, folder: Path, scene_ids: set[int], crops: set[int]
         sketch = sketch_of(files[0]) if files and len(scenes) > 1 else None
         for file in files:
             is_compressed = file.stamp.size < COMPRESSED * largest[pixels[scene_id]]
-            losses = -pixels[scene_id], scene_id in crops, bool(sketch and sketch.is_grey), is_compressed
+            is_developed = suffix_of(file.path) not in RAW_SUFFIXES  # a raw file's pixels are only its preview's
+            losses = is_developed, -pixels[scene_id], scene_id in crops, bool(sketch and sketch.is_grey), is_compressed
             ranked.append(((*losses, file.stamp.modified_ns, len(file.path), file.path), scene_id, file))
 
     copies: list[Copy] = []

@@ -12,18 +12,24 @@ from scipy import fft, ndimage
 from foveal.boxes import Floats
 
 SIDE = 256  # of the grey copies that are compared
+PAGE_SIDE = 1024  # at which one changed figure of a form shows
 COARSE_SIDE = 40  # at which every position is tried
 SCALES = 0.935 ** np.arange(13)  # of a crop, from the largest that fits down to 45% of that
 CELL = 12  # pixels a side
 NOISE = 0.15  # of a picture's usual edge: fainter differences do not count
 HOPELESS = 0.4  # a correlation that refining will not turn into a match
+LEAST_MARK, MARK_FACTOR = 2, 4  # a changed mark's squared difference passes this, plus so many times that of other ink
 _WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
 
 
 class Overlay(NamedTuple):
     correlation: float  # of the edges, from -1 to 1
     worst_cell: float  # the same in the least alike cell, which is where something has moved or been rewritten
-    area: float  # how much of the outer picture the inner one covers
+    box: Floats  # where the inner picture lies, in fractions of the outer one
+
+    @property
+    def area(self) -> float:
+        return float((self.box[2:] - self.box[:2]).prod())
 
 
 def sketch(image: Image.Image) -> Image.Image:
@@ -39,10 +45,28 @@ def overlay_crop(outer: Image.Image, inner: Image.Image) -> Overlay:
     """The inner picture at the place and scale where it fits the outer one best."""
     box, correlation = _locate(outer, inner)
     if correlation < HOPELESS:
-        return Overlay(correlation, -1, 0)
+        return Overlay(correlation, -1, box)
     for side in (COARSE_SIDE, 3 * COARSE_SIDE):
         box = _refine(outer, inner, box, side)
     return _compare(outer, inner, box)
+
+
+def is_page(sketched: Image.Image) -> bool:
+    """Whether it is mostly plain, light paper."""
+    pixels = np.asarray(sketched, np.float32)
+    paper = np.percentile(pixels, 75)
+    return bool(paper > 128 and (np.abs(pixels - paper) < 24).mean() > 0.5)
+
+
+def has_changed_mark(outer: Image.Image, inner: Image.Image, box: Floats) -> bool:
+    """Whether two grey pages differ at one spot, and far more than resizing and compression make their ink differ."""
+    box = _refine(outer, inner, box, PAGE_SIDE // 2)
+    shorter = min(((box[2:] - box[:2]) * outer.size).max(), max(inner.size))
+    size = _size(inner, min(PAGE_SIDE, round(shorter / 2)))  # halving averages out JPEG's noise
+    first, second = _edges(_pixels(outer, size, box)), _edges(_pixels(inner, size))
+    differences = ndimage.uniform_filter((first - second) ** 2, 3)
+    is_ink = np.abs(first) >= min(2, np.abs(first).max())
+    return bool(differences.max() > LEAST_MARK + MARK_FACTOR * np.percentile(differences[is_ink], 99))
 
 
 def _locate(outer: Image.Image, inner: Image.Image) -> tuple[Floats, float]:
@@ -89,7 +113,7 @@ def _compare(outer: Image.Image, inner: Image.Image, box: Floats) -> Overlay:
     first, second = _edges(_pixels(outer, size, box)), _edges(_pixels(inner, size))
     shared, total = (ndimage.uniform_filter(values, CELL) for values in (2 * first * second, first**2 + second**2))
     cells = (shared + NOISE) / (total + NOISE)
-    return Overlay(float((first * second).mean()), float(cells.min()), float(extent.prod()))
+    return Overlay(float((first * second).mean()), float(cells.min()), box)
 
 
 def _size(image: Image.Image, side: int) -> tuple[int, int]:

@@ -14,7 +14,16 @@ from foveal.calibration import read_calibration
 from foveal.errors import ImageError
 from foveal.perception.image import read_image
 from foveal.store.database import Listed
-from foveal.tasks.duplicates.align import SIDE, Overlay, overlay_crop, overlay_whole, sketch
+from foveal.tasks.duplicates.align import (
+    PAGE_SIDE,
+    SIDE,
+    Overlay,
+    has_changed_mark,
+    is_page,
+    overlay_crop,
+    overlay_whole,
+    sketch,
+)
 
 log = logging.getLogger("foveal")
 
@@ -67,13 +76,22 @@ def match(first: Listed, second: Listed) -> Crops | None:
     if not ((one := sketch_of(first)) and (other := sketch_of(second))):
         return None
     a, b = one.image, other.image
-    if _is_copy(overlay_whole(a, b)):
-        return Crops(False, False)
-    if _is_copy(overlay := overlay_crop(a, b)):
-        return Crops(False, overlay.area < WHOLE)
-    if _is_copy(overlay := overlay_crop(b, a)):
-        return Crops(overlay.area < WHOLE, False)
-    return None
+    if _is_copy(overlay := overlay_whole(a, b)) or _is_copy(overlay := overlay_crop(a, b)):
+        outer, inner, crops = first, second, Crops(False, overlay.area < WHOLE)
+    elif _is_copy(overlay := overlay_crop(b, a)):
+        outer, inner, crops = second, first, Crops(overlay.area < WHOLE, False)
+    else:
+        return None
+    return None if is_page(a) and is_page(b) and _pages_differ(outer, inner, overlay) else crops
+
+
+def _pages_differ(outer: Listed, inner: Listed, overlay: Overlay) -> bool:
+    """Two forms may differ in one figure, which their sketches are too small to show."""
+    try:
+        first, second = (read_image(file.path, 2 * PAGE_SIDE).image.convert("L") for file in (outer, inner))
+    except ImageError:  # it has just gone
+        return True
+    return has_changed_mark(first, second, overlay.box)
 
 
 def _is_copy(overlay: Overlay) -> bool:

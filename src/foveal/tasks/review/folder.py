@@ -52,7 +52,7 @@ def folder_annotations(
 
     look_where_last_seen()
     if root and root.is_dir():
-        tracker.follow(Archive(store, root).walk())
+        tracker.follow(Archive(store, root).walk(paired_raws=True))
         look_where_last_seen()
     elif lost := [Path(os.fsdecode(seen.path)) for seen in tracker.lost(root, _WORK_OR_SIDECAR)]:
         tracker.follow(_likely_places(store, lost))
@@ -92,7 +92,7 @@ def _likely_places(store: Store, lost: list[Path]) -> Iterator[Entry]:
                     yield os.fspath(moved), file_status(moved)
     for folder in folders:
         if folders.isdisjoint(folder.parents):
-            yield from Archive(store, folder).walk()
+            yield from Archive(store, folder).walk(paired_raws=True)
 
 
 def respelt(annotations: Annotations, spellings: dict[str, str]) -> Annotations:

@@ -36,7 +36,7 @@ class Hit:
     explanation: Explanation | None = None
     matched: tuple[Reason, ...] = ()
     page: int | None = None  # from 1, in a PDF or a TIFF
-    taken: str | None = None  # in ISO form
+    taken: str | None = None  # in ISO form, which may be only a year or a month
 
     @property
     def image(self) -> Path:

@@ -83,12 +83,14 @@ class WordMatches:
     def __init__(self, view: FolderView, request: SearchRequest, names_class: bool) -> None:
         self._view, self._names_class = view, names_class
         query, unwanted = (request.parsed, request.unwanted) if request.words else (ParsedQuery(""), ())
-        self.words = _content_words(query.text)
+        quoted_words = [word for text in query.quoted for word in index_words(text)]  # even "the" counts in quotes
+        self.words = list(dict.fromkeys(quoted_words + _content_words(query.text)))[:MAX_WORDS]
+        self._quoted = set(quoted_words)
         self.files = self.scenes = Evidence()
         # Quoted words must be there, and rare words that are unwanted must not.
         phrases = [" ".join(words) for text in query.quoted if (words := index_words(text))]
         self._required = reduce(np.intersect1d, map(self._holding, phrases)) if phrases else None
-        if self._required is not None and _describes_picture(query) and not len(view.scenes_of_files(self._required)):
+        if self._required is not None and self._describes_picture() and not len(view.scenes_of_files(self._required)):
             log.warning("No file has the quoted words, so they are looked for in the pictures.")
             self._required = None
         self._refused = np.unique(np.concatenate([NO_IDS, *map(self._named_by, unwanted)]))
@@ -131,8 +133,7 @@ class WordMatches:
         return sorted(found, key=lambda match: -len(match.words))[:MAX_MATCHES]
 
     def _weigh(self, query: ParsedQuery) -> None:
-        quoted = {word for text in query.quoted for word in index_words(text)}
-        rare = np.array([word in quoted or not (self._names_class or _is_everyday(word)) for word in self.words])
+        rare = np.array([word in self._quoted or not (self._names_class or _is_everyday(word)) for word in self.words])
         ids, strengths = self._strengths(rare)
         if self._required is not None:
             keep = np.isin(ids, self._required)
@@ -191,11 +192,9 @@ class WordMatches:
             return self._holding(" ".join(words))
         return NO_IDS
 
-
-def _describes_picture(query: ParsedQuery) -> bool:
-    """As `a red bus with the logo "SBS"` does. Such words may be too small to have been read."""
-    quoted = {word for text in query.quoted for word in index_words(text)}
-    return sum(map(_is_everyday, set(_content_words(query.text)) - quoted)) >= DESCRIPTION_WORDS
+    def _describes_picture(self) -> bool:
+        """As `a red bus with the logo "SBS"` does. Such words may be too small to have been read."""
+        return sum(map(_is_everyday, set(self.words) - self._quoted)) >= DESCRIPTION_WORDS
 
 
 def _has(ascending: Ids, wanted: int) -> bool:
