@@ -33,6 +33,10 @@ class Evidence:
     score: float | None = None  # a detector's confidence, or the weight that a model gave it
     source: str | None = None  # the file and line of a fact, or the title of an article
 
+    @classmethod
+    def of_entity(cls, entity: Named) -> "Evidence":
+        return cls("entity", entity.name, entity.box)
+
 
 @dataclass(frozen=True)
 class Candidate:

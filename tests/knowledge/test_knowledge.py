@@ -15,10 +15,10 @@ from foveal.boxes import iou
 from foveal.data.rows import Named
 from foveal.errors import InputError
 from foveal.knowledge.entities import parse_entity
-from foveal.knowledge.index.facts import Step
 from foveal.knowledge.index.imports import imports_folder
-from foveal.knowledge.retrieval.question import SLOT, Clause, mentions, parses, tokenize
-from foveal.knowledge.retrieval.relations import ruled_out
+from foveal.knowledge.retrieval.facts import Query
+from foveal.knowledge.retrieval.mentions import mentions
+from foveal.knowledge.retrieval.question import SLOT, parses, tokenize
 from foveal.perception.reading import SpanReader
 from foveal.tasks.ask.knowledge import Knowledge
 
@@ -106,39 +106,35 @@ def test_every_clause_of_any_question_has_one_slot(words):
             assert all(clause.tokens.count(SLOT) == 1 for clause in parse)
 
 
-def step(relation, value, backwards=False):
-    return Step("a", "b", backwards, *((value, relation, "Vega") if backwards else ("Vega", relation, value)), "")
-
-
-@given(st.lists(st.sampled_from(WORDS.split()), max_size=5), st.integers(0, 5), st.text("by of _*.'é", max_size=9))
-def test_any_clause_can_be_held_against_any_relation(words, at, relation):
-    clause = Clause((*words[:at], SLOT, *words[at:]), True)
-    assert ruled_out(clause, step(f"maker {relation}", "1")) in (True, False)
-    assert ruled_out(clause, step(relation, "Ada", True)) in (True, False)
-
-
 @pytest.mark.parametrize(
-    ("question", "fitting", "near"),
+    ("question", "query"),
     [
-        ("Who built _", step("builder", "Ada"), step("architect", "Ada")),
-        ("Who made _", step("painted by", "Ada"), step("restored by", "Ada")),
-        ("Where did _ die", step("place of death", "Oslo"), step("buried in", "Oslo")),
-        ("Where was _ born", step("born", "Oslo"), step("born", "3 May 1820")),
-        ("When was _ published", step("year", "1837"), step("publisher", "Studio 54")),
-        ("How old is _", step("age", "70"), step("date of birth", "1820")),
-        ("How did _ die", step("cause of death", "fever"), step("died", "1923")),
-        ("Who owns _", step("owner", "Ada"), step("former owner", "Ada")),
-        ("Who is _ 's son", step("child", "Ben"), step("daughter", "Ada")),
-        ("Who did _ teach", step("teacher", "Ada", True), step("teacher", "Ada")),
-        ("Who is _ 's vicar", step("vicar", "Ada"), step("vicar", "Ada", True)),
-        ("Of what was _ built", step("material", "iron"), step("built by", "Ada")),
-        ("Where was _ painted", step("place made", "Oslo"), step("artist birthplace", "Oslo")),
-        ("Where is _", step("current location", "Room 4"), step("location of discovery", "Ur")),
+        ("Which animal in this image has stripes?", ("which animal has stripes", "animal", False)),
+        ("What is the tool on the left of the photo used for?", ("what is it used for", "tool", True)),
+        ("What can this animal hunt?", ("what can it hunt", "animal", True)),
     ],
 )
-def test_a_near_relation_is_ruled_out_by_its_wording(question, fitting, near):
-    clause = Clause(tuple(question.split()), True)
-    assert (ruled_out(clause, fitting), ruled_out(clause, near)) == (False, True)
+def test_a_question_asks_for_a_thing_in_the_picture_or_about_it(question, query):
+    assert Query.of(question) == query
+
+
+@pytest.mark.weights
+def test_with_nothing_named_the_question_finds_the_facts_and_the_picture_chooses(tmp_path, samples):
+    (path := tmp_path / "facts.tsv").write_text(
+        "Dogs\thave\tfur\nCats\thave\tfur\na cat\tcan\thunt mice\nan owl\tcan\thunt voles\n"
+        "a spoon\tis used for\tstirring\na whisk\tis used for\tstirring\n"
+    )
+    knowledge = Knowledge(path)
+    for photo, question, answer, line in (
+        ("chelsea", "Which animal in this picture has fur?", "cat", 2),
+        ("chelsea", "What can this animal hunt?", "hunt mice", 3),
+        ("coffee", "Which object here is used for stirring?", "a spoon", 5),
+    ):
+        found = ask(knowledge, question, image=samples[photo])
+        assert (found.text, found.evidence[-1].source) == (answer, f"facts.tsv, line {line}")
+        assert found.evidence[0].box
+    for question in ("Which object in this image is made of glass?", "Which animal in this picture has fur?"):
+        assert "nothing supports" in ask(knowledge, question, image=samples["rocket"]).note
 
 
 def test_an_entity_may_have_colons_and_a_box(facts):
@@ -204,7 +200,7 @@ def test_facts_answer_and_are_cited(facts, entities, question, answer, lines):
         (["Aero X2"], "Was Nimbus Ltd made by it?", "nothing supports an answer"),
         (["Aero X2"], "Is it Nimbus Ltd?", "nothing supports an answer"),
         (["Aero X2"], "Who is the CEO of its manufacturer?", "nothing supports an answer"),
-        (["Dusk"], "What is it made of?", "'Dusk' has the relations 'artist', 'frame material'"),
+        (["Dusk"], "Who restored it?", "'Dusk' has the relations 'artist', 'frame material'"),
         (["Bello"], "Who is the vet of Bello?", "nothing supports an answer"),
         (["Eiffel Tower"], "Who built it?", "nothing supports an answer"),
         (PAIR, "Where was this person born?", "could be about"),
@@ -252,12 +248,13 @@ def test_articles_answer_over_hops_and_beside_facts(folder):
 
 
 @pytest.mark.weights
-def test_with_nothing_named_the_picture_chooses_the_article(folder, samples):
-    articles = Knowledge(articles=folder / "articles.jsonl")
-    assert "15 hours" in ask(articles, "How long does this animal sleep?", image=samples["chelsea"]).text
-    guess = ask(articles, "How long does this sleep?", image=samples["rocket"])
+def test_articles_need_a_name_and_otherwise_the_picture_answers(folder, samples):
+    articles, question = Knowledge(articles=folder / "articles.jsonl"), "What does this animal eat?"
+    assert ask(articles, question, ["cat"]).text == "mice"
+    guess = ask(articles, question, image=samples["chelsea"])
     assert (guess.text, guess.evidence) == ("a guess", ())
     assert "no article supports" in guess.note
+    assert "no animal" in articles.answer(BLANK, question, look=lambda: Answer.none("there is no animal")).note
 
 
 @pytest.mark.weights
@@ -267,17 +264,6 @@ def test_a_passage_is_read_only_if_it_could_answer(folder, samples, monkeypatch)
     ask(articles, "How much does it weigh?", ["Eiffel Tower"])
     ask(articles, "How long does this sleep?", image=samples["rocket"])
     assert not read
-
-
-@pytest.mark.weights
-def test_an_article_on_a_guessed_subject_does_not_overrule_what_the_picture_shows(folder, samples):
-    articles, question = Knowledge(articles=folder / "articles.jsonl"), "What does this animal eat?"
-    guess = ask(articles, question, image=samples["chelsea"])
-    assert guess.text == "a guess"
-    assert "says 'mice'" in guess.note
-    agreed = articles.answer(samples["chelsea"], question, look=lambda: Answer("mice", 0.1))
-    assert agreed.evidence[-1].text == "They eat mice."
-    assert ask(articles, question, ["cat"]).text == "mice"
 
 
 @pytest.mark.weights

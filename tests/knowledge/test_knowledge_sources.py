@@ -126,6 +126,8 @@ def test_a_catalogue_has_a_row_for_each_thing(tmp_path, caplog):
         "Ada,title,Countess\nName,is,a word\n",
         "Mug,is a,product\n",
         "Ada,title,\n",
+        "Item\tplays\tred\n",
+        "ben,title,earl\nben,plays,oboe\n",
         "Name,Relation,Other\n",
         "Form 12\thas the fields\tdate, name\n",
         "# name, relation, value\nBen\tplays\toboe\n",
@@ -142,6 +144,11 @@ def test_three_columns_of_facts_are_not_taken_for_a_catalogue(tmp_path, start):
     [
         "id,name,plays\n7,Ada,harp",
         "Name;plays\nAda;harp",
+        "sku,name,plays\nA1,Ada,harp\nA2,Ben,oboe",
+        "plays,title,year\nharp,Ada,1503\noboe,Ben,1893",
+        "title,plays,property,value,year\nAda,harp,Rose Cottage,120,1921",
+        "name,field,value,plays\nAda,ceramics,120,harp",
+        "name,field,value,year\nAda,plays,harp,1921\nAda,owns,a mug,1922",
         "Name,Title,plays,Room\nAda,Countess,harp,2",
         "Title,Name,plays,Room\nAda,Ben,harp,2",
         "Name,Property,Value,Source\nAda,plays,harp,a letter",
@@ -201,6 +208,19 @@ def test_a_line_or_an_article_over_its_limit_is_refused_unread(tmp_path):
     os.truncate(path := write(tmp_path, "a.md", ""), articles.MAX_DOCUMENT_BYTES + 1)
     with pytest.raises(InputError, match="over the limit of 10 MB for an article"):
         list(read_articles(path))
+
+
+def test_facts_are_found_by_their_words_even_where_all_are_common(tmp_path, monkeypatch):
+    index = Sources.open(write(tmp_path, "f.nt", TRIPLES)).facts
+    assert [step.text for step in index.search(["ontario"], 5)] == ["London | located in | Southern Ontario"]
+    assert [step.object for step in index.search(["london"], 5, within=["ada"])] == ["London"]
+    monkeypatch.setattr(fact_index, "COMMON", 2)
+    assert [step.object for step in index.search(["london", "ada", "zebra"], 5)] == ["London"]
+
+
+def test_every_relation_of_an_entity_is_read(tmp_path):
+    index = Sources.open(write(tmp_path, "f.tsv", "".join(f"Ada\tr{n}\tv\n" for n in range(400)))).facts
+    assert len(told(index, "Ada")) == 400
 
 
 def test_an_exact_name_wins_over_one_that_differs_in_case(tmp_path):
@@ -273,6 +293,7 @@ def sources(tmp_path_factory):
 @given(st.text() | st.sampled_from(['" OR "', "NEAR(a b)", "title:*", "a AND", "\ud800", "\0"]))
 def test_any_text_is_looked_up_as_text(sources, text):
     assert len(sources.articles.search([text, "kiwi"], limit=5)) == 1
+    assert len(sources.facts.search([text, "ada"], 1)) == 1
     assert sources.articles.titled(text + " x") == sources.facts.find(text + " x") == []
 
 

@@ -38,7 +38,7 @@ CASES = {
     "memory-network": Case(
         fact_rows,
         _EMPTY,
-        _TINY | {"facts": str(FOLDER / "facts.tsv")},
+        _TINY | {"facts": str(FOLDER / "facts.tsv"), "pretrained": False},
         overfit={"batch_size": 4, "withheld": 0, "learning_rate": 0.003},
     ),
     "articlenet": Case(article_rows, _EMPTY, _TINY | {"articles": str(FOLDER / "articles.jsonl")}),

@@ -16,8 +16,8 @@ def along(entity: Named, side: str) -> float:
     return sign * float(centres(entity.box)[0, axis])
 
 
-def places(entities: Sequence[Named]) -> dict[str, Named]:
-    """Who is at `left`, `second from left`, `middle` and so on. A place that two share is left out."""
+def positions(entities: Sequence[Named]) -> dict[str, Named]:
+    """Who is at `left`, `second from left`, `middle` and so on. A position that two share is left out."""
     boxed = [entity for entity in dict.fromkeys(entities) if entity.box]
     found = {}
     for side in SIDES:

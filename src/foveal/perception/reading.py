@@ -18,6 +18,7 @@ from foveal.scenes import unit
 
 WORD_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 SPAN_READER = "deepset/tinyroberta-squad2", "12b287c9df677e28b07f0a023850dba68c997dbf"
+WORD_WIDTH = 384
 MAX_TOKENS = 384
 MAX_ANSWER_TOKENS = 20
 BATCH = 16

@@ -4,7 +4,7 @@ import ast
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -43,9 +43,11 @@ _OPENS_QUOTE = re.compile(r'"(?<![^\t\n]")((?:[^"]|"")*+"(?![^\t\n]))?')  # the 
 _GUARD = re.compile(r"^'(?=[\s=+\-@\uff1d\uff0b\uff0d\uff20])")  # what keeps a spreadsheet from running a cell
 
 Columns = dict[str, list[int]]
+Row = tuple[int, list[str]]  # its line and its cells
+Header = tuple[str, int, list[str]]  # the delimiter, and the row
 
 
-def table_rows(source: Source, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def table_rows(source: Source, delimiter: str, strict: bool) -> Iterator[Row]:
     """The rows that are not empty, each with the number of its first line."""
     # Spreadsheets quote TSV as they do CSV. Most programs do not, which shows where a cell starts with a quotation.
     plain = delimiter == "\t" and any(not cell[1] for cell in _OPENS_QUOTE.finditer(source.text))
@@ -76,20 +78,23 @@ def _columns(cells: list[str]) -> Columns:
     return columns if columns.keys() & {"image", "image_id", "question_id"} else {}
 
 
-def _header(source: Source) -> tuple[str, int, list[str]] | None:
-    """The delimiter, line and cells of the early row that names the most fields."""
-    options = []
-    for delimiter in DELIMITERS:
-        # A wrong delimiter can make a cell longer than the csv module allows.
-        with suppress(InputError):
-            for line, cells in islice(table_rows(source, delimiter, strict=False), HEADER_WITHIN):
-                if _columns(cells):
-                    options.append((delimiter, line, cells))
-    return max(options, key=lambda option: len(_columns(option[2])), default=None)
+def first_rows(source: Source) -> dict[str, list[Row]]:
+    """The rows among which a header may stand, as each delimiter would cut them."""
+    rows: dict[str, list[Row]] = {delimiter: [] for delimiter in DELIMITERS}
+    for delimiter, own in rows.items():
+        with suppress(InputError):  # a wrong delimiter can make a cell longer than the csv module allows
+            own.extend(islice(table_rows(source, delimiter, strict=False), HEADER_WITHIN))
+    return rows
+
+
+def find_header(rows: Mapping[str, list[Row]], fields: Callable[[list[str]], Sized]) -> Header | None:
+    """The first of the rows that name the most `fields`."""
+    options = [(delimiter, line, cells) for delimiter, own in rows.items() for line, cells in own if fields(cells)]
+    return max(options, key=lambda option: len(fields(option[2])), default=None)
 
 
 def is_table(source: Source) -> bool:
-    return _header(source) is not None
+    return find_header(first_rows(source), _columns) is not None
 
 
 def _list(cell: str, where: str) -> Any:
@@ -132,7 +137,7 @@ def _fields(cells: dict[str, list[str]], decimal_comma: bool, where: str) -> dic
 
 
 def read_table(source: Source) -> Iterator[Record]:
-    header = _header(source)
+    header = find_header(first_rows(source), _columns)
     assert header is not None
     delimiter, header_line, headings = header
     columns = _columns(headings)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveal.errors import InputError
-from foveal.knowledge.index.imports import imported, storable
+from foveal.knowledge.index.imports import any_of, imported, storable
 from foveal.knowledge.read.articles import EXPECTED, article_files, read_articles
 from foveal.progress import track
-from foveal.text.words import folded, sentences, words
+from foveal.text.words import folded, sentences
 
 PASSAGE_CHARACTERS = 1200
 SENTENCE_CHARACTERS = 600
@@ -47,7 +47,7 @@ class ArticleIndex:
 
     def search(self, *groups: Sequence[str], limit: int) -> list[Passage]:
         """The best passages that hold a word or phrase of every group. No text is read as FTS5's query syntax."""
-        clauses = [_any_of(group) for group in groups]
+        clauses = [any_of(group) for group in groups]
         if not clauses or not all(clauses):
             return []
         rows = self._database.query(_SELECT + "passages MATCH ? ORDER BY rank LIMIT ?", [" AND ".join(clauses), limit])
@@ -59,7 +59,7 @@ class ArticleIndex:
         sql = "SELECT first, last FROM titles WHERE folded = ? LIMIT ?"
         for first, last in self._database.query(sql, [folded(storable(title)), limit]):
             rows += self._database.query(_SELECT + "rowid = ?", [first])
-            if last > first and (query := _any_of(terms)):
+            if last > first and (query := any_of(terms)):
                 best = "passages MATCH ? AND rowid > ? AND rowid <= ? ORDER BY rank LIMIT ?"
                 rows += self._database.query(_SELECT + best, [query, first, last, limit])
         return [Passage(*row) for row in rows]
@@ -76,11 +76,6 @@ class ArticleIndex:
         if not count:
             raise InputError(f"{self.path}: {EXPECTED}")
         connection.execute("INSERT INTO passages (passages) VALUES ('optimize')")
-
-
-def _any_of(terms: Sequence[str]) -> str:
-    phrases = dict.fromkeys(f'"{" ".join(parts)}"' for term in terms if (parts := words(term)))
-    return f"({' OR '.join(phrases)})" if phrases else ""
 
 
 def passages(text: str) -> Iterator[str]:

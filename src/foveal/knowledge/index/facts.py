@@ -1,24 +1,27 @@
-"""Imported facts: nodes found by name, and the facts that lead from a node in either direction."""
+"""Imported facts: found by their words, or followed from a named node in either direction."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from foveal.answers import Evidence
 from foveal.data.source import reading
 from foveal.errors import InputError
-from foveal.knowledge.index.imports import imported, storable
+from foveal.knowledge.index.imports import any_of, imported, storable
 from foveal.knowledge.read.facts import ADDRESS, Name, Triple, own_name, read_facts
 from foveal.progress import track
 from foveal.text.words import folded, spelt_out
 
-MAX_RELATIONS = 300  # of one node, in each direction
 MAX_NAMESAKES = 10
+COMMON = 2000  # facts; a word in more than these narrows a search, but does not rank it
 _SCHEMA = """
 CREATE TABLE facts (subject TEXT NOT NULL, relation TEXT NOT NULL, object TEXT NOT NULL, line INTEGER NOT NULL);
-CREATE TABLE names (node TEXT NOT NULL, name TEXT NOT NULL, folded TEXT NOT NULL, rank INTEGER NOT NULL)
+CREATE TABLE names (node TEXT NOT NULL, name TEXT NOT NULL, folded TEXT NOT NULL, rank INTEGER NOT NULL);
+CREATE VIRTUAL TABLE words USING fts5(text, content = '', tokenize = 'porter unicode61 remove_diacritics 2')
 """
+_NAME = "CASE WHEN {0} LIKE '<%' THEN (SELECT name FROM names WHERE node = {0} ORDER BY rank LIMIT 1) ELSE {0} END"
 _INDEXES = f"""
 CREATE INDEX forwards ON facts (subject, relation);
 CREATE INDEX backwards ON facts (object, relation);
@@ -26,14 +29,15 @@ CREATE TABLE relations AS SELECT relation, count(*) AS uses FROM facts GROUP BY 
 CREATE INDEX by_node ON names (node, rank);
 INSERT INTO names SELECT node, own_name(node), folded(own_name(node)), {ADDRESS}
     FROM (SELECT subject AS node FROM facts UNION SELECT object FROM facts) WHERE node NOT IN (SELECT node FROM names);
-CREATE INDEX by_name ON names (folded)
+CREATE INDEX by_name ON names (folded);
+INSERT INTO words (rowid, text) SELECT rowid, {_NAME.format("subject")} || ' ' || {_NAME.format("object")} FROM facts
 """
 # Hops from one relation to the next in the index, so that a node with a million facts costs no more than another.
-_RELATIONS = f"""
+_RELATIONS = """
 WITH RECURSIVE own (relation) AS (
-    SELECT min(relation) FROM facts WHERE {{side}} = ?1
-    UNION ALL SELECT (SELECT min(relation) FROM facts WHERE {{side}} = ?1 AND relation > own.relation)
-    FROM own WHERE relation IS NOT NULL LIMIT {MAX_RELATIONS}
+    SELECT min(relation) FROM facts WHERE {side} = ?1
+    UNION ALL SELECT (SELECT min(relation) FROM facts WHERE {side} = ?1 AND relation > own.relation)
+    FROM own WHERE relation IS NOT NULL
 ) SELECT relation FROM own WHERE relation IS NOT NULL
 """
 
@@ -52,6 +56,16 @@ class Step(NamedTuple):
     @property
     def reached(self) -> str:
         return self.subject if self.backwards else self.object
+
+    @property
+    def given(self) -> str:
+        return self.object if self.backwards else self.subject
+
+    def evidence(self, score: float | None = None) -> Evidence:
+        return Evidence("fact", self.text, score=score and round(score, 3), source=self.source)
+
+    def reversed(self) -> "Step":
+        return self._replace(start=self.end, end=self.start, backwards=not self.backwards)
 
     @property
     def text(self) -> str:
@@ -93,6 +107,20 @@ class FactIndex:
         sql = "SELECT name FROM names WHERE folded {} ? ORDER BY folded {} LIMIT 20"
         return [row[0] for side in sides for row in self._database.query(sql.format(*side), [folded(storable(name))])]
 
+    def search(self, terms: Sequence[str], limit: int, within: Sequence[str] = ()) -> list[Step]:
+        """The facts whose ends best match some terms, by BM25. With `within`, they also hold one of those."""
+        count = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
+        uses = {term: self._database.query(count, [q, COMMON])[0][0] for term in terms if (q := any_of([term]))}
+        rare = [term for term in uses if 0 < uses[term] < COMMON]
+        # Ranking reads every match, so where all terms are common, the first facts that hold them all must do.
+        clauses = [any_of(rare)] if rare else [any_of([term]) for term in uses if uses[term]]
+        if not clauses:
+            return []
+        query = " AND ".join([*clauses, *filter(None, [any_of(within)])])
+        matches = f"SELECT rowid AS id FROM words WHERE words MATCH ? {'ORDER BY rank' if rare else ''} LIMIT ?"
+        sql = f"SELECT subject, relation, object, line FROM ({matches}) CROSS JOIN facts ON facts.rowid = id"
+        return [self._step(*row) for row in self._database.query(sql, [query, limit])]
+
     def steps(self, node: str, each: int) -> list[list[Step]]:
         """The facts of a node by relation and direction, at most `each` in a group, in the order of the file."""
         groups = []
@@ -104,12 +132,15 @@ class FactIndex:
     def _group(self, node: str, relation: str, backwards: bool, each: int) -> list[Step]:
         side = "object" if backwards else "subject"
         sql = f"SELECT subject, object, line FROM facts WHERE {side} = ? AND relation = ? ORDER BY rowid LIMIT ?"
-        label = self._relation(relation)
         found: dict[str, Step] = {}
         for subject, value, line in self._database.query(sql, [node, relation, each]):
-            end, source = subject if backwards else value, f"{self.path.name}, line {line}"
-            found.setdefault(end, Step(node, end, backwards, self.name(subject), label, self.name(value), source))
+            step = self._step(subject, relation, value, line)
+            found.setdefault(subject if backwards else value, step.reversed() if backwards else step)
         return list(found.values())
+
+    def _step(self, subject: str, relation: str, value: str, line: int) -> Step:
+        names = self.name(subject), self._relation(relation), self.name(value)
+        return Step(subject, value, False, *names, f"{self.path.name}, line {line}")
 
     def _relation(self, node: str) -> str:
         return label if " " in (label := self.name(node)) else spelt_out(label)

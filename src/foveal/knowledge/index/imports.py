@@ -15,10 +15,11 @@ from filelock import FileLock
 from foveal.disk import DIGEST, PRIVATE_FILE, cache_dir, private_folder, replacing
 from foveal.errors import FovealError, InputError
 from foveal.store.sqlite import Database, delete_database
+from foveal.text.words import words
 
 log = logging.getLogger("foveal")
 
-FORMAT = 4  # raise it when a schema or a reader's result changes; every source is then imported again
+FORMAT = 5  # raise it when a schema or a reader's result changes; every source is then imported again
 KEEP_SECONDS = 30 * 24 * 3600
 LARGE_BYTES = 5e6
 
@@ -68,6 +69,12 @@ def _write(path: Path, schema: str, fill: Callable[[sqlite3.Connection], None]) 
                 fill(connection)
     except sqlite3.Error as error:
         raise FovealError(f"cannot write the import in {path.parent}: {error}") from error
+
+
+def any_of(terms: Sequence[str]) -> str:
+    """An FTS5 query for any of some words or phrases, none of which is read as its syntax."""
+    phrases = dict.fromkeys(f'"{" ".join(parts)}"' for term in terms if (parts := words(term)))
+    return f"({' OR '.join(phrases)})" if phrases else ""
 
 
 def storable(text: str) -> str:

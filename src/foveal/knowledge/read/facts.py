@@ -4,16 +4,16 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from itertools import islice
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from foveal.data.formats.csv_rows import DELIMITERS, bare_heading, table_rows
+from foveal.data.formats.csv_rows import Header, Row, bare_heading, find_header, first_rows, table_rows
 from foveal.data.lines import streamed_lines
-from foveal.data.source import HEADER_WITHIN, Source, brief, tidy
+from foveal.data.source import Source, brief, tidy
 from foveal.errors import InputError
+from foveal.text.lexicon import FUNCTION_WORDS
 
 log = logging.getLogger("foveal")
 
@@ -28,7 +28,8 @@ TRIPLE_HEADINGS = (  # "source" is the subject only in a list of edges; elsewher
     (f"{_SUBJECTS} from source name title object", _RELATIONS, f"{_OBJECTS} to target"),
 )
 NAME_HEADINGS = "title name objecttitle objectname productname fullname label item object entity product"
-ID_HEADINGS = "id identifier accessionnumber inventorynumber objectnumber reference referencecode shelfmark"
+ID_HEADINGS = "id identifier accessionnumber inventorynumber objectnumber reference referencecode shelfmark sku"
+_ABOUT_A_FACT = "id source reference url note notes comment unit confidence"  # further columns beside triples
 _OTHER_FORMATS = (".json", ".jsonl", ".ttl", ".rdf", ".xml", ".xlsx", ".xls", ".ods", ".gz")
 _EXPECTED = (
     "found no facts; expected TSV or CSV with the columns subject, relation and object, or with a column named title "
@@ -47,9 +48,6 @@ _NAMING = {
 _DIRECT, _ENTITY = "http://www.wikidata.org/prop/direct/", "http://www.wikidata.org/entity/"
 _BOOKKEEPING = ("http://www.wikidata.org/prop/", "http://wikiba.se/", "http://www.w3.org/ns/prov#")
 _ENGLISH = re.compile(r"(en|mul)(-.*)?")
-_OPENS_QUOTE = re.compile(r'"(?<![^\t\n]")((?:[^"]|"")*+"(?![^\t\n]))?')  # the group is the rest of a quoted cell
-
-Row = tuple[int, list[str]]  # its line and its cells
 
 
 class Triple(NamedTuple):
@@ -73,9 +71,8 @@ def read_facts(path: Path) -> Iterator[Triple | Name]:
         return _n_triples(source)
     if source.suffix in _OTHER_FORMATS:
         raise InputError(f"{path}: {_EXPECTED}")
-    delimiter, header_line, header = _layout(source)
-    rows = _body(source, delimiter, header_line, header)
-    columns = _columns(header) if header else [0, 1, 2]
+    (delimiter, header_line, header), columns = _layout(source)
+    rows = _body(source, delimiter, header_line, header, max(columns, default=0) + 1)
     return _triples(source, columns, rows) if columns else _things(source, header, rows)
 
 
@@ -86,16 +83,11 @@ def own_name(node: str) -> str:
     return node
 
 
-def _rows(source: Source, delimiter: str) -> Iterator[Row]:
-    """Those that are neither empty nor comments."""
-    rows = table_rows(source, delimiter, strict=True)
-    # Spreadsheets quote TSV as they do CSV. Most programs do not, which shows where a name starts with a quote mark.
-    if delimiter == "\t" and any(not cell[1] for cell in _OPENS_QUOTE.finditer(source.text)):
-        rows = ((line, [cell.strip() for cell in text.split("\t")]) for line, text in source.lines())
-    return ((line, cells) for line, cells in rows if any(cells[1:]) or cells[0][:1] not in ("", "#"))
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not any(cells[1:])
 
 
-def _place(cells: list[str], names: str, taken: Collection[int] = ()) -> int | None:
+def _index(cells: list[str], names: str, taken: Collection[int] = ()) -> int | None:
     headings = [None if at in taken else bare_heading(cell) for at, cell in enumerate(cells)]
     return next((headings.index(name) for name in names.split() if name in headings), None)
 
@@ -103,12 +95,12 @@ def _place(cells: list[str], names: str, taken: Collection[int] = ()) -> int | N
 def _columns(cells: list[str]) -> list[int]:
     """Where a header has the subject, the relation and the object. Empty if it lacks one."""
     for headings in TRIPLE_HEADINGS:
-        places: list[int] = []
+        indices: list[int] = []
         for names in headings:
-            if (place := _place(cells, names, places)) is not None:
-                places.append(place)
-        if len(places) == 3:
-            return places
+            if (index := _index(cells, names, indices)) is not None:
+                indices.append(index)
+        if len(indices) == 3:
+            return indices
     return []
 
 
@@ -122,50 +114,68 @@ def _could_be_fact(cells: list[str]) -> bool:
 
 def _name_column(cells: list[str]) -> int | None:
     """Where a catalogue's header has the thing's name. Of a title and a name, the one further left counts."""
-    places = [place for names in ("title", "name") if (place := _place(cells, names)) is not None]
-    return min(places, default=_place(cells, NAME_HEADINGS))
+    indices = [index for names in ("title", "name") if (index := _index(cells, names)) is not None]
+    return min(indices, default=_index(cells, NAME_HEADINGS))
 
 
-def _heads_catalogue(cells: list[str]) -> bool:
-    """A row such as "Mug, is a, product" is a fact, and one such as "name, relation, other" stands above facts."""
-    starts = _place(cells[:1], f"{NAME_HEADINGS} {ID_HEADINGS}") == 0 and _place(cells, _RELATIONS) != 1
-    return _name_column(cells) is not None and (starts or not _could_be_fact(cells))
-
-
-def _count_facts(rows: list[Row]) -> int:
-    return sum(_could_be_fact(cells) for _, cells in rows)
-
-
-def _layout(source: Source) -> tuple[str, int, list[str]]:
-    """The delimiter, and the header's line and cells. A table of just three columns needs no header."""
+def _layout(source: Source) -> tuple[Header, list[int]]:
+    """The header, and the columns of the subject, relation and object. A catalogue has no such columns."""
     next(source.lines(), None)  # an unreadable file must not pass for one with other delimiters
-    early: dict[str, list[Row]] = {delimiter: [] for delimiter in sorted(DELIMITERS, key="\t".__ne__)}
-    for delimiter, rows in early.items():
-        with suppress(InputError):  # a wrong delimiter makes quote marks look misplaced
-            rows.extend(islice(_rows(source, delimiter), HEADER_WITHIN))
-    best = max(early, key=lambda delimiter: _count_facts(early[delimiter]))
-    if 0 < _count_facts(early[best]) == len(early[best]):  # then any other delimiter is text in a cell or a comment
+    early = {mark: [row for row in rows if not _is_comment(row[1])] for mark, rows in first_rows(source).items()}
+    facts = {mark: sum(_could_be_fact(cells) for _, cells in rows) for mark, rows in early.items()}
+    best = max(facts, key=lambda mark: (facts[mark], mark == "\t"))
+    if 0 < facts[best] == len(early[best]):  # then any other delimiter is text in a cell or a comment
         early = {best: early[best]}
-    for delimiter, rows in early.items():
-        if header := next((row for row in rows if _columns(row[1])), None):
-            return delimiter, *header
-    for delimiter, rows in early.items():
-        widest = 1  # a row under another as wide is no header
-        for line, cells in rows:
-            if _width(cells) > widest and _heads_catalogue(cells):
-                return delimiter, line, cells
-            widest = max(widest, sum(map(bool, cells)))
-    if not _count_facts(early[best]):
+
+    def below(header: Header) -> list[list[str]]:
+        return [cells for line, cells in early[header[0]] if line > header[1] and cells != header[2]]
+
+    if header := find_header(early, _columns):
+        return header, [] if _lists_things(header[2], below(header)) else _columns(header[2])
+    header = find_header({mark: _widening(rows) for mark, rows in early.items()}, _catalogue_headings)
+    if header and not _is_first_fact(header[2], below(header)):
+        return header, []
+    if not facts[best]:
         raise InputError(f"{source.path}: {_EXPECTED}")
-    return best, 0, []
+    return (best, 0, []), [0, 1, 2]
 
 
-def _body(source: Source, delimiter: str, header_line: int, header: list[str]) -> Iterator[Row]:
-    """The rows under the header, each as wide as the table."""
+def _widening(rows: list[Row]) -> list[Row]:
+    """The rows that are wider than all above them. No other can be a catalogue's header."""
+    above = accumulate((sum(map(bool, cells)) for _, cells in rows), max, initial=1)
+    return [row for row, widest in zip(rows, above, strict=False) if _width(row[1]) > widest]
+
+
+def _catalogue_headings(cells: list[str]) -> list[str]:
+    return [] if _name_column(cells) is None else cells
+
+
+def _lists_things(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether "title, owner, property, value" heads a catalogue: it has further columns, and no name comes twice."""
+    subject, relation, _ = columns = _columns(header)
+    if subject != _name_column(header) or _index([header[relation]], "property field attribute") is None:
+        return False
+    others = [cell for at, cell in enumerate(header) if cell and at not in columns]
+    names = [cells[subject] for cells in rows if cells[subject:]]
+    return any(_index([cell], _ABOUT_A_FACT) is None for cell in others) and len(set(names)) == len(names)
+
+
+def _is_first_fact(row: list[str], rows: list[list[str]]) -> bool:
+    """Whether a row with a word such as "title" is a fact like the rows below it, and no catalogue's header."""
+    if not _could_be_fact(row):
+        return False
+    repeated = any(row[0] == cells[0] or row[1:2] == cells[1:2] for cells in rows)
+    if repeated or _index(row, _RELATIONS) == 1 or FUNCTION_WORDS.issuperset(row[1].split()):
+        return True
+    # Headings are all written alike, whereas a fact's subject has a capital that its relation lacks.
+    return _index(row[:1], f"{NAME_HEADINGS} {ID_HEADINGS}") is None and len({c[:1].isupper() for c in row if c}) > 1
+
+
+def _body(source: Source, delimiter: str, header_line: int, header: list[str], least: int) -> Iterator[Row]:
+    """The rows under the header, each as wide as the table. None may have fewer cells than `least`."""
     width = _width(header) if header else 3
-    least = max(_columns(header), default=0) + 1 if header else 3
-    for line, cells in _rows(source, delimiter):
-        if line <= header_line or cells == header:
+    for line, cells in table_rows(source, delimiter, strict=True):
+        if line <= header_line or cells == header or _is_comment(cells):
             continue
         if any(cells[width:]) or len(cells) < least:
             cure = f"; put text that holds {delimiter!r} in double quotes" if len(cells) > width else ""
@@ -195,7 +205,7 @@ def _triples(source: Source, columns: list[int], rows: Iterator[Row]) -> Iterato
 
 def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[Triple | Name]:
     """A row for each thing, as in a catalogue: each heading is a relation."""
-    named, identified = _name_column(header), _place(header, ID_HEADINGS)
+    named, identified = _name_column(header), _index(header, ID_HEADINGS)
     things = [
         (line, cells, [cells[at] for at in (named, identified) if at is not None and cells[at]]) for line, cells in rows
     ]

@@ -6,25 +6,17 @@ from typing import NamedTuple
 
 from foveal.answers import Evidence
 from foveal.knowledge.index.articles import ArticleIndex, Passage
-from foveal.knowledge.retrieval.forms import NUMBER, asks_number, fits_form
-from foveal.knowledge.retrieval.likeness import Likeness
-from foveal.knowledge.retrieval.question import Clause
-from foveal.knowledge.retrieval.senses import Meanings
+from foveal.knowledge.retrieval.question import NUMBER, Clause
+from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.perception.reading import get_span_reader
 from foveal.probs import sigmoid
-from foveal.text.words import content_words, folded, holds, stem
+from foveal.text.words import content_words, folded, holds, singular, stem
 
 PASSAGES = 3  # read for one question
 MIN_SCORE = 0.5
+MIN_MATCH = 0.47  # of each word of a question with a word of the sentence that answers it
 EVEN_ODDS, ODDS_SCALE = 2.0, 3.0  # the reader's odds that give a score of one half, and how fast it changes
 _COMPARING = "unlike|than|compared (to|with)|instead of"  # before a name that the sentence is not about
-
-
-class Need(NamedTuple):
-    """The reader finds some answer in most short texts, so a sentence must also speak of what was asked."""
-
-    words: Meanings
-    likeness: float  # the least, of each of those words to a word of the sentence
 
 
 class Finding(NamedTuple):
@@ -39,10 +31,19 @@ class Finding(NamedTuple):
 
 
 class ArticleReader:
-    def __init__(self, index: ArticleIndex, device: str) -> None:
-        self.index, self.device, self.likeness = index, device, Likeness(device)
+    def __init__(self, index: ArticleIndex, vectors: TextVectors) -> None:
+        self.index, self.vectors = index, vectors
 
-    def about(self, name: str, terms: Sequence[str]) -> list[Passage]:
+    def find(self, clause: Clause, name: str) -> Finding | None:
+        """The best answer to a clause about a name. Its own article comes before any other."""
+        name = re.sub(r"^(the|an?) ", "", name)
+        needed = [word for word in clause.stated_words if not holds(name, singular(word))]
+        if clause.is_question or needed[1:]:  # the one word of "the motor of _" says more than the answer's kind
+            needed = [word for word in needed if word != clause.kind]
+        findings = self._read(clause, clause.asked(name), self._about(name, clause.words), needed)
+        return min(findings, key=lambda finding: folded(finding.passage.title) != folded(name), default=None)
+
+    def _about(self, name: str, terms: Sequence[str]) -> list[Passage]:
         """Passages of the article with this title, then what other articles say of it."""
         own = self.index.titled(name, terms)
         # An article's opening matters less than its passages that hold the question's words.
@@ -51,15 +52,16 @@ class ArticleReader:
         cut = (_around(passage, name) for passage in others if folded(passage.title) != folded(name))
         return [*own, *(passage for passage in cut if passage.text)][:PASSAGES]
 
-    def speaks_of(self, text: str, need: Need) -> bool:
-        return bool((self.likeness.explained(need.words, text) >= need.likeness).all())
+    def _speaks_of(self, text: str, needed: Sequence[str]) -> bool:
+        """The reader finds some answer in most short texts, so a sentence must also have the question's words."""
+        return bool((self.vectors.word_matches(needed, text) >= MIN_MATCH).all())
 
-    def read(self, clause: Clause, question: str, passages: Sequence[Passage], need: Need) -> list[Finding]:
+    def _read(self, clause: Clause, question: str, passages: Sequence[Passage], needed: Sequence[str]) -> list[Finding]:
         """The answers that passages give to a clause, put as `question`, best first."""
         # Reading costs far more than comparing words, so a passage that lacks them is not read.
-        heads = {p: f"{p.title}. " if p.title else "" for p in passages if self.speaks_of(p.text, need)}
+        heads = {p: f"{p.title}. " if p.title else "" for p in passages if self._speaks_of(p.text, needed)}
         pairs = [(question, head + " ".join(map(_closed, passage.sentences))) for passage, head in heads.items()]
-        readings = get_span_reader(self.device).read(pairs) if pairs else []
+        readings = get_span_reader(self.vectors.device).read(pairs) if pairs else []
         found = []
         for (passage, head), reading in zip(heads.items(), readings, strict=True):
             start = len(head)
@@ -67,7 +69,7 @@ class ArticleReader:
                 text, odds = reading.best(start, start + len(sentence))
                 start += len(_closed(sentence)) + 1
                 score = float(sigmoid((odds - EVEN_ODDS) / ODDS_SCALE))
-                if score >= MIN_SCORE and self.speaks_of(sentence, need) and _answers(text, clause, question):
+                if score >= MIN_SCORE and self._speaks_of(sentence, needed) and _answers(text, clause, question):
                     found.append(Finding(text.strip(" .,;:"), score, sentence, passage))
         return sorted(found, key=lambda finding: -finding.score)
 
@@ -76,12 +78,12 @@ def _answers(text: str, clause: Clause, question: str) -> bool:
     """Whether a phrase says something new, in the form asked for."""
     said = content_words(text)
     is_new = _overlap(question, said) < len(said) or " or " in question
-    return is_new and (bool(NUMBER.search(text)) if asks_number(clause) else fits_form(clause, text))
+    return is_new and not clause.misfits(text) and (not clause.counts or bool(NUMBER.search(text)))
 
 
 def _closed(sentence: str) -> str:
     """A heading, a list's item or a table's row gets a full stop, so that it does not run into the next."""
-    return sentence + "." * sentence[-1:].isalnum()
+    return f"{sentence}." if sentence[-1:].isalnum() else sentence
 
 
 def _overlap(text: str, terms: Sequence[str]) -> int:

@@ -1,245 +1,190 @@
-"""Answering from facts with no training: each clause of a parse follows one fact, forwards or backwards.
+"""Answers where no entity is named: the question finds the facts, and the picture chooses among them.
 
-Word vectors shortlist the chains. The span reader then checks each hop, given the clause and that fact alone.
+"Which object here is used for cutting?" names one end of a fact, and the answer is the other end, which the picture
+must show. In "What is this place used for?" the picture shows the end that is given.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+import re
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
+from more_itertools import unique_everseen
 
-from foveal.data.rows import Named
+from foveal.boxes import Floats
+from foveal.calibration import read_calibration
 from foveal.knowledge.index.facts import FactIndex, Step
-from foveal.knowledge.retrieval.forms import AREAS, FORM_WORDS, asked_forms, given_forms
-from foveal.knowledge.retrieval.likeness import Likeness
-from foveal.knowledge.retrieval.question import MAX_HOPS, MAX_PARSES, SLOT, Clause, Mention, Tokens, find_name, parses
-from foveal.knowledge.retrieval.relations import (
-    against,
-    encloses,
-    in_order,
-    is_noun,
-    is_object,
-    is_trait,
-    qualifiers,
-    ruled_out,
-    statement,
-)
-from foveal.knowledge.retrieval.senses import Senses, senses
-from foveal.perception.reading import get_span_reader
-from foveal.probs import sigmoid
-from foveal.text.lexicon import BEING
-from foveal.text.words import content_words, words
+from foveal.knowledge.retrieval.picture import SURE_LABEL, ImageMatcher, plain_name
+from foveal.knowledge.retrieval.vectors import TextVectors
+from foveal.probs import softmax
+from foveal.text.lexicon import FUNCTION_WORDS
+from foveal.text.words import content_words, stem, words
 
-STAND_IN = "Vega"  # the models see this name, so that what they know or guess of the real one cannot sway them
-MAX_VALUES = 50  # of one relation
-BRANCHES = 8  # of those, followed on to a further hop
-BEAM = 12
-CHECKED = 10  # chains that the reader sees
-MIN_SCORE = 0.4  # of every hop
-SAME_WORD = 0.45  # the least likeness of two words that say the same
-CLOSE = 0.6  # and where words of one topic must not pass, such as two parts of a thing
+SHORTLIST = 12  # facts from each query of the word index
+SUBJECTS = 5  # things in the picture whose facts are shortlisted too
+FACTS_OF_SUBJECT = 80
+EMBEDDED = 16  # of all those, the ones that go on to the sentence encoder
+ENCODED_NAMES = 2
+SAME_KIND = 0.35  # the cosine from which a noun fits a thing, as "animal" fits "cat"
+_PICTURE = r"(?:picture|photo|photograph|image|scene)\b"
+_IN_PICTURE = rf"(?:(?:shown|seen|presented|described) )?(?:in|on|at|of) (?:the (?:\w+ ){{1,2}}of )?th\w+ {_PICTURE}"
+_NOUN = rf"((?:(?!(?:{'|'.join(FUNCTION_WORDS)})\b)\w+ ){{1,3}}?)"
+_POINTER = re.compile(rf"\bthe {_NOUN}{_IN_PICTURE}|\bth(?:is|ese) (?!{_PICTURE})(\w+)|\bthe (place|object|animal)\b")
+_KIND = re.compile(rf"^\w+ (?:(?:kind|type) of )?{_NOUN}(?=(?:{'|'.join(FUNCTION_WORDS)})\b)")
+_EMPTY = re.compile(rf"\b(?:{_IN_PICTURE}|(?:objects?|things?|items?|here)\b)")
 
 
-class Signs(NamedTuple):
-    """How well a fact fits a clause."""
+class Query(NamedTuple):
+    text: str  # the question without its words about the picture, which no fact has
+    noun: str  # its word for the thing in the picture: "animal"
+    points: bool  # it asks about that thing, as in "What does this animal eat?", and not for it
 
-    bias: float
-    read: float  # the reader's odds that the fact answers the clause
-    divisible: float  # the clause is a long question, and could hold a phrase
-    unexplained: float  # by how much the clause's words fall short of being accounted for
-    sentence: float  # the likeness of the two as wholes
-    rival: float  # by how much another of the file's relations is more like the clause
-    backwards: float  # the fact is read from its object, and the wording does not plainly ask for that
-    nested: float  # the clause seems to need two facts
-    agreed: float  # the two share a sense
-
-
-# The logit of a hop's score. tools/fit_fact_weights.py fits it, on model-written questions.
-WEIGHTS = Signs(-0.1, 0.9, -2.5, -2.7, 1.6, -6.5, -3.5, -0.6, 1.0)
-
-
-class Hop(NamedTuple):
-    clause: Clause
-    step: Step
-    group: Sequence[Step]  # the step and the others of its relation
-    signs: Signs | None  # None for a hop that no word asks for; see `_widened`
-
-    @property
-    def score(self) -> float:
-        return 1.0 if self.signs is None else float(sigmoid(np.dot(WEIGHTS, self.signs)))
-
-
-class Chain(NamedTuple):
-    entity: Named
-    hops: tuple[Hop, ...]
-
-    @property
-    def score(self) -> float:
-        return float(np.prod([hop.score for hop in self.hops]))
-
-    @property
-    def holds(self) -> bool:
-        return all(hop.score >= MIN_SCORE for hop in self.hops)
-
-
-class FactReasoner:
-    def __init__(self, index: FactIndex, device: str) -> None:
-        self.index, self.device = index, device
-        self._likeness = Likeness(device)
-        self._groups: LRUCache[str, list[list[Step]]] = LRUCache(1000)
-
-    def chains(self, found: Sequence[Mention]) -> list[Chain]:
-        """The likeliest ways to answer, best first."""
-        rough = [
-            chain
-            for mention in found
-            for parse in islice(parses(mention.clause), MAX_PARSES)
-            for chain in self._follow(parse, [e for e in mention.entities if not self._has(e, mention.noun)])
-        ]
-        seen: dict[tuple[Step, ...], int] = {}
-        shortlist = []
-        for chain in _ranked(rough):  # at most two parses of one path, so that other paths get their turn
-            path = tuple(hop.step for hop in chain.hops)
-            seen[path] = seen.get(path, 0) + 1
-            if seen[path] <= 2:
-                shortlist.append(chain)
-        return _ranked(self._checked(shortlist[:CHECKED]))
-
-    def _has(self, entity: Named, noun: Tokens) -> bool:
-        """Whether a noun names one of an entity's relations. Then "the teacher" is its teacher, and not itself."""
-        asked = senses(tuple(words(" ".join(noun))))
-        return bool(asked) and any(asked & senses(tuple(words(relation))) for relation in self.relations(entity))
-
-    def relations(self, entity: Named) -> list[str]:
-        """Those of which an entity is the subject."""
-        firsts = (group[0] for node in self.index.find(entity.name) for group in self.groups(node))
-        return list(dict.fromkeys(step.relation for step in firsts if not step.backwards))
-
-    def _widened(self, chain: Chain) -> Chain:
-        """Go on from a city to its country, where the question asks "which country" and the fact gives the city."""
-        hop = chain.hops[-1]
-        kind = next((word for word in hop.clause.kind if word in AREAS), None)
-        if kind is None or kind in words(hop.step.relation):
-            return chain
-        paths: list[tuple[Step, ...]] = [()]
-        for path in paths:  # grows as it goes
-            if len(chain.hops) + len(path) < MAX_HOPS:
-                groups = self.groups((hop.step, *path)[-1].end)
-                paths += [(*path, group[0]) for group in groups if encloses(group[0], kind)]
-        fits = self._likeness([kind], [(hop.step, *path)[-1].reached for path in paths])[0]
-        fits += [0.2 * (words(path[-1].relation) == [kind]) - 0.1 if path else 0 for path in paths]
-        return Chain(chain.entity, (*chain.hops, *(Hop(hop.clause, s, [s], None) for s in paths[fits.argmax()])))
-
-    def stated(self, clause: Clause, entity: Named) -> list[Step]:
-        """The entity's facts that a clause states in full, with both ends: "Was _ born in Paris?"."""
-        found = []
-        for group in (group for node in self.index.find(entity.name) for group in self.groups(node)):
-            for step in group:
-                if span := find_name(clause.tokens, step.reached):
-                    rest = Clause((*clause.tokens[: span[0]], *clause.tokens[span[1] :]), True)
-                    said = {word: meant for word, meant in rest.words.items() if word not in rest.kind}
-                    if said:
-                        fits = self._likeness.explained(said, step.relation).min() >= SAME_WORD
-                    else:
-                        fits = is_trait(step) and not BEING.isdisjoint(clause.lower) and "'s" not in clause.lower
-                    if fits and in_order(clause, clause.tokens.index(SLOT) <= span[0], step):
-                        found.append(step)
-        return found
-
-    def groups(self, node: str) -> list[list[Step]]:
-        if node not in self._groups:
-            groups = self.index.steps(node, MAX_VALUES)
-            # A mutual relation is read backwards only for a node that has none of its own.
-            own = {group[0].relation for group in groups if not group[0].backwards}
-            mirrored = [first.backwards and not against(first) and first.relation in own for first, *_ in groups]
-            self._groups[node] = [group for group, drop in zip(groups, mirrored, strict=True) if not drop]
-        return self._groups[node]
-
-    def _follow(self, parse: Sequence[Clause], entities: Sequence[Named]) -> list[Chain]:
-        beam = [(Chain(entity, ()), node) for entity in entities for node in self.index.find(entity.name)]
-        chains: list[Chain] = []
-        for clause in parse:
-            options = []
-            for chain, node in beam:
-                visited = {hop.step.start for hop in chain.hops}
-                groups = ([step for step in group if step.end not in visited] for group in self.groups(node))
-                options += [(chain, group) for group in groups if group and self._may_answer(clause, group[0])]
-            self._likeness.encode(text for _, group in options for text in _texts(clause, group[0]))
-            chains = []
-            for chain, group in options:
-                signs = self._signs(clause, group[0])
-                for step in group[: 1 if clause is parse[-1] else BRANCHES]:
-                    chains.append(Chain(chain.entity, (*chain.hops, Hop(clause, step, group, signs))))
-            chains = [chain for chain in map(self._widened, _ranked(chains)[:BEAM]) if len(chain.hops) <= MAX_HOPS]
-            beam = [(chain, chain.hops[-1].step.end) for chain in chains if chain.score > 0.01]
-        return chains
-
-    def _may_answer(self, clause: Clause, step: Step) -> bool:
-        if ruled_out(clause, step):
-            return False
-        # Nothing says that a "breed" is someone, so "Who is the vet?" needs more than that both go with dogs.
-        unsure = is_noun(step.relation) and not step.backwards and not given_forms(step.reached, step.relation)
-        if unsure and clause.lower[0] == "who" and self._likeness.explained(clause.words, step.relation).max() < CLOSE:
-            return False
-        narrowing = dict.fromkeys(qualifiers(step.relation), Senses())
-        return bool((self._likeness.of_words(narrowing, clause.words).max(1, initial=0) >= CLOSE).all())
-
-    def _signs(self, clause: Clause, step: Step) -> Signs:
-        said = clause.words
-        as_whole = self._likeness([*said], [step.relation])[:, 0]
-        explained = np.maximum(self._likeness.explained(said, step.relation), as_whole)
-        is_formed = not step.backwards and bool(asked_forms(clause) & given_forms(step.reached, step.relation))
-        for at, word in enumerate(said):
-            if word in clause.kind:
-                fit = self._likeness([word], [step.reached])[0, 0]
-                explained[at] = max(explained[at], fit, is_formed and word in FORM_WORDS)
-        asked, given = senses(clause.said), senses(tuple(words(step.relation)))
-        rivals = self.index.relations
-        if asked & given:  # then only a relation that has another of the clause's senses could be meant instead
-            rivals = [other for other in rivals if asked & (meant := senses(tuple(words(other)))) and meant != given]
-        outlines = [_outline(step.relation, against(step)), *map(_outline, rivals)]
-        wholes = self._likeness([clause.asked("it")], outlines)[0]
-        return Signs(
-            bias=1.0,
-            read=0.0,
-            divisible=clause.is_question and len(clause.inner) > 0 and len(said) > 2,
-            unexplained=np.maximum(0.5 - explained, 0).sum(),
-            sentence=wholes[0],
-            rival=wholes.max() - wholes[0],
-            backwards=against(step) and not is_object(clause, step.relation),
-            nested=clause.nesting,
-            agreed=bool(asked & given),
+    @classmethod
+    def of(cls, question: str) -> "Query":
+        text = " ".join(words(question)) + " "
+        match = _POINTER.search(text)
+        noun = match or _KIND.match(text)
+        text = text.replace(match[0], "it ") if match else text
+        return cls(
+            " ".join(_EMPTY.sub(" ", text).split()), "".join(noun.groups("")).strip() if noun else "", bool(match)
         )
 
-    def _checked(self, chains: Sequence[Chain]) -> list[Chain]:
-        tasks = {}
-        for hop in (hop for chain in chains for hop in chain.hops if hop.signs):
-            ends = (STAND_IN, hop.step.reached)[:: -1 if against(hop.step) else 1]
-            text, subject, value = statement(ends[0], hop.step.relation, ends[1])
-            tasks[hop.clause, hop.step] = (hop.clause.asked(STAND_IN), text), subject if against(hop.step) else value
-        readings = get_span_reader(self.device).read([pair for pair, _ in tasks.values()])
-        odds = {key: reading.best(*span)[1] for (key, (_, span)), reading in zip(tasks.items(), readings, strict=True)}
 
-        def check(hop: Hop) -> Hop:
-            if hop.signs is None:
-                return hop
-            return hop._replace(signs=hop.signs._replace(read=np.clip(odds[hop.clause, hop.step], -25, 15) / 10))
+class FactFeatures(NamedTuple):
+    """How well one end of a fact answers a question. The other end is the given one."""
 
-        return [Chain(chain.entity, tuple(map(check, chain.hops))) for chain in chains]
+    bias: float
+    cloze: float  # the cosine of the question and the fact with the answer hidden
+    whole: float  # the same with nothing hidden
+    relation: float  # with both ends hidden
+    given: float  # and with the given end alone
+    asked: float  # the share of the question's words that the relation and the given end have
+    covered: float  # the share that the whole fact has
+    named: float  # the share of the given end's words that the question has
+    all_named: float
+    repeats: float  # the share of the answer's words that the question has
+    answer_kind: float  # the cosine of the question's noun and the answer: "animal" and "zebra"
+    given_kind: float
+    backwards: float
+    length: float  # the logarithm of the answer's words
+    answer_region: float  # how far the picture shows each end; see `ImageMatcher.scores`
+    answer_image: float
+    answer_label: float
+    answer_listed: float
+    given_region: float
+    given_image: float
+    given_label: float
+    given_listed: float
+    same_ends: float  # the share of the answer's words that the given end has too
+    wording: float  # the share of the relation's words, small ones too, that the question has
 
 
-def _outline(relation: str, backwards: bool = False) -> str:
-    return (statement("something", relation, "it") if backwards else statement("it", relation, ""))[0]
+FEATURES = 2 * len(FactFeatures._fields)  # a question that points has a second set of weights, added to the first
 
 
-def _texts(clause: Clause, step: Step) -> list[str]:
-    """What `_signs` compares, so that it can be encoded in one batch."""
-    texts = [*clause.words, clause.asked("it"), step.relation, *content_words(step.relation)]
-    texts.append(_outline(step.relation, against(step)))
-    return [*texts, step.reached] if clause.kind else texts
+@dataclass(frozen=True)
+class Calibration:
+    weights: dict[str, float]  # for `FactFeatures`, by name; giving no answer has the logit 0
+    pointing: dict[str, float]  # added to those where the question points
+    min_score: float
 
 
-def _ranked(chains: Iterable[Chain]) -> list[Chain]:
-    return sorted(chains, key=lambda chain: -chain.score)
+@cache
+def calibration() -> Calibration:
+    return read_calibration("facts", Calibration)
+
+
+def ranked(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> list[tuple[Step, float]]:
+    """For each answer, the best fact that leads to it, and the answer's probability. The best comes first."""
+    steps, features = candidates(index, vectors, image, question)
+    logits = features @ weights()
+    probs = softmax(np.append(logits, 0))[:-1]
+    # Many facts of one thing share the probability, but one that has all of the question's words is no guess.
+    stated = np.array([_states(FactFeatures(*row[: FEATURES // 2])) for row in features], bool)
+    if Query.of(question).points and stated.any() and probs.max() < calibration().min_score:
+        logits = np.where(stated, logits, -np.inf)
+        probs = softmax(logits)
+    answers = np.array([plain_name(step.reached) for step in steps])
+    totals = [float(probs[answers == answer].sum()) for answer in answers]  # facts that agree add up
+    order = np.lexsort((-logits, np.negative(totals)))
+    return [(steps[at], totals[at]) for at in unique_everseen(order, key=lambda at: answers[at])]
+
+
+def _states(features: FactFeatures) -> bool:
+    """Whether a fact is about the detected thing that a question points at, and has all of its words."""
+    return features.covered == 1 and features.given_label >= SURE_LABEL and features.given_kind >= SAME_KIND
+
+
+def weights() -> Floats:
+    tables = calibration().weights, calibration().pointing
+    return np.array([table[name] for table in tables for name in FactFeatures._fields], np.float32)
+
+
+def cloze(step: Step) -> str:
+    """A fact with "what" for the end that it reaches."""
+    return f"what {step.relation} {step.object}" if step.backwards else f"{step.subject} {step.relation} what"
+
+
+def candidates(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> tuple[list[Step], Floats]:
+    """The shortlisted facts, each in both directions, and their features: N x FEATURES."""
+    query = Query.of(question)
+    facts = _shortlist(index, vectors, image, query)
+    steps = [step for fact in facts for step in (fact, fact.reversed())]
+    seen = image.scores([step.reached for step in steps], ENCODED_NAMES)
+    texts = [(cloze(s), f"{s.subject} {s.relation} {s.object}", s.relation, s.given, s.reached) for s in steps]
+    embedded = vectors([text for own in texts for text in own]).reshape(len(steps), 5, vectors.width)
+    cosines, kinds = embedded[:, :4] @ vectors([query.text])[0], embedded[:, 3:] @ vectors([query.noun or "thing"])[0]
+    asked, rows = _stems(query.text), []
+    for at, step in enumerate(steps):
+        answer, given, relation = _stems(step.reached), _stems(step.given), _stems(step.relation)
+        features = FactFeatures(
+            1.0,
+            *cosines[at],
+            _share(asked, given | relation),
+            _share(asked, given | relation | answer),
+            _share(given, asked),
+            bool(given) and given <= asked,
+            _share(answer, asked),
+            kinds[at, 1],
+            kinds[at, 0],
+            step.backwards,
+            np.log(max(len(answer), 1)),
+            *seen[at],
+            *seen[at ^ 1],
+            _share(answer, given),
+            _share(set(words(step.relation)), set(words(query.text))),
+        )
+        rows.append([*features, *np.multiply(features, query.points)])
+    return steps, np.array(rows, np.float32).reshape(len(steps), FEATURES)
+
+
+def _shortlist(index: FactIndex, vectors: TextVectors, image: ImageMatcher, query: Query) -> list[Step]:
+    """Facts that have the question's words, and facts of what the picture shows."""
+    terms = content_words(f"{query.text} {query.noun}")
+    facts = [*index.search(terms, 2 * SHORTLIST), *index.search(terms, SHORTLIST, within=image.seen)]
+    # The things in the picture that best fit the question's noun: for "this animal", the zebra and not the grass.
+    fits = image.scores(image.seen)[:, :2].mean(axis=1) + 2 * vectors.cosines([query.noun or "thing"], image.seen)[0]
+    for at in np.argsort(-fits)[:SUBJECTS]:
+        facts += index.search([image.seen[at]], FACTS_OF_SUBJECT if query.points else SHORTLIST)
+    facts = list(dict.fromkeys(facts))
+    # Words and the picture drop most of them, since embedding a fact costs far more than those do.
+    asked, said = _stems(query.text), set(words(query.text))
+    shared = np.array([_share(asked, _stems(fact.text)) for fact in facts])
+    ends = [end for fact in facts for end in (fact.subject, fact.object)]
+    seen = image.scores(ends)[:, :2].mean(axis=1)
+    relations = vectors.cosines([query.text], [fact.relation for fact in facts])[0]
+    if query.points:
+        likely = np.flatnonzero(seen > seen.max(initial=0) / 2)
+        seen[likely] += 2 * vectors.cosines([query.noun], [plain_name(ends[at]) for at in likely])[0]
+        relations = 2 * relations + [_share(set(words(fact.relation)), said) / 2 for fact in facts]
+    promise = (1 if query.points else 2) * shared + seen.reshape(-1, 2).max(axis=1) + relations
+    return [facts[at] for at in np.argsort(-promise, kind="stable")[:EMBEDDED]]
+
+
+def _stems(text: str) -> set[str]:
+    return set(map(stem, content_words(text)))
+
+
+def _share(these: set[str], among: set[str]) -> float:
+    return len(these & among) / max(len(these), 1)

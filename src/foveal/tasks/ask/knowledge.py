@@ -12,9 +12,10 @@ from foveal.errors import InputError
 from foveal.knowledge.entities import EntityLike, Examples, as_named
 from foveal.knowledge.index import Sources
 from foveal.knowledge.retrieval.articles import ArticleReader
-from foveal.knowledge.retrieval.facts import FactReasoner
-from foveal.knowledge.retrieval.inquiry import Inquiry, is_name_or_number
-from foveal.knowledge.retrieval.question import capitalised, tokenize
+from foveal.knowledge.retrieval.chains import ChainSearch
+from foveal.knowledge.retrieval.inquiry import Inquiry
+from foveal.knowledge.retrieval.question import tokenize
+from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.perception.image import ImageSource, read_image
 from foveal.perception.runtime.devices import resolve_device
 from foveal.store.features import get_feature_store
@@ -34,8 +35,9 @@ class Knowledge:
     ) -> None:
         self.device = resolve_device(device)
         self.sources = sources = Sources.open(facts, articles)
-        self.facts = FactReasoner(sources.facts, self.device) if sources.facts else None
-        self.articles = ArticleReader(sources.articles, self.device) if sources.articles else None
+        vectors = TextVectors(self.device)
+        self.facts = ChainSearch(sources.facts, vectors) if sources.facts else None
+        self.articles = ArticleReader(sources.articles, vectors) if sources.articles else None
         self.examples = None if examples is None else Examples(user_path(examples), get_feature_store(self.device))
 
     def entities(self, image: ImageSource, named: Sequence[EntityLike] = ()) -> tuple[Named, ...]:
@@ -62,20 +64,12 @@ class Knowledge:
         if not 0 < len(tokens) <= MAX_WORDS:
             raise InputError(f"a question for facts or articles has 1 to {MAX_WORDS} words; got {len(tokens)}")
         inquiry = Inquiry(self.facts, self.articles, self.device, image, tokens, self.entities(image, entities))
-        found = inquiry.answer()
-        answer = _chosen(found, choices)
-        if self.facts or self.examples or entities:
+        answer = _chosen(inquiry.answer(), choices)
+        if answer.text or self.facts or self.examples or entities:
             return answer
-        if not answer.text:
-            return replace(look(), note="no article supports an answer; this one is from the picture alone")
-        # Where the subject is only a guess, an article outweighs the picture just on what no picture shows.
-        if capitalised(tokens) or is_name_or_number(found.text):
-            return answer
-        seen, cited = look(), found.evidence[-1]
-        if holds(found.text, seen.text):
-            return replace(seen, evidence=(*seen.evidence, *found.evidence))
-        aside = f"{cited.source} says {brief(found.text)}, but may be about something else; --entity names the subject"
-        return replace(seen, note=f"this answer is from the picture alone. {aside}")
+        seen = look()
+        advice = "no article supports an answer; --entity names the subject"
+        return replace(seen, note=f"{advice}. {seen.note or 'This one is from the picture alone'}")
 
 
 def _chosen(answer: Answer, choices: Sequence[str]) -> Answer:
@@ -84,8 +78,9 @@ def _chosen(answer: Answer, choices: Sequence[str]) -> Answer:
         return answer
 
     def fit(choice: str) -> float:
-        same = singular(folded(choice)) == singular(folded(answer.text))
-        return answer.score * (1 if same else 0.9 * (holds(answer.text, choice) or holds(choice, answer.text)))
+        if singular(folded(choice)) == singular(folded(answer.text)):
+            return answer.score
+        return 0.9 * answer.score if holds(answer.text, choice) or holds(choice, answer.text) else 0.0
 
     if not any(map(fit, choices)):
         return Answer.none(
