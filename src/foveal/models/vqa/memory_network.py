@@ -214,10 +214,9 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     def validate(self, batches: Iterable[MemoryBatch]) -> dict[str, float]:
         predictions, truth = [], []
         for batch in batches:
-            best = self(batch)[0].argmax(-1).tolist()
-            predictions += [
-                [*self.spec.labels, *memory.names][at] for memory, at in zip(batch.memory, best, strict=True)
-            ]
+            outputs = zip(batch.memory, self(batch)[0].cpu().numpy(), strict=True)
+            scores = [self._scores(memory, probs) for memory, probs in outputs]
+            predictions += [max(own, key=own.__getitem__, default="") for own in scores]
             truth += batch.truth
         return score(predictions, truth)
 
@@ -237,20 +236,25 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     def _answer(self, asked: Question, memory: Memory, probs: Floats, flows: Floats, stays: Floats) -> Answer:
         if not memory.slots:
             return Answer.none("nothing supports an answer: name what the question is about with --entity")
-        labels = self.spec.labels
-        texts = [*labels, *memory.names][: len(probs)]
-        probs = probs[: len(texts)]
-        scores: dict[str, float] = {}
-        for text, prob in zip(texts, probs.tolist(), strict=True):
-            scores[text] = scores.get(text, 0) + prob
-        if not max(scores, key=scores.__getitem__):
+        if not (scores := self._scores(memory, probs)):
             return Answer.none("nothing supports an answer")
-        scores.pop("", None)
         answer = choose([*map(normalise, scores)] if asked.choices else [*scores], [*scores.values()], asked.choices)
         if not answer.score:
             return Answer.none("nothing supports any of the choices")
-        best = int(np.argmax(probs * [bool(text) and normalise(text) == normalise(answer.text) for text in texts]))
-        return replace(answer, evidence=trace(memory.slots, flows, stays, best - len(labels)))
+        texts = [*self.spec.labels, *memory.names][: len(probs)]
+        same = [at for at, text in enumerate(texts) if text and normalise(text) == normalise(answer.text)]
+        node = max(same, key=probs.__getitem__) - len(self.spec.labels)
+        return replace(answer, evidence=trace(memory.slots, flows, stays, node))
+
+    def _scores(self, memory: Memory, probs: Floats) -> dict[str, float]:
+        """Each answer's probability. Empty if the network gives none."""
+        scores: dict[str, float] = {}
+        for text, prob in zip([*self.spec.labels, *memory.names], probs.tolist(), strict=False):
+            scores[text] = scores.get(text, 0) + prob
+        nowhere = scores.pop("", 0)
+        # Retrieved facts are many and alike, so the best need not outweigh giving up.
+        least = nowhere if memory.features is None else facts.calibration().min_score
+        return scores if max(scores.values()) >= least else {}
 
 
 def _limited(logits: Tensor) -> Tensor:
