@@ -7,11 +7,11 @@ No wording here is among those that the relation model is trained on. The false 
 import argparse
 import random
 
-from relation_sentences import placements
-
+from foveal.data.headers import upright_size
 from foveal.data.read import read_rows
 from foveal.data.rows import BoxRow
 from foveal.data.write import write_jsonl
+from foveal.models.retrieval.relation_sentences import placements
 
 SIDEWAYS = (
     "A {a} is on the {side} side of a {b}.",
@@ -38,7 +38,7 @@ WORDINGS = {
 def pairs(rows):
     rng = random.Random(0)
     for row in rows:
-        facts = placements(row)
+        facts = placements(row.objects, upright_size(row.image))
         for a, name, b in rng.sample(facts, min(2, len(facts))):
             wording = rng.choice(WORDINGS[name])
             true, false = wording.format(a=a, b=b), wording.format(a=b, b=a)

@@ -12,12 +12,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from relation_sentences import sentence_pairs
 from safetensors.numpy import save_file
 from scipy import optimize, sparse
 
+from foveal.data.headers import upright_size
 from foveal.data.read import read_rows
 from foveal.data.rows import BoxRow, CaptionRow, ExpressionRow, PairRow
+from foveal.models.retrieval.relation_sentences import placements, sentence_pairs
 from foveal.store.features import get_feature_store
 from foveal.tasks.search.attention import Batcher, attend
 from foveal.tasks.search.relations import NGRAMS, TRAINING_IMAGES, WEIGHTS, BoxPairs, box_pairs, ngrams, pair_probs
@@ -32,7 +33,7 @@ def examples(data, feature_store):
     """Triples, labels, weights in the loss, and box pairs."""
     rng, made = random.Random(0), {True: defaultdict(list), False: defaultdict(list)}
     for row in read_rows(data / "coco/boxes-all.train.jsonl", BoxRow):
-        for both in sentence_pairs(row, rng, 8):
+        for both in sentence_pairs(placements(row.objects, upright_size(row.image)), rng, 8):
             for label, sentence in zip((True, False), both, strict=True):
                 made[label][row.image] += scene_graph(sentence)[1]
 

@@ -160,3 +160,25 @@ def test_it_learns_from_precomputed_features(name):
     rows = ROWS[1::3]
     model, batch = built(name, 40, rows, ForeignFeatureStore())
     assert not model.zero_shot and model.validate([batch])["accuracy"] == 100
+
+
+def test_a_new_word_is_read_and_never_cached(monkeypatch):
+    (opened, _), (closed, _) = built("updown-vqa"), built("updown-vqa", open_vocabulary=False)
+    scenes = STORE.scenes([IMAGE] * 2)
+    monkeypatch.setattr(AskingFeatureStore, "scenes", lambda *_: scenes)
+    monkeypatch.setattr(AskingFeatureStore, "phrases", None)  # which writes to disk
+    questions = [Question(IMAGE, f"Is there a {word}?") for word in ("zebra", "violin")]
+    zebra, violin = (answer.score for answer in opened.answer(questions, STORE))
+    assert zebra != violin
+    zebra, violin = (answer.score for answer in closed.answer(questions, STORE))
+    assert zebra == pytest.approx(violin)
+
+
+def test_the_papers_threshold_is_lowered_until_most_answers_are_kept():
+    updown = architecture("updown-vqa")
+
+    def min_votes(rows, overridden=()):
+        return updown.resolve_preset(updown.presets["paper"], rows, overridden, True).config.min_votes
+
+    few = [QuestionRow(IMAGE, "?", (f"answer{number % 20}",)) for number in range(40)]
+    assert (min_votes(few), min_votes(few * 5), min_votes(few, {"min_votes"})) == (20, 90, 90)

@@ -15,11 +15,12 @@ from foveal.errors import InputError
 from foveal.models.base import collate
 from foveal.models.registry import architecture
 from foveal.models.retrieval import base as retrieval
-from foveal.models.retrieval import fragments
-from foveal.models.retrieval.fragments import cross_attention, tiles
+from foveal.models.retrieval import tiling
+from foveal.models.retrieval.fragments import cross_attention
 from foveal.models.retrieval.masked_attention import MaskedAttentionConfig, masked_weights
 from foveal.models.retrieval.matching import rerank_both_ways
 from foveal.models.retrieval.similarity_transformer import block_cosines
+from foveal.models.retrieval.tiling import tiles
 from foveal.models.retrieval.two_branch import TwoBranchConfig, structure_preserving_loss
 from foveal.nn.focus import focus
 from foveal.nn.losses import ranking_loss
@@ -216,9 +217,9 @@ def test_a_pairs_score_does_not_depend_on_the_others(name, which, monkeypatch):
     together = scores(model, pictures)
     some = np.array([[4, 3], [1, 0], [1, 2], [0, 3], [3, 1], [1, 0]])
     assert model.match(TEXTS, pictures, some, STORE.phrases) == pytest.approx(together[tuple(some.T)], abs=1e-4)
-    for module, constant in ((retrieval, "TEXT_BATCH"), (retrieval, "SCENE_BATCH"), (fragments, "TILE")):
+    for module, constant in ((retrieval, "TEXT_BATCH"), (retrieval, "SCENE_BATCH"), (tiling, "TILE")):
         monkeypatch.setattr(module, constant, 2)
-    monkeypatch.setitem(fragments.PAIR_BATCH, "cpu", 2)
+    monkeypatch.setitem(tiling.PAIR_BATCH, "cpu", 2)
     assert scores(model, pictures) == pytest.approx(together, abs=1e-4)
 
 

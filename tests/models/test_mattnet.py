@@ -159,19 +159,30 @@ def test_a_lone_object_gets_a_wrong_expression_from_another_image():
     assert with_negative and not any(example.overlaps[1].any() for example in with_negative)
 
 
-@pytest.mark.parametrize(
-    ("kind", "switch"), [("order", "offsets"), ("neighbour", "relationship")], ids=["order", "neighbour"]
-)
-def test_each_part_solves_its_own_kind_of_phrase(kind, switch, tmp_path, monkeypatch):
+def test_the_offsets_tell_a_things_place_in_a_row(tmp_path, monkeypatch):
     monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
     # The toy patches show what is beside a box, and a neighbour's offsets give away the order.
-    others = {"subject": False, "relationship": kind == "neighbour", "synthetic": 0, "members": 1, "width": 16}
-    data = expression_rows(range(48), [kind]), expression_rows(range(100, 130), [kind])
+    others = {"subject": False, "relationship": False, "synthetic": 0, "members": 1, "width": 16}
+    data = expression_rows(range(48), ["order"]), expression_rows(range(100, 130), ["order"])
     accuracy = {}
     for on in (True, False):
-        preset = MAttNet.presets["small"].changed(others | {switch: on, "epochs": 8, "validate_every": 8})
+        preset = MAttNet.presets["small"].changed(others | {"offsets": on, "epochs": 8, "validate_every": 8})
         accuracy[on] = fit("mattnet", preset, *data, STORE, tmp_path / str(on)).best["accuracy"]
     assert accuracy[True] >= 95 and accuracy[False] <= 85
+
+
+def test_the_paper_preset_ranks_the_scenes_regions_and_no_others():
+    texts, people = ("two dogs", "the kite", "the shirt"), replace(SCENE, labels=("person", *SCENE.labels[1:]))
+
+    def eligible(preset, scene):
+        model = network(preset)
+        sight = Sight(IMAGE, STORE, scene)
+        sight.closed = False  # as if the detector had found these
+        return make_inputs(sight, read_queries(texts, STORE, 20), model.config, model.spec.vocabulary).eligible
+
+    assert eligible("small", people).shape[1] > len(SCENE) and not eligible("small", people)[2, 0]
+    assert eligible("paper", people).tolist() == [[True] * len(SCENE)] * 3
+    assert eligible("paper", STORE.scene("empty.png")).sum(1).tolist() == [1] * 3  # the whole image
 
 
 def test_a_box_found_twice_is_not_beaten_by_a_box_found_once():

@@ -1,4 +1,5 @@
 import logging
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -315,7 +316,11 @@ def test_the_commands_pretrain_fine_tune_and_serve(cli, photo_folder, tmp_path):
 
     library = foveal.Library(photo_folder)
     library.update()
-    hits = library.search("a cup of coffee", model=tmp_path / "pretrained", min_score=0)
+    residual = library.search("a cup of coffee", model=tmp_path / "pretrained", min_score=0)
+    assert Path(residual[0].path).name == cup.name  # a run that knows two images leans on the first stage
+    config = shutil.copytree(tmp_path / "pretrained", tmp_path / "alone") / "config.json"
+    config.write_text(config.read_text().replace('"residual_weight": 0.3,', ""))  # as an older run has it
+    hits = library.search("a cup of coffee", model=tmp_path / "alone", min_score=0)
     scenes, pairs = [foveal.scene(hit.path) for hit in hits], np.argwhere(np.ones((1, 5)))
     log_odds = read_run(tmp_path / "pretrained").load().match(["a cup of coffee"], scenes, pairs, None)
     assert [hit.score for hit in hits] == pytest.approx(1 / (1 + np.exp(-log_odds)), abs=0.01)

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 FREQUENCIES = 8
 PAIR_WIDTH = 4 * FREQUENCIES * 2
+SIGNED_WIDTH = 4
+SIGNED_GAIN = 4.0  # a few signed features must count beside the many sinusoids
 MIN_SIDE = 1e-4
 MIN_OFFSET = 1e-3
 MIN_AFFINITY = 1e-6
@@ -32,22 +34,34 @@ def relative_offsets(boxes: Tensor) -> Tensor:
     return torch.cat([distance.clamp(min=MIN_OFFSET), size[:, :, None] / size[:, None]], dim=-1).log()
 
 
-def embed_pairs(boxes: Tensor) -> Tensor:
-    """Every pair's offsets as sinusoids: B x R x 4 -> B x R x R x PAIR_WIDTH."""
-    return sinusoids(100 * relative_offsets(boxes), FREQUENCIES, base=1000).flatten(-2)
+def signed_offsets(boxes: Tensor) -> Tensor:
+    """On which side of box i box j lies, and how far, each from -1 to 1: B x R x 4 -> B x R x R x SIGNED_WIDTH.
+
+    These are not in the paper, whose distances are the same to the left as to the right, and above as below.
+    """
+    low, high = boxes.float().chunk(2, dim=-1)
+    centre, size = (low + high) / 2, (high - low).clamp(min=MIN_SIDE)
+    offset = centre[:, None] - centre[:, :, None]
+    return torch.cat([2 * offset / (size[:, None] + size[:, :, None]), 2 * offset], dim=-1).tanh()
+
+
+def embed_pairs(boxes: Tensor, signed: bool = False) -> Tensor:
+    """Every pair's distances as sinusoids, and then any `signed_offsets`: B x R x 4 -> B x R x R x features."""
+    unsigned = sinusoids(100 * relative_offsets(boxes), FREQUENCIES, base=1000).flatten(-2)
+    return torch.cat([unsigned, SIGNED_GAIN * signed_offsets(boxes)], dim=-1) if signed else unsigned
 
 
 class GeometryScores(nn.Module):
     """Each head's attention logit for a pair of regions, from their boxes alone."""
 
-    def __init__(self, heads: int) -> None:
+    def __init__(self, heads: int, signed: bool = False) -> None:
         super().__init__()
-        self.affinity = nn.Linear(PAIR_WIDTH, heads)
+        self.affinity = nn.Linear(PAIR_WIDTH + (SIGNED_WIDTH if signed else 0), heads)
         # A pair whose affinity starts below zero is shut out and gets no gradient, so start them all open.
         nn.init.normal_(self.affinity.weight, std=0.02)
         nn.init.ones_(self.affinity.bias)
 
     def forward(self, pairs: Tensor) -> Tensor:
-        """B x R x R x PAIR_WIDTH -> B x H x R x R."""
+        """What `embed_pairs` gives -> B x H x R x R."""
         with torch.autocast(pairs.device.type, enabled=False):
             return self.affinity(pairs).clamp(min=MIN_AFFINITY).log().permute(0, 3, 1, 2)

@@ -35,6 +35,7 @@ Relations = Literal["two-sided", "one-sided", "fixed", "plain"]
 class FineFormerConfig(CaptionConfig):
     asfa: bool = True
     relations: Relations = "two-sided"  # how AORA's gate mixes appearance and geometry; plain ignores the boxes
+    signed_offsets: bool = False  # geometry also tells left from right, and above from below
     heads: PositiveInt = 4
     feed_forward: PositiveInt = 512
     encoder_layers: PositiveInt = 1
@@ -94,7 +95,7 @@ class RelationLayer(nn.Module):
         super().__init__()
         width, self.heads = config.width, config.heads
         self.query_key_value = nn.Linear(width, 3 * width)
-        self.geometry = GeometryScores(self.heads) if config.relations != "plain" else None
+        self.geometry = GeometryScores(self.heads, config.signed_offsets) if config.relations != "plain" else None
         gated = config.relations in ("one-sided", "two-sided")
         self.gate = RelationGate(width, self.heads, config.relations == "two-sided") if gated else None
         self.output = nn.Linear(width, width)
@@ -166,7 +167,8 @@ class FineFormer(Captioner[FineFormerConfig]):
 
     presets: ClassVar = {
         "small": Preset(
-            FineFormerConfig(), small_stages(epochs=6, batch_size=16, rate=1.5e-3, warmup_steps=100, tuning_rate=1e-4)
+            FineFormerConfig(signed_offsets=True),
+            small_stages(epochs=6, batch_size=16, rate=1.5e-3, warmup_steps=100, tuning_rate=1e-4),
         ),
         "paper": Preset(
             FineFormerConfig(
@@ -202,7 +204,7 @@ class FineFormer(Captioner[FineFormerConfig]):
         regions = self.dropout(self.embed_regions(features).relu())
         if self.foreground is not None:
             regions = self.foreground(regions, mask)
-        pairs = None if self.config.relations == "plain" else embed_pairs(boxes)
+        pairs = None if self.config.relations == "plain" else embed_pairs(boxes, self.config.signed_offsets)
         for layer in self.encoder:
             regions = layer(regions, pairs, mask)
         image_vector = torch.zeros_like(regions[:, 0]) if self.embed_image is None else self.embed_image(features[:, 0])

@@ -30,6 +30,7 @@ OUTPUT_GAIN = 3.0  # an LSTM's outputs are small, and the embedding would take l
 @dataclass(frozen=True)
 class UpDownConfig(CaptionConfig):
     region_width: int = 256  # regions are first projected to this width; 0 leaves them as they are, like the paper
+    attention: bool = True  # without it, the language LSTM reads the mean region
     attention_width: PositiveInt = 128
 
 
@@ -91,7 +92,10 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
         h_att, c_att, h_lang, c_lang = state.past or (zeros, zeros.float()) * 2
         gates = word_inputs + image[:, None] + self.attention_gates(torch.cat([h_lang, h_att], dim=-1))
         h_att, c_att = lstm(gates, c_att)
-        attention = self.attention(keys, h_att, mask)
+        if self.config.attention:
+            attention = self.attention(keys, h_att, mask)
+        else:
+            attention = (mask / mask.sum(dim=1, keepdim=True))[:, None].expand(-1, h_att.shape[1], -1)
         gates = self.language_gates(torch.cat([attention @ regions, h_att, h_lang], dim=-1))
         h_lang, c_lang = lstm(gates, c_lang)
         return h_lang, attention, DecoderState(state.shared, (h_att, c_att, h_lang, c_lang))

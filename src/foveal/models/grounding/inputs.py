@@ -54,6 +54,7 @@ class MAttNetConfig(Settings):
     shared_neighbours: bool = True  # one neighbour may serve both the location and the relationship module
     merge_synonyms: bool = False
     # For small data.
+    grammar_rules: bool = True  # a parse of the phrase adds candidates (heat-map boxes, groups) and rules out others
     members: PositiveInt = 4  # networks that are trained side by side and averaged
     zero_shot: bool = True  # each module's score is a residual on a weighted sum of hand-made `priors`
     close_looks: int = 6  # how many look-alike objects of an image are also encoded as crops
@@ -115,12 +116,12 @@ def make_inputs(
 ) -> MAttNetBatch[np.ndarray]:
     """The inputs without labels. For a thing the detector cannot know, its box in `true_boxes` is added if need be."""
     heat_maps = [image.heat(query.thing) for query in queries]
-    candidates = _candidates(image, queries, heat_maps, true_boxes)
+    candidates = _candidates(image, queries, heat_maps, true_boxes, config.grammar_rules)
     cover = cell_weights(candidates.boxes, image.grid.side)
     patch_weights = priors.exclusive_patch_weights(candidates, cover, image.grid.side)
     eligible = (candidates.owners == -1) | (candidates.owners == np.arange(len(queries))[:, None])
     for allowed, query in zip(eligible, queries, strict=True):
-        if image.means_worn(query.phrase):
+        if config.grammar_rules and image.means_worn(query.phrase):
             allowed[: len(image.people)] &= ~image.people
     peers, others = _neighbours(candidates, config.shared_neighbours)
     return MAttNetBatch(
@@ -196,20 +197,17 @@ def blank_inputs(width: int, size: int) -> MAttNetBatch[np.ndarray]:
 
 
 def _candidates(
-    image: Sight, queries: Sequence[Query], heat_maps: Sequence[Floats], true_boxes: Floats | None
+    image: Sight, queries: Sequence[Query], heat_maps: Sequence[Floats], true_boxes: Floats | None, grammar_rules: bool
 ) -> CandidateBoxes:
     scene = image.scene
     boxes, owners, groups = [image.boxes], [-1] * len(scene), [False] * len(scene)
     for index, (query, heat) in enumerate(zip(queries, heat_maps, strict=True)):
-        group = proposals = image.group_box(query)
-        detected = (image.named(query.classes) * scene.scores).max(initial=0) > 0.8 and query.phrase.noun not in WORN
-        if not image.closed and not detected and (query.phrase.noun or not scene.scores.any()):
-            proposals = np.vstack([proposals, map_boxes(heat, query.phrase.plural)])
-        truth = (
-            true_boxes[index] if true_boxes is not None and query.classes.max() < 1 and not detected else as_boxes([])
-        )
-        if area(truth).any() and iou(truth, np.vstack([image.boxes, proposals])).max(initial=0) < 0.5:
-            proposals = np.vstack([proposals, truth])
+        if grammar_rules:
+            group = image.group_box(query)
+            proposals = _proposals(image, query, heat, group, as_boxes([]) if true_boxes is None else true_boxes[index])
+        else:  # the scene's regions are all that there is, and a scene with none has the whole image
+            group = as_boxes([])
+            proposals = as_boxes([] if len(scene) else [(0, 0, 1, 1)])
         boxes.append(proposals)
         owners += [index] * len(proposals)
         groups += [offset < len(group) for offset in range(len(proposals))]
@@ -225,6 +223,18 @@ def _candidates(
         np.array(owners, np.int64),
         np.array(groups, bool),
     )
+
+
+def _proposals(image: Sight, query: Query, heat: Floats, group: Floats, truth: Floats) -> Floats:
+    """One phrase's own candidates: its `group`, boxes from its heat map, and in training perhaps the true box."""
+    scene, proposals = image.scene, group
+    detected = (image.named(query.classes) * scene.scores).max(initial=0) > 0.8 and query.phrase.noun not in WORN
+    if not image.closed and not detected and (query.phrase.noun or not scene.scores.any()):
+        proposals = np.vstack([proposals, map_boxes(heat, query.phrase.plural)])
+    undetectable = query.classes.max() < 1 and not detected and area(truth).any()
+    if undetectable and iou(truth, np.vstack([image.boxes, proposals])).max(initial=0) < 0.5:
+        proposals = np.vstack([proposals, truth])
+    return proposals
 
 
 def _neighbours(candidates: CandidateBoxes, shared: bool) -> tuple[np.ndarray, np.ndarray]:

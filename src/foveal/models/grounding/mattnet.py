@@ -236,7 +236,7 @@ class MAttNet(Model[MAttNetConfig, MAttNetBatch]):
         "paper": Preset(
             MAttNetConfig(
                 width=512, dropout=0.1, word_dropout=0.5, min_count=6, wrong_expression_weight=1, members=1,
-                zero_shot=False, close_looks=0, listwise_weight=0, synthetic=0,
+                grammar_rules=False, zero_shot=False, close_looks=0, listwise_weight=0, synthetic=0,
             ),
             {
                 "train": Schedule(

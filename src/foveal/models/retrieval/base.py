@@ -1,6 +1,7 @@
 """What the trained search models share: their examples, the embedding of whole images and sentences, and serving.
 
-B images with K captions each, S sentences, N images, P pairs, T words, R regions, D features, E text features.
+B images with K captions and M contrasts each, S sentences, N images, P pairs, T words, R regions, D features,
+E text features.
 """
 
 from abc import abstractmethod
@@ -70,6 +71,7 @@ class MatchBatch(NamedTuple, Generic[Array]):
     sentences: Array  # B x K x E: the text encoder's vectors
     words: Array  # B x K x T
     text_ids: Array  # B x K: the same number for the same text, and 0 for padding
+    contrasts: Array  # B x M x 2 x T: the words of a true sentence, and of a false one that differs in a relation
 
 
 class Embeddings(NamedTuple):
@@ -173,9 +175,9 @@ class RetrievalModel(Model[Config, MatchBatch]):
             block[:] = self.sentence_vectors(texts, feature_store.phrases)
 
         def example(row: int) -> MatchBatch[np.ndarray]:
-            own = np.array([indices[text] for text in captions[row]])
+            own = np.array([indices[text] for text in captions[row]], np.int64)
             vectors, words = sentences[own].astype(np.float32), self.word_ids(captions[row])
-            return MatchBatch(*self.regions(scenes[row]), vectors, words, own + 1)
+            return MatchBatch(*self.regions(scenes[row]), vectors, words, own + 1, np.zeros((0, 2, 0), np.int64))
 
         return OnDemand(range(len(rows)), example)
 

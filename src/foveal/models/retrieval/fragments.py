@@ -1,11 +1,15 @@
-"""What the fine-grained matchers share: words and regions as fragments, cross attention, pair scoring and the loss.
+"""What the fine-grained matchers share: words and regions as fragments, cross attention, scores and losses.
 
 S sentences, N images, P pairs, T words, R regions, D features, G tiles of one image and K sentences.
 """
 
+import random
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,27 +17,31 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.data.rows import CaptionRow
+from foveal.data.rows import CaptionRow, PairRow
 from foveal.models.retrieval.base import Embeddings, MatchBatch, RetrievalConfig, RetrievalModel, used_captions
+from foveal.models.retrieval.layout import LayoutEncoder, box_layout, layout_scores
 from foveal.models.retrieval.matching import WHOLE_IMAGE, Encode
+from foveal.models.retrieval.relation_sentences import relation_rows, swapped_pairs
+from foveal.models.retrieval.tiling import score_in_tiles
 from foveal.models.settings import PositiveFloat, PositiveInt, Schedule
 from foveal.models.spec import DataSpec
 from foveal.nn.layers import Recurrent, dot_products, principal_axes
 from foveal.nn.losses import ranking_loss
 from foveal.nn.masking import masked_softmax
 from foveal.nn.padding import pad_ids
-from foveal.scenes import Scene
+from foveal.scenes import OnDemand, Scene
 from foveal.store.features import FeatureStore
+from foveal.text.lexicon import DIRECTIONS
 from foveal.text.phrases import visual_words
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary
 from foveal.text.words import split_words
 
 ALL_NEGATIVES, RANKING = "all-negatives", "ranking"
-TILE = 32  # sentences, at most
-PAIR_BATCH = {"cpu": 512, "gpu": 16384}  # on a CPU, few enough to stay in its cache
 PAPER_WORD_WIDTH = 300
-# Factors on the learning rate. A word's entries are near 1, and layers that start out aligned soon overfit.
-WORD_RATE, ALIGNED_RATE = 10.0, 0.2
+LAYOUT_PENALTY = 0.02
+MIN_TEMPERATURE = 1e-3  # of the loss on contrasts, which is otherwise half the margin
+# Factors on the learning rate. A word's entries are near 1, and the layout score starts from nothing.
+WORD_RATE, LAYOUT_RATE = 10.0, 25.0
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,27 @@ class FragmentConfig(RetrievalConfig):
     width: PositiveInt = 256  # of a word or a region
     context_width: PositiveInt = 32  # of each direction of the words' GRU; without `residual`, it is `width`
     min_count: int = 4  # of a word in the vocabulary
-    max_words: PositiveInt = 12  # with `residual`, function words and unknown ones do not count
+    max_words: PositiveInt = 12  # with `residual`, those outside the vocabulary do not count
+    function_words: bool = False  # with `residual`, read them as the context of the other words
+    layout: float = 0.0  # the weight of the score for where things lie
+    relation_sentences: int = 0  # contrasts that are made from each image's boxes
+    swapped_captions: int = 0  # and from its captions
+    contrast_weight: float = 0.1  # of their loss
     sharpness: PositiveFloat = 9.0  # of the attention from words to regions
     share: float = 0.04  # of the fragments' score, beside the embedding's cosine, on aligned features
     trust: float = 0.4  # times that share outside training, since fragments fit training images better than new ones
+    aligned_rate: float = 0.2  # times the learning rate, for layers that start out aligned and soon overfit
     negatives: int = 3  # sentences and images scored against each, the nearest in the embedding; 0 is the whole batch
 
 
+# A run that is older than a setting gets the default above, so what came later is turned on here.
+SMALL_SETTINGS: dict[str, Any] = {
+    "function_words": True,
+    "max_words": 24,
+    "layout": 0.04,
+    "relation_sentences": 6,
+    "swapped_captions": 2,
+}
 # What SCAN and its successors do, where the defaults above differ.
 PAPER_SETTINGS: dict[str, Any] = {
     "residual": False,
@@ -63,7 +85,7 @@ PAPER_STAGES = {
     RANKING: Schedule(29, 128, 2e-4, decay="none", clip_norm=2),
     "fine": Schedule(10, 128, 2e-5, decay="none", clip_norm=2),
 }
-SMALL_STAGES = {RANKING: Schedule(3, 256, 8e-4, weight_decay=0.1, warmup_steps=5, validate_every=3, min_steps=30)}
+SMALL_STAGES = {RANKING: Schedule(3, 256, 8e-4, weight_decay=0.1, warmup_steps=5, validate_every=3, min_steps=60)}
 Config = TypeVar("Config", bound=FragmentConfig)
 
 
@@ -82,22 +104,14 @@ def word_region_dots(words: Tensor, regions: Tensor) -> Tensor:
     return torch.einsum("gktd,grd->gktr", words, regions)
 
 
-def tiles(pairs: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each tile's image (G) and sentences (G x K), and each pair's index among the G * K. Spare slots hold 0."""
-    order = pairs[:, 1].argsort(stable=True)
-    images, counts = pairs[order, 1].unique_consecutive(return_counts=True)
-    needed = (counts + size - 1) // size
-    shift = (needed.cumsum(0) - needed) * size - (counts.cumsum(0) - counts)
-    indices = torch.empty_like(order)
-    indices[order] = torch.arange(len(order), device=order.device) + shift.repeat_interleave(counts)
-    sentences = pairs.new_zeros(int(needed.sum()) * size).index_put((indices,), pairs[:, 0])
-    return images.repeat_interleave(needed), sentences.view(-1, size), indices
-
-
 class FragmentMatcher(RetrievalModel[Config]):
-    """An architecture supplies `similarity`. With `residual`, a share of it is added to the embedding's cosine."""
+    """An architecture supplies `similarity`. With `residual`, a share of it is added to the embedding's cosine.
+
+    With `layout`, each fragment is followed by what `layout_scores` needs of it.
+    """
 
     reads_regions = True
+    uses_unlabelled = True
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__(config, spec)
@@ -111,6 +125,10 @@ class FragmentMatcher(RetrievalModel[Config]):
         if config.residual:
             self.adjust_words = nn.Linear(2 * config.context_width, config.width, bias=False)
             nn.init.zeros_(self.adjust_words.weight)
+        self.layout = LayoutEncoder(len(spec.vocabulary)) if config.layout else None
+        names = map(spec.vocabulary.word, range(len(spec.vocabulary)))
+        visual = [bool(visual_words(word)) and word not in DIRECTIONS for word in names]
+        self.is_visual: Tensor = nn.Buffer(torch.tensor(visual), persistent=False)
 
     @abstractmethod
     def similarity(self, words: Tensor, word_mask: Tensor, regions: Tensor, region_mask: Tensor) -> Tensor:
@@ -123,19 +141,47 @@ class FragmentMatcher(RetrievalModel[Config]):
         return regions
 
     def rate_factor(self, parameter_name: str) -> float:
+        if self.config.residual and parameter_name.startswith("layout"):
+            return LAYOUT_RATE
         if self.config.residual and parameter_name.startswith("embed_words"):
             return WORD_RATE
         adjusts = parameter_name.startswith(("project_regions", "adjust_words", "word_graph", "region_graph"))
-        return ALIGNED_RATE if self.aligned and adjusts else 1.0
+        return self.config.aligned_rate if self.aligned and adjusts else 1.0
 
     @classmethod
-    def build_spec(cls, config: Config, rows: Sequence[CaptionRow], feature_store: FeatureStore) -> DataSpec:
-        split = visual_words if config.residual else split_words
-        sentences = (split(text) for row in rows for text in used_captions(config, row))
-        spec = replace(
-            super().build_spec(config, rows, feature_store), vocabulary=Vocabulary.build(sentences, config.min_count)
-        )
+    def synthesise(cls, config: Config, images: Sequence[Path], feature_store: FeatureStore) -> Sequence[PairRow]:
+        return relation_rows(images, feature_store, config.relation_sentences)
+
+    @classmethod
+    def build_spec(cls, config: Config, rows: Sequence[CaptionRow | PairRow], feature_store: FeatureStore) -> DataSpec:
+        captioned = [row for row in rows if isinstance(row, CaptionRow)]
+        texts = [text for row in captioned for text in used_captions(config, row)]
+        texts += [row.caption for row in rows if isinstance(row, PairRow)]
+        split = visual_words if config.residual and not config.function_words else split_words
+        vocabulary = Vocabulary.build(map(split, texts), config.min_count)
+        spec = replace(super().build_spec(config, captioned, feature_store), vocabulary=vocabulary)
         return spec if config.residual else replace(spec, text_width=0)
+
+    def examples(
+        self, rows: Sequence[CaptionRow | PairRow], feature_store: FeatureStore, training: bool
+    ) -> Sequence[MatchBatch[np.ndarray]]:
+        """Each image with its captions and its contrasts. One that has only contrasts is an example too."""
+        made: dict[Path, list[tuple[str, str]]] = defaultdict(list)
+        for row in rows:
+            if isinstance(row, PairRow):
+                made[row.image].append((row.caption, row.negative))
+        captioned = [row for row in rows if isinstance(row, CaptionRow)]
+        with_captions = {row.image for row in captioned}
+        captioned += [CaptionRow(image) for image in made if image not in with_captions]
+        plain = super().examples(captioned, feature_store, training)
+
+        def example(index: int) -> MatchBatch[np.ndarray]:
+            row, rng = captioned[index], random.Random(int(torch.randint(2**31, ())))
+            pairs = [*made.get(row.image, ()), *swapped_pairs(row.captions, rng, self.config.swapped_captions)]
+            words = self.word_ids([text for pair in pairs for text in pair])
+            return plain[index]._replace(contrasts=words.reshape(len(pairs), 2, words.shape[1]))
+
+        return OnDemand(range(len(captioned)), example) if training else plain
 
     def init_from_data(
         self,
@@ -172,47 +218,54 @@ class FragmentMatcher(RetrievalModel[Config]):
         mask, embedded = words != PAD, self.embed_words(words)
         states = self.context(embedded, mask)[0]
         encoded = embedded + self.adjust_words(states) if self.config.residual else torch.add(*states.chunk(2, -1))
-        return self.relate_words(F.normalize(encoded.float(), dim=-1), mask), mask
+        fragments = self.relate_words(F.normalize(encoded.float(), dim=-1), mask)
+        if self.layout is not None:
+            fragments = torch.cat([fragments, self.layout(words, mask)], -1)
+        if self.config.residual and self.config.function_words:
+            return _keep(fragments, mask & self.is_visual[words])
+        return fragments, mask
 
     def image_fragments(self, features: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         regions = F.normalize(self.project_regions(self.scaler(features)).float(), dim=-1)
-        return self.relate_regions(regions, boxes, mask), mask
+        regions = self.relate_regions(regions, boxes, mask)
+        return regions if self.layout is None else torch.cat([regions, box_layout(boxes)], -1), mask
 
     def pair_scores(self, texts: Embeddings, images: Embeddings, pairs: Tensor) -> Tensor:
-        with torch.autocast(pairs.device.type, enabled=False):
-            limit = PAIR_BATCH["cpu" if pairs.device.type == "cpu" else "gpu"]
-            if 2 * len(pairs) > len(texts.mask) * len(images.mask):
-                scores = self._all_pairs(texts, images, limit)[pairs[:, 0], pairs[:, 1]]
-            else:
-                scores = self._some_pairs(texts, images, pairs, limit)
-        if not self.config.residual:
+        scores = score_in_tiles(self._tile_scores, texts, images, pairs, self.training)
+        return super().pair_scores(texts, images, pairs) + scores if self.config.residual else scores
+
+    def _tile_scores(self, words: Tensor, word_mask: Tensor, regions: Tensor, region_mask: Tensor) -> Tensor:
+        config = self.config
+        words, expected = words.tensor_split([config.width], -1)
+        regions, found = regions.tensor_split([config.width], -1)
+        share = config.share * (1.0 if self.training else config.trust) if self.aligned else 1.0
+        scores = share * self.similarity(words, word_mask, regions, region_mask)
+        if self.layout is None:
             return scores
-        share = self.config.share * (1.0 if self.training else self.config.trust) if self.aligned else 1.0
-        return super().pair_scores(texts, images, pairs) + share * scores
+        return scores + config.layout * layout_scores(
+            word_region_dots(words, regions), expected, word_mask, found, region_mask
+        )
 
-    def _all_pairs(self, texts: Embeddings, images: Embeddings, limit: int) -> Tensor:
-        order = texts.mask.sum(1).argsort(stable=True)
-        columns = []
-        for sentences in order.split(TILE):
-            words, mask = _gather(texts, sentences[None])
-            count = limit // len(sentences)
-            parts = zip(images.fragments.split(count), images.mask.split(count), strict=True)
-            columns.append(torch.cat([self.similarity(words, mask, *part) for part in parts]))
-        return torch.cat(columns, 1).T[order.argsort()]
+    def loss(self, batch: MatchBatch, stage: str) -> Tensor:
+        captioned, contrasted = batch.text_ids.any(1), batch.contrasts.flatten(1).any(1)
+        loss = batch.features.new_zeros(())
+        if captioned.any():
+            loss = loss + super().loss(MatchBatch(*(field[captioned] for field in batch)), stage)
+        if contrasted.any():
+            contrast_loss = self.contrast_loss(MatchBatch(*(field[contrasted] for field in batch)))
+            loss = loss + self.config.contrast_weight * contrast_loss
+        return loss
 
-    def _some_pairs(self, texts: Embeddings, images: Embeddings, pairs: Tensor, limit: int) -> Tensor:
-        # Each image's sentences go into its tiles by length, and tiles into chunks likewise, so that little is padded.
-        lengths = texts.mask.sum(1)
-        order = lengths[pairs[:, 0]].argsort(stable=True)
-        size = min(TILE, max(1, len(pairs) // len(images.mask) // 2))
-        image_indices, sentences, indices = tiles(pairs[order], size)
-        by_length = lengths[sentences].amax(1).argsort(stable=True)
-        # One gather for all the chunks would be unbounded, but its gradient is much cheaper than one for each.
-        chunks = by_length.split(len(by_length) if self.training else limit // size)
-        scores = [
-            self.similarity(*_gather(texts, sentences[part]), *_gather(images, image_indices[part])) for part in chunks
-        ]
-        return torch.cat(scores)[by_length.argsort()].flatten()[indices][order.argsort()]
+    def contrast_loss(self, batch: MatchBatch) -> Tensor:
+        """A logistic loss on each true sentence's lead over its false twin. The embedding has no part in it, so
+        these sentences cost no pass of the text encoder."""
+        mask = batch.contrasts[:, :, 0, 0] != PAD
+        words, owners = batch.contrasts[mask].flatten(0, 1), mask.nonzero()[:, 0].repeat_interleave(2)
+        texts = Embeddings(words[:, :0], *self.text_fragments(words))
+        images = Embeddings(batch.mask[:, :0], *self.image_fragments(batch.features, batch.boxes, batch.mask))
+        pairs = torch.stack([torch.arange(len(owners), device=owners.device), owners], 1)
+        true, false = score_in_tiles(self._tile_scores, texts, images, pairs, self.training).view(-1, 2).T
+        return F.softplus((false - true) / max(self.config.margin / 2, MIN_TEMPERATURE)).mean()
 
     def batch_loss(self, texts: Embeddings, images: Embeddings, matches: Tensor, stage: str) -> tuple[Tensor, Tensor]:
         config = self.config
@@ -232,24 +285,31 @@ class FragmentMatcher(RetrievalModel[Config]):
                     )
         values = self.pair_scores(texts, images, scored.nonzero())
         scores = values.new_zeros(scored.shape).masked_scatter(scored, values)
-        return loss + _bidirectional_loss(scores, matches, margin, hardest, scored), scores[unrelated]
+        loss = loss + _bidirectional_loss(scores, matches, margin, hardest, scored)
+        # Most captions say nothing of where things lie, and whatever their words expected would be noise.
+        expected = texts.fragments[..., config.width :].square().sum(-1)
+        return loss + LAYOUT_PENALTY * (expected * texts.mask).sum(1).mean(), scores[unrelated]
 
     @torch.no_grad()
     def attended(self, text: str, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
         texts, images = self.encode_texts([text], encode), self.encode_scenes([scene])
-        dots = texts.fragments[0] @ images.fragments[0].T
+        width, words = self.config.width, self.words_of(text)
+        if self.config.residual and self.config.function_words:
+            words = [*compress(words, self.is_visual[self.spec.vocabulary.encode(words)].tolist())]
+        dots = texts.fragments[0, :, :width] @ images.fragments[0, :, :width].T
         weights = cross_attention(dots, texts.mask[0], images.mask[0], self.config.sharpness)
         best = (weights * dots).argmax(-1).tolist()  # a weight alone is high wherever the other words are weak
-        triples = zip(self.words_of(text), best, dots.tolist(), strict=False)
+        triples = zip(words, best, dots.tolist(), strict=False)
         return [(word, index - 1 if index else WHOLE_IMAGE, row[index]) for word, index, row in triples]
 
 
-def _gather(part: Embeddings, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """The fragments and masks at some indices, cut to the longest."""
-    mask = part.mask[indices]
-    longest = int(mask.sum(-1).max())
-    fragments = part.fragments[:, :longest].index_select(0, indices.flatten())
-    return fragments.unflatten(0, indices.shape), mask[..., :longest]
+def _keep(fragments: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """Move the kept ones of S x T x D to the front, and give their mask. A sentence with none keeps its first."""
+    order = (~kept).to(torch.uint8).argsort(dim=1, stable=True)
+    counts = kept.sum(1, keepdim=True).clamp(min=1)
+    order = order[:, : int(counts.max())]
+    mask = torch.arange(order.shape[1], device=order.device) < counts
+    return fragments.gather(1, order[..., None].expand(-1, -1, fragments.shape[-1])), mask
 
 
 def _bidirectional_loss(scores: Tensor, matches: Tensor, margin: float, hardest: int, scored: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from foveal.models.retrieval.fragments import (
     PAPER_SETTINGS,
     PAPER_STAGES,
+    SMALL_SETTINGS,
     SMALL_STAGES,
     FragmentConfig,
     FragmentMatcher,
@@ -45,7 +46,7 @@ class MaskedAttention(FragmentMatcher[MaskedAttentionConfig]):
     """Matches words and regions by attention in both directions, with irrelevant ones masked out."""
 
     presets: ClassVar = {
-        "small": Preset(MaskedAttentionConfig(), SMALL_STAGES),
+        "small": Preset(MaskedAttentionConfig(**SMALL_SETTINGS), SMALL_STAGES),
         "paper": Preset(MaskedAttentionConfig(**PAPER_SETTINGS), PAPER_STAGES),
     }
 

@@ -39,6 +39,15 @@ class Shortlister(Protocol):
 
 
 @runtime_checkable
+class Residual(Protocol):
+    """A matcher that can correct the first stage's log odds. Any other replaces them."""
+
+    @property
+    def residual_weight(self) -> float:
+        """The weight of `match` in the sum. With 0, there is no sum, and `match` stands alone."""
+
+
+@runtime_checkable
 class Explainer(Protocol):
     """A matcher that can say where it attended. For any other, the default search's phrases are shown."""
 

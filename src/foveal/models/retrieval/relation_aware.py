@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.models.retrieval.fragments import PAPER_STAGES, SMALL_STAGES, FragmentMatcher
+from foveal.models.retrieval.fragments import PAPER_STAGES, SMALL_SETTINGS, SMALL_STAGES, FragmentMatcher
 from foveal.models.retrieval.similarity_transformer import PAPER_REASONING, ReasoningConfig, SimilarityReasoning
 from foveal.models.settings import PositiveInt, Preset
 from foveal.models.spec import DataSpec
@@ -25,6 +25,7 @@ class RelationConfig(ReasoningConfig):
     graph_width: PositiveInt = 64
     neighbours: int = 0  # how many edges each node keeps, the strongest; 0 is all
     geometry: bool = True  # let the boxes weigh the edges between regions
+    signed_offsets: bool = False  # and tell left from right, and above from below
 
 
 class GraphLayer(nn.Module):
@@ -35,7 +36,7 @@ class GraphLayer(nn.Module):
         self.neighbours = config.neighbours
         self.qkv = nn.Linear(config.width, 3 * config.graph_width, bias=False)
         self.output = nn.Linear(config.graph_width, config.width, bias=False)
-        self.geometry = GeometryScores(1) if geometry else None
+        self.geometry = GeometryScores(1, config.signed_offsets) if geometry else None
         if config.residual:
             nn.init.zeros_(self.output.weight)
 
@@ -57,7 +58,7 @@ class RelationAware(FragmentMatcher[RelationConfig]):
     """Links regions with regions and words with words in a graph, then reasons on similarities with a Transformer."""
 
     presets: ClassVar = {
-        "small": Preset(RelationConfig(), SMALL_STAGES),
+        "small": Preset(RelationConfig(**SMALL_SETTINGS, signed_offsets=True), SMALL_STAGES),
         "paper": Preset(RelationConfig(**PAPER_REASONING, graph_width=1024), PAPER_STAGES),
     }
 
@@ -73,7 +74,8 @@ class RelationAware(FragmentMatcher[RelationConfig]):
         return words
 
     def relate_regions(self, regions: Tensor, boxes: Tensor, mask: Tensor) -> Tensor:
-        box_pairs = embed_pairs(boxes) if self.config.geometry and self.region_graph else None
+        config = self.config
+        box_pairs = embed_pairs(boxes, config.signed_offsets) if config.geometry and self.region_graph else None
         for layer in self.region_graph:
             regions = layer(regions, mask, box_pairs)
         return regions

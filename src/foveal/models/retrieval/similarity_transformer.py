@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from foveal.models.retrieval.fragments import (
     PAPER_SETTINGS,
     PAPER_STAGES,
+    SMALL_SETTINGS,
     SMALL_STAGES,
     FragmentConfig,
     FragmentMatcher,
@@ -94,7 +95,7 @@ class SimilarityTransformer(FragmentMatcher[ReasoningConfig]):
     """Compares each word with its regions block by block, and reasons on the similarities with a Transformer."""
 
     presets: ClassVar = {
-        "small": Preset(ReasoningConfig(), SMALL_STAGES),
+        "small": Preset(ReasoningConfig(**SMALL_SETTINGS), SMALL_STAGES),
         "paper": Preset(ReasoningConfig(**PAPER_REASONING), PAPER_STAGES),
     }
 

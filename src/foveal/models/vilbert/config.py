@@ -41,6 +41,10 @@ class VilbertConfig(Settings):
     max_answers: PositiveInt = 3129
     answer_loss: Literal["binary", "softmax"] = "binary"
     region_head: Literal["linear", "joint"] = "linear"  # joint grounds by the alignment head, with a softmax
+    residual_weight: float = 0.0  # of the logit, beside search's first stage; with 0 the logit takes its place
+    hard_negatives: int = 0  # retrieval's is one of the caption's nearest images, this many; 0 takes it from the batch
+    relation_sentences: int = 0  # made from each image's boxes, each with a false twin
+    swapped_captions: bool = False  # a caption with its roles, colours or preposition swapped is a negative
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,6 +80,10 @@ _SMALL = VilbertConfig(
     max_answers=1000,
     answer_loss="softmax",
     region_head="joint",
+    residual_weight=0.3,
+    hard_negatives=10,
+    relation_sentences=2,
+    swapped_captions=True,
 )
 _QUICK = Schedule(4, 32, 7e-4, beta2=0.98, weight_decay=0.01, warmup_steps=20, clip_norm=1.0, min_steps=100)
 # The warm-up ends after a tenth of the stage.

@@ -1,6 +1,7 @@
 """Texts as word pieces and scenes as regions, paired into ViLBERT's examples."""
 
 import logging
+import random
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -10,9 +11,11 @@ import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from foveal.boxes import Floats, area
+from foveal.data.rows import PairRow
 from foveal.errors import InputError
 from foveal.models.regions import Regions, pixel_boxes, read_regions
-from foveal.models.vilbert.config import NO_BERT, Objective, VilbertConfig
+from foveal.models.retrieval.relation_sentences import swapped_pairs
+from foveal.models.vilbert.config import NO_BERT, VilbertConfig
 from foveal.nn.padding import Array
 from foveal.perception.hub import fetch
 from foveal.perception.text import clean_text
@@ -25,11 +28,15 @@ log = logging.getLogger("foveal")
 
 SPECIAL = PAD, UNKNOWN, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
 CLASS_LOGIT_SCALE = 100.0  # of the softmax over a region's cosines with the class names
+WRITTEN = "written"  # the label of a caption, as against a sentence that was made from boxes
 Text = tuple[str, str | None]  # a sentence, or a question with one of its options
 
 
 class VilbertBatch(NamedTuple, Generic[Array]):
-    """An image with C texts: the options of a question, or else one. Region 0 stands for the whole image."""
+    """An image with C texts: the options of a question, a caption and its false twin, or else one.
+
+    Region 0 stands for the whole image. The last four fields are retrieval's hard negative, and otherwise empty.
+    """
 
     tokens: Array  # C x T
     segments: Array  # C x T
@@ -39,6 +46,10 @@ class VilbertBatch(NamedTuple, Generic[Array]):
     region_mask: Array  # R
     image: Array  # a number that pairs of one image share
     target: Array  # by objective: R x classes, a score for each answer, each option or each region, or nothing
+    wrong_features: Array
+    wrong_locations: Array
+    wrong_mask: Array
+    lead: Array  # of the true image over the wrong one, in the first stage's log odds
 
 
 class LabelledTexts(NamedTuple):
@@ -130,7 +141,9 @@ class Processor:
         return Regions(features, np.column_stack([boxes, area(boxes)]), mask)
 
     def pair(self, texts: Sequence[Text], scene: Scene, image: int = 0, target: Any = ()) -> VilbertBatch[np.ndarray]:
-        return VilbertBatch(*self.words(texts), *self.regions(scene), np.array(image), np.asarray(target, np.float32))
+        regions, labels = self.regions(scene), (np.array(image), np.asarray(target, np.float32))
+        no_negative = (*(field[:0] for field in regions), np.zeros((), np.float32))
+        return VilbertBatch(*self.words(texts), *regions, *labels, *no_negative)
 
     def examples(
         self, items: Sequence[LabelledTexts], feature_store: FeatureStore, target: Callable[[Any, Scene], Any]
@@ -147,7 +160,8 @@ class Processor:
         return OnDemand(items, example)
 
 
-def items_of(objective: Objective, rows: Sequence[Any]) -> list[LabelledTexts]:
+def items_of(config: VilbertConfig, rows: Sequence[Any]) -> list[LabelledTexts]:
+    objective = config.objective
     if objective == "grounding":
         return [LabelledTexts(row.image, ((row.expression, None),), row.box) for row in rows]
     if objective == "questions":
@@ -158,9 +172,19 @@ def items_of(objective: Objective, rows: Sequence[Any]) -> list[LabelledTexts]:
             for row in rows
             if row.correct is not None
         ]
+    rng = random.Random(0)
+
+    def with_twin(caption: str) -> tuple[Text, ...]:
+        twins = [twin for _, twin in swapped_pairs([caption], rng, int(config.swapped_captions))]
+        return tuple((text, None) for text in (caption, *twins))
+
+    def row_items(row: Any) -> list[LabelledTexts]:
+        if isinstance(row, PairRow):
+            return [LabelledTexts(row.image, ((row.caption, None), (row.negative, None)))]
+        return [LabelledTexts(row.image, with_twin(caption), WRITTEN) for caption in row.captions]
+
     # Every image's first caption comes before any second one, so that neighbours in a batch are of different images.
-    captions = ([LabelledTexts(row.image, ((caption, None),)) for caption in row.captions] for row in rows)
-    return [item for turn in zip_longest(*captions) for item in turn if item]
+    return [item for turn in zip_longest(*map(row_items, rows)) for item in turn if item]
 
 
 def options(question: str, choices: Sequence[str]) -> tuple[Text, ...]:

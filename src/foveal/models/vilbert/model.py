@@ -1,10 +1,11 @@
 """ViLBERT (Lu, Batra, Parikh and Lee, NeurIPS 2019): two streams, pretrained once, with a head for each objective.
 
-B pairs, R regions, C texts of one image: the options of a question, or else one.
+B pairs, R regions, C texts of one image: the options of a question, a caption and its false twin, or one.
 """
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +13,16 @@ import torch
 from more_itertools import sliced
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from foveal.answers import Answer, Question
 from foveal.boxes import Floats, iou
-from foveal.data.rows import CaptionRow, ExpressionRow, QuestionRow
+from foveal.data.rows import CaptionRow, ExpressionRow, PairRow, QuestionRow
 from foveal.errors import InputError
 from foveal.metrics.grounding import IOU_THRESHOLD
 from foveal.models.base import Model, collate
 from foveal.models.retrieval import matching
+from foveal.models.retrieval.relation_sentences import relation_rows
 from foveal.models.settings import Preset
 from foveal.models.spec import DataSpec
 from foveal.models.vilbert.config import NO_BERT, PRESETS, VilbertConfig
@@ -32,6 +35,7 @@ from foveal.models.vilbert.examples import (
     items_of,
     options,
 )
+from foveal.models.vilbert.negatives import with_hard_negatives
 from foveal.models.vilbert.pretraining import Pretraining, aligned_pairs
 from foveal.models.vilbert.streams import CoAttentionMaps, Streams, StreamStates
 from foveal.models.vqa.answering import answer_labels, attended, choose, targets
@@ -62,6 +66,7 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
     also_reads = (QuestionRow, ExpressionRow)
     metric = "accuracy"
     presets = PRESETS
+    uses_unlabelled = True
 
     def __init__(self, config: VilbertConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
@@ -108,11 +113,21 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
     def serves(cls, config: VilbertConfig) -> str:
         return TASKS[config.objective]
 
+    @property
+    def residual_weight(self) -> float:
+        """See `matching.Residual`. Precomputed features have no first stage to add to."""
+        return self.config.residual_weight if self.spec.aligned else 0.0
+
+    @classmethod
+    def synthesise(cls, config: VilbertConfig, images: Sequence[Path], feature_store: FeatureStore) -> list[PairRow]:
+        return relation_rows(images, feature_store, config.relation_sentences) if cls.serves(config) == "search" else []
+
     @classmethod
     def build_spec(cls, config: VilbertConfig, rows: Sequence[Any], feature_store: FeatureStore) -> DataSpec:
-        texts = [part for item in items_of(config.objective, rows) for text in item.texts for part in text if part]
+        texts = [part for item in items_of(config, rows) for text in item.texts for part in text if part]
         width = len(feature_store.scenes([rows[0].image])[0].vector)
-        return DataSpec(width, Vocabulary(find_pieces(config, texts)), _labels(config, rows, feature_store))
+        pieces, labels = Vocabulary(find_pieces(config, texts)), _labels(config, rows, feature_store)
+        return DataSpec(width, pieces, labels, aligned=feature_store.pipeline.features is None)
 
     @classmethod
     def spec_from_run(
@@ -148,7 +163,11 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
                 return iou(label, self.processor.boxes(scene))[0]
             return label if objective == "choices" else ()
 
-        return self.processor.examples(items_of(objective, rows), feature_store, target)
+        items = items_of(self.config, rows)
+        examples = self.processor.examples(items, feature_store, target)
+        if objective == "retrieval" and self.config.hard_negatives and feature_store.pipeline.features is None:
+            return with_hard_negatives(examples, items, self.processor, feature_store, training)
+        return examples
 
     def init_from_data(
         self,
@@ -167,7 +186,7 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
             bias.copy_(((values.sum(0) + 0.5) / (len(values) + 1)).logit())
         if self.config.objective == "pretrain":
             pieces = [
-                piece for item in items_of("pretrain", rows) for piece in self.processor.encode(item.texts[0]).ids
+                piece for item in items_of(self.config, rows) for piece in self.processor.encode(item.texts[0]).ids
             ]
             self.pretraining.init_from_tokens(torch.tensor(pieces), not self.pretraining.bias.any())
 
@@ -192,15 +211,35 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
         return logits.new_full(mask.shape, MASKED_LOGIT).masked_scatter(mask, logits)
 
     def retrieval_logits(self, batch: VilbertBatch) -> Tensor:
-        """Logits, B x 4: each pair, then with another text, another image, and the most similar other image."""
-        texts = self.streams.encode_text(batch.tokens[:, 0], batch.segments[:, 0], batch.token_mask[:, 0])
-        images = self.streams.embed_image(batch.features, batch.locations, batch.region_mask)
+        """Logits, B x 5: each pair, then with another text, another image, a hard negative image and the false twin.
+
+        A hard negative that the first stage found starts as far behind as it was there, so what is learned from it is
+        a residual. Without one, the batch's most similar image serves.
+        """
+        size, text_mask = len(batch.image), batch.token_mask[:, :, 0]
+        own = torch.arange(size, device=text_mask.device)
+        rows = text_mask.flatten().cumsum(0).view_as(text_mask) - 1  # of each text among the real ones
+        texts = self.streams.encode_text(
+            batch.tokens[text_mask], batch.segments[text_mask], batch.token_mask[text_mask]
+        )
+        images, mined = self.streams.embed_image(*_with_wrong_images(batch)), batch.wrong_mask.any(1)
         aligned_mask, image_vectors = aligned_pairs(batch), F.normalize(batch.features[:, 0])
-        own = torch.arange(len(aligned_mask), device=aligned_mask.device)
         nearest = (image_vectors @ image_vectors.T).masked_fill(aligned_mask, MASKED_LOGIT).argmax(1)
-        text, image = torch.stack([own, own.roll(-2), own, own], 1), torch.stack([own, own, own.roll(1), nearest], 1)
-        logits = self.alignment_logits(texts.take(text.flatten()), images.take(image.flatten())).view(-1, 4)
-        return logits.masked_fill(F.pad(aligned_mask[text, image][:, 1:], (1, 0)), MASKED_LOGIT)
+        other_text, other_image = own.roll(-2), own.roll(1)
+        hard = torch.where(mined, size + mined.cumsum(0) - 1, nearest)
+        columns = (  # each one's text, its image, and whether it takes part
+            (rows[:, 0], own, torch.ones_like(mined)),
+            (rows[other_text, 0], own, ~aligned_mask[other_text, own]),
+            (rows[:, 0], other_image, ~aligned_mask[own, other_image]),
+            (rows[:, 0], hard, mined | ~aligned_mask[own, nearest]),
+            (rows[:, -1], own, text_mask[:, 1:].any(1)),
+        )
+        text, image, mask = (torch.stack(part, 1) for part in zip(*columns, strict=True))
+        scored = self.alignment_logits(texts.take(text[mask]), images.take(image[mask]))
+        logits = scored.new_full(mask.shape, MASKED_LOGIT).masked_scatter(mask, scored)
+        if self.residual_weight:
+            logits[:, 3] -= batch.lead / self.residual_weight
+        return logits
 
     def alignment_logits(self, texts: StreamStates, images: StreamStates) -> Tensor:
         """The logit that each text fits its image."""
@@ -303,6 +342,14 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
 
     def _probs(self, logits: Tensor) -> Tensor:
         return logits.softmax(1) if self.exclusive else logits.sigmoid()
+
+
+def _with_wrong_images(batch: VilbertBatch) -> list[Tensor]:
+    """The features, locations and masks of the batch's own images, followed by those of its hard negatives."""
+    mined = batch.wrong_mask.any(1)
+    own = batch.features, batch.locations, batch.region_mask
+    wrong = batch.wrong_features[mined], batch.wrong_locations[mined], batch.wrong_mask[mined]
+    return [pad_sequence([*first, *second], batch_first=True) for first, second in zip(own, wrong, strict=True)]
 
 
 def _objectives(rows: Sequence[Any], fresh: bool) -> list[Any]:

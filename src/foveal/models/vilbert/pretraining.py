@@ -90,11 +90,18 @@ class Pretraining(nn.Module):
         return F.kl_div(predicted, target_probs[masked], reduction="sum") / max(len(predicted), 1)
 
     def loss(self, streams: Streams, align: nn.Module, batch: VilbertBatch) -> Tensor:
-        """Half of the texts get another pair's image. Those are masked too, or a mask would give the answer away."""
-        tokens, indices = batch.tokens[:, 0], torch.arange(len(batch.image), device=batch.image.device)
-        partners = torch.where(indices % 2 == 0, indices, indices.roll(2 if len(indices) > 3 else 1))
+        """Half of the pairs are made wrong: by another pair's image or, for every fourth, by the text's false twin.
+
+        Those are masked too, or a mask would give the answer away.
+        """
+        indices = torch.arange(len(batch.image), device=batch.image.device)
+        twinned = (indices % 4 == 3) & batch.token_mask[:, 1:, 0].any(1)
+        partners = torch.where((indices % 2 == 0) | twinned, indices, indices.roll(2 if len(indices) > 3 else 1))
         aligned_mask = aligned_pairs(batch)
-        aligned = aligned_mask[indices, partners]
+        aligned = aligned_mask[indices, partners] & ~twinned
+        shown = indices, twinned.long()
+        batch = batch._replace(tokens=batch.tokens[shown][:, None], token_mask=batch.token_mask[shown][:, None])
+        tokens = batch.tokens[:, 0]
         words, regions = self.sample_word_mask(batch, self.config.masked_words), self.sample_region_mask(batch)
         texts = streams.encode_text(self.corrupt(tokens, words), batch.segments[:, 0], batch.token_mask[:, 0])
         images = streams.embed_image(

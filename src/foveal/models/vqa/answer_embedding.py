@@ -18,7 +18,7 @@ from foveal.metrics.vqa import normalise
 from foveal.models.settings import PositiveFloat, PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.base import PictureAnswerer, QuestionGate, answer_words, scatter_answers, small_stage
-from foveal.models.vqa.examples import PAPER_SETTINGS, AnswerConfig, QuestionBatch
+from foveal.models.vqa.examples import PAPER_SETTINGS, SMALL_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import additive_logits, pool
 from foveal.nn.layers import Recurrent, dot_products
 from foveal.nn.masking import masked_max, masked_mean, masked_softmax
@@ -62,7 +62,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
     """Embeds answers by their words, so it can choose one that it never saw in training."""
 
     presets: ClassVar = {
-        "small": Preset(AnswerEmbeddingConfig(), small_stage()),
+        "small": Preset(AnswerEmbeddingConfig(**SMALL_SETTINGS), small_stage()),
         "paper": Preset(
             AnswerEmbeddingConfig(
                 **PAPER_SETTINGS,

@@ -1,5 +1,6 @@
 """How a trained run answers questions, and the targets and scores that every such model shares."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import commonest
 
 METRIC = "accuracy"
+COVERAGE = 0.9  # the share of the questions whose commonest answer should be among the labels
 
 
 class Answerer(Protocol):
@@ -34,10 +36,22 @@ def answer_labels(rows: Sequence[QuestionRow], min_votes: int, limit: int | None
 
     Votes are counted as if every question had ten annotators, so that a sole answer is worth ten.
     """
-    answers = (normalise(answer) for row in rows for answer in row.answers * max(1, 10 // max(1, len(row.answers))))
-    if not (labels := commonest(filter(None, answers), min_votes, limit)):
+    if not (labels := commonest(_all_votes(rows), min_votes, limit)):
         raise InputError(f"no answer has min_votes={min_votes} votes, so there is nothing to learn; lower it")
     return labels
+
+
+def covering_votes(rows: Sequence[Any]) -> int:
+    """The largest `min_votes` that keeps the commonest answers of `COVERAGE` of the questions."""
+    answered = [row for row in rows if isinstance(row, QuestionRow) and row.answers]
+    counts = Counter(_all_votes(answered))
+    kept_until = [counts[votes(row.answers).most_common(1)[0][0]] for row in answered]
+    return int(np.quantile(kept_until or [0], 1 - COVERAGE, method="lower"))
+
+
+def _all_votes(rows: Sequence[QuestionRow]) -> Iterable[str]:
+    answers = (normalise(answer) for row in rows for answer in row.answers * max(1, 10 // max(1, len(row.answers))))
+    return filter(None, answers)
 
 
 def targets(answers: Sequence[str], label_ids: dict[str, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,8 +3,9 @@
 B questions, R regions, T words, A answers, D features, E the text encoder's width.
 """
 
+import logging
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,9 +18,9 @@ from foveal.boxes import Floats
 from foveal.data.rows import QuestionRow
 from foveal.metrics.vqa import votes
 from foveal.models.base import Model, collate, subsample
-from foveal.models.settings import Schedule
+from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.answering import METRIC, answer_labels, attended, choose, score
+from foveal.models.vqa.answering import METRIC, answer_labels, attended, choose, covering_votes, score
 from foveal.models.vqa.examples import AnswerConfig, ExampleBuilder, QuestionBatch
 from foveal.models.vqa.hints import ATTENTION_INIT
 from foveal.nn.layers import FeatureScaler
@@ -30,6 +31,7 @@ from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
 from foveal.text.words import split_words
 
+log = logging.getLogger("foveal")
 Config = TypeVar("Config", bound=AnswerConfig)
 STATISTICS_EXAMPLES = 2000
 EVIDENCE_REGIONS = 5
@@ -91,6 +93,20 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         return logits.float().softmax(-1)
 
     @classmethod
+    def resolve_preset(
+        cls, preset: Preset[Config], rows: Sequence[Any], overridden: Collection[str], fresh: bool
+    ) -> Preset[Config]:
+        """A paper's `min_votes` is for hundreds of thousands of questions. On fewer it would leave hardly an answer."""
+        min_votes = preset.config.min_votes
+        if not fresh or "min_votes" in overridden or min_votes <= AnswerConfig.min_votes:
+            return preset
+        lowered = max(covering_votes(rows), AnswerConfig.min_votes)
+        if lowered >= min_votes:
+            return preset
+        log.info("min_votes is %d, since %d would leave out the answers to too many questions.", lowered, min_votes)
+        return preset.changed({"min_votes": lowered})
+
+    @classmethod
     def build_spec(cls, config: Config, rows: Sequence[QuestionRow], feature_store: FeatureStore) -> DataSpec:
         labels = answer_labels(rows, config.min_votes, config.max_answers)
         common = commonest((word for row in rows for word in split_words(row.question)), config.min_count)
@@ -127,9 +143,9 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
             self.word_mean.copy_(torch.from_numpy(vectors.mean(0)))
             self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
 
-    def centred(self, vectors: Floats) -> Tensor:
+    def centred(self, vectors: Floats | Tensor) -> Tensor:
         """The text encoder's vectors without what all words share, at length 1."""
-        return F.normalize(torch.from_numpy(vectors).to(self.word_mean) - self.word_mean, dim=-1)
+        return F.normalize(torch.as_tensor(vectors).to(self.word_mean) - self.word_mean, dim=-1)
 
     def embed(self, vectors: Tensor) -> Tensor:
         """... x E -> ... x word_width."""
@@ -141,6 +157,9 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
 
     def embed_inputs(self, batch: QuestionBatch) -> EmbeddedInputs:
         vectors, mask = self.word_table[batch.words], batch.words != PAD
+        if self.config.open_vocabulary:
+            is_new = (batch.words == UNKNOWN) & batch.word_vectors.any(-1)
+            vectors[is_new] = self.centred(batch.word_vectors[is_new])
         scaled = self.scaler(batch.features)
         regions = self.feature_dropout(scaled)
         regions = self.project(regions) if self.project else regions

@@ -1,15 +1,16 @@
 """A question and its image's scene as the arrays that a trained answerer reads.
 
-B questions, R regions, D features, H hints, T words, K answers that annotators gave.
+B questions, R regions, D features, H hints, T words, E text features, K answers that annotators gave.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
 
+from foveal.boxes import Floats
 from foveal.data.rows import QuestionRow
 from foveal.models.regions import read_regions
 from foveal.models.settings import PositiveInt, Probability, Settings
@@ -37,6 +38,7 @@ class AnswerConfig(Settings):
     min_votes: PositiveInt = 6  # for an answer to be learned
     max_answers: PositiveInt = 3129
     min_count: PositiveInt = 2  # for a question's word to be known
+    open_vocabulary: bool = False  # any other word is read too, through the text encoder
     max_words: PositiveInt = 14
     max_regions: int = 16
     image: bool = True  # false gives the question-only baseline
@@ -44,8 +46,11 @@ class AnswerConfig(Settings):
     zero_shot: bool = True  # learn a residual on how well regions match words, where features are aligned with text
 
 
+# A run that is older than a setting gets the default above, so what came later is turned on here.
+SMALL_SETTINGS: dict[str, Any] = {"open_vocabulary": True}
 # What the published systems do, where the defaults above differ.
 PAPER_SETTINGS: dict[str, Any] = {
+    "open_vocabulary": True,  # GloVe has a vector for nearly any word
     "region_width": 0,
     "feature_dropout": 0.0,
     "min_count": 1,
@@ -62,6 +67,7 @@ class QuestionBatch(NamedTuple, Generic[Array]):
     hints: Array  # B x R x H
     mask: Array  # B x R
     words: Array  # B x T
+    word_vectors: Array  # B x T x E: the text encoder's for words outside the vocabulary, and 0 for the others
     answers: Array  # B x K: indices among the labels
     vote_shares: Array  # B x K: of the votes for labels; 0 at padding
     accuracies: Array  # B x K: each one's VQA accuracy; 0 at padding
@@ -75,20 +81,41 @@ class ExampleBuilder:
         self.config, self.vocabulary, self.feature_store = config, spec.vocabulary, feature_store
         self.label_ids = {label: index for index, label in enumerate(spec.labels)}
         self.class_names = feature_store.class_names if config.hints and feature_store.pipeline.features is None else ()
+        self.text_width = spec.text_width
+        self.new_words: dict[str, Floats] = {}
 
     def examples(self, rows: Sequence[QuestionRow]) -> Sequence[QuestionBatch[np.ndarray]]:
         scenes = self.feature_store.scenes([row.image for row in rows])
+        self.encode_new_words([row.question for row in rows], self.feature_store.phrases)
 
-        @cached(LRUCache(CACHE_BYTES, lambda example: example.features.nbytes))
+        @cached(LRUCache(CACHE_BYTES, lambda example: example.features.nbytes + example.word_vectors.nbytes))
         def make(index: int) -> QuestionBatch[np.ndarray]:
             return self.example(scenes[index], rows[index].question, rows[index].answers)
 
         return OnDemand(range(len(rows)), make)
+
+    def encode_new_words(self, questions: Sequence[str], encode: Callable[[Sequence[str]], Floats]) -> None:
+        """With `open_vocabulary`, find a vector for each word that has none yet."""
+        if not self.config.open_vocabulary:
+            return
+        words = [*dict.fromkeys(word for question in questions for word in self._words(question))]
+        pairs = zip(words, self.vocabulary.encode(words), strict=True)
+        if new := [word for word, word_id in pairs if word_id == UNKNOWN and word not in self.new_words]:
+            self.new_words.update(zip(new, encode(new), strict=True))
+
+    def _words(self, question: str) -> list[str]:
+        return split_words(question)[: self.config.max_words]
 
     def example(self, scene: Scene, question: str, answers: tuple[str, ...] = ()) -> QuestionBatch[np.ndarray]:
         features, boxes, mask = read_regions(scene, slice(self.config.max_regions if self.config.image else 0))
         features, hints = features.astype(np.float16), region_hints(scene, boxes, question, self.class_names)
         if not self.config.image:
             features, hints = np.zeros_like(features), np.zeros_like(hints)
-        words = self.vocabulary.encode(split_words(question)[: self.config.max_words]) or [UNKNOWN]
-        return QuestionBatch(features, hints, mask, np.array(words), *targets(answers, self.label_ids), answers)  # type: ignore[arg-type]
+        # A user's words are encoded in memory, since `phrases` would write them to disk.
+        self.encode_new_words([question], lambda new: self.feature_store.extractor.text.encode(new))
+        words = self._words(question)
+        ids = np.array(self.vocabulary.encode(words) or [UNKNOWN])
+        vectors = np.zeros((len(ids), self.text_width), np.float16)
+        for vector, word in zip(vectors, words, strict=False):
+            vector[:] = self.new_words.get(word, 0)
+        return QuestionBatch(features, hints, mask, ids, vectors, *targets(answers, self.label_ids), answers)  # type: ignore[arg-type]

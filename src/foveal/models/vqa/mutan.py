@@ -4,7 +4,7 @@ B questions, R regions, A answers, G glimpses.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from foveal.models.settings import PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.base import Classifier, EmbeddedInputs, PictureAnswerer, scatter_answers, small_stage
-from foveal.models.vqa.examples import PAPER_SETTINGS, AnswerConfig, QuestionBatch
+from foveal.models.vqa.examples import PAPER_SETTINGS, SMALL_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import masked_softmax
@@ -25,6 +25,7 @@ class MutanConfig(AnswerConfig):
 
     attention: bool = True
     glimpses: PositiveInt = 2
+    fusion: Literal["tucker", "concat"] = "tucker"  # concat is the paper's baseline: one linear map of both vectors
     core: PositiveInt = 64  # the side of the core tensor, towards the question and towards the image
     fused: PositiveInt = 96  # and towards the output
     rank: PositiveInt = 3
@@ -45,6 +46,18 @@ class Tucker(nn.Module):
         return (self.question(question) * self.image(image)).unflatten(-1, (self.rank, -1)).sum(-2)
 
 
+class Concat(nn.Module):
+    """A linear map of the two vectors joined, in which neither can change what the other adds."""
+
+    def __init__(self, question_width: int, image_width: int, width: int) -> None:
+        super().__init__()
+        self.question, self.image = nn.Linear(question_width, width), nn.Linear(image_width, width, bias=False)
+
+    def forward(self, question: Tensor, image: Tensor) -> Tensor:
+        """... x Q and ... x V, whose leading axes broadcast, give ... x width."""
+        return self.question(question) + self.image(image)
+
+
 class Fusion(nn.Module):
     """Projects the question and each of `parts` image vectors, which come joined, and fuses them."""
 
@@ -53,7 +66,8 @@ class Fusion(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.question = nn.Linear(config.width, config.core)
         self.image = nn.Linear(image_width, parts * config.core)
-        self.core = Tucker(config.core, parts * config.core, config.fused, config.rank)
+        widths = config.core, parts * config.core, config.fused
+        self.core = Tucker(*widths, config.rank) if config.fusion == "tucker" else Concat(*widths)
 
     def forward(self, question: Tensor, image: Tensor) -> Tensor:
         """... x width and ... x image_width, whose leading axes broadcast, give ... x fused."""
@@ -96,7 +110,7 @@ class Mutan(PictureAnswerer[MutanConfig]):
     """Answers from a fixed list by a low-rank bilinear fusion of question and image, with or without attention."""
 
     presets: ClassVar = {
-        "small": Preset(MutanConfig(), small_stage()),
+        "small": Preset(MutanConfig(**SMALL_SETTINGS), small_stage()),
         "paper": Preset(
             MutanConfig(
                 **PAPER_SETTINGS,

@@ -3,6 +3,7 @@
 B questions, R regions, A answers.
 """
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -12,10 +13,15 @@ from torch.nn import functional as F
 from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.base import Classifier, PictureAnswerer, scatter_answers, small_stage
-from foveal.models.vqa.examples import PAPER_SETTINGS, AnswerConfig, QuestionBatch
+from foveal.models.vqa.examples import PAPER_SETTINGS, SMALL_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import masked_softmax
+
+
+@dataclass(frozen=True)
+class UpDownVqaConfig(AnswerConfig):
+    attention: bool = True  # without it, the model reads the mean region
 
 
 class GatedTanh(nn.Module):
@@ -31,18 +37,18 @@ class GatedTanh(nn.Module):
         return torch.tanh(content) * torch.sigmoid(gate)
 
 
-class UpDownVqa(PictureAnswerer[AnswerConfig]):
+class UpDownVqa(PictureAnswerer[UpDownVqaConfig]):
     """Answers from a fixed list, with top-down attention over regions and gated tanh layers."""
 
     presets: ClassVar = {
-        "small": Preset(AnswerConfig(), small_stage()),
+        "small": Preset(UpDownVqaConfig(**SMALL_SETTINGS), small_stage()),
         "paper": Preset(
-            AnswerConfig(**PAPER_SETTINGS, width=512, word_width=300, dropout=0.0, min_votes=90),
+            UpDownVqaConfig(**PAPER_SETTINGS, width=512, word_width=300, dropout=0.0, min_votes=90),
             {"answers": Schedule(30, 512, 2e-3, decay="none", clip_norm=0.25, patience=3)},
         ),
     }
 
-    def __init__(self, config: AnswerConfig, spec: DataSpec) -> None:
+    def __init__(self, config: UpDownVqaConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
         width = config.width
         self.question = Recurrent(config.word_width, width)
@@ -56,9 +62,10 @@ class UpDownVqa(PictureAnswerer[AnswerConfig]):
         inputs = self.embed_inputs(batch)
         question = self.question(inputs.words, inputs.word_mask)[1]
         tiled = question[:, None].expand(-1, inputs.regions.shape[1], -1)
-        weights = masked_softmax(
-            self.attend(torch.cat([inputs.regions, tiled], -1))[..., 0] + inputs.attention_bias, inputs.mask
-        )
+        logits = torch.zeros_like(inputs.attention_bias)
+        if self.config.attention:
+            logits = self.attend(torch.cat([inputs.regions, tiled], -1))[..., 0] + inputs.attention_bias
+        weights = masked_softmax(logits, inputs.mask)
         joint = self.from_question(question) * self.from_image(pool(weights, inputs.regions))
         hidden = self.dropout(self.output(joint))
         return self.classify(hidden, question, pool(weights, inputs.scaled), self.label_vectors()), weights

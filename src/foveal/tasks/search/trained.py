@@ -12,7 +12,7 @@ from more_itertools import sliced
 from foveal.boxes import Floats
 from foveal.disk import StrPath, user_path
 from foveal.errors import ModelError
-from foveal.models.retrieval.matching import Encode, Explainer, Matcher, Pairs, Shortlister
+from foveal.models.retrieval.matching import Encode, Explainer, Matcher, Pairs, Residual, Shortlister
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.text import clean_text
 from foveal.scenes import Scene
@@ -27,7 +27,7 @@ SCENES_AT_ONCE = 2000
 
 
 class RunMatcher(PhraseMatcher):
-    """The run's log odds take the place of the first stage's."""
+    """The run's log odds take the place of the first stage's, or are a residual on them."""
 
     max_gain = np.inf
     min_k = 170  # which gives a shortlist of 2,000
@@ -36,6 +36,7 @@ class RunMatcher(PhraseMatcher):
         super().__init__(feature_store)
         self.model = model
         self.shortlister = self.model if isinstance(self.model, Shortlister) and self.model.shortlists else None
+        self.residual_weight = model.residual_weight if isinstance(model, Residual) else 0.0
         self._vectors: LRUCache[int, Floats] = LRUCache(KEPT_VECTORS)
         self._lock = threading.Lock()
 
@@ -48,7 +49,8 @@ class RunMatcher(PhraseMatcher):
     def rescore(
         self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, first: np.ndarray, encode: Encode
     ) -> np.ndarray:
-        return self.model.match([term.text for term in terms], scenes, pairs, encode).astype(np.float64)
+        log_odds = self.model.match([term.text for term in terms], scenes, pairs, encode).astype(np.float64)
+        return first + self.residual_weight * log_odds if self.residual_weight else log_odds
 
     def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
         return np.zeros(len(terms))
