@@ -10,7 +10,7 @@ from foveal.boxes import as_boxes
 from foveal.models.base import collate
 from foveal.models.registry import architecture
 from foveal.models.settings import Schedule
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene
 from foveal.training.optimizer import build_optimizer, learning_rate
 
 from support.toy import SIZE, WIDTH, ToyFeatureStore, begin, text_vector, word_vector
@@ -35,9 +35,9 @@ class World(ToyFeatureStore):
 
     def add(self, regions, boxes=None, whole="scene"):
         """A new image's path. `regions` and `whole` are texts or vectors. Without `boxes`, all have the same one."""
-        vectors = np.array([text_vector(part) if isinstance(part, str) else part for part in (whole, *regions)])
+        vectors = np.array([_additive(part) if isinstance(part, str) else part for part in (whole, *regions)])
         vectors[1:] += NOISE * self.rng.normal(size=vectors[1:].shape)
-        vectors = unit(vectors.astype(np.float32))
+        vectors = vectors.astype(np.float32)
         boxes = as_boxes([(40, 40, 80, 80)] * len(regions) if boxes is None else boxes)
         labels = np.array([part.split()[-1] if isinstance(part, str) else None for part in regions], object)
         order, path = self.rng.permutation(len(regions)), Path(f"{len(self.stored)}.png")
@@ -61,6 +61,11 @@ class World(ToyFeatureStore):
         """Two boxes of one size, the upper one first. Either is as likely to be nearer to the picture's centre."""
         x, y, gap = self.rng.uniform((0, 30, 10), (100, 70, 25))
         return [(x, top, x + 20, top + 20) for top in (y - gap, y + gap)]
+
+
+def _additive(text):
+    """Not at unit length, which would let the mean of some regions betray which words go together."""
+    return sum(map(word_vector, text.split())) / len(text.split()) ** 0.5
 
 
 def random_vector(*names):

@@ -76,7 +76,7 @@ def yes_or_no(seed=0, **settings):
         question, answer = (f"is it {shown}", "yes") if index % 2 else (f"is it {other}", "no")
         rows.append(QuestionRow(world.add([], whole=shown), question, (answer,)))
     sizes = {"attention": False, "core": 16, "fused": 16}
-    return validated(trained("mutan", rows[100:], world, 60, seed=seed, **TINY | sizes | settings), rows[:100], world)
+    return validated(trained("mutan", rows[100:], world, 100, seed=seed, **TINY | sizes | settings), rows[:100], world)
 
 
 def unseen_answers(name, seed=0, **settings):

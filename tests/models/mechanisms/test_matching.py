@@ -54,7 +54,7 @@ def one_but_not_both(seed=0, **settings):
     """The sentence "dog or ball" is true if just one of them is there. No mean over the words can say that."""
 
     def draw(world):
-        there, too, absent, missing = world.pick(THINGS[:4], 4)
+        there, too, absent, missing = world.pick(THINGS, 4)
         true, false = world.pick((there, absent), 2), world.pick([(there, too), (absent, missing)])
         return world.add([there, too]), " or ".join(true), " or ".join(false)
 
@@ -68,7 +68,7 @@ def touching(seed=0, **settings):
         things = world.pick(THINGS[:4], 4)
         return world.add(things, world.pairs_of_boxes()), f"{things[0]} by {things[1]}", f"{things[0]} by {things[2]}"
 
-    return pairs_won("relation-aware", draw, 100, seed, rate=0.02, **REASONING | {"graph_width": 16} | settings)
+    return pairs_won("relation-aware", draw, 200, seed, rate=0.01, **REASONING | {"graph_width": 32} | settings)
 
 
 def above_or_below(name, steps, seed=0, **settings):
