@@ -93,6 +93,8 @@ class Archive(RuleBasedStateMachine):
     def happen(self, file, event):
         """Of several files of one picture, one that keeps neither its path nor its bytes could be any."""
         file.unseen.add(event)
+        if file.picture in self.copied:  # a copy that is seen first takes its history, but not its work
+            file.earlier = []
         if file.picture in self.copied and "rewritten" in file.unseen and len(file.unseen) > 1:
             file.work, file.earlier = None, []
 
@@ -249,7 +251,10 @@ class Archive(RuleBasedStateMachine):
 
 
 @pytest.mark.usefixtures("seen")
-def test_no_work_is_lost_or_shown_on_another_picture(monkeypatch, caplog):
+@pytest.mark.parametrize("birth_times", [True, False])
+def test_no_work_is_lost_or_shown_on_another_picture(monkeypatch, caplog, birth_times):
+    if not birth_times:
+        monkeypatch.setattr("foveal.store.tracking.birth_ns", lambda path: None)
     use_colour_model(monkeypatch)
     caplog.set_level(logging.ERROR, "foveal")
     run_state_machine_as_test(

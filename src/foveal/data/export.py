@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, count, zip_longest
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,8 @@ def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[s
     head = to_json({"info": {"description": "Exported by Foveal"}, "licenses": [], "categories": categories})
 
     def annotations(item: Item, image_id: int) -> Iterator[dict[str, Any]]:
-        for (box, label, score, vector), polygons in zip_longest(item.each_box(), item.polygons, fillvalue=()):
+        outlines = item.polygons or [()] * len(item.boxes)
+        for (box, label, score, vector), polygons in zip(item.each_box(), outlines, strict=True):
             _, _, width, height = box_xywh = xyxy_to_xywh(box)
             yield {
                 "id": next(numbers),

@@ -59,7 +59,7 @@ def look_at(
             data = read_file(path)  # read once, so that the key and the pixels are of the same bytes
             content = content_key(data)
             if not is_stored(content):
-                read = partial(decode, data, path)
+                read: Callable[[int], Picture] = partial(decode, data, path)
                 picture = read(extractor.min_side)
                 pixels = pixels_digest(picture)
                 if known := scene_of_pixels(pixels):  # only the metadata is new
