@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from more_itertools import chunked
 
-from foveal.data.descriptions import Description, DescriptionReader
 from foveal.data.pictures import split_page, suffix_of
 from foveal.errors import ImageError, ModelError
 from foveal.perception import ocr
@@ -21,6 +21,9 @@ from foveal.store.printed import PrintedTable
 from foveal.store.records import content_key
 from foveal.store.words import Stale, Text, WordIndex
 
+if TYPE_CHECKING:
+    from foveal.data.descriptions import Description
+
 log = logging.getLogger("foveal")
 
 FILES_AT_ONCE = 500
@@ -30,9 +33,12 @@ WHOLE_LAYER = 50  # characters; a PDF page's text that is shorter may be only a 
 
 def update_words(store: Store, folder: Path) -> None:
     """Read the words of the files that have been queued as stale. No model runs."""
-    index, reader = WordIndex(store), DescriptionReader()
+    index = WordIndex(store)
     if not (stale := index.stale(folder)):
         return
+    from foveal.data.descriptions import DescriptionReader  # which most searches need not wait for
+
+    reader = DescriptionReader()
     if documents := [file for file in stale if suffix_of(split_page(file.path)[0]) == ".pdf"]:
         _read_text_layers(PrintedTable(store), documents)
         stale = index.stale(folder)  # new printed text queues its files anew
@@ -79,7 +85,7 @@ def _read_printed_text(table: PrintedTable, unread: Sequence[tuple[bytes, str]])
                 table.put(content, ocr.read_text(encoded))
 
 
-def _texts(described: Description) -> list[Text]:
+def _texts(described: "Description") -> list[Text]:
     texts = [Text("title", title) for title in described.titles]
     texts += [Text("caption", caption) for caption in described.captions]
     return texts + [Text("keyword", keyword) for keyword in described.keywords]

@@ -4,8 +4,6 @@ import re
 import unicodedata
 from functools import lru_cache
 
-import snowballstemmer
-
 from foveal.text.lexicon import FUNCTION_WORDS
 
 _TOKEN = re.compile(r"[^\s.,;:!?\"()\[\]{}/]+")
@@ -44,6 +42,8 @@ def spelt_out(name: str) -> str:
 
 @lru_cache(maxsize=2**16)
 def stem(word: str) -> str:
+    import snowballstemmer  # slow to import, and a search does not need it
+
     return snowballstemmer.stemmer("porter").stemWord(word)
 
 
