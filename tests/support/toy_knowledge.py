@@ -41,6 +41,6 @@ CASES = {
         _TINY | {"facts": str(FOLDER / "facts.tsv"), "pretrained": False},
         overfit={"batch_size": 4, "withheld": 0, "learning_rate": 0.003},
     ),
-    "articlenet": Case(article_rows, _EMPTY, _TINY | {"articles": str(FOLDER / "articles.jsonl")}),
+    "articlenet": Case(article_rows, _EMPTY, _TINY | {"articles": str(FOLDER / "articles.jsonl"), "pretrained": False}),
 }
 JOINED = replace(CASES["articlenet"], settings={**CASES["articlenet"].settings, "mutan": True})

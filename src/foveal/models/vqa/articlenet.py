@@ -1,88 +1,86 @@
 """ArticleNet (Marino et al., OK-VQA, CVPR 2019): finds an answer in retrieved articles, alone or as MUTAN's memory.
 
-B questions, S lines (titles and sentences), T words in a line, C articles, A labels, R regions, D features.
+With `pretrained`, words are a sentence encoder's vectors and an answer is a span. Without it, they are hashed stems
+and an answer is one word.
+
+B questions, S lines (titles and sentences), T words in a line, L lengths of a span, C articles, A labels, D features.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from cachetools import LRUCache, cached
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveal.answers import Answer, Evidence, Question
+from foveal.answers import RANKED, Answer, Evidence, Question
 from foveal.data.rows import QuestionRow
 from foveal.errors import InputError
 from foveal.knowledge.index import Sources
+from foveal.metrics.vqa import normalise
 from foveal.models.base import collate
-from foveal.models.settings import PositiveInt, Preset, Schedule, at_least
+from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.answering import choose, score
-from foveal.models.vqa.article_examples import WORD_HINTS, Line, Retriever, line_arrays, query_words
+from foveal.models.vqa.answering import METRIC, choose, score
+from foveal.models.vqa.article_batch import ArticleBatch, ArticleConfig, ArticleExamples
+from foveal.models.vqa.article_examples import WORD_HINTS, Line
+from foveal.models.vqa.article_spans import MAX_SPAN, SPAN_HINTS, Spans
 from foveal.models.vqa.base import Classifier, PictureAnswerer
-from foveal.models.vqa.examples import ExampleBuilder, QuestionBatch
-from foveal.models.vqa.mutan import Fusion, Glimpses, Mutan, MutanConfig, answer_loss
+from foveal.models.vqa.examples import CACHE_BYTES, QuestionBatch
+from foveal.models.vqa.mutan import Fusion, Glimpses, Mutan, answer_loss
 from foveal.nn.attention import attend, pool
 from foveal.nn.layers import MaskedBatchNorm, Recurrent
 from foveal.nn.masking import Packing, mean_where
-from foveal.scenes import OnDemand, Scene
+from foveal.perception.reading import WORD_WIDTH
+from foveal.scenes import OnDemand
+from foveal.store.features import FeatureStore
 from foveal.text.words import stem, words
 
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
-
-KEPT_EXAMPLES = 4000
+HINT_GAIN = 4.0  # a few hints must count beside many features
 
 
-@dataclass(frozen=True)
-class ArticleConfig(MutanConfig):
-    articles: str = field(default="", metadata={"path": True})  # the collection to train with
-    mutan: bool = False  # answer from MUTAN's labels, with the best sentences as its memory
-    article_width: PositiveInt = 48
-    buckets: Annotated[int, at_least(2)] = 16_384  # rows of the table of the articles' words
-    max_articles: PositiveInt = 16
-    sentences: PositiveInt = 5  # of each article
-    query_labels: int = 3
-    memories: PositiveInt = 20
-    hops: PositiveInt = 2
-
-
-class ArticleBatch(NamedTuple):
-    picture: Any  # B examples of the question and its image, not yet joined
-    words: Any  # B x S x T
-    hints: Any  # B x S x T x H
-    right: Any  # B x S x T: the word is part of an answer
-    article: Any  # B x S
-    is_title: Any  # B x S
-    lines: Any  # B lists of lines
-
-
-class Read(NamedTuple):
-    """Logits that a word, a line and an article hold the answer, and each line's state."""
+class ArticleLogits(NamedTuple):
+    """That a word, a line and an article hold the answer, and each line's state."""
 
     word: Tensor  # B x S x T
     line: Tensor  # B x S
     article: Tensor  # B x C
     states: Tensor  # B x S x D
     members: Tensor  # B x C x S: which lines are an article's
+    span: Tensor | None = None  # B x S x T x L
+
+
+class Output(NamedTuple):
+    answers: Tensor  # B x S x T x L of spans, B x S x T of words, or else B x A logits of MUTAN's labels
+    line_weights: Tensor  # B x S
+    labels: Tensor  # B x A logits; without MUTAN, A is 0
 
 
 class ArticleScorer(nn.Module):
     def __init__(self, config: ArticleConfig, region_width: int) -> None:
         super().__init__()
         width = config.article_width
+        if config.pretrained and width % 2:
+            raise InputError(f"article_width must be even, for the GRU's two directions; got {width}")
         self.context, self.context_norm = nn.Linear(config.width + region_width, width), MaskedBatchNorm(width)
-        self.embed = nn.Embedding(config.buckets, width)
-        nn.init.normal_(self.embed.weight, std=0.1)  # most rows are never trained, and should add little noise
-        self.dropout = nn.Dropout(config.dropout)
-        self.gru = Recurrent(2 * width + WORD_HINTS, width)
+        self.dropout, self.pretrained = nn.Dropout(config.dropout), config.pretrained
+        if config.pretrained:
+            self.project = nn.Linear(WORD_WIDTH, width)
+            self.gru = Recurrent(2 * width + SPAN_HINTS, width // 2, bidirectional=True)
+            self.boundaries = nn.Linear(width + SPAN_HINTS, 2)
+            self.lengths = nn.Parameter(torch.zeros(MAX_SPAN))
+        else:
+            self.embed = nn.Embedding(config.buckets, width)
+            nn.init.normal_(self.embed.weight, std=0.1)  # most rows are never trained, and should add little noise
+            self.gru = Recurrent(2 * width + WORD_HINTS, width)
         self.word, self.sentence, self.title = (nn.Linear(width, 1) for _ in range(3))
         self.article = nn.Linear(2 * width, 1)
 
-    def forward(self, batch: ArticleBatch, asked: Tensor) -> Read:
+    def forward(self, batch: ArticleBatch, asked: Tensor) -> ArticleLogits:
         """`asked`, B x D, is the question and its image."""
         mask = batch.words != 0
         present = mask.any(-1)
@@ -91,17 +89,34 @@ class ArticleScorer(nn.Module):
         packing = Packing(present | (torch.arange(present.shape[1], device=mask.device) == 0))
         ids = packing.pack(batch.words)
         steps = packing.pack(context[:, None].expand(-1, mask.shape[1], -1))[:, None].expand(-1, mask.shape[2], -1)
-        hints = packing.pack(batch.hints.flatten(2)).unflatten(1, (-1, WORD_HINTS))
-        each, last = self.gru(torch.cat([self.dropout(self.embed(ids)), hints, steps], -1), ids != 0)
+        hints = packing.pack(batch.hints.flatten(2)).unflatten(1, (mask.shape[2], -1))
+        if self.pretrained:
+            embedded = self.project(packing.pack(batch.vectors.flatten(2)).unflatten(1, (mask.shape[2], -1)).float())
+            hints, steps = HINT_GAIN * hints, self.dropout(steps) / HINT_GAIN
+        else:
+            embedded = self.embed(ids)
+        each, last = self.gru(torch.cat([self.dropout(embedded), hints, steps], -1), ids != 0)
         word, states = packing.pad(self.word(each)[..., 0].float()), packing.pad(last) * present[..., None]
         line = torch.where(batch.is_title, self.title(states)[..., 0], self.sentence(states)[..., 0])
         members = F.one_hot(batch.article).mT.bool() & present[:, None]
         parts = [(members & (batch.is_title == kind)[:, None]).float() for kind in (True, False)]
         pooled = torch.cat([part @ states / part.sum(-1, keepdim=True).clamp(min=1) for part in parts], -1)
-        return Read(word, line.float(), self.article(pooled)[..., 0].float(), states, members)
+        logits = ArticleLogits(word, line.float(), self.article(pooled)[..., 0].float(), states, members)
+        if not self.pretrained:
+            return logits
+        starts, ends = map(packing.pad, self.boundaries(torch.cat([each, hints], -1)).float().unbind(-1))
+        ends = F.pad(ends, (0, MAX_SPAN - 1)).unfold(-1, MAX_SPAN, 1)
+        of_line = logits.line + logits.article.gather(1, batch.article)
+        return logits._replace(span=(starts + of_line[..., None])[..., None] + ends + self.lengths)
 
 
-def word_scores(read: Read, mask: Tensor) -> Tensor:
+def span_log_probs(logits: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """One softmax over all the spans and over there being none, whose logit is 0: B x S x T x L, and B."""
+    log_probs = F.pad(logits.masked_fill(~mask, -1e4).flatten(1), (0, 1)).log_softmax(-1)
+    return log_probs[:, :-1].view_as(logits), log_probs[:, -1]
+
+
+def word_scores(read: ArticleLogits, mask: Tensor) -> Tensor:
     """B x S x T: a word's score times its line's."""
     return read.word.sigmoid() * read.line.sigmoid()[..., None] * mask
 
@@ -113,12 +128,12 @@ def _balanced(logits: Tensor, right: Tensor, mask: Tensor) -> Tensor:
 
 
 class ArticleNet(PictureAnswerer[ArticleConfig]):
-    """Answers with a word from retrieved articles, or gives their best sentences to MUTAN."""
+    """Answers with a span of retrieved articles, alone or together with MUTAN."""
 
     uses_knowledge = True
     presets: ClassVar = {
         "small": Preset(
-            ArticleConfig(min_votes=4),
+            ArticleConfig(min_votes=4, pretrained=True),
             {"answers": Schedule(8, 16, 3e-3, weight_decay=0.1, warmup_steps=20, clip_norm=5, min_steps=150)},
         ),
         "paper": Preset(
@@ -144,63 +159,43 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         return self.config.mutan and self.config.attention
 
     @classmethod
-    def build_spec(cls, config: ArticleConfig, rows: Sequence[QuestionRow], feature_store: "FeatureStore") -> DataSpec:
+    def build_spec(cls, config: ArticleConfig, rows: Sequence[QuestionRow], feature_store: FeatureStore) -> DataSpec:
         if not config.articles:
             raise InputError("articlenet needs articles to train with; add --set articles=PATH")
         Sources.of_setting("articles", config.articles)  # so that a bad path is refused before any image is read
         return super().build_spec(config, rows, feature_store)
 
-    def examples(self, rows: Sequence[QuestionRow], feature_store: "FeatureStore", training: bool) -> Sequence[Any]:
-        builder, scenes = (
-            ExampleBuilder(self.config, self.spec, feature_store),
-            feature_store.scenes([row.image for row in rows]),
-        )
-        retriever = self._retriever(Sources.of_setting("articles", self.config.articles))
+    def examples(self, rows: Sequence[QuestionRow], feature_store: FeatureStore, training: bool) -> Sequence[Any]:
+        sources = Sources.of_setting("articles", self.config.articles)
+        example = ArticleExamples(self.config, self.spec, sources, feature_store)
+        scenes = feature_store.scenes([row.image for row in rows])
 
-        @lru_cache(KEPT_EXAMPLES)
-        def make(at: int) -> ArticleBatch:
-            return self._example(builder, retriever, scenes[at], rows[at].question, rows[at].answers)
+        @cached(
+            LRUCache(CACHE_BYTES, lambda made: made.vectors.nbytes + made.hints.nbytes + made.picture.features.nbytes)
+        )
+        def make(at: int) -> ArticleBatch[np.ndarray]:
+            return example(scenes[at], rows[at].question, rows[at].answers)
 
         return OnDemand(range(len(rows)), make)
 
-    def _retriever(self, sources: Sources | None) -> Retriever:
-        if sources is None or sources.articles is None or sources.facts:
-            raise InputError("this run answers from articles, and not from facts; give them with --articles")
-        return Retriever(sources.articles, self.config.max_articles, self.config.sentences)
-
-    def _example(
-        self,
-        builder: ExampleBuilder,
-        retriever: Retriever,
-        scene: Scene,
-        question: str,
-        answers: tuple[str, ...] = (),
-        names: Sequence[str] = (),
-    ) -> ArticleBatch:
-        terms = [*names, *query_words(question, scene, self.config.query_labels)]
-        lines = retriever(terms)
-        article, is_title = np.array([(line.article, line.is_title) for line in lines] or [(0, False)]).T
-        arrays = line_arrays(lines, terms, answers, self.config.buckets)
-        return ArticleBatch(builder.example(scene, question, answers), *arrays, article, is_title > 0, lines)
-
     def init_from_data(
-        self, rows: Sequence[QuestionRow], examples: Sequence[Any], feature_store: "FeatureStore", fresh: bool
+        self, rows: Sequence[QuestionRow], examples: Sequence[Any], feature_store: FeatureStore, fresh: bool
     ) -> None:
         super().init_from_data(rows, OnDemand(examples, lambda example: example.picture), feature_store, fresh)
 
-    def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """Alone, each word's score, B x S x T; with MUTAN, the labels' logits, B x A. Then lines' weights, B x S."""
-        return self._run(batch)[:2]
+    def forward(self, batch: ArticleBatch) -> Output:  # type: ignore[override]
+        return self._run(batch)[0]
 
-    def _run(self, batch: ArticleBatch) -> tuple[Tensor, Tensor, Read, QuestionBatch]:
+    def _run(self, batch: ArticleBatch) -> tuple[Output, ArticleLogits, QuestionBatch]:
         picture: QuestionBatch = collate(batch.picture, batch.words.device)
         inputs, mask = self.embed_inputs(picture), batch.words != 0
         question = self.question(inputs.words, inputs.word_mask)[1]
         asked = torch.cat([question, inputs.regions[:, 0]], -1)
         read = self.scorer(batch, asked)
+        scores = word_scores(read, mask) if read.span is None else span_log_probs(read.span, batch.is_span)[0].exp()
+        output = Output(scores, scores.flatten(2).amax(-1), asked[:, :0])
         if not self.config.mutan:
-            scores = word_scores(read, mask)
-            return scores, scores.amax(-1), read, picture
+            return output, read, picture
         sentences = mask.any(-1) & ~batch.is_title
         rank = read.line.masked_fill(~sentences, -torch.inf).argsort(dim=1, descending=True, stable=True).argsort(1)
         kept = sentences & (rank < self.config.memories)
@@ -211,46 +206,80 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         image, weights = self.glimpses(question, inputs)
         hidden = self.dropout(self.fusion(question, torch.cat([image, query], -1)))
         logits = self.classify(hidden, question, pool(weights, inputs.scaled), self.label_vectors())
-        return logits, recalled, read, picture
+        return Output(scores if self.config.pretrained else logits, recalled, logits), read, picture
 
-    def loss(self, batch: Any, stage: str) -> Tensor:
-        output, _, read, picture = self._run(batch)
+    def loss(self, batch: ArticleBatch, stage: str) -> Tensor:  # type: ignore[override]
+        output, read, picture = self._run(batch)
         mask, holds = batch.words != 0, batch.right.any(-1)
         loss = _balanced(read.word, batch.right, mask)
         for kind in (True, False):
             loss = loss + _balanced(read.line, holds, mask.any(-1) & (batch.is_title == kind))
         loss = loss + _balanced(read.article, (read.members & holds[:, None]).any(-1), read.members.any(-1))
-        return loss + answer_loss(output, picture, self.config.sample_answer) if self.config.mutan else loss
+        if read.span is not None:  # the likelihood of any span that would score, or else of there being none
+            spans, none = span_log_probs(read.span, batch.is_span)
+            right = spans.masked_fill(~batch.right_spans, -1e4).flatten(1).logsumexp(-1)
+            loss = loss / 4 - torch.where(batch.right_spans.flatten(1).any(1), right, none).mean()
+        return loss + answer_loss(output.labels, picture, self.config.sample_answer) if self.config.mutan else loss
 
-    def validate(self, batches: Iterable[Any]) -> dict[str, float]:
-        predictions, truth, retrieved = [], [], []
+    def validate(self, batches: Iterable[ArticleBatch]) -> dict[str, float]:  # type: ignore[override]
+        """With both spans and MUTAN, each is also scored alone."""
+        predictions: dict[str, list[str]] = {METRIC: [], "accuracy of spans": [], "accuracy of MUTAN": []}
+        truth, retrieved = [], []
         for batch in batches:
-            outputs = zip(self(batch)[0], batch.lines, strict=True)
-            predictions += [self._choose(output, lines, ())[0].text for output, lines in outputs]
+            for lines, spans, output in zip(batch.lines, batch.spans, map(Output, *self(batch)), strict=True):
+                predictions[METRIC].append(self._choose(output, lines, spans).text)
+                if self.config.pretrained and self.config.mutan:
+                    alone = output._replace(labels=output.labels[:0])
+                    predictions["accuracy of spans"].append(self._choose(alone, lines, spans).text)
+                    predictions["accuracy of MUTAN"].append(self.spec.labels[int(output.labels.argmax())])
             truth += [example.truth for example in batch.picture]
             retrieved += batch.right.flatten(1).any(1).tolist()
-        return score(predictions, truth) | {"answer retrieved": 100 * float(np.mean(retrieved))}
+        scores = {name: score(texts, truth)[METRIC] for name, texts in predictions.items() if texts}  # type: ignore[arg-type]
+        return scores | {"answer retrieved": 100 * float(np.mean(retrieved))}
 
-    def answer(self, questions: Sequence[Question], feature_store: "FeatureStore", sources: Any = None) -> list[Answer]:
-        builder, retriever = ExampleBuilder(self.config, self.spec, feature_store), self._retriever(sources)
+    def answer(
+        self, questions: Sequence[Question], feature_store: FeatureStore, sources: Sources | None = None
+    ) -> list[Answer]:
+        example = ArticleExamples(self.config, self.spec, sources or Sources(), feature_store)
         examples = [
-            self._example(builder, retriever, scene, asked.text, names=[entity.name for entity in asked.entities])
+            example(scene, asked.text, names=[entity.name for entity in asked.entities])
             for asked, scene in zip(questions, feature_store.scenes([asked.image for asked in questions]), strict=True)
         ]
-        batch, answers = collate(examples, self.word_table.device), []
-        for asked, lines, output, weights in zip(questions, batch.lines, *self(batch), strict=True):
-            answer, at = self._choose(output, lines, asked.choices)
-            if answer.text and lines and weights.any():
-                at = int(weights.argmax()) if at is None else at
-                cited = Evidence("sentence", lines[at].text, None, round(float(weights[at]), 3), lines[at].citation)
-                answer = replace(answer, evidence=(cited,))
-            answers.append(answer)
-        return answers
+        batch = collate(examples, self.word_table.device)
+        each = zip(map(Output, *self(batch)), batch.lines, batch.spans, questions, strict=True)
+        return [self._choose(output, lines, spans, asked.choices) for output, lines, spans, asked in each]
 
-    def _choose(self, output: Tensor, lines: Sequence[Line], choices: Sequence[str]) -> tuple[Answer, int | None]:
-        """The answer, and the line that it was taken from."""
-        if self.config.mutan:
-            return choose(self.spec.labels, self.probs(output).tolist(), choices), None
+    def _choose(self, output: Output, lines: Sequence[Line], spans: Spans, choices: Sequence[str] = ()) -> Answer:
+        if self.config.pretrained:
+            return self._best_span(output, lines, spans, choices)
+        if not self.config.mutan:
+            return self._best_word(output.answers, lines, choices)
+        answer = choose(self.spec.labels, self.probs(output.labels).tolist(), choices)
+        if not (answer.text and output.line_weights.any()):
+            return answer
+        weight, at = output.line_weights.max(0)
+        return replace(answer, evidence=(_cite(lines[at], float(weight)),))
+
+    def _best_span(self, output: Output, lines: Sequence[Line], spans: Spans, choices: Sequence[str]) -> Answer:
+        """Spans that say the same add up. MUTAN shares out the confidence that the best of them lacks."""
+        probs, totals = output.answers.cpu().numpy(), Counter[str]()
+        sources: dict[str, Line] = {}
+        for index in sorted(spans, key=lambda index: -probs[index]):
+            totals[text := normalise(spans[index])] += probs[index]
+            sources.setdefault(text, lines[index[0]])
+        own = dict(totals)
+        if len(output.labels):
+            doubt = 1 - max(totals.values(), default=0)
+            totals.update(dict(zip(self.spec.labels, (doubt * self.probs(output.labels)).tolist(), strict=True)))  # type: ignore[arg-type]
+        scores = [(choice, totals[normalise(choice)]) for choice in choices] or totals.items()
+        if not any(value for _, value in scores):
+            return Answer.none("nothing supports an answer")
+        answer = Answer.best_of(scores, keep=None if choices else RANKED)
+        if (text := normalise(answer.text)) not in sources:
+            return replace(answer, note="no article supports an answer; this one is from the picture alone")
+        return replace(answer, evidence=(_cite(sources[text], float(own[text])),))
+
+    def _best_word(self, output: Tensor, lines: Sequence[Line], choices: Sequence[str]) -> Answer:
         best: dict[str, tuple[float, int]] = {}
         for at, (line, scores) in enumerate(zip(lines, output.tolist(), strict=False)):
             for word, value in zip(line.words, scores, strict=False):
@@ -259,7 +288,11 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
             stems = {stem(word): found for word, found in sorted(best.items(), key=lambda item: item[1])}
             best = {c: min((stems.get(stem(word), (0.0, 0)) for word in words(c)), default=(0.0, 0)) for c in choices}
         if not any(value for value, _ in best.values()):
-            return Answer.none("nothing supports an answer"), None
-        pairs = [(text, value) for text, (value, _) in best.items()]
-        answer = Answer.best_of(pairs, keep=None) if choices else Answer.best_of(pairs)
-        return answer, best[answer.text][1]
+            return Answer.none("nothing supports an answer")
+        answer = Answer.best_of([(text, value) for text, (value, _) in best.items()], keep=None if choices else RANKED)
+        at = best[answer.text][1]
+        return replace(answer, evidence=(_cite(lines[at], float(output[at].max())),))
+
+
+def _cite(line: Line, weight: float) -> Evidence:
+    return Evidence("sentence", line.text, score=round(weight, 3), source=line.citation)

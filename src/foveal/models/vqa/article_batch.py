@@ -1,0 +1,87 @@
+"""ArticleNet's settings, and a question with its retrieved lines as arrays. The axes are those of `articlenet`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Generic, NamedTuple
+
+import numpy as np
+
+from foveal.errors import InputError
+from foveal.knowledge.index import Sources
+from foveal.knowledge.retrieval.facts import Query
+from foveal.knowledge.retrieval.picture import ImageMatcher
+from foveal.knowledge.retrieval.vectors import TextVectors
+from foveal.models.settings import PositiveInt, at_least
+from foveal.models.spec import DataSpec
+from foveal.models.vqa.article_examples import Line, Retriever, line_arrays, query_words
+from foveal.models.vqa.article_spans import SpanRetriever, Spans, span_labels, span_texts
+from foveal.models.vqa.examples import ExampleBuilder, QuestionBatch
+from foveal.models.vqa.mutan import MutanConfig
+from foveal.nn.padding import Array
+from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
+
+
+@dataclass(frozen=True)
+class ArticleConfig(MutanConfig):
+    articles: str = field(default="", metadata={"path": True})  # the collection to train with
+    pretrained: bool = False  # retrieve by meaning, read pretrained word vectors, and answer with a span
+    mutan: bool = False  # MUTAN answers too, with the best sentences as its memory
+    article_width: PositiveInt = 48
+    max_sentences: PositiveInt = 8  # that are read, if `pretrained`; the next four apply otherwise
+    buckets: Annotated[int, at_least(2)] = 16_384  # rows of the table of the articles' words
+    max_articles: PositiveInt = 16
+    sentences: PositiveInt = 5  # of each article
+    query_labels: int = 3
+    memories: PositiveInt = 20
+    hops: PositiveInt = 2
+
+
+class ArticleBatch(NamedTuple, Generic[Array]):
+    """Without `pretrained`, E and L are 0. With it, `words` is only a mask."""
+
+    picture: Sequence[QuestionBatch[np.ndarray]]  # not yet joined
+    words: Array  # B x S x T
+    hints: Array  # B x S x T x H
+    right: Array  # B x S x T: the word is part of an answer
+    vectors: Array  # B x S x T x E
+    is_span: Array  # B x S x T x L
+    right_spans: Array  # B x S x T x L
+    article: Array  # B x S
+    is_title: Array  # B x S
+    lines: Sequence[Sequence[Line]]
+    spans: Sequence[Spans]
+
+
+class ArticleExamples:
+    def __init__(self, config: ArticleConfig, spec: DataSpec, sources: Sources, feature_store: FeatureStore) -> None:
+        if sources.articles is None or sources.facts:
+            raise InputError("this run answers from articles, and not from facts; give them with --articles")
+        if config.pretrained and not spec.aligned:
+            raise InputError("precomputed features cannot be compared with words; add --set pretrained=false")
+        self.config, self.feature_store = config, feature_store
+        self.builder = ExampleBuilder(config, spec, feature_store)
+        self.by_words = Retriever(sources.articles, config.max_articles, config.sentences)
+        self.by_meaning = SpanRetriever(sources.articles, TextVectors(feature_store.device), config.max_sentences)
+
+    def __call__(
+        self, scene: Scene, question: str, answers: tuple[str, ...] = (), names: Sequence[str] = ()
+    ) -> ArticleBatch[np.ndarray]:
+        spans: Spans = {}
+        if self.config.pretrained:
+            query, image = Query.of(question), ImageMatcher(self.feature_store, scene)
+            lines = self.by_meaning.lines(query, image, names)
+            vectors, hints = self.by_meaning.arrays(lines, query, image)
+            ids, spans = vectors.any(-1).astype(np.int64), span_texts(lines, image)
+            is_span, right_spans = span_labels(spans, answers, ids.shape)
+            right = np.zeros(ids.shape, bool)
+            for row, start, more in np.argwhere(right_spans):
+                right[row, start : start + more + 1] = True
+        else:
+            terms = [*names, *query_words(question, scene, self.config.query_labels)]
+            lines = self.by_words(terms)
+            ids, hints, right = line_arrays(lines, terms, answers, self.config.buckets)
+            vectors = is_span = right_spans = np.zeros((*ids.shape, 0), bool)
+        article, is_title = np.array([(line.article, line.is_title) for line in lines] or [(0, False)]).T
+        arrays = ids, hints, right, vectors, is_span, right_spans, article, is_title > 0
+        return ArticleBatch(self.builder.example(scene, question, answers), *arrays, lines, spans)  # type: ignore[arg-type]
