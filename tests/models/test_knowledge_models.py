@@ -16,7 +16,9 @@ from foveal.models.base import collate
 from foveal.models.registry import architecture
 from foveal.models.settings import recorded
 from foveal.models.vqa.article_examples import Line, best_sentences, line_arrays, queries
-from foveal.models.vqa.articlenet import Read, word_scores
+from foveal.models.vqa.article_spans import span_labels
+from foveal.models.vqa.articlenet import ArticleLogits, word_scores
+from foveal.store.features import get_feature_store
 
 from support.toy import ToyFeatureStore, begin
 from support.toy_knowledge import BORN, CASES, FOLDER, JOINED, LEFT, RIGHT, article_rows
@@ -25,15 +27,15 @@ STORE, IMAGE = ToyFeatureStore(), Path("0.png")
 ASKED = "where was the one on the left born?"
 
 
-def trained(name, case, rows, steps, **changes):
+def trained(name, case, rows, steps, store=STORE, **changes):
     kind = architecture(name)
     preset = kind.presets["small"]
     config = preset.changed(
         {key: value for key, value in case.settings.items() if key in preset.flat()} | changes
     ).config
     torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, STORE))
-    examples = begin(model, rows, STORE)
+    model = kind(config, kind.build_spec(config, rows, store))
+    examples = begin(model, rows, store)
     batch, optimizer = collate(examples), torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(steps):
         optimizer.zero_grad()
@@ -118,7 +120,7 @@ def test_answers_are_matched_by_stem_and_as_runs_of_words():
 
 def test_a_strong_word_in_a_weak_sentence_loses():
     word, line = torch.tensor([[[9.0], [1.0]]]), torch.tensor([[-2.0, 2.0]])
-    assert word_scores(Read(word, line, line, line, line), torch.ones(1, 2, 1)).argmax() == 1
+    assert word_scores(ArticleLogits(word, line, line, line, line), torch.ones(1, 2, 1)).argmax() == 1
 
 
 @pytest.mark.parametrize("case", [CASES["articlenet"], JOINED], ids=["alone", "joined"])
@@ -134,3 +136,47 @@ def test_articlenet_answers_and_cites_retrieved_text(case):
     assert not unknown.evidence
     assert bool(unknown.text) == model.config.mutan
     assert model.answer([Question(IMAGE, rows[0].question, ("Lyon", "Leeds"))], STORE, sources)[0].text == "Leeds"
+
+
+@pytest.mark.weights
+def test_a_pretrained_memory_network_follows_a_relation_and_a_wording_that_it_never_met(tmp_path):
+    model = trained("memory-network", CASES["memory-network"], memory_rows(), 25, pretrained=True)
+    assert all(parameter.grad is not None for parameter in model.parameters())
+    (path := tmp_path / "f.tsv").write_text("Uma\tplays\tdrums\nUma\tbirthplace\tOslo\nVic\tbirthplace\tLima\n")
+    asked = Question(IMAGE, "where is the birth town of the one on the right?", entities=pair("Uma", "Vic"))
+    assert model.answer([asked], STORE, Sources.open(path))[0].text == "Lima"
+
+
+@pytest.fixture
+def seen_rows(samples):
+    asked = "which object in this image is soft?", "which object in this image is hot?"
+    return [QuestionRow(samples["chelsea"], asked[0], ("cat",)), QuestionRow(samples["coffee"], asked[1], ("cup",))]
+
+
+@pytest.mark.weights
+def test_with_no_entity_the_memory_network_starts_as_the_default(seen_rows, tmp_path):
+    (path := tmp_path / "f.tsv").write_text("Pillows\tare\tsoft\nCats\tare\tsoft\nlava\tis\thot\ncup\tis\thot\n")
+    store = get_feature_store()
+    model = trained("memory-network", CASES["memory-network"], seen_rows, 0, store, pretrained=True, facts=str(path))
+    answers = model.answer([*map(Question.of, seen_rows)], store, Sources.open(path))
+    assert [(found.text, found.evidence[-1].source[-1]) for found in answers] == [("cat", "2"), ("cup", "4")]
+
+
+def test_only_a_span_that_would_score_is_right():
+    spans = {(0, 0, 0): "hot", (0, 0, 1): "hot dog", (0, 1, 0): "dog", (1, 0, 1): "hot dogs"}
+    assert np.argwhere(span_labels(spans, ["A hot dog"], (2, 2))[1]).tolist() == [[0, 0, 1]]
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize("mutan", [False, True])
+def test_a_pretrained_articlenet_answers_with_a_span_and_cites_its_sentence(seen_rows, tmp_path, mutan):
+    (tmp_path / "cat.txt").write_text("Cats are soft. They purr.")
+    (tmp_path / "cup.txt").write_text("A coffee cup is hot.")
+    rows, store = [seen_rows[0], replace(seen_rows[1], answers=("coffee cup",))], get_feature_store()
+    settings = {"pretrained": True, "articles": str(tmp_path), "mutan": mutan}
+    model = trained("articlenet", CASES["articlenet"], rows, 30, store, **settings)
+    assert all(parameter.grad is not None for parameter in model.parameters())
+    cat, cup = model.answer([*map(Question.of, rows)], store, Sources.open(articles=tmp_path))
+    assert (cat.text, cup.text, cup.evidence[0].text) == ("cat", "coffee cup", "A coffee cup is hot.")
+    choice = Question(rows[0].image, rows[0].question, ("Dog", "Cat"))
+    assert model.answer([choice], store, Sources.open(articles=tmp_path))[0].text == "Cat"

@@ -12,7 +12,6 @@ import numpy as np
 
 from foveal.answers import Question
 from foveal.knowledge.index.facts import FactIndex
-from foveal.knowledge.retrieval.facts import FEATURES
 from foveal.knowledge.retrieval.picture import ImageMatcher, plain_name
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.metrics.vqa import normalise
@@ -42,7 +41,7 @@ class MemoryConfig(Settings):
 
 
 class MemoryBatch(NamedTuple, Generic[Array]):
-    """Without `pretrained`, E and F are 0."""
+    """Without `pretrained`, E is 0. So is F where no fact was retrieved."""
 
     words: Array  # B x T
     word_vectors: Array  # B x T x E
@@ -74,9 +73,9 @@ class MemoryExamples:
         wording = [distinct.setdefault(text, len(distinct)) for text in wordings(memory, self.config.linked)]
         # One fact of padding, so that no axis is ever empty.
         starts, ends = np.array([(slot.start, slot.end) for slot in memory.slots] + [(NOWHERE, NOWHERE)]).T
-        features = np.zeros((len(starts), FEATURES if self.config.pretrained else 0), np.float32)
+        features = np.zeros((len(starts), 0), np.float32)
         if memory.features is not None:
-            features[:-1] = memory.features
+            features = np.pad(memory.features, [(0, 1), (0, 0)])
         return MemoryBatch(
             *self._texts(memory.question[:MAX_WORDS], [text[:MAX_WORDS] for text in distinct] or [()]),
             np.array([*wording, 0]),

@@ -166,8 +166,8 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         by_wording = (scale * cosines + bias + backwards * batch.wordings[..., 0]).gather(1, batch.wording)
         if self.training:
             residual = residual * (torch.rand(len(residual), 1) >= self.config.key_dropout).to(residual)
-        is_retrieved = batch.features[..., 0] > 0
-        return residual + torch.where(is_retrieved, batch.features @ self.prior, by_wording)
+        by_features = batch.features @ self.prior[: batch.features.shape[-1]]
+        return residual + torch.where(batch.features.any(-1), by_features, by_wording)
 
     def _walk(
         self, batch: MemoryBatch, query: Tensor, states: Tensor, keys: Tensor, values: Tensor
