@@ -12,7 +12,7 @@ from foveal.tasks.search import Hit
 from foveal.web import jobs
 from foveal.web.browser import Browser
 
-from support.serving import index_without_models, marked, save, served
+from support.serving import blotchy, index_without_models, save, served
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -63,8 +63,8 @@ def visit(chromium, home, monkeypatch):
 @pytest.fixture
 def kennel(home, tmp_path, monkeypatch):
     """A folder with a.jpg, b.jpg and c.jpg. Stand-in models find three dogs in each, and a frisbee by its example."""
-    for shade, name in enumerate("abc"):
-        save(marked(40 * shade), tmp_path / "photos" / f"{name}.jpg", taken=f"202{shade}:01:01 12:00:00")
+    for number, name in enumerate("abc"):
+        save(blotchy(number), tmp_path / "photos" / f"{name}.jpg", taken=f"202{number}:01:01 12:00:00")
 
     def search(library, query, k, *, like=None, min_score=None, within=None, **_):
         paths = sorted((within or library.folder).rglob("*.jpg"))[:k]

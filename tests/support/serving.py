@@ -35,6 +35,11 @@ def marked(shade=0):
     return image
 
 
+def blotchy(seed):
+    """Unlike those of `marked`, no two of these pictures are copies of one another."""
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (15, 10, 3), np.uint8)).resize((200, 300))
+
+
 def red_box(image):
     """Where an image is red, in fractions of it."""
     pixels = np.asarray(image.convert("RGB")).astype(int)

@@ -22,7 +22,7 @@ from foveal.web.guard import Access
 
 from support.browser import needs_chromium
 from support.page import expect, keys, open_image, opened, seen, stored
-from support.serving import MARKUP, index_without_models, marked, save
+from support.serving import MARKUP, blotchy, index_without_models, save
 
 pytestmark = needs_chromium
 TOKEN = "0123456789abcdef"
@@ -66,7 +66,7 @@ def test_a_run_chosen_in_settings_serves_its_task_and_facts_answer_a_question(vi
 
 def test_a_phone_in_the_dark_with_a_token_and_more_than_a_page_of_images(visit, kennel):
     for number in range(67):
-        save(marked(number).resize((20, 30)), kennel / f"{number:02}{MARKUP}.jpg")
+        save(blotchy(3 + number), kennel / f"{number:02}{MARKUP}.jpg")
     page = visit(index_without_models(kennel), access=Access(token=TOKEN), viewport=(360, 700), dark=True)
     page.get_by_role("textbox", name="Token").fill(TOKEN)
     keys(page, "Enter")
@@ -84,7 +84,7 @@ def test_a_phone_in_the_dark_with_a_token_and_more_than_a_page_of_images(visit, 
     page.goto(f"{page.url}{last}&q=dog")
     keys(opened(page, f"59{MARKUP}.jpg"), "m")
     opened(page, f"60{MARKUP}.jpg")
-    expect(page.locator("#facts")).to_contain_text("61 of")
+    expect(page.locator("#facts")).to_contain_text("61 of 70")
     assert stored(page, kennel / f"59{MARKUP}.jpg").complete_labels == ("dog",)
     assert page.evaluate("[document.documentElement, viewer].every(e => e.scrollWidth <= 360)")
     nameless = "c => !(c.labels?.length || c.ariaLabel || c.hidden || c.matches('button'))"
