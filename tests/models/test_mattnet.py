@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from foveal.boxes import from_unit, grid_boxes, iou
+from foveal.boxes import from_unit, iou
 from foveal.data.rows import ExpressionRow
 from foveal.models.base import collate
-from foveal.models.grounding.candidates import Sight, map_boxes, read_queries
+from foveal.models.grounding.candidates import GroundingImage, read_queries
 from foveal.models.grounding.inputs import candidate_probs, make_inputs
 from foveal.models.grounding.mattnet import MAttNet, ranking_losses
 from foveal.models.grounding.synthesis import synthesise
@@ -39,8 +39,8 @@ def network(preset="small", **changes):
 
 
 def inputs(model, scene=SCENE, texts=TEXTS):
-    sight = Sight(IMAGE, STORE, scene, model.config.close_looks)
-    return make_inputs(sight, read_queries(texts, STORE, 20), model.config, model.spec.vocabulary)
+    grounding_image = GroundingImage(IMAGE, STORE, scene, model.config.close_looks)
+    return make_inputs(grounding_image, read_queries(texts, STORE, 20), model.config, model.spec.vocabulary)
 
 
 def scores(model, example):
@@ -191,19 +191,12 @@ def test_a_box_found_twice_is_not_beaten_by_a_box_found_once():
     assert probs.argmax() < 2 and probs[3] == 0
 
 
-def test_a_heat_map_is_cut_into_its_hot_parts():
-    parts = np.array([[1, 1, 6, 5], [9, 8, 12, 11]]) / 14
-    heat = (iou(grid_boxes(14), parts) > 1e-4).any(axis=1).astype(np.float32)
-    assert (iou(map_boxes(heat)[:2], parts).diagonal() > 0.9).all()
-    assert iou(map_boxes(heat, plural=True)[0], np.array([1, 1, 12, 11]) / 14) > 0.9
-
-
 def test_synthesised_expressions_are_true():
     picture = Image.new("RGB", SIZE, "gray")
     picture.paste("blue", tuple(SCENE.boxes[DOGS[2]].astype(int)))
     boxes = SCENE.boxes.copy()
     boxes[BALL] = boxes[DOGS[1]] + (4, 8, -4, -8)
-    made = synthesise(Sight(IMAGE, STORE, replace(SCENE, boxes=boxes)), picture, 100, np.random.default_rng(0))
+    made = synthesise(GroundingImage(IMAGE, STORE, replace(SCENE, boxes=boxes)), picture, 100, np.random.default_rng(0))
     said = {text: int(iou(from_unit(box, SIZE), SCENE.boxes).argmax()) for text, box in made}
     for words, index in [("first left", DOGS[0]), ("blue dog", DOGS[2]), ("dog with ball", DOGS[1])]:
         assert {found for text, found in said.items() if set(words.split()) <= set(text.split())} == {index}

@@ -14,7 +14,7 @@ from foveal.boxes import iou
 from foveal.errors import InputError
 from foveal.perception.encoder import ImageEncoder
 from foveal.tasks.draw import Mark, draw_boxes, save_drawing
-from foveal.tasks.ground.mattnet import DEFAULT_RUN
+from foveal.tasks.ground.shipped import DEFAULT_RUN
 
 weights = pytest.mark.weights
 CAT = (0, 0, 451, 300)

@@ -17,8 +17,9 @@ from foveal.metrics.bootstrap import Estimate
 from foveal.metrics.grounding import hits
 from foveal.progress import track
 from foveal.tasks.ground import grounder_for
-from foveal.tasks.ground.mattnet import DEFAULT_RUN, MIN_SCORE, Grounder, Match
+from foveal.tasks.ground.base import MIN_SCORE, Grounder, Match
 from foveal.tasks.ground.presence import presence
+from foveal.tasks.ground.shipped import DEFAULT_RUN
 from foveal.training.run import IMAGES
 
 MODEL_OPTIONS = ("candidates", "min_score")
@@ -81,9 +82,9 @@ def _answers(grounder: Grounder, rows: Sequence[ExpressionRow], given: bool) -> 
     texts = list(dict.fromkeys(row.expression for row in rows))
     queries = dict(zip(texts, grounder.queries(texts), strict=True))
     answers = {}
-    for sight, indices in grounder.sights(rows, given):
+    for image, indices in grounder.images(rows, given):
         asked = list(dict.fromkeys(rows[index].expression for index in indices))
-        found = dict(zip(asked, grounder.ground(sight, [queries[text] for text in asked]), strict=True))
+        found = dict(zip(asked, grounder.ground(image, [queries[text] for text in asked]), strict=True))
         for index in indices:
             result, truth = found[rows[index].expression], rows[index].box
             answers[index] = result.matches[0], bool(truth and hits([result.candidates], [truth])[0])
@@ -109,8 +110,8 @@ def _refusals(request: Request, options: Options, grounder: Grounder, rows: list
     if not (labels := sorted({found.label for row in rows for found in row.objects})):
         raise InputError(f"{request.data}: no image that can be scored has a box, so there is nothing to ask for")
     queries = grounder.queries(labels)
-    sights = (grounder.sight(row.image) for row in track(rows, "Grounding"))
-    scores = np.array([[presence(sight, query) for query in queries] for sight in sights]).round(4)
+    looked_at = (grounder.image(row.image) for row in track(rows, "Grounding"))
+    scores = np.array([[presence(image, query) for query in queries] for image in looked_at]).round(4)
     if request.save is not None:
         write_predictions(request.save, rows, [{"scores": dict(zip(labels, row, strict=True))} for row in scores])
     there = np.array([np.isin(labels, [found.label for found in row.objects]) for row in rows])

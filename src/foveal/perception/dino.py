@@ -43,7 +43,7 @@ WHOLE = View()
 class Dino:
     def __init__(self, device: str) -> None:
         self.network = Network(
-            Graph("patch encoder", "foveal.perception.dino_network:build", (fetch(NAME, REVISION),)), device
+            Graph("patch encoder", "foveal.perception.dino_network:build", (fetch(NAME, REVISION),), "int8"), device
         )
 
     def encode(self, image: Image.Image, view: View = WHOLE, streams: int = 1) -> Floats:

@@ -15,6 +15,7 @@ from foveal.perception.dino import PATCH
 from foveal.perception.hub import Checkpoint, load_pretrained
 from foveal.perception.networks import Normalise
 from foveal.perception.runtime import Export
+from foveal.perception.samples import calibration_pixels
 
 
 class PatchTower(nn.Module):
@@ -38,4 +39,9 @@ class PatchTower(nn.Module):
 
 def build(checkpoint: Checkpoint) -> Export:
     module = PatchTower(load_pretrained(Dinov2Model, checkpoint), checkpoint.read_json("preprocessor_config.json"))
-    return Export(module, (np.zeros((1, 8 * PATCH, 12 * PATCH, 3), np.uint8),), [(1, -1, -1, 3)])
+    return Export(
+        module,
+        (np.zeros((1, 8 * PATCH, 12 * PATCH, 3), np.uint8),),
+        [(1, -1, -1, 3)],
+        calibration=lambda: ((pixels,) for pixels in calibration_pixels((20 * PATCH, 16 * PATCH))),
+    )

@@ -162,7 +162,7 @@ def _default_models(device: str) -> list[Callable[[], Sequence[runtime.Graph]]]:
     from foveal.perception import reading
     from foveal.perception.dino import Dino
     from foveal.perception.vlm import DEFAULT_VLM, Vlm
-    from foveal.tasks.ground.mattnet import default_graph
+    from foveal.tasks.ground.shipped import default_graph
 
     return [
         RegionExtractor(Pipeline(), device).graphs,

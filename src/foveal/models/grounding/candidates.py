@@ -1,22 +1,25 @@
-"""The boxes that a phrase may mean: the scene's regions, boxes cut from the phrase's heat map, and groups.
+"""The boxes that a phrase may mean: the scene's regions, detections of a thing outside the classes, and groups.
 
 Boxes here are fractions of the image. G patches, R candidates, C classes of the detector, D features.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, grid_boxes, hull, intersection, suppress, to_unit
+from foveal.boxes import Floats, area, as_boxes, grid_boxes, hull, intersection, to_unit
 from foveal.data.rows import Object
+from foveal.models.open_vocabulary import OpenVocabulary
 from foveal.perception.image import ImageSource
 from foveal.scenes import Grid, Scene
+from foveal.store.closer_look import CloserLook
 from foveal.text.grammar import Phrase, parse
-from foveal.text.lexicon import COLOURS, NUMBER_OF, PEOPLE, WORN
+from foveal.text.lexicon import COLOURS, NUMBER_OF, PEOPLE, WORN, word_set
+from foveal.text.phrases import noun_phrases
 from foveal.text.words import singular
 
 if TYPE_CHECKING:
@@ -31,10 +34,20 @@ BACKGROUND = (
 SHARPNESS = 60.0  # of that competition, on cosines
 SAME_MEANING = 0.9  # a word with this cosine to the phrase is no rival
 BLUR = 0.6  # in patches
-LEVELS = (0.45, 0.7)  # of the heat map's peak, at which it is cut into boxes
-MAX_MAP_BOXES = 4
+HOT = 0.45  # of the heat map's peak
+MAX_DETECTIONS = 8  # of a thing outside the classes
+PEER = 0.5  # of the best detection's score: a weaker one is no candidate
 CONFIDENT = 0.7
 MIN_CROP = 0.015  # of the image's area
+NEAR = word_set("by near next beside against closest nearest under below above behind front at")
+NEGATIONS = word_set("no not without away farthest furthest")
+
+
+class Mention(NamedTuple):
+    """A thing besides the subject, such as the window in "the chair by the window"."""
+
+    query: "Query"
+    near: bool  # the subject is said to be near it
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +61,15 @@ class Query:
     words: Floats  # T x D
     classes: Floats  # C: how well its noun names each class, from 0 to 1
     word_classes: Floats  # T x C
+    mentions: tuple[Mention, ...] = ()
+
+    @property
+    def names_class(self) -> bool:
+        return bool(self.classes.max(initial=0) == 1)
+
+    @property
+    def negates(self) -> bool:
+        return not NEGATIONS.isdisjoint(self.phrase.words)
 
     @property
     def unknown(self) -> float:
@@ -55,7 +77,7 @@ class Query:
         return 1 - min(1.0, float(self.classes.sum())) if self.phrase.noun else 0.0
 
 
-def read_queries(texts: Sequence[str], feature_store: "FeatureStore", max_words: int) -> list[Query]:
+def read_queries(texts: Sequence[str], feature_store: "FeatureStore", max_words: int | None) -> list[Query]:
     """Parse and encode phrases. All their new texts go through the encoder together."""
     names = {name.lower(): index for index, name in enumerate(feature_store.class_names)}
     endings = {name.split()[-1]: index for name, index in names.items()}  # a meter may be a parking meter
@@ -85,7 +107,27 @@ def read_queries(texts: Sequence[str], feature_store: "FeatureStore", max_words:
     ]
 
 
-class Sight:
+def with_mentions(queries: Sequence[Query], feature_store: "FeatureStore") -> list[Query]:
+    """Each with the other things that it names. What is worn belongs to the subject."""
+    named = [{} if query.negates else _other_things(query.phrase) for query in queries]
+    texts = list(dict.fromkeys(text for things in named for text in things))
+    read = dict(zip(texts, read_queries(texts, feature_store, None), strict=True)) if texts else {}
+    return [
+        replace(query, mentions=tuple(Mention(read[text], near) for text, near in things.items()))
+        for query, things in zip(queries, named, strict=True)
+    ]
+
+
+def _other_things(phrase: Phrase) -> dict[str, bool]:
+    """Each noun phrase after the subject, and whether a word of nearness comes just before it."""
+    rest, things = " ".join(phrase.words[phrase.subject_length :]), {}
+    for text in noun_phrases(rest):
+        if (noun := parse(text).noun) and WORN.isdisjoint((noun, singular(noun))):
+            things[text] = not NEAR.isdisjoint(rest.partition(text)[0].split()[-3:])
+    return things
+
+
+class GroundingImage:
     """An image's regions and patches, ready for any number of phrases.
 
     With `given` objects, those are the only candidates, and the detector does not run. Up to `crops` objects
@@ -103,6 +145,7 @@ class Sight:
         self.boxes = to_unit(self.scene.boxes, self.scene.size_wh)
         self.patches, self._rival_weights = _patches(self.grid, feature_store)
         names = {name: index for index, name in enumerate(feature_store.class_names)}
+        self._detections: dict[str, tuple[Floats, Floats]] = {}
         self.classes = np.array([names.get(label or "", -1) for label in self.scene.labels], np.int64)
 
     @cached_property
@@ -134,6 +177,25 @@ class Sight:
     def means_worn(self, phrase: Phrase) -> bool:
         return phrase.noun in WORN and not self.closed and not self.means_wearer(phrase)
 
+    def needs_detection(self, query: Query) -> bool:
+        """Whether the phrase's subject is a thing for which the scene has no class."""
+        return bool(query.phrase.noun) and not (self.closed or query.names_class or self.means_wearer(query.phrase))
+
+    def detections(self, query: Query) -> tuple[Floats, Floats]:
+        return self.detect(query.phrase.thing)
+
+    def detect(self, thing: str) -> tuple[Floats, Floats]:
+        """The best boxes that `foveal detect` has for a thing, with their scores. There is at least one."""
+        if thing not in self._detections:
+            boxes, scores = self._open_vocabulary.detect(thing)
+            count = min(MAX_DETECTIONS, int((scores >= PEER * scores[0]).sum()))
+            self._detections[thing] = boxes[:count], scores[:count]
+        return self._detections[thing]
+
+    @cached_property
+    def _open_vocabulary(self) -> OpenVocabulary:
+        return OpenVocabulary(CloserLook(self.feature_store, self.image, self.scene))
+
     def shares(self, vector: Floats) -> Floats:
         """For each patch, the probability that it shows the text and none of the rival words: G."""
         rivals = self._rival_weights @ (_rivals(self.feature_store) @ vector < SAME_MEANING)
@@ -150,13 +212,17 @@ class Sight:
 
     def group_box(self, query: Query) -> Floats:
         """For a plural, the box around the objects that it names: 1 x 4, or 0 x 4."""
-        members = np.flatnonzero((self.named(query.classes) > 0.5) & (self.scene.scores >= CONFIDENT))
-        if self.closed or not query.phrase.plural or len(members) < 2:
+        if self.closed or not query.phrase.plural:
             return as_boxes([])
-        sizes = area(self.boxes[members])
+        members = self.boxes[(self.named(query.classes) > 0.5) & (self.scene.scores >= CONFIDENT)]
+        if len(members) < 2 and self.needs_detection(query):
+            members = self.detections(query)[0]
+        if len(members) < 2:
+            return as_boxes([])
+        sizes = area(members)
         count = next((NUMBER_OF[word] for word in query.phrase.words if word in NUMBER_OF), None)
         count = count or max(2, int((sizes >= sizes.max() / 8).sum()))
-        return hull(self.boxes[members[np.argsort(-sizes)[:count]]])[None]
+        return hull(members[np.argsort(-sizes)[:count]])[None]
 
 
 def given_scene(
@@ -171,27 +237,9 @@ def given_scene(
     return Scene(size_wh, whole, boxes, labels, np.ones(len(boxes), np.float32), vectors[1:])
 
 
-def map_boxes(heat: Floats, plural: bool = False) -> Floats:
-    """Boxes around the connected hot parts of a heat map, hottest first."""
-    from scipy import ndimage
-
-    side = round(len(heat) ** 0.5)
-    fine = ndimage.zoom(heat.reshape(side, side), 3, order=1, grid_mode=True, mode="nearest")
-    found = []
-    for level in LEVELS:
-        parts, _ = ndimage.label(fine >= level * fine.max(), np.ones((3, 3)))
-        masses = np.bincount(parts.ravel(), fine.ravel())[1:]
-        spans = as_boxes([(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(parts)]) / len(fine)
-        order = np.argsort(-masses, kind="stable")[: MAX_MAP_BOXES - 1]
-        large = spans[order[masses[order] >= masses.max() / 4]]
-        found += [hull(large), large] if plural else [large]
-    boxes = as_boxes(np.vstack(found))
-    return boxes[suppress(boxes, 0.7)][:MAX_MAP_BOXES]
-
-
 def fit(heat: Floats, boxes: Floats) -> Floats:
     """How well each box frames the hot part of a map, as a soft intersection over union."""
-    hot = np.clip((heat - LEVELS[0]) * 3 + 0.5, 0, 1) * np.sqrt(heat) / len(heat)
+    hot = np.clip((heat - HOT) * 3 + 0.5, 0, 1) * np.sqrt(heat) / len(heat)
     inside = intersection(boxes, grid_boxes(round(len(heat) ** 0.5))) @ hot * len(heat)
     return inside / np.maximum(area(boxes) + hot.sum() - inside, 1e-9)
 

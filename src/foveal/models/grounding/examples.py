@@ -11,7 +11,7 @@ from more_itertools import chunked
 from foveal.boxes import Box, Floats, from_unit, iou, to_box, to_unit
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
-from foveal.models.grounding.candidates import Sight, given_scene, read_queries
+from foveal.models.grounding.candidates import GroundingImage, given_scene, read_queries
 from foveal.models.grounding.inputs import MAttNetBatch, MAttNetConfig, make_inputs
 from foveal.models.grounding.synthesis import synthesise
 from foveal.models.spec import DataSpec
@@ -51,10 +51,12 @@ def synthesise_rows(config: MAttNetConfig, images: Sequence[Path], feature_store
     images = images[: config.synthetic_images]
     rows = []
     for index, image in enumerate(track(images, "Synthesising expressions")):
-        sight = Sight(image, feature_store)
-        expressions = synthesise(sight, read_image(image, 256).image, config.synthetic, np.random.default_rng(index))
+        grounding_image = GroundingImage(image, feature_store)
+        expressions = synthesise(
+            grounding_image, read_image(image, 256).image, config.synthetic, np.random.default_rng(index)
+        )
         rows += [
-            ExpressionRow(image, text, to_box(from_unit(box, sight.scene.size_wh)[0]), SYNTHETIC)
+            ExpressionRow(image, text, to_box(from_unit(box, grounding_image.scene.size_wh)[0]), SYNTHETIC)
             for text, box in expressions
         ]
     return rows
@@ -62,7 +64,7 @@ def synthesise_rows(config: MAttNetConfig, images: Sequence[Path], feature_store
 
 def by_image(
     rows: Sequence[ExpressionRow], feature_store: FeatureStore, given: bool, crops: int, description: str
-) -> Iterator[tuple[Sight, list[int]]]:
+) -> Iterator[tuple[GroundingImage, list[int]]]:
     """Each image, ready for grounding, with the indices of its rows."""
     groups: dict[tuple[Path, Any], list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
@@ -73,7 +75,7 @@ def by_image(
         scene = given_scene(image, read_image(image, 64).size_wh, objects, feature_store) if given else None
         # Crops are the most costly input, and templates have little to teach about them.
         has_given_rows = any(rows[index].source != SYNTHETIC for index in indices)
-        yield Sight(image, feature_store, scene, crops if has_given_rows else 0), indices
+        yield GroundingImage(image, feature_store, scene, crops if has_given_rows else 0), indices
 
 
 def mean_word(rows: Sequence[ExpressionRow], feature_store: FeatureStore, config: MAttNetConfig) -> Floats:
@@ -114,22 +116,25 @@ def labelled_examples(
     vectors: dict[str, Floats] = {}
     empty = np.zeros(0, np.float32)
     prepared: list[tuple[Path, list[tuple[str, ...]], MAttNetBatch[np.ndarray]]] = []
-    sights = by_image(rows, feature_store, config.candidates == "given", config.close_looks, "Preparing examples")
-    for chunk in chunked(sights, ENCODE_BATCH):
-        planned = [(sight, part) for sight, indices in chunk for part in parts(indices)]
+    looked_at = by_image(rows, feature_store, config.candidates == "given", config.close_looks, "Preparing examples")
+    for chunk in chunked(looked_at, ENCODE_BATCH):
+        planned = [(grounding_image, part) for grounding_image, indices in chunk for part in parts(indices)]
         texts = [*dict.fromkeys(row.expression for _, part in planned for row in part)]
         queries = dict(zip(texts, read_queries(texts, feature_store, config.max_words), strict=True))
         for query in queries.values():
             vectors |= zip(query.phrase.words, query.words, strict=True)
-        for sight, part in planned:
+        for grounding_image, part in planned:
             image, part_queries = part[0].image, [queries[row.expression] for row in part]
             image_rows = [row for row in part if row.image == image]
             unlabelled = (0, len(part) - len(image_rows)), (0, 0)
             true_boxes = np.pad(
-                to_unit([row.box for row in image_rows if row.box], sight.scene.size_wh).clip(0, 1), unlabelled
+                to_unit([row.box for row in image_rows if row.box], grounding_image.scene.size_wh).clip(0, 1),
+                unlabelled,
             )
             labels = np.pad(np.stack([attribute_labels[image, row.box] for row in image_rows]), unlabelled)
-            inputs = make_inputs(sight, part_queries, config, spec.vocabulary, true_boxes if training else None)
+            inputs = make_inputs(
+                grounding_image, part_queries, config, spec.vocabulary, true_boxes if training else None
+            )
             inputs = inputs._replace(overlaps=iou(true_boxes, inputs.boxes), attributes=labels)
             word_lists = [query.phrase.words for query in part_queries]
             prepared.append((image, word_lists, inputs._replace(early=empty, last=empty, word_vectors=empty)))

@@ -13,12 +13,11 @@ import numpy as np
 from foveal.boxes import Floats, area, as_boxes, cell_weights, centres, iou
 from foveal.errors import InputError
 from foveal.models.grounding import priors
-from foveal.models.grounding.candidates import Query, Sight, map_boxes
+from foveal.models.grounding.candidates import GroundingImage, Query
 from foveal.models.grounding.priors import CandidateBoxes
 from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.nn.padding import Array, pad_ids, stack_padded
 from foveal.probs import softmax
-from foveal.text.lexicon import WORN
 from foveal.text.vocabulary import Vocabulary
 
 MODULES = ("subject", "location", "relationship")
@@ -54,7 +53,7 @@ class MAttNetConfig(Settings):
     shared_neighbours: bool = True  # one neighbour may serve both the location and the relationship module
     merge_synonyms: bool = False
     # For small data.
-    grammar_rules: bool = True  # a parse of the phrase adds candidates (heat-map boxes, groups) and rules out others
+    grammar_rules: bool = True  # a parse of the phrase adds candidates (detections, groups) and rules out others
     members: PositiveInt = 4  # networks that are trained side by side and averaged
     zero_shot: bool = True  # each module's score is a residual on a weighted sum of hand-made `priors`
     close_looks: int = 6  # how many look-alike objects of an image are also encoded as crops
@@ -108,7 +107,7 @@ class MAttNetOutput(NamedTuple, Generic[Array]):
 
 
 def make_inputs(
-    image: Sight,
+    image: GroundingImage,
     queries: Sequence[Query],
     config: MAttNetConfig,
     vocabulary: Vocabulary,
@@ -116,7 +115,7 @@ def make_inputs(
 ) -> MAttNetBatch[np.ndarray]:
     """The inputs without labels. For a thing the detector cannot know, its box in `true_boxes` is added if need be."""
     heat_maps = [image.heat(query.thing) for query in queries]
-    candidates = _candidates(image, queries, heat_maps, true_boxes, config.grammar_rules)
+    candidates = _candidates(image, queries, true_boxes, config.grammar_rules)
     cover = cell_weights(candidates.boxes, image.grid.side)
     patch_weights = priors.exclusive_patch_weights(candidates, cover, image.grid.side)
     eligible = (candidates.owners == -1) | (candidates.owners == np.arange(len(queries))[:, None])
@@ -197,14 +196,14 @@ def blank_inputs(width: int, size: int) -> MAttNetBatch[np.ndarray]:
 
 
 def _candidates(
-    image: Sight, queries: Sequence[Query], heat_maps: Sequence[Floats], true_boxes: Floats | None, grammar_rules: bool
+    image: GroundingImage, queries: Sequence[Query], true_boxes: Floats | None, grammar_rules: bool
 ) -> CandidateBoxes:
     scene = image.scene
     boxes, owners, groups = [image.boxes], [-1] * len(scene), [False] * len(scene)
-    for index, (query, heat) in enumerate(zip(queries, heat_maps, strict=True)):
+    for index, query in enumerate(queries):
         if grammar_rules:
             group = image.group_box(query)
-            proposals = _proposals(image, query, heat, group, as_boxes([]) if true_boxes is None else true_boxes[index])
+            proposals = _proposals(image, query, group, as_boxes([]) if true_boxes is None else true_boxes[index])
         else:  # the scene's regions are all that there is, and a scene with none has the whole image
             group = as_boxes([])
             proposals = as_boxes([] if len(scene) else [(0, 0, 1, 1)])
@@ -225,14 +224,12 @@ def _candidates(
     )
 
 
-def _proposals(image: Sight, query: Query, heat: Floats, group: Floats, truth: Floats) -> Floats:
-    """One phrase's own candidates: its `group`, boxes from its heat map, and in training perhaps the true box."""
-    scene, proposals = image.scene, group
-    detected = (image.named(query.classes) * scene.scores).max(initial=0) > 0.8 and query.phrase.noun not in WORN
-    if not image.closed and not detected and (query.phrase.noun or not scene.scores.any()):
-        proposals = np.vstack([proposals, map_boxes(heat, query.phrase.plural)])
-    undetectable = query.classes.max() < 1 and not detected and area(truth).any()
-    if undetectable and iou(truth, np.vstack([image.boxes, proposals])).max(initial=0) < 0.5:
+def _proposals(image: GroundingImage, query: Query, group: Floats, truth: Floats) -> Floats:
+    """One phrase's own candidates: its `group`, detections of its thing, and in training perhaps the true box."""
+    if not image.needs_detection(query):
+        return group if len(image.scene) else as_boxes([0, 0, 1, 1])  # so that there is always a candidate
+    proposals = np.vstack([group, image.detections(query)[0]])
+    if area(truth).any() and iou(truth, np.vstack([image.boxes, proposals])).max(initial=0) < 0.5:
         proposals = np.vstack([proposals, truth])
     return proposals
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, area, centres, grid_boxes, intersection, iou, sizes_wh
-from foveal.models.grounding.candidates import Query, Sight, fit
+from foveal.models.grounding.candidates import GroundingImage, Query, fit
 from foveal.text.lexicon import COLOURS, DETERMINERS, LINKS, PLACES, SIZES
 
 COSINE_SCALE = 30.0  # brings differences between cosines to about 1
@@ -147,7 +147,7 @@ def word_priors(query: Query) -> Floats:
     return _stack(WordPriors(noun, function_word, position, colour, size, in_subject, class_name, other_object))
 
 
-def word_matches(image: Sight, query: Query, candidates: CandidateBoxes, patch_weights: Floats) -> Floats:
+def word_matches(image: GroundingImage, query: Query, candidates: CandidateBoxes, patch_weights: Floats) -> Floats:
     """T x R x `WordMatches`."""
     labels = np.pad(image.named(query.word_classes), ((0, 0), (0, len(candidates.boxes) - len(image.boxes))))
     matches = WordMatches(
@@ -160,7 +160,7 @@ def word_matches(image: Sight, query: Query, candidates: CandidateBoxes, patch_w
 
 
 def subject_priors(
-    image: Sight, query: Query, heat: Floats, candidates: CandidateBoxes, patch_weights: Floats
+    image: GroundingImage, query: Query, heat: Floats, candidates: CandidateBoxes, patch_weights: Floats
 ) -> Floats:
     """R x `SubjectPriors`."""
     boxes, scores, padding = candidates.boxes, candidates.scores, (0, len(candidates.boxes) - len(image.boxes))
@@ -282,13 +282,13 @@ def _soft_maximum(matches: Floats, patch_weights: Floats) -> Floats:
     return np.log(np.exp(1.5 * matches) @ patch_weights.T + 1e-9) / 1.5
 
 
-def _region_matches(image: Sight, texts: Floats, candidates: CandidateBoxes) -> Floats:
+def _region_matches(image: GroundingImage, texts: Floats, candidates: CandidateBoxes) -> Floats:
     """How much better each text fits a candidate than the whole image: texts x R."""
     cosines: Floats = texts @ candidates.features.T - (texts @ image.scene.vector)[:, None]
     return COSINE_SCALE * cosines
 
 
-def _crop_matches(image: Sight, texts: Floats, candidates: CandidateBoxes) -> Floats:
+def _crop_matches(image: GroundingImage, texts: Floats, candidates: CandidateBoxes) -> Floats:
     """How much better each text fits an object's crop than the crops of its kind: texts x R, 0 without a crop."""
     cropped, vectors = image.close_looks
     matches = np.zeros((len(texts), len(candidates.boxes)), np.float32)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from foveal.boxes import Floats, area, centres, hull, intersection, placed
-from foveal.models.grounding.candidates import BACKGROUND, Sight, map_boxes
+from foveal.models.grounding.candidates import BACKGROUND, GroundingImage
 from foveal.text.lexicon import WORN
 
 MIN_SCORE = 0.8
@@ -37,12 +37,14 @@ _COLOURS = (*(name for _, name in _HUES), "black", "white", "other")
 Template = tuple[int, Sequence[str]]  # an object, and ways to say one thing about it
 
 
-def synthesise(sight: Sight, image: Image.Image, count: int, rng: np.random.Generator) -> list[tuple[str, Floats]]:
+def synthesise(
+    grounding_image: GroundingImage, image: Image.Image, count: int, rng: np.random.Generator
+) -> list[tuple[str, Floats]]:
     """Up to `count` expressions, each with its box as fractions of the image."""
-    boxes, labels = sight.boxes, sight.scene.labels
-    confident = np.flatnonzero((sight.scene.scores >= MIN_SCORE) & (area(boxes) >= MIN_AREA / 3)).tolist()
+    boxes, labels = grounding_image.boxes, grounding_image.scene.labels
+    confident = np.flatnonzero((grounding_image.scene.scores >= MIN_SCORE) & (area(boxes) >= MIN_AREA / 3)).tolist()
     kinds: dict[str, list[tuple[Floats, Sequence[str]]]] = defaultdict(list)
-    kinds["unlabelled"] += _unlabelled(sight)
+    kinds["unlabelled"] += _unlabelled(grounding_image)
     for label in dict.fromkeys(labels[index] for index in confident):
         group = [index for index in confident if labels[index] == label]
         found: dict[str, Iterable[Template]] = {"name": [(group[0], ("{}", "the {}"))]}
@@ -72,11 +74,11 @@ def synthesise(sight: Sight, image: Image.Image, count: int, rng: np.random.Gene
     return [(text, box) for _, text, box in sorted(ranked, key=lambda entry: entry[0])[:count]]
 
 
-def _unlabelled(sight: Sight) -> Iterator[tuple[Floats, Sequence[str]]]:
-    """Scenery and clothing that the patches clearly show, boxed by their heat maps."""
-    for word, vector in zip(BACKGROUND, sight.feature_store.phrases(BACKGROUND), strict=True):
-        if word not in ("table", "food", "background") and np.sort(sight.shares(vector))[-3] > 0.5:
-            yield map_boxes(sight.heat(vector))[0], (f"the {word}", f"a {word}", *([] if word in WORN else [word]))
+def _unlabelled(grounding_image: GroundingImage) -> Iterator[tuple[Floats, Sequence[str]]]:
+    """Scenery and clothing that the patches clearly show, boxed by `detect`."""
+    for word, vector in zip(BACKGROUND, grounding_image.feature_store.phrases(BACKGROUND), strict=True):
+        if word not in ("table", "food", "background") and np.sort(grounding_image.shares(vector))[-3] > 0.5:
+            yield grounding_image.detect(word)[0][0], (f"the {word}", f"a {word}", *([] if word in WORN else [word]))
 
 
 def _geometry(boxes: Floats) -> Floats:

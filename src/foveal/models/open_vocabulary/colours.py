@@ -2,7 +2,7 @@
 colours are made to compete on a crop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from foveal.store.features import FeatureStore
 from foveal.text.lexicon import BASIC_COLOURS, DETERMINERS
 
 
-def colours_in(words: Sequence[str]) -> list[str]:
+def colours_in(words: Iterable[str]) -> list[str]:
     spelt = ("grey" if word == "gray" else word for word in words)
     return [word for word in dict.fromkeys(spelt) if word in BASIC_COLOURS]
 

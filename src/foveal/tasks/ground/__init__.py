@@ -1,8 +1,6 @@
 """Grounding a phrase in an image."""
 
-import os
-from itertools import chain
-from pathlib import Path
+import pkgutil
 
 from foveal.disk import StrPath
 from foveal.errors import check_min_score
@@ -10,12 +8,19 @@ from foveal.perception.image import ImageSource
 from foveal.perception.runtime.devices import resolve_device
 from foveal.perception.text import MAX_CHARACTERS, clean_text
 from foveal.perception.trained import keep
-from foveal.store.database import open_store
-from foveal.store.moved import last_setting
 from foveal.tasks.arguments import check_image, check_text
-from foveal.tasks.draw import check_drawing
-from foveal.tasks.ground.mattnet import DEFAULT_RUN, MIN_SCORE, Grounder, Match, draw_grounding
+from foveal.tasks.detect.detectors import indexed_pipeline
+from foveal.tasks.draw import PALETTE, Mark, check_drawing, draw_boxes, save_drawing
+from foveal.tasks.ground.base import MIN_SCORE, Grounder, Grounding, Match
+from foveal.tasks.ground.shipped import DEFAULT_RUN
 from foveal.training.run import read_run
+
+# By model. They are imported late, since one of them needs PyTorch. A user's own model has MAttNet's inputs.
+GROUNDERS = {
+    "mattnet": "foveal.tasks.ground.mattnet:MAttNetGrounder",
+    "vilbert": "foveal.tasks.ground.vilbert:VilbertGrounder",
+}
+RELATED = 0.02  # if the relationship module adds less than this, the phrase is not about a neighbour
 
 
 def ground(
@@ -37,31 +42,27 @@ def ground(
     image, text = check_image(image), clean_text(check_text(text, "the phrase", MAX_CHARACTERS))
     if draw is not None:
         check_drawing(draw, image)
-    trained = _indexed_with(image) if detector is None else keep(read_run(detector, "detect").folder)
+    trained = indexed_pipeline(image).trained if detector is None else keep(read_run(detector, "detect").folder)
     grounder = grounder_for(model, device, trained)
     grounder.preload()
-    [found] = grounder.ground(grounder.sight(image), grounder.queries([text]))
+    [found] = grounder.ground(grounder.image(image), grounder.queries([text]))
     matches = [match for match in found.matches if match.score >= least]
     if matches and draw is not None:
-        draw_grounding(image, text, found, draw)
+        _draw(image, text, found, draw)
     return matches
 
 
 def grounder_for(model: StrPath | None, device: str | None, trained: str | None = None) -> Grounder:
     """`trained` is the digest of a detector whose regions join the run's own."""
     run = read_run(DEFAULT_RUN if model is None else model, "ground")
-    if run.model == "vilbert":
-        from foveal.tasks.ground.vilbert import VilbertGrounder
-
-        return VilbertGrounder(run, resolve_device(device), trained)
-    return Grounder(run, resolve_device(device), trained)
+    grounder = pkgutil.resolve_name(GROUNDERS.get(run.model, GROUNDERS["mattnet"]))
+    return grounder(run, resolve_device(device), trained)
 
 
-def _indexed_with(image: ImageSource) -> str | None:
-    """The digest of the trained detector that the image's folder was indexed with, if any."""
-    if not isinstance(image, Path):
-        return None
-    # An indexed folder may be reached through a link, and may itself hold links to other folders.
-    store, (own, *above) = open_store(), (folder.resolve() for folder in Path(os.path.abspath(image)).parents)
-    settings = chain([last_setting(store, own)], map(store.setting_of, above))  # the first also finds a moved folder
-    return next((setting.pipeline.trained for setting in settings if setting), None)
+def _draw(image: ImageSource, text: str, found: Grounding, out: StrPath) -> None:
+    """The best box, lit where the subject module looked, with its neighbour and each module's part."""
+    best = found.matches[0]
+    marks = [Mark(best.box, f"{best.score:.2f} {text}")]
+    if best.neighbour and best.modules[-1].weight * best.modules[-1].score >= RELATED:
+        marks.append(Mark(best.neighbour.box, f"neighbour: {best.neighbour.label}", PALETTE[1]))
+    save_drawing(draw_boxes(image, marks, best.explain()[: len(best.modules)], found.attention), out)

@@ -1,18 +1,13 @@
 """Finds the box that a phrase refers to, with a trained MAttNet."""
 
-import hashlib
-import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import cache, cached_property
 
 import numpy as np
 from more_itertools import sliced
 
-from foveal.boxes import Box, Floats, from_unit, suppress, to_box
-from foveal.data.rows import ExpressionRow
-from foveal.disk import ASSETS, StrPath
-from foveal.models.grounding.candidates import Query, Sight, read_queries
+from foveal.boxes import Floats, centres, from_unit, iou, suppress, to_box
+from foveal.models.grounding.candidates import GroundingImage, Query
 from foveal.models.grounding.inputs import (
     MODULES,
     MAttNetBatch,
@@ -21,79 +16,33 @@ from foveal.models.grounding.inputs import (
     candidate_probs,
     make_inputs,
 )
-from foveal.perception.image import ImageSource
-from foveal.perception.pipeline import Pipeline
-from foveal.perception.runtime import Graph, Network, Runner
-from foveal.store.features import get_feature_store
-from foveal.tasks.draw import PALETTE, Mark, draw_boxes, save_drawing
-from foveal.tasks.ground.presence import presence
+from foveal.perception.runtime import Network, Runner
+from foveal.tasks.ground.base import (
+    RUNNER_UP,
+    SAME_THING,
+    Grounder,
+    Grounding,
+    Match,
+    Module,
+    Neighbour,
+    rounded,
+)
+from foveal.tasks.ground.presence import phrase_probability
+from foveal.tasks.ground.shipped import CAL, DEFAULT_RUN, default_graph
 from foveal.tasks.runs import loaded
-from foveal.text.words import split_words
-from foveal.training.run import CONFIG, WEIGHTS, Run
+from foveal.training.run import Run
 
-log = logging.getLogger("foveal")
-
-DEFAULT_RUN = ASSETS / "mattnet"
-MIN_SCORE = 0.5
-RUNNER_UP = 0.3  # a further box is listed if it is at least this likely, beside the best
-RELATED = 0.02  # if the relationship module adds less than this, the phrase is not about a neighbour
-TOGETHER = 16  # phrases in one call of the network
+BATCH = 16  # phrases in one call of the network
+FAR = 0.5  # of the image's side: beyond it, all boxes are alike to a neighbour
 
 
-@dataclass(frozen=True)
-class Module:
-    """One module's part in a match. The boxes are ranked by the sum of weight times score."""
-
-    name: str
-    weight: float
-    score: float
-    words: tuple[tuple[str, float], ...]  # every word of the phrase, with the module's attention to it
-
-
-@dataclass(frozen=True)
-class Neighbour:
-    box: Box
-    label: str | None
-
-
-@dataclass(frozen=True)
-class Match:
-    box: Box
-    score: float  # how sure it is that the thing is there, times this box's likelihood beside the best box's
-    label: str | None = None  # the detector's, if the box is one of its own
-    modules: tuple[Module, ...] = ()
-    neighbour: Neighbour | None = None  # the object that gave the relationship module its score
-
-    def explain(self) -> list[str]:
-        lines = []
-        for module in self.modules:
-            attended = sorted(module.words, key=lambda pair: -pair[1])[:3]
-            words = ", ".join(f"{word} {share:.2f}" for word, share in attended if share >= attended[0][1] / 5)
-            lines.append(f"{module.name:13} weight {module.weight:.2f}  score {module.score:+.2f}  words: {words}")
-        if self.neighbour:
-            box = ",".join(f"{value:.0f}" for value in self.neighbour.box)
-            lines.append(f"{'neighbour':13} {self.neighbour.label} at {box}")
-        return lines
-
-
-@dataclass(frozen=True, eq=False)
-class Grounding:
-    matches: list[Match]  # best first, however weak
-    candidates: Floats  # every box that was weighed
-    attention: Floats | None  # S x S: where in the best box the subject module looked
-
-
-class Grounder:
+class MAttNetGrounder(Grounder):
     def __init__(self, run: Run, device: str, trained: str | None = None) -> None:
-        self.run, self.device = run, device
+        super().__init__(run, device, trained)
+        self.config = run.config_as(MAttNetConfig)
+        self.max_words, self.crops = self.config.max_words, self.config.close_looks
         # The shipped weights are converted, so that a process on the CPU starts without PyTorch.
         self.converted = _converted() if run.folder == DEFAULT_RUN and device == "cpu" else None
-        pipeline = Pipeline.from_json(run.pipeline)
-        self.feature_store = get_feature_store(device, replace(pipeline, trained=trained or pipeline.trained))
-
-    @cached_property
-    def config(self) -> MAttNetConfig:
-        return self.run.config_as(MAttNetConfig)
 
     @cached_property
     def network(self) -> Runner:
@@ -104,40 +53,19 @@ class Grounder:
         return runner(loaded(self.run, self.device), self.device)
 
     def preload(self) -> None:
-        """Start to load the networks that a phrase needs, while the image is looked at."""
-        self.feature_store.extractor.text.tower.preload()
+        super().preload()
         if self.converted:
             self.converted.preload()
 
-    def sight(self, image: ImageSource) -> Sight:
-        return Sight(image, self.feature_store, crops=self.config.close_looks)
-
-    def sights(self, rows: Sequence[ExpressionRow], given: bool) -> Iterator[tuple[Sight, list[int]]]:
-        """Each image's sight, with the indices of its rows."""
-        from foveal.models.grounding.examples import by_image
-
-        return by_image(rows, self.feature_store, given, self.config.close_looks, "Grounding")
-
-    def queries(self, texts: Sequence[str]) -> list[Query]:
-        limit = self.config.max_words
-        queries = read_queries(texts, self.feature_store, limit)
-        if cut := sum(len(split_words(text)) > limit for text in texts):
-            log.warning("%s cut to %d words", "the phrase was" if len(texts) == 1 else f"{cut} phrases were", limit)
-        return queries
-
-    def ground(self, sight: Sight, queries: Sequence[Query]) -> list[Grounding]:
+    def ground(self, image: GroundingImage, queries: Sequence[Query]) -> list[Grounding]:
         found = []
-        for some in sliced(queries, TOGETHER):
-            inputs = make_inputs(sight, some, self.config, self.run.spec.vocabulary)
-            scores = MAttNetOutput(*(output[0] for output in self.network(*(array[None] for array in inputs))))
-            found += [_grounding(sight, query, inputs, scores, index) for index, query in enumerate(some)]
+        for some in sliced(queries, BATCH):
+            batch = make_inputs(image, some, self.config, self.run.spec.vocabulary)
+            outputs = MAttNetOutput(*(output[0] for output in self.network(*(array[None] for array in batch))))
+            for index, query in enumerate(some):
+                output = MAttNetOutput(*(array[index] for array in outputs[:-1]), outputs.attributes)
+                found.append(_grounding(image, query, batch, batch.eligible[index], output))
         return found
-
-
-def default_graph() -> Graph:
-    digest = hashlib.sha256((DEFAULT_RUN / WEIGHTS).read_bytes() + (DEFAULT_RUN / CONFIG).read_bytes()).hexdigest()
-    # Its scores are small differences of large sums, which half precision would blur.
-    return Graph("grounder", "foveal.tasks.ground.network:export", (digest,), bf16=False)
 
 
 @cache
@@ -146,51 +74,66 @@ def _converted() -> Network:
 
 
 def _grounding(
-    sight: Sight, query: Query, inputs: MAttNetBatch[np.ndarray], scores: MAttNetOutput[np.ndarray], index: int
+    image: GroundingImage,
+    query: Query,
+    batch: MAttNetBatch[np.ndarray],
+    eligible: np.ndarray,
+    output: MAttNetOutput[np.ndarray],
 ) -> Grounding:
-    boxes = from_unit(inputs.boxes, sight.scene.size_wh)
-    labels = (*sight.scene.labels, *[None] * len(boxes))
-    eligible = np.flatnonzero(inputs.eligible[index])
-    likelihood = candidate_probs(scores.total[index], inputs.boxes, inputs.eligible[index])[eligible]
-    likelihood = (likelihood / likelihood.max()) ** 3  # pooling softened the differences
-    order = np.argsort(-likelihood, kind="stable")
-    order = order[likelihood[order] >= RUNNER_UP]
-    there = presence(sight, query)
+    """`eligible` and `output` are those of this one phrase."""
+    boxes = from_unit(batch.boxes, image.scene.size_wh)
+    labels = (*image.scene.labels, *[None] * len(boxes))
+    probs = candidate_probs(output.total, batch.boxes, eligible) * _support(image, query, batch.boxes)
+    neighbour = None
+    if nearby := _detected_neighbour(image, query):
+        name, unit_box = nearby
+        neighbour = Neighbour(to_box(from_unit(unit_box, image.scene.size_wh)[0]), name)
+        probs = probs * np.exp(-CAL.neighbour_decay * np.minimum(_distances(batch.boxes, unit_box), FAR))
 
-    def match(candidate: int, share: float) -> Match:
-        modules = [
-            Module(
-                name,
-                rounded(weight),
-                rounded(score),
-                tuple(zip(query.phrase.words, map(rounded, words), strict=False)),
-            )
-            for name, weight, score, words in zip(
-                MODULES,
-                scores.weights[index],
-                scores.modules[index, candidate],
-                scores.word_attention[index].T,
-                strict=True,
-            )
-            if weight
-        ]
-        support = scores.support[index, candidate]
-        neighbour = Neighbour(to_box(boxes[support]), labels[support]) if support >= 0 else None
-        return Match(to_box(boxes[candidate]), rounded(there * share), labels[candidate], tuple(modules), neighbour)
-
-    kept = order[suppress(boxes[eligible[order]], 0.5)]
-    attention = scores.patch_attention[index, eligible[kept[0]]].reshape(sight.grid.side, -1)
-    return Grounding([match(eligible[place], likelihood[place]) for place in kept], boxes[eligible], attention)
+    relative = (probs / probs.max()) ** CAL.runner_up_power
+    order = np.argsort(-relative, kind="stable")
+    order = order[relative[order] >= RUNNER_UP]
+    order = order[suppress(boxes[order], SAME_THING)]
+    holds, matches = phrase_probability(image, query, boxes[order[0]]), []
+    for index in order:
+        support = output.support[index]
+        beside = neighbour or (Neighbour(to_box(boxes[support]), labels[support]) if support >= 0 else None)
+        score = rounded(holds * relative[index])
+        matches.append(Match(to_box(boxes[index]), score, labels[index], _modules(query, output, index), beside))
+    return Grounding(matches, boxes[eligible], output.patch_attention[order[0]].reshape(image.grid.side, -1))
 
 
-def rounded(value: float) -> float:
-    return round(float(value), 4)
+def _support(image: GroundingImage, query: Query, unit_boxes: Floats) -> Floats:
+    """For a thing outside the classes, a candidate counts as far as `detect` puts a box there."""
+    if not image.needs_detection(query):
+        return np.ones(len(unit_boxes), np.float32)
+    detected, scores = image.detections(query)
+    support = (np.clip((iou(unit_boxes, detected) - 0.5) / 0.4, 0, 1) * scores).max(axis=1) / scores.max()
+    if len(group := image.group_box(query)):
+        support = np.maximum(support, CAL.group_support * (iou(unit_boxes, group)[:, 0] > 0.99))
+    return (support + CAL.support_floor) ** CAL.support_power
 
 
-def draw_grounding(image: ImageSource, text: str, found: Grounding, out: StrPath) -> None:
-    """The best box, lit where the subject module looked, with its neighbour and each module's part."""
-    best = found.matches[0]
-    marks = [Mark(best.box, f"{best.score:.2f} {text}")]
-    if best.neighbour and best.modules[-1].weight * best.modules[-1].score >= RELATED:
-        marks.append(Mark(best.neighbour.box, f"neighbour: {best.neighbour.label}", PALETTE[1]))
-    save_drawing(draw_boxes(image, marks, best.explain()[: len(best.modules)], found.attention), out)
+def _detected_neighbour(image: GroundingImage, query: Query) -> tuple[str, Floats] | None:
+    """The window of "by the window", with its unit box. The network's own neighbours are the detector's objects."""
+    for mention in query.mentions:
+        if mention.near and image.needs_detection(mention.query):
+            boxes, scores = image.detections(mention.query)
+            if scores[0] >= CAL.even_for_detection:
+                return mention.query.phrase.noun, boxes[0]
+    return None
+
+
+def _distances(unit_boxes: Floats, other: Floats) -> Floats:
+    """The mean of the gap between two boxes and the distance between their centres."""
+    gaps = np.maximum(np.maximum(unit_boxes[:, :2] - other[2:], other[:2] - unit_boxes[:, 2:]), 0)
+    return (np.linalg.norm(gaps, axis=1) + np.linalg.norm(centres(unit_boxes) - centres(other), axis=1)) / 2
+
+
+def _modules(query: Query, output: MAttNetOutput[np.ndarray], candidate: int) -> tuple[Module, ...]:
+    parts = zip(MODULES, output.weights, output.modules[candidate], output.word_attention.T, strict=True)
+    return tuple(
+        Module(name, rounded(weight), rounded(score), tuple(zip(query.phrase.words, map(rounded, words), strict=False)))
+        for name, weight, score, words in parts
+        if weight
+    )

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from foveal.models.grounding.inputs import MAttNetBatch, blank_inputs
 from foveal.perception.runtime import Export
 from foveal.perception.runtime.torch_runner import TorchRunner
-from foveal.tasks.ground.mattnet import DEFAULT_RUN
+from foveal.tasks.ground.shipped import DEFAULT_RUN
 from foveal.training.run import read_run
 
 
