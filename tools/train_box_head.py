@@ -23,7 +23,7 @@ from foveal.models.open_vocabulary import text_vector
 from foveal.models.open_vocabulary.assets import TRAINING_IMAGES, VECTORS, WEIGHTS, vectors
 from foveal.models.open_vocabulary.dense import DenseFeatures
 from foveal.models.open_vocabulary.network import Ensemble
-from foveal.models.open_vocabulary.regions import Regions
+from foveal.models.open_vocabulary.regions import Regions, objects_of
 from foveal.progress import track
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import get_feature_store
@@ -31,7 +31,8 @@ from foveal.tasks.describe.phrasebook import read_words
 from foveal.text.lexicon import BASIC_COLOURS
 
 IMAGES = 520  # the largest
-STEPS, BATCH = 3000, 256
+STEPS, BATCH = 2500, 256
+UNDETECTED = 0.7  # how often a class's own detections are hidden, since the detector misses most other things
 # Asked for one of these, a box around the whole object is wrong.
 PARTS = {
     "person": ("shirt", "jacket", "hat", "shoe", "trousers", "face", "hand", "hair", "glove", "helmet"),
@@ -66,8 +67,8 @@ def save_vectors(feature_store):
     save_arrays({"nouns": nouns.astype(np.float16), "colours": colours.astype(np.float16)}, VECTORS)
 
 
-def samples(regions, text, boxes, truths, weight, proposed=True):
-    crops, summaries = regions.describe(text, boxes)
+def samples(regions, text, objects, boxes, truths, weight, proposed=True):
+    crops, summaries = regions.describe(text, boxes, objects)
     overlaps = iou(boxes, truths)
     targets = truths[overlaps.argmax(axis=1)] if len(truths) else boxes
     offsets = (targets - boxes) / np.tile(sizes_wh(boxes), 2)
@@ -76,32 +77,35 @@ def samples(regions, text, boxes, truths, weight, proposed=True):
 
 
 def image_samples(feature_store, row, counts, random):
-    regions = Regions(DenseFeatures(CloserLook(feature_store, row.image)), vectors("nouns"))
+    look = CloserLook(feature_store, row.image)
+    regions, every_object = Regions(DenseFeatures(look), vectors("nouns")), objects_of(look.scene)
     texts, nothing = {label: text_vector(feature_store, label) for label in counts}, as_boxes([])
     present = dict.fromkeys(item.label for item in row.objects)
     for label in present:
         truths = to_unit([item.box for item in row.objects if item.label == label], regions.dense.size_wh)
         weight, in_patches = min(1, 20 / counts[label]) ** 0.5, sizes_wh(truths) * regions.grid_hw[::-1]
-        boxes = regions.proposals(texts[label])
-        boxes = boxes[(np.arange(len(boxes)) < 16) | (random.random(len(boxes)) < 0.4)]
-        yield samples(regions, texts[label], boxes, truths, weight)
+        objects = objects_of(look.scene, without=label if random.random() < UNDETECTED else None)
+        boxes = regions.proposals(texts[label], objects)
+        boxes = boxes[(np.arange(len(boxes)) < len(objects.scores) + 16) | (random.random(len(boxes)) < 0.4)]
+        yield samples(regions, texts[label], objects, boxes, truths, weight)
 
         noisy = np.repeat(truths[in_patches.min(axis=1) > 0.7][:4], 4, axis=0)
         noisy = clip(noisy + random.normal(0, 0.2, noisy.shape) * np.tile(sizes_wh(noisy), 2), (1, 1))
         if len(noisy := noisy[sizes_wh(noisy).min(axis=1) > 0.008]):
-            yield samples(regions, texts[label], noisy, truths, weight, proposed=False)
+            yield samples(regions, texts[label], objects, noisy, truths, weight, proposed=False)
 
         # In a close-up of a person, a part may well fill the box.
         wholes = truths[in_patches[:, 1] > 1.6 * in_patches[:, 0]] if label == "person" else truths
         for part in random.permutation(PARTS.get(label, ()))[:3]:
-            boxes = regions.proposals(text := text_vector(feature_store, str(part)))
+            boxes = regions.proposals(text := text_vector(feature_store, str(part)), every_object)
             if len(boxes := boxes[iou(boxes, wholes).max(axis=1, initial=0) > 0.55]):
-                yield samples(regions, text, boxes, nothing, weight=3)
+                yield samples(regions, text, every_object, boxes, nothing, weight=2)
 
     absent = [text for label, text in texts.items() if label not in present]
     absent.sort(key=lambda text: -(regions.dense.frame_embeddings @ text).max())
     for index in (random.integers(5), random.integers(len(absent))):  # a likely one, and any one
-        yield samples(regions, absent[index], regions.proposals(absent[index], 8), nothing, weight=1)
+        boxes = regions.proposals(absent[index], every_object, 8)
+        yield samples(regions, absent[index], every_object, boxes, nothing, weight=0.7)
 
 
 def mirrored(crops, summaries, offsets):

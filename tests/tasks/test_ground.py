@@ -64,6 +64,30 @@ def test_things_outside_the_detector_s_classes(samples, text, box):
 
 
 @weights
+def test_a_part_gets_the_box_that_detect_gives_it(samples):
+    wheels = [found.box for found in foveal.detect(samples["motorcycle_left"], "wheel", masks=False)]
+    left, right = (foveal.ground(samples["motorcycle_left"], f"the {side} wheel")[0].box for side in ("left", "right"))
+    assert left[2] < right[0] and (iou([left, right], wheels).max(axis=1) > 0.9).all()
+
+
+@weights
+def test_the_score_covers_colours_and_other_things(samples):
+    image = samples["motorcycle_left"]
+    assert foveal.ground(image, "the red motorcycle") and foveal.ground(image, "the motorcycle in front of the bench")
+    assert foveal.ground(image, "the green motorcycle") == foveal.ground(image, "the motorcycle by the giraffe") == []
+
+
+@weights
+def test_a_neighbour_need_not_be_one_of_the_classes(cups, samples):
+    flag = Image.open(samples["astronaut"]).crop((0, 0, 100, 300)).resize((160, 300))
+    for flag_x, cups_x, place in ((0, 160, 0), (720, 0, 2)):
+        picture = Image.new("RGB", (880, 300))
+        picture.paste(flag, (flag_x, 0)), picture.paste(Image.open(cups), (cups_x, 0))
+        best = foveal.ground(picture, "the cup by the flag", min_score=0)[0]
+        assert (int((best.box[0] - cups_x + 20) // 240), best.neighbour.label) == (place, "flag")
+
+
+@weights
 def test_an_absent_thing_gets_no_match(samples, cli):
     blank = np.full((1, 1, 3), 255, np.uint8)
     for image in (samples["chelsea"], blank):

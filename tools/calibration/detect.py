@@ -11,13 +11,15 @@ from foveal.data.rows import BoxRow, ExpressionRow
 from foveal.models.open_vocabulary import OpenVocabulary, ranking_features, text_vector
 from foveal.models.open_vocabulary.assets import TRAINING_IMAGES, DetectCalibration
 from foveal.models.open_vocabulary.colours import colour_features, colours_in
+from foveal.models.open_vocabulary.regions import objects_of
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import get_feature_store
 from foveal.text.grammar import parse
 from foveal.text.lexicon import BASIC_COLOURS, PEOPLE, WORN
 
 IMAGES = 200
-OBJECTS = 120  # for each of the two kinds of colour
+UNDETECTED = 0.7  # how often a class's own detections are hidden, as in training
+OBJECTS = 100  # for each of the two kinds of colour
 OWN_KEPT, PART_KEPT = 0.93, 0.97  # the share of true colours that score over 0.5
 
 
@@ -39,6 +41,7 @@ def box_weights(feature_store, rows):
         look, labels = CloserLook(feature_store, row.image), sorted({item.label for item in row.objects})
         detector = OpenVocabulary(look)
         for label in [*labels, str(random.choice(sorted(set(feature_store.class_names) - set(labels))))]:
+            detector.objects = objects_of(look.scene, without=label if random.random() < UNDETECTED else None)
             boxes, logits = detector.candidates(text_vector(feature_store, label))
             overlaps = iou(boxes, to_unit([item.box for item in row.objects if item.label == label], look.size_wh))
             hits = np.zeros(len(boxes), bool)

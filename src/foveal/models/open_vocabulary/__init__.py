@@ -7,7 +7,7 @@ import numpy as np
 from foveal.boxes import Floats, area, clip, intersection, sizes_wh, suppress
 from foveal.models.open_vocabulary.assets import CAL, head_graph, logistic, vectors
 from foveal.models.open_vocabulary.dense import DenseFeatures
-from foveal.models.open_vocabulary.regions import Regions
+from foveal.models.open_vocabulary.regions import Regions, objects_of
 from foveal.perception.dino import get_dino
 from foveal.perception.runtime import Network, prepare
 from foveal.store.closer_look import CloserLook
@@ -24,6 +24,7 @@ class OpenVocabulary:
     def __init__(self, look: CloserLook) -> None:
         self.features = with_default_encoder(look.features)
         self.head = _head(self.features.device)
+        self.objects = objects_of(look.scene)
         look = look if self.features is look.features else CloserLook(self.features, look.image)
         self.regions = Regions(DenseFeatures(look), vectors("nouns"))
 
@@ -36,8 +37,8 @@ class OpenVocabulary:
 
     def candidates(self, text: Floats) -> tuple[Floats, Floats]:
         """Boxes of different things, with the head's logits, best first."""
-        proposals = self.regions.proposals(text)
-        logits, offsets = self.head(*self.regions.describe(text, proposals))
+        proposals = self.regions.proposals(text, self.objects)
+        logits, offsets = self.head(*self.regions.describe(text, proposals, self.objects))
         boxes = clip(proposals + offsets * np.tile(sizes_wh(proposals), 2), (1, 1))
         order = np.argsort(-logits, kind="stable")
         order = order[sizes_wh(boxes[order]).min(axis=1) > MIN_SIDE]

@@ -12,7 +12,7 @@ from foveal.models.open_vocabulary.regions import CHANNELS, SAMPLES, Summary
 from foveal.perception.runtime import Export
 
 FIELDS = len(Summary._fields)
-MEMBERS = 3
+MEMBERS = 2
 
 
 class BoxHead(nn.Module):

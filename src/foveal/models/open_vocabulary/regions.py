@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, centres, sizes_wh, suppress
+from foveal.boxes import Floats, area, as_boxes, centres, iou, sizes_wh, suppress, to_unit
 from foveal.models.open_vocabulary.dense import DenseFeatures
-from foveal.scenes import unit
+from foveal.perception.detector import Detections
+from foveal.scenes import Scene, unit
 
 TEMPERATURE = 0.02  # turns cosines into logits
 SAMPLES = 14
@@ -33,6 +34,8 @@ class Summary(NamedTuple):
     contrast: Floats  # that, less the mean around the box
     log_contrast: Floats
     log_share: Floats  # of the image's warmth
+    objectness: Floats  # the detector's confidence in a box like this one, whatever its class
+    is_object: Floats  # the same for this very box
     coherence: Floats  # how alike the box's patches look
     peak_margin: Floats  # in the whole image
     peak_log_odds: Floats
@@ -61,14 +64,14 @@ class Regions:
         log_odds = self.dense.embeddings @ (text / TEMPERATURE) - self.log_partition
         return margin.reshape(self.grid_hw), log_odds.reshape(self.grid_hw)
 
-    def proposals(self, text: Floats, count: int = PROPOSALS) -> Floats:
-        """The segments that stand out most from their surroundings."""
+    def proposals(self, text: Floats, objects: Detections, count: int = PROPOSALS) -> Floats:
+        """The detector's objects, and the segments that stand out most from their surroundings."""
         boxes = self.dense.segments
         inside, around = self._inside_and_around(_warmth(*self.heat(text)), boxes)
         best = boxes[np.argsort((around - inside) * area(boxes) ** 0.25, kind="stable")[: 6 * count]]
-        return best[suppress(best, SAME_PROPOSAL)[:count]]
+        return np.vstack([objects.unit_boxes, best[suppress(best, SAME_PROPOSAL)[:count]]])
 
-    def describe(self, text: Floats, boxes: Floats) -> tuple[Floats, Floats]:
+    def describe(self, text: Floats, boxes: Floats, objects: Detections) -> tuple[Floats, Floats]:
         """The head's inputs: crops, R x C x S x S, and a `Summary` of each box, R x its fields."""
         dense, (margin, log_odds) = self.dense, self.heat(text)
         warmth, (middle, hot) = _warmth(margin, log_odds), self._weights(boxes, margin)
@@ -92,6 +95,7 @@ class Regions:
         own, others = pooled @ text / TEMPERATURE, pooled @ self.nouns.T
         frames_own, frames_others = dense.frame_embeddings @ text / TEMPERATURE, dense.frame_embeddings @ self.nouns.T
         frames_log_odds = frames_own - _logsumexp(frames_others)
+        overlaps = iou(boxes, objects.unit_boxes)
         summary = Summary(
             *np.log(sizes_wh(boxes) * self.grid_hw[::-1]).T,
             mean_margin=mean_margin,
@@ -103,6 +107,8 @@ class Regions:
             contrast=inside - around,
             log_contrast=np.log((inside + 0.01) / (around + 0.01)),
             log_share=np.log(inside * area(boxes) / warmth.mean() + 1e-3),
+            objectness=(np.clip(2 * overlaps - 1, 0, 1) * objects.scores).max(axis=1, initial=0),
+            is_object=((overlaps > 0.99) * objects.scores).max(axis=1, initial=0),
             coherence=np.linalg.norm(appearance[0], axis=1),
             peak_margin=margin.max(),
             peak_log_odds=log_odds.max(),
@@ -139,6 +145,15 @@ def _warmth(margin: Floats, log_odds: Floats) -> Floats:
     """The two maps as one, from 0 to 1."""
     logits = (margin + log_odds) / 2
     return np.exp((logits - logits.max()) / 2)
+
+
+def objects_of(scene: Scene, without: str | None = None) -> Detections:
+    """The detector often boxes a thing well under a wrong name, as when it calls a raccoon a cat."""
+    boxes = to_unit(scene.boxes, scene.size_wh)
+    kept = [
+        index for index, label in enumerate(scene.labels) if label not in (None, without) and area(boxes[index]) > 1e-5
+    ]
+    return Detections(boxes[kept], tuple(str(scene.labels[index]) for index in kept), scene.scores[kept])
 
 
 def scaled(boxes: Floats, factor: float) -> Floats:
