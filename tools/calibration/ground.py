@@ -1,5 +1,5 @@
-"""The allowances for things that a phrase only mentions. The other numbers concern nouns for which there are no
-training rows, or were set on training images before, and keep their values.
+"""The allowances for things that a phrase only mentions. The other numbers were chosen by hand, those of
+`support` on validation rows since no training row names a thing outside the classes, and keep their values.
 """
 
 from dataclasses import replace

@@ -14,7 +14,7 @@ from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore, get_feature_store
 from foveal.text.lexicon import DETERMINERS
 
-SAME_THING = 0.35  # the IoU above which the weaker of two boxes is left out
+SAME_THING = 0.45  # the IoU above which the weaker of two boxes is left out
 MIN_SIDE = 0.003  # of the image's
 
 

@@ -18,6 +18,7 @@ from foveal.models.grounding.inputs import (
 )
 from foveal.perception.runtime import Network, Runner
 from foveal.tasks.ground.base import (
+    MIN_SCORE,
     RUNNER_UP,
     SAME_THING,
     Grounder,
@@ -30,6 +31,7 @@ from foveal.tasks.ground.base import (
 from foveal.tasks.ground.presence import phrase_probability
 from foveal.tasks.ground.shipped import CAL, DEFAULT_RUN, default_graph
 from foveal.tasks.runs import loaded
+from foveal.text.lexicon import PLACES
 from foveal.training.run import Run
 
 BATCH = 16  # phrases in one call of the network
@@ -110,8 +112,12 @@ def _support(image: GroundingImage, query: Query, unit_boxes: Floats) -> Floats:
     detected, scores = image.detections(query)
     support = (np.clip((iou(unit_boxes, detected) - 0.5) / 0.4, 0, 1) * scores).max(axis=1) / scores.max()
     if len(group := image.group_box(query)):
-        support = np.maximum(support, CAL.group_support * (iou(unit_boxes, group)[:, 0] > 0.99))
-    return (support + CAL.support_floor) ** CAL.support_power
+        support = np.maximum(support, iou(unit_boxes, group)[:, 0] > 0.99)
+    # `detect` reads only the subject, so it counts for less where the phrase says more, and where it is unsure.
+    phrase = query.phrase
+    is_plain = phrase.subject_length == len(phrase.words) and PLACES.isdisjoint(phrase.words)
+    power = CAL.plain_support_power if is_plain else CAL.support_power
+    return (support + CAL.support_floor) ** (power * scores[0])
 
 
 def _detected_neighbour(image: GroundingImage, query: Query) -> tuple[str, Floats] | None:
@@ -119,7 +125,7 @@ def _detected_neighbour(image: GroundingImage, query: Query) -> tuple[str, Float
     for mention in query.mentions:
         if mention.near and image.needs_detection(mention.query):
             boxes, scores = image.detections(mention.query)
-            if scores[0] >= CAL.even_for_detection:
+            if scores[0] >= MIN_SCORE:
                 return mention.query.phrase.noun, boxes[0]
     return None
 

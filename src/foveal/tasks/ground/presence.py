@@ -32,11 +32,9 @@ def phrase_probability(image: GroundingImage, query: Query, box: Floats) -> floa
 
 def presence(image: GroundingImage, query: Query) -> float:
     """The probability that the phrase's subject is there. For a thing outside the classes, `detect` must see it too."""
-    log_odds = scene_log_odds(image, query)
     if image.needs_detection(query):
-        found = _logit(image.detections(query)[1][0]) - _logit(CAL.even_for_detection)
-        log_odds = max(found, _detector_log_odds(image, query))
-    return float(sigmoid(log_odds))
+        return max(float(image.detections(query)[1][0]), float(sigmoid(_detector_log_odds(image, query))))
+    return float(sigmoid(scene_log_odds(image, query)))
 
 
 def scene_log_odds(image: GroundingImage, query: Query) -> float:

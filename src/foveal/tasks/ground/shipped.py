@@ -21,14 +21,13 @@ class GroundCalibration:
     # The detector's confidence at even odds: low for its own class names, as it seldom invents an object.
     even_for_class: float
     even_for_synonym: float
-    even_for_detection: float  # the same for a box from `detect`, which may miss a thing's edges but not the thing
     # Added to the log odds of a thing that the phrase only mentions, which may be hidden or out of the picture.
     mentioned_class: float
     mentioned_other: float
     # How a box from `detect` and a neighbour change the model's probabilities, and how those become scores.
+    plain_support_power: float
     support_power: float
     support_floor: float
-    group_support: float
     neighbour_decay: float  # for each side of the image between a box and its neighbour
     runner_up_power: float
 
