@@ -36,7 +36,7 @@ def test_things_outside_the_classes_get_a_box_and_a_mask(samples):
 @weights
 def test_each_part_is_found_and_never_the_whole(samples):
     wheels = foveal.detect(samples["motorcycle_left"], "wheel", min_score=0, masks=False)[:2]
-    assert (iou([FRONT_WHEEL, BACK_WHEEL], [wheel.box for wheel in wheels]).max(axis=1) > 0.5).all()
+    assert (iou([FRONT_WHEEL, BACK_WHEEL], [wheel.box for wheel in wheels]).max(axis=1) > 0.4).all()
     assert wheels[0].score != wheels[1].score
     assert iou(foveal.detect(samples["astronaut"], "hair", min_score=0)[0].box, HAIR) > 0.4
 

@@ -36,7 +36,7 @@ SAME_MEANING = 0.9  # a word with this cosine to the phrase is no rival
 BLUR = 0.6  # in patches
 HOT = 0.45  # of the heat map's peak
 MAX_DETECTIONS = 8  # of a thing outside the classes
-PEER = 0.5  # of the best detection's score: a weaker one is no candidate
+PEER = 0.5  # the least score of a detection other than the best
 CONFIDENT = 0.7
 MIN_CROP = 0.015  # of the image's area
 NEAR = word_set("by near next beside against closest nearest under below above behind front at")
@@ -188,7 +188,7 @@ class GroundingImage:
         """The best boxes that `foveal detect` has for a thing, with their scores. There is at least one."""
         if thing not in self._detections:
             boxes, scores = self._open_vocabulary.detect(thing)
-            count = min(MAX_DETECTIONS, int((scores >= PEER * scores[0]).sum()))
+            count = min(MAX_DETECTIONS, int((scores >= PEER).sum()) or 1)
             self._detections[thing] = boxes[:count], scores[:count]
         return self._detections[thing]
 

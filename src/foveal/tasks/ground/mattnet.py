@@ -117,7 +117,9 @@ def _support(image: GroundingImage, query: Query, unit_boxes: Floats) -> Floats:
     phrase = query.phrase
     is_plain = phrase.subject_length == len(phrase.words) and PLACES.isdisjoint(phrase.words)
     power = CAL.plain_support_power if is_plain else CAL.support_power
-    return (support + CAL.support_floor) ** (power * scores[0])
+    factors = (support + CAL.support_floor) ** (power * scores[0])
+    factors[: len(image.scene)] *= image.scene.scores > 0  # a class-free region is nobody's detection
+    return factors
 
 
 def _detected_neighbour(image: GroundingImage, query: Query) -> tuple[str, Floats] | None:
