@@ -31,7 +31,7 @@ from foveal.tasks.ground.base import (
 from foveal.tasks.ground.presence import phrase_probability
 from foveal.tasks.ground.shipped import CAL, DEFAULT_RUN, default_graph
 from foveal.tasks.runs import loaded
-from foveal.text.lexicon import PLACES
+from foveal.text.lexicon import FUNCTION_WORDS, PLACES
 from foveal.training.run import Run
 
 BATCH = 16  # phrases in one call of the network
@@ -115,7 +115,9 @@ def _support(image: GroundingImage, query: Query, unit_boxes: Floats) -> Floats:
         support = np.maximum(support, iou(unit_boxes, group)[:, 0] > 0.99)
     # `detect` reads only the subject, so it counts for less where the phrase says more, and where it is unsure.
     phrase = query.phrase
-    is_plain = phrase.subject_length == len(phrase.words) and PLACES.isdisjoint(phrase.words)
+    is_plain = set(phrase.words[phrase.subject_length :]) <= PLACES | FUNCTION_WORDS
+    if not PLACES.isdisjoint(phrase.words):  # the place chooses among the detections, and not their scores
+        support = np.minimum(2 * support, 1)
     power = CAL.plain_support_power if is_plain else CAL.support_power
     factors = (support + CAL.support_floor) ** (power * scores[0])
     factors[: len(image.scene)] *= image.scene.scores > 0  # a class-free region is nobody's detection
