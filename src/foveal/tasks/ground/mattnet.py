@@ -118,7 +118,7 @@ def _support(image: GroundingImage, query: Query, unit_boxes: Floats) -> Floats:
     is_plain = set(phrase.words[phrase.subject_length :]) <= PLACES | FUNCTION_WORDS
     if not PLACES.isdisjoint(phrase.words):  # the place chooses among the detections, and not their scores
         support = np.minimum(2 * support, 1)
-    power = CAL.plain_support_power if is_plain else CAL.support_power
+    power = CAL.plain_support_power * scores[0] ** 4 if is_plain else CAL.support_power
     factors = (support + CAL.support_floor) ** (power * scores[0])
     factors[: len(image.scene)] *= image.scene.scores > 0  # a class-free region is nobody's detection
     return factors
