@@ -66,7 +66,7 @@ class MAttNetGrounder(Grounder):
             outputs = MAttNetOutput(*(output[0] for output in self.network(*(array[None] for array in batch))))
             for index, query in enumerate(some):
                 output = MAttNetOutput(*(array[index] for array in outputs[:-1]), outputs.attributes)
-                found.append(_grounding(image, query, batch, batch.eligible[index], output))
+                found.append(_grounding(image, query, batch, batch.eligible[index], output, self.config.grammar_rules))
         return found
 
 
@@ -81,13 +81,16 @@ def _grounding(
     batch: MAttNetBatch[np.ndarray],
     eligible: np.ndarray,
     output: MAttNetOutput[np.ndarray],
+    grammar_rules: bool,
 ) -> Grounding:
     """`eligible` and `output` are those of this one phrase."""
     boxes = from_unit(batch.boxes, image.scene.size_wh)
     labels = (*image.scene.labels, *[None] * len(boxes))
-    probs = candidate_probs(output.total, batch.boxes, eligible) * _support(image, query, batch.boxes)
+    probs = candidate_probs(output.total, batch.boxes, eligible)
+    if grammar_rules:
+        probs = probs * _support(image, query, batch.boxes)
     neighbour = None
-    if nearby := _detected_neighbour(image, query):
+    if grammar_rules and (nearby := _detected_neighbour(image, query)):
         name, unit_box = nearby
         neighbour = Neighbour(to_box(from_unit(unit_box, image.scene.size_wh)[0]), name)
         probs = probs * np.exp(-CAL.neighbour_decay * np.minimum(_distances(batch.boxes, unit_box), FAR))
