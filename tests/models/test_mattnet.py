@@ -176,9 +176,11 @@ def test_the_paper_preset_ranks_the_scenes_regions_and_no_others():
 
     def eligible(preset, scene):
         model = network(preset)
-        sight = Sight(IMAGE, STORE, scene)
-        sight.closed = False  # as if the detector had found these
-        return make_inputs(sight, read_queries(texts, STORE, 20), model.config, model.spec.vocabulary).eligible
+        grounding_image = GroundingImage(IMAGE, STORE, scene)
+        grounding_image.closed = False  # as if the detector had found these
+        return make_inputs(
+            grounding_image, read_queries(texts, STORE, 20), model.config, model.spec.vocabulary
+        ).eligible
 
     assert eligible("small", people).shape[1] > len(SCENE) and not eligible("small", people)[2, 0]
     assert eligible("paper", people).tolist() == [[True] * len(SCENE)] * 3
