@@ -26,7 +26,7 @@ from .tasks.duplicates import fold_copies as fold_copies
 from .tasks.export.accepted import export_reviews as export_reviews
 from .tasks.export.edits import export_edits as export_edits
 from .tasks.ground import ground as ground
-from .tasks.ground.mattnet import Match as Match
+from .tasks.ground.base import Match as Match
 from .tasks.index import UpdateReport as UpdateReport
 from .tasks.interpret import interpret as interpret
 from .tasks.interpret.zero_shot import Ranked as Ranked
