@@ -17,11 +17,11 @@ from foveal.perception.few_shot import CELLS
 from foveal.perception.pyramid import Look
 
 SIDE = 12
-MIN_SIZE, MAX_SIZE = 1.0, 10.0  # a level answers for the boxes of these sizes; the first and last for all beyond
+MIN_SIZE, MAX_SIZE = 1.0, 14.0  # a level answers for the boxes of these sizes; the first and last for all beyond
 MAX_LOG_ZOOM = 0.15
 MAX_LOG_STRETCH = 0.3  # of each axis
 AROUND_A_BOX = 0.7  # the share of the chips; the others lie anywhere
-SPREAD = 0.2  # the deviation of a box's Gaussian target, as a share of its side
+SPREAD = 0.16  # the deviation of a box's Gaussian target, as a share of its side
 CORE = 0.1  # where the Gaussian is above this, a cell speaks for the box
 TYPICAL_MASS = 32.0  # of a Gaussian, in cells
 
