@@ -58,6 +58,8 @@ SCORED = r"^\d\.\d\d\t\S"
 PRINTS = {
     **dict.fromkeys(("search", "rank", "ground", "describe", "interpret", "demo"), SCORED),
     "duplicates": r"^1\tbest\t",
+    "import": r"^[1-9]\d* boxes added",
+    "suggest": SCORED,
     "index": r"^[1-9]\d* added",
     "caption": r"[A-Z][a-z ]+.*\.(\t[a-z, ]+)?$|^Edited captions saved .*: [1-9]",
     "ask": r"^\S.*\t\d\.\d\d$|,model-labelled",

@@ -57,6 +57,7 @@ def furnish(folder, photo_folder):
     labelled = {f"{kind}.jsonl": kind for kind in ("captions", "regions", "expressions", "questions", "ads")}
     labelled["held-out.jsonl"] = "expressions"
     labelled["DATA/coco/relations.val.jsonl"] = "pairs"
+    labelled["DATA/domains/blood-cells/boxes.train.jsonl"] = "boxes"
     for name in ("train", "tuning", "templates", "held-out", "catalogue"):
         labelled[f"generated/{name}.jsonl"] = "questions"
     for kind in ("captions", "pairs", "boxes", "regions", "expressions", "questions", "knowledge-questions"):

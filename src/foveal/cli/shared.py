@@ -18,7 +18,7 @@ Device = Annotated[
 ]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on a Ray cluster: HOST:PORT, auto or local.")]
 Detector = Annotated[
-    str | None, typer.Option(metavar="NAME|RUN", help="A transformers detector, or a faster-rcnn run to add to it.")
+    str | None, typer.Option(metavar="NAME|RUN", help="A transformers detector, or a trained one's run to add to it.")
 ]
 Model = Annotated[str | None, typer.Option(metavar="RUN", help="A trained run's folder.")]
 ModelOrVlm = Annotated[str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")]
