@@ -169,7 +169,10 @@ def with_detections(scene: Scene, boxes: Floats, labels: Sequence[str], scores: 
     weights = (overlaps[new] / np.maximum(overlaps[new].max(axis=1, keepdims=True), 1e-12)) ** 4
     features = np.vstack([scene.features, unit(weights @ np.vstack([scene.features, scene.vector]))])
     all_scores = np.concatenate([np.maximum(scene.scores, (same * scores[:, None]).max(axis=0)), scores[new]])
-    all_boxes, all_labels = np.vstack([scene.boxes, boxes[new]]), [*scene.labels, *(labels[index] for index in new)]
+    all_boxes, all_labels = (
+        np.vstack([scene.boxes, boxes[new]]),
+        [*scene.labels, *(labels[index] for index in new.tolist())],
+    )
     order = np.argsort(-all_scores, kind="stable")
     ordered_labels = tuple(all_labels[index] for index in order)
     return Scene(scene.size_wh, scene.vector, all_boxes[order], ordered_labels, all_scores[order], features[order])

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, centres, clip, from_unit, sizes_wh, to_unit
+from foveal.boxes import Floats, area, centres, clip, from_unit, sizes_wh, to_unit
 from foveal.data.rows import BoxRow, Object, PartialBoxRow
 from foveal.nn.padding import Array
 from foveal.perception.few_shot import CELLS
@@ -50,7 +50,8 @@ class LabelledImage:
             inside = area(unit_boxes) > 0
             return Boxes(unit_boxes[inside], np.array([indices[item.label] for item in known], int)[inside])
 
-        rejected, complete = (), np.ones(len(labels), bool)
+        rejected: Sequence[Object] = ()
+        complete = np.ones(len(labels), bool)
         if isinstance(row, PartialBoxRow):
             rejected, complete = row.rejected, np.array([label in row.complete_labels for label in labels])
         return cls(row, look, boxes(row.objects), boxes(rejected), boxes(row.ignored), complete)
@@ -152,7 +153,7 @@ def _targets(
 
 def _gaussians(boxes: Floats, x: np.ndarray, y: np.ndarray) -> Floats:
     """Each box's bump around its centre, which is 0 outside it: C x C x N. The smallest box still has a cell."""
-    centre, size, half_cell = centres(boxes), sizes_wh(as_boxes(boxes)), 0.5 / CELLS
+    centre, size, half_cell = centres(boxes), sizes_wh(boxes), 0.5 / CELLS
 
     def along(places: np.ndarray, axis: int) -> Floats:
         away = np.abs(places[:, None] - centre[:, axis])

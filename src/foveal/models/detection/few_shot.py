@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
@@ -195,7 +195,7 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
     def validate(self, batches: Iterable[ChipBatch]) -> dict[str, float]:
         """On the chips' whole images, as the run will serve."""
         head, predictions, truths = self.numpy_head(), [], []
-        for image in dict.fromkeys(image for batch in batches for image in batch.images):
+        for image in dict.fromkeys(image for batch in batches for image in cast(list[LabelledImage], batch.images)):
             look = image.look()
             predictions.append(head.detect(look).listed(look.size_wh))
             truths.append([(item.label, item.box) for item in image.row.objects])
