@@ -16,7 +16,7 @@ from foveal.store.closer_look import CloserLook
 from foveal.store.features import get_feature_store
 
 DOMAINS = ("raccoons", "blood-cells", "cards")
-IMAGE_COUNTS = (1, 10)
+IMAGE_COUNTS = (1, 3, 10)
 MAX_BOXES = 100
 
 

@@ -52,8 +52,8 @@ class FewShotHead:
         per_class = [vote(cells, index) for index in range(len(self.names))]
         boxes, votes = map(np.concatenate, zip(*per_class, strict=True))
         classes = np.repeat(np.arange(len(self.names)), [len(found) for found, _ in per_class])
-        votes = votes * _shares(boxes, votes, classes)
         scores = sigmoid(self.weights["score_slope"] * np.log(votes) + self.weights["score_bias"][classes])
+        scores = _exclusive(boxes, scores, classes)
         order = np.argsort(-scores, kind="stable")
         return Detections(boxes[order], tuple(self.names[index] for index in classes[order]), scores[order])
 
@@ -118,13 +118,13 @@ def vote(cells: Cells, index: int) -> tuple[Floats, Floats]:
     return boxes, (scores[order] * (1 - NESTED_PENALTY * nested**2)).astype(np.float32)
 
 
-def _shares(boxes: Floats, votes: Floats, classes: np.ndarray) -> Floats:
-    """Each box's share of the votes that all classes give to its thing."""
-    totals = votes.copy()
+def _exclusive(boxes: Floats, scores: Floats, classes: np.ndarray) -> Floats:
+    """A thing has one class, so the scores that the classes give to it add up to at most 1."""
+    totals = scores.copy()
     for index in np.unique(classes):
         own = classes == index
-        totals[~own] += ((iou(boxes[~own], boxes[own]) > AVERAGE_IOU) * votes[own]).max(axis=1)
-    return votes / totals
+        totals[~own] += ((iou(boxes[~own], boxes[own]) > AVERAGE_IOU) * scores[own]).max(axis=1)
+    return scores / np.maximum(totals, 1)
 
 
 def _neighbours(grid: Floats, step: int) -> list[Floats]:
