@@ -23,6 +23,7 @@ MAX_LOG_STRETCH = 0.3  # of each axis
 AROUND_A_BOX = 0.7  # the share of the chips; the others lie anywhere
 SPREAD = 0.16  # the deviation of a box's Gaussian target, as a share of its side
 CORE = 0.1  # where the Gaussian is above this, a cell speaks for the box
+MIN_SCRAMBLED = 0.6  # of the channels
 TYPICAL_MASS = 32.0  # of a Gaussian, in cells
 
 
@@ -97,6 +98,19 @@ def cut_chip(
         grids, sides = [grid.swapaxes(0, 1) for grid in grids], sides[[1, 0, 3, 2]]
     chosen, mask, targets, class_weights, distances, box_weights = grids
     return ChipBatch(chosen, mask, targets, class_weights, distances[..., sides], box_weights, image)
+
+
+def scrambled(chip: ChipBatch[np.ndarray], random: np.random.Generator) -> ChipBatch[np.ndarray]:
+    """A chip of background, made by shuffling most channels. It stands for any picture that is unlike the user's."""
+    channels = np.arange(chip.patches.shape[-1])
+    moved = np.flatnonzero(random.random(len(channels)) < random.uniform(MIN_SCRAMBLED, 1))
+    channels[moved] = random.permutation(moved)
+    return chip._replace(
+        patches=chip.patches[..., channels],
+        targets=np.zeros_like(chip.targets),
+        class_weights=np.ones_like(chip.class_weights),
+        box_weights=np.zeros_like(chip.box_weights),
+    )
 
 
 def _choose_centre(

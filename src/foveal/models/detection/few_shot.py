@@ -23,7 +23,7 @@ from foveal.data.rows import BoxRow
 from foveal.errors import InputError
 from foveal.metrics.detection import average_precision
 from foveal.models.base import Model, subsample
-from foveal.models.detection.chips import MAX_SIZE, MIN_SIZE, ChipBatch, LabelledImage, cut_chip
+from foveal.models.detection.chips import MAX_SIZE, MIN_SIZE, ChipBatch, LabelledImage, cut_chip, scrambled
 from foveal.models.detection.classes import check_known, class_labels
 from foveal.models.settings import PositiveInt, Preset, RunOptions, Schedule, Settings
 from foveal.models.spec import DataSpec
@@ -37,6 +37,7 @@ from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore
 
 HELD_BYTES = 500e6  # of patches; the others are read from the cache for each chip
+SCRAMBLED_SHARE = 0.2
 BOX_WEIGHT = 2.0
 L1_WEIGHT = 0.5
 # The levels are chosen so that boxes span about so many patches.
@@ -145,7 +146,11 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
             image, random = images[index % len(images)], np.random.default_rng(index)
             level = levels[random.integers(len(levels))]
             size_range = 0 if level == levels[-1] else MIN_SIZE, math.inf if level == levels[0] else MAX_SIZE
-            return cut_chip(image, patches(image, level), size_range, random)
+            cut = cut_chip(image, patches(image, level), size_range, random)
+            # An image that is not complete shows little background, without which a run sees its class everywhere.
+            if training and not image.complete.all() and random.random() < SCRAMBLED_SHARE:
+                return scrambled(cut, random)
+            return cut
 
         count = max(self.config.min_chips, self.config.chips_per_image * len(images)) if training else len(images)
         return OnDemand(range(count), chip)
