@@ -178,6 +178,7 @@ def test_the_paper_preset_ranks_the_scenes_regions_and_no_others():
         model = network(preset)
         grounding_image = GroundingImage(IMAGE, STORE, scene)
         grounding_image.closed = False  # as if the detector had found these
+        grounding_image.detect = lambda _: (np.float32([[0.1, 0.1, 0.3, 0.3]]), np.float32([0.9]))
         return make_inputs(
             grounding_image, read_queries(texts, STORE, 20), model.config, model.spec.vocabulary
         ).eligible
