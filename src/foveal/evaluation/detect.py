@@ -64,7 +64,8 @@ def score(request: Request, options: Options) -> Report:
     if request.model is None and set(names.values()) - set(detector.classes):
         seen = request.seen_in_training(rows, range(len(rows)), TRAINING_IMAGES)
         report |= {LEFT_OUT: len(seen)} if seen else {}
-        rows, found = ([item for index, item in enumerate(items) if index not in seen] for items in (rows, found))
+        kept = [index for index in range(len(rows)) if index not in seen]
+        rows, found = [rows[index] for index in kept], [found[index] for index in kept]
     report |= box_scores(rows, found) | _found(rows, found)
     return report | _mask_scores(detector, rows, found) | _right_by_score(rows, found)
 

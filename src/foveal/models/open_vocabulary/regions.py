@@ -96,8 +96,10 @@ class Regions:
         frames_own, frames_others = dense.frame_embeddings @ text / TEMPERATURE, dense.frame_embeddings @ self.nouns.T
         frames_log_odds = frames_own - _logsumexp(frames_others)
         overlaps = iou(boxes, objects.unit_boxes)
+        log_width, log_height = np.log(sizes_wh(boxes) * self.grid_hw[::-1]).T
         summary = Summary(
-            *np.log(sizes_wh(boxes) * self.grid_hw[::-1]).T,
+            log_width=log_width,
+            log_height=log_height,
             mean_margin=mean_margin,
             mean_log_odds=mean_log_odds,
             region_margin=own - others.mean(axis=1),
