@@ -65,7 +65,7 @@ class MAttNetGrounder(Grounder):
             batch = make_inputs(image, some, self.config, self.run.spec.vocabulary)
             outputs = MAttNetOutput(*(output[0] for output in self.network(*(array[None] for array in batch))))
             for index, query in enumerate(some):
-                output = MAttNetOutput._make([*(array[index] for array in outputs[:-1]), outputs.attributes])
+                output = MAttNetOutput(*(array if array is outputs.attributes else array[index] for array in outputs))
                 found.append(_grounding(image, query, batch, batch.eligible[index], output, self.config.grammar_rules))
         return found
 
