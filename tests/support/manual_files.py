@@ -54,9 +54,10 @@ def furnish(folder, photo_folder):
         shutil.copytree(photo_folder, folder / name)
     shutil.copy(photo_folder / "coffee.png", folder / "photo.jpg")
     (folder / "tools").symlink_to(ROOT / "tools")
-    labelled = {f"{kind}.jsonl": kind for kind in ("captions", "regions", "expressions", "questions", "ads")}
+    labelled = {f"{kind}.jsonl": kind for kind in ("captions", "boxes", "regions", "expressions", "questions", "ads")}
     labelled["held-out.jsonl"] = "expressions"
     labelled["DATA/coco/relations.val.jsonl"] = "pairs"
+    labelled["DATA/coco/things.val.jsonl"] = "boxes"
     labelled["DATA/domains/blood-cells/boxes.train.jsonl"] = "boxes"
     for name in ("train", "tuning", "templates", "held-out", "catalogue"):
         labelled[f"generated/{name}.jsonl"] = "questions"
