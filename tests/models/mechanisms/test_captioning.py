@@ -29,7 +29,7 @@ def foreground(seed=0, **settings):
         regions = [f"{paint} {thing}" for paint, thing in zip(paints, things, strict=True)]
         return world.add(regions, whole=f"{paints[0]}ish"), things[0]
 
-    return exact_captions("fineformer", draw, 400, seed, batch_size=64, **FINEFORMER | {"heads": 1} | settings)
+    return exact_captions("fineformer", draw, 500, seed, batch_size=64, **FINEFORMER | {"heads": 1} | settings)
 
 
 def neighbour(seed=0, **settings):
@@ -66,7 +66,8 @@ def two_colours(seed=0, **settings):
 
 
 def test_asfa():
-    check(foreground, {}, {"asfa": False})
+    """An encoder layer's self-attention can learn the same, so there is none here."""
+    check(foreground, {"encoder_layers": 0}, {"asfa": False})
 
 
 @pytest.mark.parametrize("relations", ["one-sided", "two-sided"])

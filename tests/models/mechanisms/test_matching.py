@@ -71,13 +71,23 @@ def touching(seed=0, **settings):
     return pairs_won("relation-aware", draw, 200, seed, rate=0.01, **REASONING | {"graph_width": 32} | settings)
 
 
-def above_or_below(name, steps, seed=0, **settings):
+def dog_and_ball(seed=0, **settings):
+    """Say which of the two is the upper one, from the graph's edges alone."""
+
+    def draw(world):
+        upper, lower = world.pick(THINGS[:2], 2)
+        return world.add([upper, lower], world.stacked_boxes()), f"{upper} above {lower}", f"{lower} above {upper}"
+
+    return pairs_won("relation-aware", draw, 150, seed, **REASONING | {"graph_width": 32} | settings)
+
+
+def above_or_below(seed=0, **settings):
     def draw(world):
         upper, lower = world.pick(THINGS[:3], 2)
         said = world.pick(("{0} above {1}", "{1} below {0}"))
         return world.add([upper, lower], world.stacked_boxes()), said.format(upper, lower), said.format(lower, upper)
 
-    return pairs_won(name, draw, steps, seed, **settings)
+    return pairs_won("masked-attention", draw, 30, seed, rate=0.002, **TINY | settings)
 
 
 class WorldWithStyles(World):
@@ -124,12 +134,11 @@ def test_the_graph():
 
 
 def test_signed_offsets():
-    settings = {"name": "relation-aware", "steps": 150, "rate": 0.02, **REASONING, "graph_width": 16}
-    check(above_or_below, settings, {"signed_offsets": False})
+    check(dog_and_ball, {}, {"signed_offsets": False})
 
 
 def test_the_layout_score():
-    check(above_or_below, {"name": "masked-attention", "steps": 30, "rate": 0.002, **TINY}, {"layout": 0})
+    check(above_or_below, {}, {"layout": 0})
 
 
 @pytest.mark.parametrize("view", ["sentence", "image"])

@@ -38,7 +38,7 @@ class FineFormerConfig(CaptionConfig):
     signed_offsets: bool = False  # geometry also tells left from right, and above from below
     heads: PositiveInt = 4
     feed_forward: PositiveInt = 512
-    encoder_layers: PositiveInt = 1
+    encoder_layers: int = 1
     decoder_layers: PositiveInt = 2
 
     def __post_init__(self) -> None:
