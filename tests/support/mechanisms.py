@@ -18,7 +18,7 @@ from support.toy import SIZE, WIDTH, ToyFeatureStore, begin, text_vector, word_v
 THINGS = ("dog", "ball", "chair", "cup", "kite", "vase")
 PAINTS = ("red", "blue", "green", "black", "pink", "white")
 NOISE = 0.02
-SOLVED, UNSOLVED = 90, 78  # in percent. The measured figures lie well clear of both, since CPUs round differently.
+SOLVED, UNSOLVED = 90, 78  # in percent. The measured figures lie clear of both, since CPUs round differently.
 
 
 class World(ToyFeatureStore):
