@@ -1,6 +1,7 @@
 """What a release has stored must open, whole, in every later one. The files in formats/ are never changed."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from foveal.store.members import members
 from foveal.store.reviews import Review
 from foveal.store.sidecar_words import words_of
 from foveal.store.tracking import Tracker
+from foveal.store.words import WordIndex
 from foveal.training.run import read_run
 
 from support import RELEASED
@@ -64,6 +66,23 @@ def test_a_store_of_format_3_keeps_its_reviews_and_goes_on_logging_changes(tmp_p
     assert members(store, 1, path.parent).tolist() == [1]
     store.set_missing(["/photos/b.jpg"], False)
     assert (sorted(members(store, 1, path.parent)), store.last_change()) == ([1, 2], last + 1)
+
+
+def test_a_store_of_format_8_keeps_its_pages_words_and_history(tmp_path):
+    shutil.copy(RELEASED / "store-8.sqlite", tmp_path / "store.sqlite")
+    store = Store(tmp_path)
+    [folder] = store.folders()
+    files = store.listing(folder.path, folder.pipeline)
+    assert [file.path for file in files] == ["/photos/harbour.png", "/photos/scan.tif", "/photos/scan.tif#page=2"]
+    assert [len(scene) for scene in store.scenes([file.scene_id for file in files]).values()] == [2, 2, 2]
+
+    works = sorted((History(store).annotations(seen.file) for seen in Tracker(store).under(None)), key=lambda w: w.path)
+    photo, page = works
+    assert photo.caption == "Boats at Oban" and photo.is_complete("boat") and not photo.complete
+    assert [(review.label, review.box) for review in photo.accepted] == [("boat", (5, 6, 42, 30))]
+    assert [review.label for review in (*photo.rejected, *photo.proposals)] == ["buoy", "gull"]
+    assert (page.path.name, page.complete, len(page.reviews)) == ("scan.tif#page=2", True, 0)
+    assert "Boats at Oban" in str(WordIndex(store).words_of(["/photos/harbour.png"]))
 
 
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("run-*")), ids=lambda folder: folder.name)
