@@ -17,7 +17,7 @@ from PIL import ExifTags, Image
 from timing import arguments, empty_store, photos
 
 import foveal
-import foveal.tasks.library
+import foveal.tasks.indexed_folder
 from foveal.perception import ocr
 
 sys.path.append(str(Path(__file__).parents[1] / "tools"))
@@ -105,14 +105,14 @@ def indexing_cost(folder, sources):
     """The share of an index of plain photos that goes on words, in core time."""
     for source in sources:
         shutil.copy(source, folder)
-    spent, work = [], foveal.tasks.library.update_printed_text
+    spent, work = [], foveal.tasks.indexed_folder.update_printed_text
 
     def timed(*arguments):
         start = time.process_time()
         work(*arguments)
         spent.append(time.process_time() - start)
 
-    foveal.tasks.library.update_printed_text, start = timed, time.process_time()
+    foveal.tasks.indexed_folder.update_printed_text, start = timed, time.process_time()
     foveal.Library(folder, device="cpu").update()
     rest = time.process_time() - start - spent[0]
     print(f"{len(sources)} photos: {rest:.1f} core-seconds, and {spent[0]:.1f} more for words ({spent[0] / rest:.1%})")

@@ -12,7 +12,7 @@ from foveal.tasks.detect.detection import Detection
 from foveal.tasks.detect.detectors import check_names, detector_for, indexed_pipeline, labels_for
 from foveal.tasks.detect.folder import FolderDetector
 from foveal.tasks.draw import PALETTE, Mark, check_drawing, draw_boxes, save_drawing
-from foveal.tasks.library import Library
+from foveal.tasks.indexed_folder import IndexedFolder
 
 log = logging.getLogger("foveal")
 
@@ -73,7 +73,7 @@ def _in_folder(
     masks: bool,
     device: str | None,
 ) -> Iterator[Detection]:
-    library = Library(folder, device=device)
+    library = IndexedFolder(folder, device=device)
     detector = detector_for(model, device, indexed_pipeline(library.folder))
     labels = labels_for(detector, names)
     for failure in library.refresh().failed:

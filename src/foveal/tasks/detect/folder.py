@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from foveal.errors import ImageError
 from foveal.perception.image import file_status
@@ -14,25 +14,14 @@ from foveal.scenes import Scene
 from foveal.store.database import Listed
 from foveal.store.features import FeatureStore
 from foveal.store.records import Stamp
-from foveal.store.view import FolderView
 from foveal.tasks.detect.base import Detector
 from foveal.tasks.detect.detection import Detection
-from foveal.tasks.search import Hit
+from foveal.tasks.indexed_folder import IndexedFolder
 
 log = logging.getLogger("foveal")
 
 PAGE = 256  # files whose scenes are in memory at once
 SHORTLIST_SCORE = 0.2  # search misses small things, so the closer look also gets its weaker matches
-
-
-class IndexedFolder(Protocol):
-    """What is needed of a `Library`."""
-
-    folder: Path
-
-    def search(self, query: str, k: None, *, min_score: float | None, words: bool) -> Sequence[Hit]: ...
-
-    def _current_view(self) -> tuple[FeatureStore, FolderView]: ...
 
 
 class Detected(NamedTuple):

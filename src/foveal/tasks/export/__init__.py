@@ -17,9 +17,10 @@ from foveal.store.features import FeatureStore
 from foveal.tasks.caption import caption_files
 from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.detect.detectors import check_names, detector_for, labels_for
-from foveal.tasks.detect.folder import PAGE, FolderDetector, IndexedFolder
+from foveal.tasks.detect.folder import PAGE, FolderDetector
 from foveal.tasks.export.images import StoredCaptions, box_vectors, upright_copy
 from foveal.tasks.export.reviewed import Corrections, Exported
+from foveal.tasks.indexed_folder import IndexedFolder
 
 log = logging.getLogger("foveal")
 
@@ -104,7 +105,7 @@ def export(
     """
     path, format = check_export(library.folder, out, format, query, min_score, captions or bool(vectors), masks)
     vectors = format == "parquet" if vectors is None else vectors
-    feature_store = library._current_view()[0]
+    feature_store = library.current_view()[0]
     detector = detector_for(model, feature_store.device, feature_store.pipeline)
     names = check_names(query)
     labels = labels_for(detector, names)
