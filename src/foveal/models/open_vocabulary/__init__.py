@@ -15,6 +15,7 @@ from foveal.store.features import FeatureStore, get_feature_store
 from foveal.text.lexicon import DETERMINERS
 
 SAME_THING = 0.45  # the IoU above which the weaker of two boxes is left out
+ENCLOSED = 0.85  # the share of a box that must lie in another
 MIN_SIDE = 0.003  # of the image's
 
 
@@ -31,7 +32,10 @@ class OpenVocabulary:
     def detect(self, phrase: str) -> tuple[Floats, Floats]:
         """Unit boxes and their scores, best first and however weak."""
         boxes, logits = self.candidates(text_vector(self.features, phrase))
-        scores = logistic(CAL.box, ranking_features(boxes, logits))
+        features = ranking_features(boxes, logits)
+        scores = logistic(CAL.box, features)
+        # A box around a better one shows the same thing again, or its wearer. It stays only as a weak alternative.
+        scores = np.where(features[:, -1] > ENCLOSED, scores / 2, scores)
         order = np.argsort(-scores, kind="stable")
         return boxes[order], scores[order]
 
