@@ -15,6 +15,11 @@ import foveal
 from foveal.disk import cache_dir
 from foveal.tasks.ask.knowledge import Knowledge
 
+UNNAMED = [
+    f"Which object in this image {words}?"
+    for words in ("is produced by Toyota", "was created in Italy", "is located in Paris", "is a subclass of furniture")
+]
+
 
 def write_facts(source, target, count):
     """Copies keep their objects, so a country has tens of thousands of facts that point at it."""
@@ -59,6 +64,10 @@ def main():
             lookup(*asked[-1])
             times = [seconds(lambda pair=pair: lookup(*pair)) for pair in asked[: options.count]]
             compare(f"A question on {count:,} {kind}", "the picture alone", plain, statistics.median(times))
+            if kind == "facts":
+                lookup(UNNAMED[0], [])
+                times = [seconds(lambda text=text: lookup(text, [])) for text in UNNAMED[1:]]
+                compare("The same with no entity", "the picture alone", plain, statistics.median(times))
 
 
 if __name__ == "__main__":

@@ -52,11 +52,10 @@ NOT_RUN = {
     r"^exiftool ": "is another program, with which test_caption_keywords.py runs the line",
     r"^accelerate ": "needs several GPUs",
     r"^python benchmarks/": "measures for minutes, on the real data",
-    r"^python tools/(fact_questions|wordnet_articles)": "needs the whole of Wikidata's extract, or of WordNet",
 }
 SCORED = r"^\d\.\d\d\t\S"
 PRINTS = {
-    **dict.fromkeys(("search", "rank", "ground", "describe", "interpret", "demo"), SCORED),
+    **dict.fromkeys(("search", "rank", "ground", "detect", "describe", "interpret", "demo"), SCORED),
     "duplicates": r"^1\tbest\t",
     "import": r"^[1-9]\d* boxes added",
     "suggest": SCORED,

@@ -59,16 +59,13 @@ def furnish(folder, photo_folder):
     labelled["DATA/coco/relations.val.jsonl"] = "pairs"
     labelled["DATA/coco/things.val.jsonl"] = "boxes"
     labelled["DATA/domains/blood-cells/boxes.train.jsonl"] = "boxes"
-    for name in ("train", "tuning", "templates", "held-out", "catalogue"):
-        labelled[f"generated/{name}.jsonl"] = "questions"
+    labelled |= {f"DATA/coco/fact-questions.{split}.jsonl": "questions" for split in ("train", "val")}
     for kind in ("captions", "pairs", "boxes", "regions", "expressions", "questions", "knowledge-questions"):
         for source in ("coco", "flickr8k"):
             labelled |= {f"DATA/{source}/{kind}.{split}.jsonl": kind for split in ("train", "val")}
     files = {name: rows(kind, folder / "photos") for name, kind in labelled.items()}
-    files |= dict.fromkeys(
-        ("facts.tsv", *(f"generated/{name}.tsv" for name in ("facts", "held-out", "catalogue"))), FACTS
-    )
-    files |= dict.fromkeys(("articles.jsonl", "wordnet.jsonl"), ARTICLES)
+    files |= dict.fromkeys(("facts.tsv", "DATA/knowledge/fvqa-facts.tsv"), FACTS)
+    files |= dict.fromkeys(("articles.jsonl", "fvqa-articles.jsonl"), ARTICLES)
     files["statements.txt"] = "I should buy a cup\nI should like a cat\n"
     for name, content in (files | public_formats()).items():
         write(folder / name, content)

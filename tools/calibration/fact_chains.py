@@ -23,9 +23,9 @@ from foveal.knowledge.retrieval.question import MAX_HOPS, tokenize
 from foveal.knowledge.retrieval.vectors import TextVectors
 
 QUESTIONS = 450
-UNANSWERABLE = 0.2
+UNANSWERABLE = 0.3
 SHORTLISTED = 20
-MIN_SCORE = 0.32
+MIN_SCORE = 0.25
 REFUSAL = 0.25  # the score of giving no answer, which competes with the chains
 SHARPNESS = 2
 DECAY = 0.05
@@ -50,20 +50,19 @@ def random_graph(data):
     while len(questions) < QUESTIONS:
         start = node = draw.choice(subjects)
         text, hops = "this", draw.choice([1, 2])
+        missing = draw.randint(1, hops) if draw.random() < UNANSWERABLE else 0  # the hop that no fact gives
         for hop in range(1, hops + 1):
-            own = graph[node]
-            lacking = hop == hops and draw.random() < UNANSWERABLE
+            own, lacking = graph[node or start], hop == missing
             relation = draw.choice([name for name in wordings if (name in own) != lacking])
             fitting = [wording for wording in wordings[relation] if wording.endswith("?") == (hop == hops)]
             wording = draw.choice([*fitting, f"X {relation} what?" if hop == hops else f"the thing that X {relation}"])
             if wording.startswith("<") and not lacking:
                 subject = draw.choice(subjects)
-                graph[subject][relation], node = node, subject
+                graph[subject][relation], node = node or start, subject
             else:
                 node = own.get(relation, "")
             text = wording.lstrip("<").replace("X", text).replace("this's", "its")
-        graph[node or start]
-        questions.append((text, start, node))
+        questions.append((text, start, "" if missing else node))
     return [(subject, *fact) for subject, own in graph.items() for fact in own.items()], questions
 
 

@@ -52,8 +52,8 @@ class HopFeatures(NamedTuple):
     nested: float  # it could be split in two
     phrase: float  # the clause is a phrase, and not the question
     backwards: float
+    inner: float = 0.0  # the best score of a fact for a phrase inside the clause, which then needs two facts
     read: float = 0.0  # the reader's log odds that the fact answers the clause
-    read_backwards: float = 0.0  # for a fact read backwards, by how much they exceed those of the fact turned round
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Calibration:
 
     shortlist: dict[str, float]  # before the reader
     final: dict[str, float]
-    min_score: float  # of every hop
+    min_score: float  # of a chain
 
 
 @cache
@@ -88,7 +88,7 @@ class Chain(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        return all(hop.score >= calibration().min_score for hop in self.hops)
+        return self.score >= calibration().min_score
 
     @property
     def end(self) -> str:
@@ -120,7 +120,16 @@ class ChainSearch:
         best: dict[tuple[Step, ...], Chain] = {}
         for chain in _ranked(found):
             best.setdefault(tuple(hop.step for hop in chain.hops), chain)
-        return list(best.values())
+        fits: dict[tuple[Clause, str], float] = {}
+        for (clause, step), own in features.items():
+            fits[clause, step.start] = max(fits.get((clause, step.start), 0), _score(own, calibration().shortlist))
+
+        def with_inner(hop: Hop) -> Hop:
+            phrases = [inner for inner, outer in hop.clause.splits if set(outer.stated_words) - {outer.kind}]
+            inner = max((fits.get((phrase, hop.step.start), 0) for phrase in phrases), default=0)
+            return hop._replace(features=hop.features._replace(inner=inner))
+
+        return [Chain(chain.entity, tuple(map(with_inner, chain.hops))) for chain in best.values()]
 
     def groups(self, node: str) -> list[list[Step]]:
         """A node's facts, by relation and direction."""
@@ -217,25 +226,17 @@ class ChainSearch:
 
     def checked(self, chains: Sequence[Chain]) -> list[Chain]:
         """With each hop scored anew, after the reader has seen its clause and its fact alone."""
-        hops = dict.fromkeys((hop.clause, hop.step) for chain in chains for hop in chain.hops)
-        # A fact that is read backwards is also read turned round, to tell which way the clause runs.
-        tasks = [(clause, step, way) for clause, step in hops for way in {step.backwards, False}]
-        passages = []
-        for _, step, backwards in tasks:
-            subject, value = (step.reached, STAND_IN) if backwards else (STAND_IN, step.reached)
+        tasks = {}
+        for clause, step, *_ in (hop for chain in chains for hop in chain.hops):
+            subject, value = (step.reached, STAND_IN) if step.backwards else (STAND_IN, step.reached)
             text = statement(subject, step.relation, value)
-            start = text.find(step.reached) if backwards else text.rfind(step.reached)
-            passages.append((text, start, start + len(step.reached)))
-        pairs = [(clause.asked(STAND_IN), text) for (clause, *_), (text, *_) in zip(tasks, passages, strict=True)]
-        readings = get_span_reader(self.vectors.device).read(pairs)
-        odds = {
-            task: float(np.clip(reading.best(start, end)[1], -25, 15)) / 10
-            for task, reading, (_, start, end) in zip(tasks, readings, passages, strict=True)
-        }
+            start = text.find(step.reached) if step.backwards else text.rfind(step.reached)
+            tasks[clause, step] = (clause.asked(STAND_IN), text), (start, start + len(step.reached))
+        readings = get_span_reader(self.vectors.device).read([pair for pair, _ in tasks.values()])
+        odds = {key: reading.best(*span)[1] for (key, (_, span)), reading in zip(tasks.items(), readings, strict=True)}
 
         def check(hop: Hop) -> Hop:
-            read = odds[hop.clause, hop.step, hop.step.backwards]
-            features = hop.features._replace(read=read, read_backwards=read - odds[hop.clause, hop.step, False])
+            features = hop.features._replace(read=float(np.clip(odds[hop.clause, hop.step], -25, 15)) / 10)
             return hop._replace(features=features, score=_score(features, calibration().final))
 
         return [Chain(chain.entity, tuple(map(check, chain.hops))) for chain in chains]

@@ -15,7 +15,7 @@ from more_itertools import unique_everseen
 from foveal.boxes import Floats
 from foveal.calibration import read_calibration
 from foveal.knowledge.index.facts import FactIndex, Step
-from foveal.knowledge.retrieval.picture import SURE_LABEL, ImageMatcher, plain_name
+from foveal.knowledge.retrieval.picture import IMAGE_SCORES, SURE_LABEL, ImageMatcher, plain_name
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.probs import softmax
 from foveal.text.lexicon import FUNCTION_WORDS
@@ -138,22 +138,23 @@ def candidates(index: FactIndex, vectors: TextVectors, image: ImageMatcher, ques
     asked, rows = _stems(query.text), []
     for at, step in enumerate(steps):
         answer, given, relation = _stems(step.reached), _stems(step.given), _stems(step.relation)
+        other = at ^ 1  # the same fact in the other direction, which reaches the given end
         features = FactFeatures(
-            1.0,
-            *cosines[at],
-            _share(asked, given | relation),
-            _share(asked, given | relation | answer),
-            _share(given, asked),
-            bool(given) and given <= asked,
-            _share(answer, asked),
-            kinds[at, 1],
-            kinds[at, 0],
-            step.backwards,
-            np.log(max(len(answer), 1)),
-            *seen[at],
-            *seen[at ^ 1],
-            _share(answer, given),
-            _share(set(words(step.relation)), set(words(query.text))),
+            bias=1.0,
+            **dict(zip(("cloze", "whole", "relation", "given"), cosines[at], strict=True)),
+            asked=_share(asked, given | relation),
+            covered=_share(asked, given | relation | answer),
+            named=_share(given, asked),
+            all_named=bool(given) and given <= asked,
+            repeats=_share(answer, asked),
+            answer_kind=kinds[at, 1],
+            given_kind=kinds[at, 0],
+            backwards=step.backwards,
+            length=np.log(max(len(answer), 1)),
+            **{f"answer_{name}": value for name, value in zip(IMAGE_SCORES, seen[at], strict=True)},
+            **{f"given_{name}": value for name, value in zip(IMAGE_SCORES, seen[other], strict=True)},
+            same_ends=_share(answer, given),
+            wording=_share(set(words(step.relation)), set(words(query.text))),
         )
         rows.append([*features, *np.multiply(features, query.points)])
     return steps, np.array(rows, np.float32).reshape(len(steps), FEATURES)

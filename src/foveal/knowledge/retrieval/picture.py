@@ -17,6 +17,7 @@ from foveal.text.words import singular, words
 SURE_LABEL = 0.7  # the detector's confidence from which a label counts
 SEEN_WORDS = 12
 MAX_NAME_WORDS = 3  # a longer phrase is taken for no visible thing
+IMAGE_SCORES = ("region", "image", "label", "listed")  # the columns of `ImageMatcher.scores`
 SCALE = 10  # brings the cosines of a text and a region to about 1
 
 
@@ -62,7 +63,7 @@ class ImageMatcher:
         vectors = {name: vector for name in short if (vector := estimate(name)) is not None}
         if rare := [name for name in short if name not in vectors][:encoded]:
             vectors.update(zip(rare, self.feature_store.phrases(rare), strict=True))
-        scores = np.zeros((len(names), 4), np.float32)
+        scores = np.zeros((len(names), len(IMAGE_SCORES)), np.float32)
         for row, name in enumerate(plain):
             if name in vectors:
                 fits = SCALE * (self._regions @ vectors[name] - self._baseline)

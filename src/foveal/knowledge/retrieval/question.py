@@ -112,6 +112,8 @@ class Clause:
             ends = range(slot + 1, len(tokens) + 1)
             if not is_owner and tokens[slot - 1] in PREPOSITIONS and RELATIVES.isdisjoint(tokens[start:slot]):
                 ends = ends[:1]
+            elif tokens[slot - 1] in RELATIVES and start < slot:  # "the city where _" still lacks its verb
+                ends = ends[1:]
             for end in ends:
                 inner = Clause(self.tokens[start:end], is_question=False)
                 outer = Clause((*self.tokens[:start], SLOT, *self.tokens[end:]), self.is_question)

@@ -258,7 +258,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         if not (answer.text and output.line_weights.any()):
             return answer
         weight, at = output.line_weights.max(0)
-        return replace(answer, evidence=(_cite(lines[at], float(weight)),))
+        return replace(answer, evidence=(_cite(lines[int(at)], float(weight)),))
 
     def _best_span(self, output: Output, lines: Sequence[Line], spans: Spans, choices: Sequence[str]) -> Answer:
         """Spans that say the same add up. MUTAN shares out the confidence that the best of them lacks."""
@@ -270,7 +270,7 @@ class ArticleNet(PictureAnswerer[ArticleConfig]):
         own = dict(totals)
         if len(output.labels):
             doubt = 1 - max(totals.values(), default=0)
-            totals.update(dict(zip(self.spec.labels, (doubt * self.probs(output.labels)).tolist(), strict=True)))  # type: ignore[arg-type]
+            totals.update(dict(zip(self.spec.labels, (doubt * self.probs(output.labels)).tolist(), strict=True)))
         scores = [(choice, totals[normalise(choice)]) for choice in choices] or totals.items()
         if not any(value for _, value in scores):
             return Answer.none("nothing supports an answer")

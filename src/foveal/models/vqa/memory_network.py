@@ -122,7 +122,7 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         index = Sources.of_setting("facts", self.config.facts).facts
         example = MemoryExamples(self.config, self.spec, index, feature_store)
 
-        @cached(LRUCache(CACHE_BYTES, lambda made: sum(part.nbytes for part in made if isinstance(part, np.ndarray))))
+        @cached(LRUCache(CACHE_BYTES, _bytes))
         def make(at: int) -> MemoryBatch[np.ndarray]:
             return example(Question.of(rows[at]), rows[at].answers)
 
@@ -212,7 +212,8 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         return batch._replace(mask=batch.mask & ~(leads & chosen), targets=targets)
 
     def validate(self, batches: Iterable[MemoryBatch]) -> dict[str, float]:
-        predictions, truth = [], []
+        predictions: list[str] = []
+        truth: list[tuple[str, ...]] = []
         for batch in batches:
             outputs = zip(batch.memory, self(batch)[0].cpu().numpy(), strict=True)
             scores = [self._scores(memory, probs) for memory, probs in outputs]
@@ -252,10 +253,14 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         for text, prob in zip([*self.spec.labels, *memory.names], probs.tolist(), strict=False):
             scores[text] = scores.get(text, 0) + prob
         nowhere = scores.pop("", 0)
-        # Retrieved facts are many and alike, so the best need not outweigh giving up.
-        least = nowhere if memory.features is None else facts.calibration().min_score
+        # A new wording or many like facts spread the probability, so the best need not outweigh giving up.
+        least = facts.calibration().min_score if self.config.pretrained else nowhere
         return scores if max(scores.values()) >= least else {}
 
 
 def _limited(logits: Tensor) -> Tensor:
     return LOGIT_LIMIT * torch.tanh(logits / LOGIT_LIMIT)
+
+
+def _bytes(example: MemoryBatch[np.ndarray]) -> int:
+    return sum(getattr(part, "nbytes", 0) for part in example)
