@@ -124,7 +124,7 @@ def _exclusive(boxes: Floats, scores: Floats, classes: np.ndarray) -> Floats:
     for index in np.unique(classes):
         own = classes == index
         totals[~own] += ((iou(boxes[~own], boxes[own]) > AVERAGE_IOU) * scores[own]).max(axis=1)
-    return scores / np.maximum(totals, 1)
+    return scores / totals.clip(min=1)
 
 
 def _neighbours(grid: Floats, step: int) -> list[Floats]:
