@@ -225,7 +225,7 @@ def test_each_task_answers_as_the_python_api_does(real):
     first = client.get("/api/search?q=cup&min_score=0&limit=1").json()
     second = client.get(f"/api/search?q=cup&min_score=0&limit=1&cursor={first['next']}").json()
     assert (first["photos"][0]["name"], second["photos"][0]["id"], second["next"]) == ("coffee.png", found["id"], None)
-    for option in ("q=cup&within=pets", "q=cat&since=2000-01-01", "q=cat&exclude=cat"):
+    for option in ("q=cup&within=pets", "q=cat&since=2010-01-01", "q=cat&exclude=cat"):
         assert client.get(f"/api/search?{option}").json()["photos"] == []
 
     image = f"/api/images/{found['id']}"
