@@ -12,8 +12,8 @@ from foveal.data.rows import QuestionRow
 from foveal.perception.hub import fetch
 from foveal.perception.runtime.devices import resolve_device
 from foveal.perception.vlm import DEFAULT_VLM
+from foveal.perception.vlm.prompts import ANSWER_PROMPTS
 from foveal.tasks.ask import ask
-from foveal.tasks.ask.vlm import PROMPT
 
 
 def transformers_answerer(device):
@@ -24,7 +24,7 @@ def transformers_answerer(device):
     stops = processor.tokenizer.convert_tokens_to_ids([".", "<end_of_utterance>"])
 
     def run(path, question):
-        text = f"<|im_start|>User:<image>{question}{PROMPT}<end_of_utterance>\nAssistant:"
+        text = f"<|im_start|>User:<image>{question}{ANSWER_PROMPTS.text}<end_of_utterance>\nAssistant:"
         inputs = processor(text=[text], images=[[Image.open(path).convert("RGB")]], return_tensors="pt")
         tokens = model.generate(**inputs.to(device, torch.bfloat16), max_new_tokens=16, eos_token_id=stops)
         return processor.decode(tokens[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)

@@ -1,23 +1,24 @@
 """Learn the default answerer's prompt: python tools/tune_answer_prompt.py QUESTIONS_FILE...
 
 Prompt tuning (Lester et al. 2021): SmolVLM stays frozen, and only the vectors that follow the question are trained.
-The images are those listed beside the prompt; delete that list to learn from every image of the files.
 """
 
 import argparse
-import json
+from collections import Counter
 
 import numpy as np
 import torch
-from safetensors.numpy import save_file
+from prompt_tuning import learning_rate, save_prompt
 
 from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
 from foveal.metrics.vqa import credit, votes
+from foveal.perception.vlm import DEFAULT_VLM
+from foveal.perception.vlm.prompts import ANSWER_PROMPTS
 from foveal.progress import track
-from foveal.tasks.ask.vlm import PROMPT, TUNED_IMAGES, TUNED_PROMPT, GeneralAnswerer
+from foveal.tasks.ask.vlm import GeneralAnswerer
 
-BATCH, PASSES, RATE = 8, 2, 0.01
+BATCH, RATE = 8, 0.01
 ANSWERS = 3  # of each question, the commonest
 HOPELESS = 0.02  # added to the expected score, so that answers which the model cannot know teach nothing
 
@@ -53,13 +54,15 @@ def expected_scores(vlm, language, prompt, context, rows):
     log_probs = language(tokens, vectors, visible.sum(dim=2) - 1, visible, wanted, *cache)[0]
     picked = [(row, *pick) for row, line in enumerate(lines) for pick in line[2]]
     # One gather, since each would have a gradient as large as all of the log-probabilities.
-    where = torch.tensor([(row, *pair) for row, places, words, _ in picked for pair in zip(places, words, strict=True)])
-    chances = [part.sum().exp() for part in log_probs[*where.T].split([len(pick[2]) for pick in picked])]
-    scores = torch.stack(chances) * torch.tensor([pick[3] for pick in picked])
+    where = torch.tensor(
+        [(row, *pair) for row, indices, words, _ in picked for pair in zip(indices, words, strict=True)]
+    )
+    probs = [part.sum().exp() for part in log_probs[*where.T].split([len(pick[2]) for pick in picked])]
+    scores = torch.stack(probs) * torch.tensor([pick[3] for pick in picked])
     return torch.zeros(len(rows)).index_add(0, torch.tensor([pick[0] for pick in picked]), scores)
 
 
-def tune(answerer, rows, passes=PASSES, rate=RATE):
+def tune(answerer, rows, passes):
     vlm, generator = answerer.vlm, np.random.default_rng(0)
     images = list(dict.fromkeys(row.image for row in rows))
     order = {image: place for place, image in zip(generator.permutation(len(images)), images, strict=True)}
@@ -71,12 +74,12 @@ def tune(answerer, rows, passes=PASSES, rate=RATE):
         context.cache[:] = [array.astype(np.float16) for array in context.cache]
         batches.append((context, part))
     language = vlm.graphs[1].build().module.bfloat16().requires_grad_(False)
-    prompt = language.table.weight[vlm.prompt_tokens(PROMPT)].float().requires_grad_()
+    prompt = language.table.weight[vlm.prompt_tokens(ANSWER_PROMPTS.text)].float().requires_grad_()
     optimiser, steps = torch.optim.Adam([prompt]), passes * len(batches)
     for done in range(passes):
         total = 0.0
         for step, index in enumerate(generator.permutation(len(batches)), done * len(batches)):
-            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 10, 1 - step / steps)
+            optimiser.param_groups[0]["lr"] = learning_rate(RATE, step, steps)
             optimiser.zero_grad()
             (loss := -(expected_scores(vlm, language, prompt, *batches[index]) + HOPELESS).log().mean()).backward()
             optimiser.step()
@@ -88,12 +91,18 @@ def tune(answerer, rows, passes=PASSES, rate=RATE):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", nargs="+")
-    rows = [row for path in parser.parse_args().questions for row in read_rows(path, QuestionRow)]
-    if TUNED_IMAGES.exists():
-        listed = set(json.loads(TUNED_IMAGES.read_bytes()))
-        rows = [row for row in rows if row.image.name in listed]
-    save_file({"prompt": tune(GeneralAnswerer(device="cpu"), rows)}, TUNED_PROMPT)
-    TUNED_IMAGES.write_text(json.dumps(sorted({row.image.name for row in rows}), indent=0) + "\n")
+    parser.add_argument("--images", nargs="+", type=int, required=True, help="how many to take from each file")
+    parser.add_argument("--model", default=DEFAULT_VLM)
+    parser.add_argument("--passes", type=int, default=1)
+    arguments = parser.parse_args()
+    rows = []
+    for path, count in zip(arguments.questions, arguments.images, strict=True):
+        own = read_rows(path, QuestionRow)
+        most_asked = dict(Counter(row.image for row in own).most_common(count))  # reading an image costs the most
+        rows += [row for row in own if row.image in most_asked]
+    print(len(rows), "questions")
+    vectors = tune(GeneralAnswerer(arguments.model, "cpu"), rows, arguments.passes)
+    save_prompt(ANSWER_PROMPTS, arguments.model, vectors, rows)
 
 
 if __name__ == "__main__":

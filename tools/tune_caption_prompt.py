@@ -4,20 +4,28 @@ Prompt tuning (Lester et al. 2021): SmolVLM stays frozen, and only the vectors o
 """
 
 import argparse
-import json
 
 import numpy as np
 import torch
-from safetensors.numpy import save_file
+from prompt_tuning import learning_rate, save_prompt
 
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
-from foveal.perception.image import read_image
-from foveal.perception.vlm import DEFAULT_VLM, Vlm
+from foveal.perception.vlm import DEFAULT_VLM
+from foveal.perception.vlm.prompts import CAPTION_PROMPTS
 from foveal.progress import track
-from foveal.tasks.caption.vlm import PROMPT, TUNED_IMAGES, TUNED_PROMPT
+from foveal.tasks.ask.vlm import GeneralAnswerer
+from foveal.text.words import content_words
 
-RATES = (0.01, 0.005, 0.0025)  # one for each pass over the images
+RATE = 0.015
+CAPTIONS = 4  # of each image
+
+
+def typical(captions):
+    """Those that share the most words with the others."""
+    words = [set(content_words(caption)) for caption in captions]
+    shared = [sum(len(own & other) / len(own | other) for other in words) for own in words]
+    return [captions[index] for index in np.argsort(shared)[-CAPTIONS:]]
 
 
 def reply(caption):
@@ -46,26 +54,26 @@ def loss(vlm, language, prompt, cache, captions):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("captions")
-    rows = read_rows(parser.parse_args().captions, CaptionRow)
-    vlm = Vlm(DEFAULT_VLM, "cpu")
-    caches = []
-    for row in track(rows, "Reading images"):
-        context = vlm.prefill(vlm.encode([vlm.pixels(read_image(row.image, vlm.side).image)]))
-        caches.append([torch.tensor(array).bfloat16() for array in context.cache])
+    parser.add_argument("--model", default=DEFAULT_VLM)
+    parser.add_argument("--passes", type=int, default=1)
+    arguments = parser.parse_args()
+    rows = read_rows(arguments.captions, CaptionRow)
+    reader = GeneralAnswerer(arguments.model, "cpu")  # it caches the images' encodings
+    vlm, contexts = reader.vlm, (reader.read([row.image]) for row in track(rows, "Reading images"))
+    caches = [[torch.tensor(array).bfloat16() for array in context.cache] for context in contexts]
     language = vlm.graphs[1].build().module.bfloat16()
-    prompt = language.table.weight[vlm.prompt_tokens(PROMPT)].float().requires_grad_()
+    prompt = language.table.weight[vlm.prompt_tokens(CAPTION_PROMPTS.text)].float().requires_grad_()
     optimiser, generator = torch.optim.Adam([prompt]), np.random.default_rng(0)
-    for rate in RATES:
-        optimiser.param_groups[0]["lr"] = rate
-        total = 0.0
-        for index in generator.permutation(len(rows)):
-            optimiser.zero_grad()
-            (step := loss(vlm, language, prompt, caches[index], rows[index].captions)).backward()
-            optimiser.step()
-            total += step.item()
-        print(f"loss {total / len(rows):.3f}", flush=True)
-    save_file({"prompt": prompt.detach().numpy()}, TUNED_PROMPT)
-    TUNED_IMAGES.write_text(json.dumps(sorted(row.image.name for row in rows), indent=0) + "\n")
+    order = np.concatenate([generator.permutation(len(rows)) for _ in range(arguments.passes)])
+    losses = []
+    for step, index in enumerate(track(order, "Tuning")):
+        optimiser.param_groups[0]["lr"] = learning_rate(RATE, step, len(order))
+        optimiser.zero_grad()
+        (value := loss(vlm, language, prompt, caches[index], typical(rows[index].captions))).backward()
+        optimiser.step()
+        losses.append(value.item())
+    print("loss by quarter", *(f"{part.mean():.3f}" for part in np.array_split(losses, 4)))
+    save_prompt(CAPTION_PROMPTS, arguments.model, prompt.detach().numpy(), rows)
 
 
 if __name__ == "__main__":

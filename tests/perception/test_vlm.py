@@ -82,11 +82,12 @@ class Chain:
     """A language model in which each word depends on the last alone."""
 
     def __init__(self, follows):
-        self.words = ["<end>", ".", '."', '".', *follows]
+        self.words = ["<end>", ".", '."', '".', " ", *follows]
         self.table = np.full((len(self.words),) * 2, -30.0, np.float32)
         for word, choices in follows.items():
             for choice, probability in choices.items():
                 self.table[self.words.index(word), self.words.index(choice)] = np.log(probability)
+        self.table[0, len(self.words) - len(follows)] = 0  # the first word opens
         self.end_token = 0
 
     def tokens(self, text):
@@ -95,12 +96,12 @@ class Chain:
     def text(self, tokens):
         return "".join(self.words[token] for token in tokens)
 
-    def write(self, **style):
+    def write(self, penalties=(), **style):
         def forward(tokens, vectors, positions, visible, wanted):
             return [self.table[tokens[:, wanted]]]
 
-        context = Context.empty(forward, 1, 1, 0, (1, 1)).read([self.tokens(" A")])
-        return write_sentences(self, context, Style(**{"openings": (" A",), "pull": 0.0} | style))[0].text
+        context = Context.empty(forward, 1, 1, 0, (1, 1)).read([[self.end_token]])
+        return write_sentences(self, context, Style(**{"pull": 0.0} | style), penalties)[0]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +112,7 @@ class Chain:
             {" A": {" cat": 1}, " cat": {" with": 1}, " with": {".": 0.9, " fur": 0.1}, " fur": {".": 1}},
             "A cat with fur.",
         ),
+        ({" Snow": {" falls": 1}, " falls": {".": 1}}, "Snow falls."),
         ({" A": {' "': 1}, ' "': {"Stop": 1}, "Stop": {'."': 1}}, 'A "Stop".'),
         ({" A": {" dog": 0.6, " cat": 0.4}, " dog": {".": 0.1}, " cat": {"<end>": 1}}, "A cat."),
     ],
@@ -122,6 +124,14 @@ def test_the_search_finds_a_whole_sentence(follows, expected):
 def test_the_pull_prefers_a_fuller_sentence():
     chain = Chain({" A": {" cat": 1}, " cat": {".": 0.8, " sleeps": 0.2}, " sleeps": {".": 1}})
     assert [chain.write(pull=pull) for pull in (0, 0.1)] == ["A cat.", "A cat sleeps."]
+
+
+def test_a_penalty_steers_even_the_narrowest_search():
+    chain = Chain({" A": {" dog": 0.9, " cat": 0.1}, " dog": {".": 1}, " cat": {".": 1}})
+    assert [chain.write([lambda text, cost=cost: cost * ("dog" in text)], beam=1) for cost in (1, 3)] == [
+        "A dog.",
+        "A cat.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -137,13 +147,13 @@ def test_real_captions_are_apt_and_never_loop(samples):
     banner = Image.new("RGB", (640, 320), "white")
     ImageDraw.Draw(banner).multiline_text((10, 10), "BUY NOW BUY NOW BUY NOW\n" * 6, "red", font_size=44)
     cat, coffee, page, text = caption([samples["chelsea"], samples["coffee"], samples["page"], banner])
-    assert "text" in page.text
+    assert page.text.startswith("A document")
     assert "cat" in cat.text
     assert "cup" in coffee.text
     assert text.text.lower().count("buy now") <= 2
     for result in (cat, coffee, text):
         assert result.text.count(".") == 1 and result.text.endswith(".")
-        assert 0 < result.score < 1
+        assert 0 < result.score <= 1
 
 
 @pytest.mark.weights

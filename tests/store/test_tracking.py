@@ -286,3 +286,9 @@ def test_files_that_an_earlier_reader_misread_are_looked_at_again_once(home, tmp
     assert foveal.caption(scan).text == "A ramp"
     set_caption(scan, None)
     assert foveal.caption(scan).text == foveal.caption(scan).text == RED and model.seen == 1
+
+
+def test_the_captions_of_an_earlier_default_model_stay(a, home, model):
+    key, content = "HuggingFaceTB/SmolVLM-256M-Instruct@7e3e67e version 1 beam", bytes_digest(read_file(a))
+    released_store(home, "", known(a), *(("captions", content, f"{key} {n}", f"Beam {n}.", 0.5) for n in (2, 4)))
+    assert [foveal.caption(a, beam=beam).text for beam in (None, 2)] == ["Beam 4.", "Beam 2."] and model.seen == 0

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import numpy as np
 from PIL import Image
 
-from foveal.perception.vlm.sentence import Sentence
 from foveal.tasks.caption import vlm as task
 
 COLOURS = ("red", "green", "blue")
@@ -20,29 +19,18 @@ class ColourModel:
         self.seen = 0
         self.fail_on = None
 
-    def pixels(self, image):
-        return np.asarray(image)
-
-    def encode(self, pixels):
-        colours = [COLOURS[array.mean(axis=(0, 1)).argmax()] for array in pixels]
+    def write(self, pictures, scenes):
+        colours = [COLOURS[np.asarray(picture.image).mean(axis=(0, 1)).argmax()] for picture in pictures]
         if self.fail_on in colours:
             raise KeyboardInterrupt
-        self.seen += len(pixels)
-        return colours
-
-    def prefill(self, encodings):
-        return encodings
-
-    def tuned_prompt(self, context, vectors):
-        return context
+        self.seen += len(pictures)
+        return [(f"A {colour} kite.", 0.5) for colour in colours]
 
 
 def use_colour_model(monkeypatch):
     model = ColourModel()
     monkeypatch.setattr(task, "get_vlm", lambda *_: model)
-    monkeypatch.setattr(
-        task, "write_sentences", lambda _, colours, __: [Sentence(f"A {c} kite.", 0.5) for c in colours]
-    )
+    monkeypatch.setattr(task, "local_writer", lambda *_: model)
     return model
 
 

@@ -94,7 +94,6 @@ def stand_in():
     """Replace the networks, and make every step of storing as small as it can be."""
     from foveal.perception import ocr
     from foveal.perception.extractor import RegionExtractor
-    from foveal.perception.vlm.sentence import Sentence
     from foveal.store import features, index, ingest, members, view
     from foveal.tasks.caption import vlm as task
 
@@ -110,10 +109,8 @@ def stand_in():
     ocr.may_have_text = lambda pipeline, vectors: np.zeros(len(vectors), bool)
     features.FeatureStore.class_names = ("cat",)
     ingest.COMMIT_SECONDS, index.CHUNK, view.EXACT_LIMIT, members.KEEP_FROM, members.KEEP_EVERY = 0, 3, 4, 4, 4
-    vlm = SimpleNamespace(side=16, checkpoint=SimpleNamespace(revision="1"), pixels=np.asarray, prefill=list)
-    vlm.encode, vlm.tuned_prompt = lambda batch: list(map(saw, batch)), lambda numbers, _: numbers
-    task.get_vlm, task.CPU_BATCH = lambda *_: vlm, 2
-    task.write_sentences = lambda _, numbers, __: [Sentence(f"Picture {number}.", 0.5) for number in numbers]
+    writer = SimpleNamespace(side=16, write=lambda pictures, _: [(f"Picture {saw(p.image)}.", 0.5) for p in pictures])
+    task.local_writer, task.CPU_BATCH = lambda *_: writer, 2
 
 
 def commands():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import foveal
 from foveal.boxes import as_boxes
@@ -18,12 +18,14 @@ from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
 from foveal.disk import cache_dir, home_dir
 from foveal.errors import InputError
+from foveal.perception import ocr
 from foveal.perception.vlm import Vlm
 from foveal.perception.vlm.answer import answer_log_probs, find_answers
 from foveal.scenes import Scene
 from foveal.tasks.ask import ask_folder
-from foveal.tasks.ask.detections import COUNTING, Position
+from foveal.tasks.ask.detections import Position, counted_regions
 from foveal.tasks.ask.output import write_table
+from foveal.tasks.ask.subject import subject_of
 from foveal.tasks.ask.vlm import Answer, GeneralAnswerer, Question, tidy
 from foveal.text.mentions import count_chances, counted, detections, mentioned
 
@@ -67,11 +69,37 @@ def test_the_chances_of_counts_have_the_expected_mean(confidences):
     assert chances.sum() == pytest.approx(1) and chances @ np.arange(9) == pytest.approx(sum(confidences))
 
 
-def test_sure_detections_outweigh_an_unsure_count_and_a_thing_counts_once():
+def test_a_thing_counts_once_and_no_more_are_shown_than_were_counted():
     scene = scene_of(*(("dog", 0.999, (x, 0, x + 20, 20)) for x in (0, 1, 30, 60)))
-    regions = detections(scene, {"dog"})
-    assert regions == [0, 2, 3]
-    assert COUNTING[True].chances([2, 3], np.log([0.6, 0.4]), scene.scores[regions]).argmax() == 1
+    assert detections(scene, {"dog"}) == [0, 2, 3]
+    assert [item.box[0] for item in counted_regions(scene, {"dog"}, 2)] == [0, 30]
+
+
+@pytest.mark.parametrize(
+    ("question", "subject"),
+    [
+        ("What colour is the dog?", "dog"),
+        ("what color is the hot dog", "hot dog"),
+        ("What is the colour of the small dog's collar?", "dog"),
+        ("What colour is the theodolite?", "theodolite"),
+        ("What is the old man holding?", "man"),
+        ("Is the cat asleep?", "cat"),
+        ("Where are these buses going?", "buses"),
+        ("Is there a dog on the chair?", None),
+        ("Is a dog on the chair?", None),
+        ("Is the dog visible?", None),
+        ("How many dogs are on the bus?", None),
+        ("Is this a dog?", None),
+        ("Are these dogs?", None),
+        ("Does the picture contain dogs?", None),
+        ("What is the occasion?", None),
+        ("What is in the picture?", None),
+        ("What is this?", None),
+        ("¿De qué color es el perro?", None),
+    ],
+)
+def test_what_a_question_takes_for_granted(question, subject):
+    assert subject_of(question, NAMES) == subject
 
 
 @pytest.mark.parametrize(
@@ -159,11 +187,45 @@ def test_choices_are_ranked_whatever_their_order(samples, cli):
 
 
 @pytest.mark.weights
+def test_a_question_about_an_absent_thing_is_declined(samples, cli):
+    cat = samples["chelsea"]
+    assert foveal.ask(cat, "What colour is the cat?").text
+    assert [foveal.ask(cat, text).text for text in ("Is there a bus?", "How many buses are there?")] == ["no", "0"]
+    for thing in ("dog", "excavator"):
+        answer = foveal.ask(samples["coffee"], f"What colour is the {thing}?")
+        assert (answer.text, answer.score, answer.note) == ("", 0, f"the picture seems to have no {thing}")
+
+
+@pytest.mark.weights
+def test_choices_of_which_none_fits_are_declined(samples):
+    answer = foveal.ask(samples["chelsea"], "What animal is this?", choices=["horse", "elephant"])
+    assert not answer.text and '"cat"' in answer.note and len(answer.ranking) == 2
+
+
+@pytest.mark.weights
+def test_the_ranking_has_no_word_fragments(samples):
+    answerer = GeneralAnswerer(device="cpu")
+    context = answerer.prompted(answerer.read([samples["coffee"]]), ["What kind of coffee is this?"])
+    found = [text.lower() for text, _ in find_answers(answerer.vlm, context, margin=10)[0]]
+    assert "espresso" in found
+    assert not [text for text in found if text != "espresso" and "espresso".startswith(text)]
+
+
+@pytest.mark.weights
+@pytest.mark.skipif(not ocr.available(), reason="needs the ocr extra")
+def test_a_question_about_print_cites_the_line_that_was_read():
+    label = Image.new("RGB", (1200, 900), "white")
+    ImageDraw.Draw(label).text((700, 800), "Serial number 48213", "black", font_size=22)
+    answer = foveal.ask(label, "What is the serial number?")
+    assert answer.text == "48213" and answer.evidence[0].kind == "text" and answer.evidence[0].box[0] > 600
+
+
+@pytest.mark.weights
 def test_scoring_an_answer_agrees_with_finding_it(samples):
     answerer = GeneralAnswerer(device="cpu")
-    context = answerer.asked([Question(samples["chelsea"], "What colour are the eyes?")])
-    texts, chances = zip(*find_answers(answerer.vlm, context)[0][:2], strict=True)
-    assert np.exp(answer_log_probs(answerer.vlm, context, texts)[0]) == pytest.approx(chances, abs=0.03)
+    context = answerer.prompted(answerer.read([samples["chelsea"]]), ["What colour are the eyes?"])
+    texts, probs = zip(*find_answers(answerer.vlm, context)[0][:2], strict=True)
+    assert np.exp(answer_log_probs(answerer.vlm, context, texts)[0]) == pytest.approx(probs, abs=0.03)
 
 
 @pytest.mark.weights

@@ -1,5 +1,6 @@
 """Storing, editing, writing and scoring captions, with a stand-in model that names an image's main colour."""
 
+import itertools
 import json
 import os
 import shutil
@@ -17,6 +18,8 @@ from foveal.data.sidecars import read_sidecar, write_sidecar
 from foveal.errors import ImageError, InputError
 from foveal.evaluation import evaluate
 from foveal.metrics.absent import named_objects
+from foveal.perception.vlm import DEFAULT_VLM
+from foveal.perception.vlm.prompts import CAPTION_PROMPTS
 from foveal.tasks.caption import caption, caption_files, label_images, set_caption
 from foveal.tasks.caption import vlm as task
 from foveal.tasks.export.edits import export_edits
@@ -63,6 +66,23 @@ def test_a_rerun_a_copy_and_a_move_run_no_model(photos, model):
     shutil.copy(photos / "red.jpg", photos / "same.jpg")
     assert texts(photos) == texts(photos.rename(photos.with_name("moved"))) == [BLUE, GREEN, RED, RED]
     assert model.seen == 3
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_identical_pictures_get_one_caption(tmp_path, model, monkeypatch, batch):
+    numbers = itertools.count()
+    monkeypatch.setattr(task, "CPU_BATCH", batch)
+    monkeypatch.setattr(model, "write", lambda pictures, _: [(f"Try {next(numbers)}.", 0.5) for _ in pictures])
+    files = [picture(tmp_path / f"a.{suffix}", "red") for suffix in ("png", "bmp", "tif")]
+    assert len({result.text for result in caption([*files, Image.open(files[0])])}) == 1
+
+
+def test_a_new_default_keeps_stored_captions_until_it_is_named(photos, model, monkeypatch):
+    texts(photos)
+    monkeypatch.setattr(task, "VERSION", task.VERSION + 1)
+    monkeypatch.setattr(task, "DEFAULT_VLM", "owner/SmolVLM-next")
+    assert texts(photos) == [BLUE, GREEN, RED] and model.seen == 3
+    assert texts(photos, model=DEFAULT_VLM) == [BLUE, GREEN, RED] and model.seen == 6
 
 
 def test_an_interrupted_run_keeps_what_it_finished(photos, model, monkeypatch):
@@ -260,7 +280,7 @@ def test_scoring_ignores_edits_and_agrees_with_saved_predictions(photos):
 
 
 def test_scoring_leaves_out_the_images_that_the_prompt_was_trained_on(photos):
-    name = json.loads(task.TUNED_IMAGES.read_text())[0]
+    name = json.loads(CAPTION_PROMPTS.images.read_text())[0]
     picture(photos / f"COCO_train2014_{name}", "red")
     for path in list(photos.iterdir()):
         path.with_suffix(".txt").write_text(RED)

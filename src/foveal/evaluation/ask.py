@@ -13,9 +13,9 @@ from foveal.errors import ImageError, InputError
 from foveal.evaluation.request import LEFT_OUT, Report, Request
 from foveal.metrics import vqa
 from foveal.metrics.bootstrap import Estimate
-from foveal.perception.vlm import DEFAULT_VLM
+from foveal.perception.vlm.prompts import ANSWER_PROMPTS
 from foveal.tasks.ask import Asker
-from foveal.tasks.ask.vlm import TUNED_IMAGES, Question
+from foveal.tasks.ask.vlm import Question
 
 MODEL_OPTIONS = ("plain", "facts", "articles", "examples")
 OWN_PROTOCOLS: dict[str | None, vqa.Protocol] = {OK_VQA: "stemmed", A_OKVQA: "a-okvqa"}
@@ -36,31 +36,31 @@ def score(request: Request, options: Options) -> Report:
     by_choice = options.choices or all(row.choices and len(row.answers) <= 1 for row in rows)
     if by_choice and not (rows := [row for row in rows if row.choices]):
         raise InputError("choices=true needs rows with 'choices', and this data has none")
-    scored = [place for place, row in enumerate(rows) if row.answers]
+    scored = [index for index, row in enumerate(rows) if row.answers]
     seen: set[int] = set()
     if request.predictions is not None:
         texts = predicted_answers(request.predictions, rows, by_choice)
     else:
         facts, articles, examples = (path or None for path in (options.facts, options.articles, options.examples))
         asker = Asker(request.model, request.device, facts, articles, examples, plain=options.plain)
-        if asker.vlm == DEFAULT_VLM and not options.plain:
-            seen = request.seen_in_training(rows, scored, TUNED_IMAGES)
+        if asker.vlm in ANSWER_PROMPTS.vectors and not options.plain:
+            seen = request.seen_in_training(rows, scored, ANSWER_PROMPTS.images)
         texts = _answers(asker, rows, by_choice)
     if request.save is not None:
         write_predictions(request.save, rows, [{"answer": text} for text in texts])
-    if not (kept := [(texts[place], rows[place]) for place in scored if place not in seen]):
+    if not (kept := [(texts[index], rows[index]) for index in scored if index not in seen]):
         return {"questions": len(rows), **request.unscored("no question has an answer")}
     return {"questions": len(kept), **({LEFT_OUT: len(seen)} if seen else {}), **_report(kept, options, by_choice)}
 
 
 def _answers(asker: Asker, rows: Sequence[QuestionRow], by_choice: bool) -> list[str]:
     """An image's questions go together, so that it is read once."""
-    order = sorted(range(len(rows)), key=lambda place: rows[place].image)
+    order = sorted(range(len(rows)), key=lambda index: rows[index].image)
     texts = [""] * len(rows)
-    for place, answer in zip(order, asker.answers([Question.of(rows[at], by_choice) for at in order]), strict=True):
+    for index, answer in zip(order, asker.answers([Question.of(rows[at], by_choice) for at in order]), strict=True):
         if isinstance(answer, ImageError):
             raise answer
-        texts[place] = answer.text
+        texts[index] = answer.text
     return texts
 
 

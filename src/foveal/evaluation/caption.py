@@ -13,9 +13,8 @@ from foveal.metrics.absent import absent_share
 from foveal.metrics.bootstrap import Estimate
 from foveal.metrics.caption import caption_report
 from foveal.metrics.java import runnable
-from foveal.perception.vlm import DEFAULT_VLM
+from foveal.perception.vlm.prompts import CAPTION_PROMPTS
 from foveal.tasks.caption import captioner_for
-from foveal.tasks.caption.vlm import TUNED_IMAGES
 from foveal.tasks.runs import vlm_named
 
 MODEL_OPTIONS = ("beam",)
@@ -30,11 +29,11 @@ class Options:
 
 def score(request: Request, options: Options) -> Report:
     rows = request.rows(CaptionRow)
-    scored = [place for place, row in enumerate(rows) if row.captions]
+    scored = [index for index, row in enumerate(rows) if row.captions]
     seen: set[int] = set()
-    if request.predictions is None and vlm_named(request.model) == DEFAULT_VLM:
-        seen = request.seen_in_training(rows, scored, TUNED_IMAGES)
-    scored = [place for place in scored if place not in seen]
+    if request.predictions is None and vlm_named(request.model) in CAPTION_PROMPTS.vectors:
+        seen = request.seen_in_training(rows, scored, CAPTION_PROMPTS.images)
+    scored = [index for index in scored if index not in seen]
     labels = _labels(options.boxes, request.images, rows, scored) if options.boxes else {}
     extra = runnable() if scored and options.java else ()
     if request.predictions is not None:
@@ -50,15 +49,16 @@ def score(request: Request, options: Options) -> Report:
     if seen:
         report["training images left out"] = len(seen)
     if labels:
-        evidence = [(*names, *rows[place].captions) for place, names in labels.items()]
-        report["absent object"] = absent_share([texts[place] for place in labels], evidence)
+        evidence = [(*names, *rows[index].captions) for index, names in labels.items()]
+        report["absent object"] = absent_share([texts[index] for index in labels], evidence)
         report["images with boxes"] = len(labels)
     return report
 
 
 def _captions(request: Request, rows: Sequence[CaptionRow], beam: int | None) -> list[str]:
     texts = []
-    for result in captioner_for(request.model, request.device, beam).captions([row.image for row in rows]):
+    model = request.model or vlm_named(None)  # by name, so that no earlier default's stored caption is scored
+    for result in captioner_for(model, request.device, beam).captions([row.image for row in rows]):
         if isinstance(result, ImageError):
             raise result
         texts.append(result.text)
@@ -66,13 +66,13 @@ def _captions(request: Request, rows: Sequence[CaptionRow], beam: int | None) ->
 
 
 def _labels(
-    boxes: str, images: StrPath | None, rows: Sequence[CaptionRow], places: Sequence[int]
+    boxes: str, images: StrPath | None, rows: Sequence[CaptionRow], indices: Sequence[int]
 ) -> dict[int, list[str]]:
-    """The labels of the objects in those rows' images that the boxes file covers, by the row's place."""
-    boxed = read_rows(boxes, BoxRow, images=images, need_images=False)
+    """The labels of the objects in those rows' images that the boxes file covers, by the row's index."""
+    boxed = read_rows(boxes, BoxRow, images=images, split="all", need_images=False)
     by_name = {name: row for row in boxed for name in (row.image_id, row.image) if name}
-    found = {place: by_name.get(rows[place].image) or by_name.get(rows[place].image_id or "") for place in places}
-    labels = {place: [thing.label for thing in row.objects] for place, row in found.items() if row}
+    found = {index: by_name.get(rows[index].image) or by_name.get(rows[index].image_id or "") for index in indices}
+    labels = {index: [thing.label for thing in row.objects] for index, row in found.items() if row}
     if not labels:
         raise InputError(f"{boxes}: none of its images is among those with captions")
     return labels

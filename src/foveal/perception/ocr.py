@@ -64,7 +64,7 @@ def preload() -> None:
         runtime.load_meanwhile(load)
 
 
-def read_text(image: ImageSource) -> list[Line]:
+def read_text(image: ImageSource, min_confidence: float = 0.0) -> list[Line]:
     """The lines of text in a picture, from top to bottom."""
     picture = read_image(image, LONG_SIDE)
     shown = picture.image
@@ -77,8 +77,8 @@ def read_text(image: ImageSource) -> list[Line]:
     if not getattr(found, "txts", None):
         return []
     boxes = to_unit(np.hstack([found.boxes.min(axis=1), found.boxes.max(axis=1)]), shown.size).clip(0, 1)
-    placed = zip(found.txts, from_unit(boxes, picture.size_wh), strict=True)
-    return [Line(text.strip(), to_box(box)) for text, box in placed if text.strip()]
+    placed = zip(found.txts, from_unit(boxes, picture.size_wh), found.scores, strict=True)
+    return [Line(text.strip(), to_box(box)) for text, box, score in placed if text.strip() and score >= min_confidence]
 
 
 @cache

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from foveal.store.sqlite import Database
 
+DEFAULT_CAPTIONER = "default"  # in every release, so that a new default model leaves stored captions as they are
+
 
 class CaptionTables:
     def __init__(self, database: Database) -> None:
@@ -28,11 +30,6 @@ class CaptionTables:
         """Whether any model has given one of these contents this caption."""
         sql = "SELECT 1 FROM captions WHERE content = ? AND text = ?"
         return any(self._database.query(sql, (content, text)) for content in contents)
-
-    def any_by(self, prefix: str) -> bool:
-        """Whether a captioner whose key starts like this has left a caption."""
-        sql = "SELECT captioner FROM captions WHERE captioner >= ? ORDER BY captioner LIMIT 1"
-        return any(key.startswith(prefix) for (key,) in self._database.query(sql, [prefix]))
 
     def add_captions(
         self, captioner: str, captions: Mapping[bytes, tuple[str, float]], pixels: Iterable[tuple[bytes, bytes]] = ()

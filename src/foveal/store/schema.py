@@ -219,6 +219,14 @@ WHEN coalesce(old.caption, new.caption) IS NOT NULL
 END
 """
 
+# The default's captions get a key that names no model. The old rows stay for those who name that checkpoint.
+_DEFAULT_CAPTIONS = """
+INSERT OR IGNORE INTO captions
+SELECT content, 'default' || iif(captioner GLOB '* beam 4', '', substr(captioner, instr(captioner, ' beam '))),
+    text, score
+FROM captions WHERE captioner GLOB 'HuggingFaceTB/SmolVLM-256M-Instruct@* beam *'
+"""
+
 MIGRATIONS = (
     _SCENES_AND_CAPTIONS,
     _CHANGE_LOG,
@@ -228,4 +236,5 @@ MIGRATIONS = (
     _WORDS,
     _PRINTED,
     _SIDECARS_AND_PAIRS,
+    _DEFAULT_CAPTIONS,
 )

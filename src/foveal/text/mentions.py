@@ -24,12 +24,25 @@ _GROUPS = {
 _SOME_PEOPLE = PEOPLE | {"passenger"}
 _COUNTING = re.compile(r"(?:\bhow many(?: of the)?|\bnumber of|^count the) (.+)")
 # Words that ask for nothing more than how many there are.
-_IDLE = frozenset({
+ABOUT_THE_PICTURE = frozenset({
     "are", "is", "there", "here", "in", "on", "the", "this", "that", "these", "a", "picture", "photo", "photograph",
     "image", "pic", "scene", "shot", "frame", "view", "shown", "pictured", "visible", "seen", "present", "depicted",
     "displayed", "featured", "can", "do", "you", "we", "be", "see", "appear", "total", "altogether",
 })  # fmt: skip
-_AFTER_NOUN = _IDLE | {"have", "has", "does", "did", "at", "with", "near", "of", "were", "was", "could", "would"}
+_AFTER_NOUN = ABOUT_THE_PICTURE | {
+    "have",
+    "has",
+    "does",
+    "did",
+    "at",
+    "with",
+    "near",
+    "of",
+    "were",
+    "was",
+    "could",
+    "would",
+}
 SAME_THING = 0.7  # the IoU above which two detections are counted once
 
 
@@ -64,7 +77,7 @@ def counted(question: str, class_names: Collection[str]) -> tuple[frozenset[str]
             some = singular(words[start]) in _SOME_PEOPLE - {"person", "people", "human"}
             if start and classes_of(words[start - 1], class_names) and words[start - 1] not in PEOPLE:
                 break  # nor are they cars
-            return classes, not start and not some and _IDLE.issuperset(rest)
+            return classes, not start and not some and ABOUT_THE_PICTURE.issuperset(rest)
     return frozenset(), False
 
 

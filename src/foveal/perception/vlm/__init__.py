@@ -16,7 +16,7 @@ from foveal.perception.hub import fetch
 from foveal.perception.runtime import Graph, Network
 from foveal.perception.vlm.context import Context
 
-DEFAULT_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DEFAULT_VLM = "HuggingFaceTB/SmolVLM-500M-Instruct"
 FAMILY = ("idefics3", "smolvlm")
 MAX_PROMPT_TOKENS = 512
 _BUILDERS = "foveal.perception.vlm.modules"
@@ -103,6 +103,12 @@ class Vlm:
 
     def text(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), skip_special_tokens=False)
+
+    @cached_property
+    def word_pieces(self) -> np.ndarray:
+        """The tokens that carry on a word: letters, with no mark of a space before them."""
+        vocabulary = self._tokenizer.get_vocab()
+        return np.array([token for piece, token in vocabulary.items() if piece.isascii() and piece.isalpha()])
 
     @property
     def end_token(self) -> int:

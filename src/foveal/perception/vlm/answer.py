@@ -1,4 +1,4 @@
-"""Short answers from the language model: the likeliest that it can find, or the chances of given ones."""
+"""Short answers from the language model: the likeliest that it can find, or the probabilities of given ones."""
 
 import math
 import re
@@ -9,36 +9,36 @@ import numpy as np
 
 from foveal.boxes import Floats
 from foveal.perception.vlm import Vlm
-from foveal.perception.vlm.beam_search import Draft, Search
+from foveal.perception.vlm.beam_search import Hypothesis, Search
 from foveal.perception.vlm.context import Context
 
 BEAM = 6
 MAX_TOKENS = 16
 MARGIN = 1.0  # so that close rivals of the best answer are found too
+UNFINISHED = 2.0  # in log-probability: a word that is this much likelier to go on than to stop is a fragment
 TOKENS_AT_ONCE = 128  # of given answers; each has a score for the whole vocabulary
 # After these a full stop may be part of the answer, as in 3.5, U.S. and St. Louis.
 _SHORTENED = re.compile(r"(?:\d|\b(?:[a-z]|st|mr|mrs|dr|mt|www))$", re.IGNORECASE)
 _UNWANTED = re.compile(r"[<>\n\r\t]|  |\.\.|^\s*\.")
 
 
-class _AnswerSearch(Search[str]):
-    def openings(self, log_probs: Floats) -> list[Draft]:
-        space = self.vlm.tokens(" ")[0]
-        return self.extend([Draft((), "", 0.0)], log_probs[None]) or [Draft((space,), " ", float(log_probs[space]))]
-
+class _AnswerSearch(Search):
     def allows(self, text: str) -> bool:
         return not _UNWANTED.search(text) and (not text.endswith(".") or bool(_SHORTENED.search(text[:-1])))
 
-    def finish(self, draft: Draft, log_probs: Floats) -> tuple[float, str]:
-        text = draft.text.strip()
+    def finish(self, hypothesis: Hypothesis, log_probs: Floats) -> tuple[float, str]:
+        text = hypothesis.text.strip()
         if not text or "\ufffd" in text:  # half a character
             return -math.inf, ""
         stops = [self.vlm.end_token] if _SHORTENED.search(text) or text.endswith(".") else self.stops
-        return draft.log_prob + float(np.logaddexp.reduce(log_probs[stops])), text.removesuffix(".")
+        stop = float(np.logaddexp.reduce(log_probs[stops]))
+        if log_probs[self.vlm.word_pieces].max() - stop > UNFINISHED:  # "ele" would go on to "elephant"
+            return -math.inf, ""
+        return hypothesis.log_prob + stop, text.removesuffix(".")
 
 
 def find_answers(vlm: Vlm, context: Context, margin: float = MARGIN) -> list[list[tuple[str, float]]]:
-    """For each image of a context that has read its question: answers as the model writes them, with their chances."""
+    """For each image of a context that has read its question: the model's answers, with their probabilities."""
     found = _AnswerSearch(vlm, BEAM, MAX_TOKENS, margin).run(context)
     return [[(text, math.exp(rank)) for rank, text in sorted(row, reverse=True) if text] for row in found]
 
@@ -51,11 +51,11 @@ def answer_log_probs(vlm: Vlm, context: Context, answers: Sequence[str]) -> Floa
     totals = np.zeros((len(context.seen), len(answers)), np.float32)
     for group in np.unique(groups):
         members = np.flatnonzero(groups == group).tolist()
-        beginnings = {place: list(accumulate((token,) for token in spelt[place])) for place in members}
+        beginnings = {index: list(accumulate((token,) for token in spelt[index])) for index in members}
         paths: list[tuple[int, ...]] = list(dict.fromkeys(path for own in beginnings.values() for path in own))
         after = dict(zip(paths, context.tree(paths).log_probs.swapaxes(0, 1), strict=True))
         after[()] = context.log_probs[:, 0]
-        for place, own in beginnings.items():
+        for index, own in beginnings.items():
             ending = np.logaddexp.reduce(after[own[-1]][:, stops], axis=1)
-            totals[:, place] = ending + sum(after[path[:-1]][:, path[-1]] for path in own)
+            totals[:, index] = ending + sum(after[path[:-1]][:, path[-1]] for path in own)
     return totals

@@ -21,7 +21,7 @@ Forward = Callable[..., Sequence[Any]]
 class Context:
     """B images with K continuations each. It never changes, so one can be continued in several ways."""
 
-    forward: Forward  # runs `vlm_modules.Language`
+    forward: Forward  # runs `modules.Language`
     width: int  # D
     cache: Sequence[Any]  # 2L arrays of B x G x P x E, wherever `forward` keeps them
     seen: NDArray[np.bool_]  # B x K x P: the cached tokens that each continuation consists of
@@ -36,11 +36,11 @@ class Context:
     def read(self, texts: Sequence[Sequence[int]], vectors: Floats | None = None) -> "Context":
         """Append one text to each image's first continuation. `vectors`, B x T x D, stand in for image tokens."""
         count, length = len(texts), max(map(len, texts))
-        real = np.arange(length) >= np.array([[length - len(text)] for text in texts])  # padded on the left
+        mask = np.arange(length) >= np.array([[length - len(text)] for text in texts])  # padded on the left
         tokens = np.zeros((count, length), np.int64)
-        tokens[real] = np.concatenate(texts)
+        tokens[mask] = np.concatenate(texts)
         earlier = np.broadcast_to(self.seen[:, :1], (count, length, self.seen.shape[2]))
-        visible = np.concatenate([earlier, np.tri(length, dtype=bool) & real[:, None]], axis=2)
+        visible = np.concatenate([earlier, np.tri(length, dtype=bool) & mask[:, None]], axis=2)
         return self._run(tokens, vectors, visible, np.array([length - 1]))
 
     def branch(self, parents: Ints, tokens: Ints) -> "Context":
@@ -64,6 +64,8 @@ class Context:
     def rows(self, rows: Sequence[int]) -> "Context":
         """The same for some of the images, which may repeat."""
         rows = list(rows)
+        if rows == list(range(len(self.seen))):
+            return self
         return Context(self.forward, self.width, [c[rows] for c in self.cache], self.seen[rows], self.log_probs[rows])
 
     def _run(self, tokens: Ints, vectors: Floats | None, visible: NDArray[np.bool_], wanted: Ints) -> "Context":

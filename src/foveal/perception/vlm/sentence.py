@@ -1,15 +1,14 @@
 """A beam search for one whole, plain sentence."""
 
-import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from foveal.boxes import Floats
 from foveal.perception.vlm import Vlm
-from foveal.perception.vlm.beam_search import Draft, Search
+from foveal.perception.vlm.beam_search import Hypothesis, Penalty, Search
 from foveal.perception.vlm.context import Context
 
 _WORD = re.compile(r"\w+(?:'\w+)?")
@@ -17,6 +16,7 @@ _UNWANTED = re.compile(
     r"[.!?:;<>*#|\\()\[\]{}\ufffd]"  # a second sentence, markup, or half a character
     r"|\b(?:in|of) (?:this|the) (?:image|picture|photo)\b|\b(?:image|picture|photo) (?:shows|depicts)\b|\bcan see\b"
     r"|^ an? (?:image|picture|photo|photograph) of\b"
+    r"|^ (?:this|there|here|it|i|the (?:image|picture|photo))\b"  # these open talk, and not a caption
     r"|(\w{2,})\1\1|(\w)\2{5}|  ",
     re.IGNORECASE,
 )
@@ -33,18 +33,12 @@ _LAST_RESORT = -1e3
 class Style:
     """What kind of sentence to look for."""
 
-    openings: tuple[str, ...] = (" A", " An", " Two", " Three", " Several")  # one token each
     beam: int = 4
     # Short sentences are always likelier, so one of n tokens, below `length`, pays `pull` (length - n)^2.
     length: int = 14
     pull: float = 0.1
     ending: float = 2.0  # how many times the probability of stopping counts
     max_tokens: int = 32
-
-
-class Sentence(NamedTuple):
-    text: str
-    score: float  # the geometric mean of the probabilities of the tokens that follow the opening
 
 
 def is_plain(text: str) -> bool:
@@ -55,31 +49,25 @@ def is_plain(text: str) -> bool:
     return text.isprintable() and not _UNWANTED.search(text) and not stutters and len(set(triples)) == len(triples)
 
 
-def write_sentences(vlm: Vlm, context: Context, style: Style) -> list[Sentence]:
+def write_sentences(vlm: Vlm, context: Context, style: Style, penalties: Sequence[Penalty] = ()) -> list[str]:
     """The best sentence for each image of a context that has read its prompt."""
-    return [max(found)[1] for found in _SentenceSearch(vlm, style).run(context)]
+    return [max(found)[1] for found in _SentenceSearch(vlm, style).run(context, penalties)]
 
 
-class _SentenceSearch(Search[Sentence]):
+class _SentenceSearch(Search):
     def __init__(self, vlm: Vlm, style: Style) -> None:
         super().__init__(vlm, style.beam, style.max_tokens)
         self.style = style
         self.quoted_stops = [vlm.tokens(mark)[0] for mark in ('."', '".')]
 
-    def openings(self, log_probs: Floats) -> list[Draft]:
-        tokens = [self.vlm.tokens(opening)[0] for opening in self.style.openings]
-        drafts = [Draft((t,), self.vlm.text([t]), float(log_probs[t]), 0, float(log_probs[t])) for t in tokens]
-        return sorted(drafts, key=lambda draft: -draft.log_prob)[: self.beam]
-
     def allows(self, text: str) -> bool:
-        return is_plain(text)
+        return text.lstrip()[:1].isupper() and is_plain(text)
 
-    def finish(self, draft: Draft, log_probs: Floats) -> tuple[float, Sentence]:
-        style, text, count = self.style, draft.text.strip(), len(draft.tokens)
+    def finish(self, hypothesis: Hypothesis, log_probs: Floats) -> tuple[float, str]:
+        style, text, count = self.style, hypothesis.text.strip(), len(hypothesis.tokens)
         quoting = text.count('"') % 2 == 1
         stop = float(np.logaddexp.reduce(log_probs[self.quoted_stops if quoting else self.stops]))
-        rank = draft.log_prob + style.ending * stop - style.pull * max(style.length - count, 0) ** 2
+        rank = hypothesis.log_prob + style.ending * stop - style.pull * max(style.length - count, 0) ** 2
         if count == 1 or _DANGLING.search(text):
             rank += _LAST_RESORT
-        score = math.exp((draft.log_prob - draft.opening + stop) / count)
-        return rank, Sentence(text + '"' * quoting + ".", round(min(score, 1.0), 4))
+        return rank, text + '"' * quoting + "."

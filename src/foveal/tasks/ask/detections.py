@@ -1,19 +1,15 @@
-"""What the detector knows better than the language model: how many things there are, and where."""
+"""What the detector knows better than the language model: where things are."""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from foveal.answers import Evidence
-from foveal.boxes import Floats, centres, to_box, to_unit
-from foveal.probs import softmax
+from foveal.boxes import centres, to_box, to_unit
 from foveal.scenes import Scene
-from foveal.text.mentions import classes_of, count_chances, detections
+from foveal.text.mentions import classes_of, detections
 from foveal.text.words import split_words
 
-MOST = 20  # the counts from 0 to this are weighed
 SURE = 0.9  # the confidence of a detection that a position may rest on
 RIVAL = 0.5  # and of a second one, which makes "the cup" ambiguous
 CLEAR = 0.05  # how far apart two centres must be, as a share of the image
@@ -66,25 +62,9 @@ class Position:
         return text, float(scene.scores[regions].prod()), shown(scene, regions)
 
 
-@dataclass(frozen=True)
-class Counting:
-    """A product of the language model's and the detector's chances of each count, fitted on COCO training images."""
-
-    language: float  # the power of the language model's chance
-    equal: float  # of the detector's chance of exactly that many
-    at_least: float  # and of at least that many
-    sharpness: float = 4.0  # a detection's confidence to this power is its chance of being counted
-    floor: float = 0.02
-
-    def chances(self, counts: Sequence[int], log_probs: Floats, confidences: Floats) -> np.ndarray:
-        exactly = count_chances(confidences**self.sharpness, MOST)
-        enough = exactly[::-1].cumsum()[::-1]
-        detected = self.equal * np.log(exactly + self.floor) + self.at_least * np.log(enough + self.floor)
-        return softmax(self.language * log_probs + detected[np.minimum(counts, MOST)])
-
-
-# For "how many chairs are there?", and for "how many chairs are red?"
-COUNTING = {True: Counting(0.53, 0.39, 0.0), False: Counting(0.54, 0.15, 0.09)}
+def counted_regions(scene: Scene, classes: Collection[str], count: int) -> list[Evidence]:
+    """The surest detections, up to as many as the language model counted."""
+    return shown(scene, [index for index in detections(scene, classes)[:count] if scene.scores[index] >= RIVAL])
 
 
 def shown(scene: Scene, regions: Sequence[int]) -> list[Evidence]:

@@ -1,56 +1,55 @@
-"""Answers to questions about an image: the result type, and the general answerer."""
+"""The general answerer: SmolVLM, checked against the scene and helped by OCR."""
 
 import os
 import re
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from cachetools import LRUCache
 from more_itertools import sliced
-from safetensors.numpy import load_file
 
-from foveal.answers import RANKED, Answer, Evidence, Question
+from foveal.answers import Answer, Evidence, Question
 from foveal.boxes import Floats
-from foveal.disk import ASSETS
 from foveal.metrics.vqa import NUMBER_WORDS, normalise
 from foveal.perception.image import ImageSource, decode, read_file, read_image
+from foveal.perception.ocr import Line
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
 from foveal.perception.vlm.answer import answer_log_probs, find_answers
 from foveal.perception.vlm.context import Context
+from foveal.perception.vlm.prompts import ANSWER_PROMPTS
 from foveal.probs import softmax
 from foveal.store.features import get_feature_store
 from foveal.store.records import content_key
-from foveal.tasks.ask.detections import COUNTING, MOST, RIVAL, Position, shown
-from foveal.text.mentions import counted, detections
-from foveal.text.words import singular, split_words
+from foveal.tasks.ask.declining import YesOrNo, fits, is_absent
+from foveal.tasks.ask.detections import Position, counted_regions
+from foveal.tasks.ask.printed import cited_lines, lines_for, with_lines
+from foveal.tasks.ask.subject import subject_of
+from foveal.text.mentions import counted
+from foveal.text.words import holds, singular, split_words
 
 __all__ = ["Answer", "Evidence", "GeneralAnswerer", "Question"]
 
-PROMPT = "\nAnswer briefly."  # follows the question
-# The default checkpoint reads vectors that were trained from that prompt's; the folder holds their card.
-TUNED_PROMPT = ASSETS / "answer_prompt" / "prompt.safetensors"
-TUNED_IMAGES = TUNED_PROMPT.with_name("images.json")
 WHOLE_PICTURE = (Evidence("image", "the whole picture"),)
 BATCH = 16
 ECHO = 0.25  # the factor on an answer that only repeats words of the question
-LEAST_COUNTABLE = 0.3  # the chance that the reply is a count up to MOST, below which it is searched for instead
 _ARTICLE = re.compile(r"^(?:an?|the) (?=\w)", re.IGNORECASE)
 
 
 class GeneralAnswerer:
-    """Answers with SmolVLM, and counts and places things with the detector too. No question is ever stored.
+    """No question is ever stored.
 
     A file's encoding is cached on disk. That of an image in memory is only kept in memory.
     """
 
     def __init__(self, name: str = DEFAULT_VLM, device: str | None = None, plain: bool = False) -> None:
-        """`plain` is the model as published: a written prompt, its likeliest reply, and no detector."""
+        """`plain` is the model as published: a written prompt, its likeliest reply, and no other model."""
         self.feature_store = get_feature_store(device)
         self.vlm = get_vlm(name, self.feature_store.device, 1)
-        self.plain, self.tuned = plain, name == DEFAULT_VLM and not plain
+        self.plain, self.tuned = plain, None if plain else ANSWER_PROMPTS.vectors.get(name)
         self._key = self.vlm.checkpoint.name, self.vlm.checkpoint.revision, self.vlm.graphs[0].version
         self._recent: LRUCache[bytes, Context] = LRUCache(8)
         self._lock = threading.Lock()
@@ -74,8 +73,8 @@ class GeneralAnswerer:
             if len(distinct) == 1:
                 with self._lock:
                     self._recent[subjects[0][0]] = context
-        places = [list(distinct).index(content) for content, _ in subjects]
-        return context if len(places) == len(distinct) else context.rows(places)
+        rows = [list(distinct).index(content) for content, _ in subjects]
+        return context if len(rows) == len(distinct) else context.rows(rows)
 
     def _identify(self, image: ImageSource) -> tuple[bytes, ImageSource]:
         """The content key, with the file's path or else the pixels that the model reads."""
@@ -94,71 +93,74 @@ class GeneralAnswerer:
         self.feature_store.cache.put({(*self._key, content_key(data)): encoding})
         return encoding
 
-    @cached_property
-    def _prompt(self) -> Floats:
-        return load_file(TUNED_PROMPT)["prompt"]
+    def prompted(self, seen: Context, texts: Sequence[str]) -> Context:
+        """The language model, ready to reply to one question about each image that it has read."""
+        if self.tuned is not None:
+            return self.vlm.tuned_prompt(seen, self.tuned, texts)
+        return self.vlm.prompt(seen, [text + ANSWER_PROMPTS.text for text in texts])
 
-    def asked(self, questions: Sequence[Question]) -> Context:
-        """The language model, ready to reply to each question."""
-        seen, texts = self.read([question.image for question in questions]), [question.text for question in questions]
-        if self.tuned:
-            return self.vlm.tuned_prompt(seen, self._prompt, texts)
-        return self.vlm.prompt(seen, [text + PROMPT for text in texts])
+    def yes_log_odds(self, seen: Context, row: int, question: str) -> float:
+        log_probs = self.prompted(seen.rows([row]), [question]).log_probs[0, 0]
+        yes, no = (np.logaddexp.reduce(log_probs[self.vlm.tokens(words)]) for words in (" Yes yes", " No no"))
+        return float(yes - no)
+
+    def choice_log_probs(self, asked: Context, choices: Sequence[str]) -> tuple[Floats, Floats]:
+        """Of each choice's tokens and its ending: their sum, and their mean."""
+        spellings = [bare[:1].upper() + bare[1:] for bare in (_ARTICLE.sub("", text) for text in choices)]
+        lengths = np.array([len(self.vlm.tokens(f" {spelling}")) + 1 for spelling in spellings], np.float32)
+        log_probs = answer_log_probs(self.vlm, asked, spellings)[0]
+        return log_probs, log_probs / lengths
 
     def _batch(self, questions: Sequence[Question]) -> list[Answer]:
-        context = self.asked(questions)
+        seen = self.read([question.image for question in questions])
+        lines = [[] if self.plain else lines_for(question, self.feature_store, self.vlm) for question in questions]
+        asked = self.prompted(seen, [with_lines(q.text, own) for q, own in zip(questions, lines, strict=True)])
 
-        def part(rows: list[int]) -> Context:
-            return context if len(rows) == len(questions) else context.rows(rows)
-
-        answers = {}
+        answers: dict[int, Answer] = {}
         for row, question in enumerate(questions):
-            if (counts := self._counts(question)) and (answer := self._count(question, counts, part([row]))):
-                answers[row] = answer
+            yes_or_no = partial(self.yes_log_odds, seen, row)
+            if subject := self._absent_subject(question, yes_or_no):
+                answers[row] = Answer.none(f"the picture seems to have no {subject}")
             elif question.choices:
-                answers[row] = self._choose(question, part([row]))
+                answers[row] = self._choose(question, asked.rows([row]), yes_or_no)
         if rows := [row for row in range(len(questions)) if row not in answers]:
-            for row, found in zip(rows, find_answers(self.vlm, part(rows)), strict=True):
+            for row, found in zip(rows, find_answers(self.vlm, asked.rows(rows)), strict=True):
                 answers[row] = self._best(questions[row], found)
-        return [answers[row] for row in range(len(questions))]
+        return [self._with_evidence(question, answers[row], lines[row]) for row, question in enumerate(questions)]
+
+    def _absent_subject(self, question: Question, yes_or_no: YesOrNo) -> str | None:
+        subject = None if self.plain else subject_of(question.text, self.feature_store.class_names)
+        if subject and is_absent(self.feature_store, self.feature_store.scene(question.image), subject, yes_or_no):
+            return subject
+        return None
 
     def _best(self, question: Question, found: Sequence[tuple[str, float]]) -> Answer:
         """Spellings of one answer add up, under the likeliest of them."""
         spellings: dict[str, str] = {}
-        chances: dict[str, float] = defaultdict(float)
-        for text, chance in found[:1] if self.plain else found:
+        probs: dict[str, float] = defaultdict(float)
+        for text, prob in found[:1] if self.plain else found:
             echo = not self.plain and _echoes(question.text, text)
-            chances[spellings.setdefault(normalise(text), tidy(text))] += chance * (ECHO if echo else 1)
-        return Answer.best_of(chances.items(), WHOLE_PICTURE) if chances else Answer.none("the model gave no answer")
+            probs[spellings.setdefault(normalise(text), tidy(text))] += prob * (ECHO if echo else 1)
+        return Answer.best_of(probs.items(), WHOLE_PICTURE) if probs else Answer.none("the model gave no answer")
 
-    def _choose(self, question: Question, context: Context) -> Answer:
-        """By the mean log-probability of a choice's tokens and its ending, since a sum would favour short ones."""
-        spellings = [bare[:1].upper() + bare[1:] for bare in (_ARTICLE.sub("", text) for text in question.choices)]
-        lengths = [len(self.vlm.tokens(f" {spelling}")) + 1 for spelling in spellings]
-        log_probs = answer_log_probs(self.vlm, context, spellings)[0] / np.array(lengths)
-        chances = softmax(log_probs)
-        return Answer.best_of(zip(question.choices, chances.tolist(), strict=True), WHOLE_PICTURE, keep=None)
+    def _choose(self, question: Question, asked: Context, yes_or_no: YesOrNo) -> Answer:
+        """By the mean log-probability of a choice's tokens, since a sum would favour short ones."""
+        sums, means = self.choice_log_probs(asked, question.choices)
+        ranked = Answer.best_of(zip(question.choices, softmax(means).tolist(), strict=True), WHOLE_PICTURE, keep=None)
+        if self.plain or fits(question.text, ranked.text, float(sums.max()), yes_or_no):
+            return ranked
+        own = self._best(question, find_answers(self.vlm, asked)[0]).text
+        if own and (holds(ranked.text, own) or holds(own, ranked.text)):  # "a sleepy tabby cat" is an unlikely wording
+            return ranked
+        note = "none of the choices seems to fit" + (f'; without them the answer is "{own}"' if own else "")
+        return replace(Answer.none(note), ranking=ranked.ranking)
 
-    def _counts(self, question: Question) -> dict[str, int]:
-        """The possible answers with their values, if the question is one that the detector helps to count."""
-        if self.plain or not counted(question.text, self.feature_store.class_names)[0]:
-            return {}
-        written = {text: normalise(text) for text in question.choices or map(str, range(MOST + 1))}
-        numbers = all(re.fullmatch("[0-9]{1,9}", number) for number in written.values())
-        return {text: int(number) for text, number in written.items()} if numbers else {}
-
-    def _count(self, question: Question, counts: dict[str, int], context: Context) -> Answer | None:
-        log_probs = answer_log_probs(self.vlm, context, [str(count) for count in counts.values()])[0]
-        if not question.choices and np.exp(log_probs).sum() < LEAST_COUNTABLE:
-            return None
+    def _with_evidence(self, question: Question, answer: Answer, lines: Sequence[Line]) -> Answer:
+        regions = []
         classes, every = counted(question.text, self.feature_store.class_names)
-        scene = self.feature_store.scene(question.image)
-        regions = detections(scene, classes)
-        chances = COUNTING[every].chances(list(counts.values()), log_probs, scene.scores[regions]).tolist()
-        # Where only some are asked for, these are what there was to choose from.
-        sure = regions[: [*counts.values()][np.argmax(chances)]] if every else regions
-        evidence = [*shown(scene, [at for at in sure if every or scene.scores[at] >= RIVAL]), *WHOLE_PICTURE]
-        return Answer.best_of(zip(counts, chances, strict=True), evidence, len(question.choices) or RANKED)
+        if every and answer.text.isdecimal() and not self.plain:
+            regions = counted_regions(self.feature_store.scene(question.image), classes, int(answer.text))
+        return replace(answer, evidence=(*regions, *cited_lines(answer.text, lines), *answer.evidence))
 
     def _from_position(self, question: Question) -> Answer | None:
         position = None if self.plain else Position.parse(question.text, self.feature_store.class_names)

@@ -135,7 +135,9 @@ def captioner_for(
     vlm = vlm_named(model)
     kind = GeneralCaptioner if vlm else TrainedCaptioner
     width = kind.BEAM if beam is None else check_k(beam, "beam", kind.WIDEST_BEAM)
-    return kind(vlm or os.fspath(model or ""), device, width, ray)
+    if model is None:
+        return GeneralCaptioner(None, device, width, ray)
+    return kind(vlm or os.fspath(model), device, width, ray)
 
 
 def _edit_of(editor: Editor, path: Path, track: bool) -> str | None:

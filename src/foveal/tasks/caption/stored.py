@@ -3,20 +3,19 @@
 from pathlib import Path
 
 from foveal.disk import StrPath
-from foveal.perception.vlm import DEFAULT_VLM
-from foveal.store.captions import CaptionTables
+from foveal.store.captions import DEFAULT_CAPTIONER, CaptionTables
 from foveal.store.database import open_store
 from foveal.tasks.caption.edits import Editor
-from foveal.tasks.caption.vlm import Caption, GeneralCaptioner
+from foveal.tasks.caption.vlm import Caption
 from foveal.training.run import WEIGHTS, read_run
 
 
-def captioner_key(model: StrPath | None) -> str | None:
-    """What a run's stored captions are filed under, or the default's. None spares a download if it has left none."""
+def captioner_key(model: StrPath | None) -> str:
+    """What a run's stored captions are filed under, or the default's."""
     if model is not None:
         weights = (read_run(model, "caption").folder / WEIGHTS).resolve()
         return f"{weights.as_uri()}@{weights.stat().st_mtime_ns}"
-    return GeneralCaptioner(device="cpu").key if CaptionTables(open_store()).any_by(f"{DEFAULT_VLM}@") else None
+    return DEFAULT_CAPTIONER
 
 
 def stored_caption(image: Path, model: StrPath | None = None) -> Caption | None:
@@ -24,5 +23,5 @@ def stored_caption(image: Path, model: StrPath | None = None) -> Caption | None:
     if text := Editor().caption_of(image):
         return Caption(text, 1.0, edited=True)
     store, key = open_store(), captioner_key(model)
-    found = key and CaptionTables(store).caption(store.identify(image), key)
+    found = CaptionTables(store).caption(store.identify(image), key)
     return Caption(*found) if found else None

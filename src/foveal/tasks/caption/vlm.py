@@ -1,44 +1,40 @@
-"""Captions: the result type, and the general captioner."""
+"""Captions: the result type, and the general captioner, which reads files and stores what its writer makes."""
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from more_itertools import sliced
-from safetensors.numpy import load_file
 
 from foveal.boxes import Box
-from foveal.disk import ASSETS
 from foveal.errors import OUT_OF_MEMORY, ImageError, InputError
-from foveal.perception.image import ImageSource, decode, read_file, read_image
+from foveal.perception.extractor import RegionExtractor
+from foveal.perception.image import ImageSource, Picture, decode, read_file, read_image
+from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import cpu_streams, resolve_device
-from foveal.perception.vlm import DEFAULT_VLM, Vlm, get_vlm
-from foveal.perception.vlm.context import Context
-from foveal.perception.vlm.sentence import Sentence, Style, write_sentences
+from foveal.perception.vlm import DEFAULT_VLM, get_vlm
+from foveal.perception.vlm.sentence import Style
 from foveal.progress import progress, track
-from foveal.store.captions import CaptionTables
+from foveal.scenes import Scene
+from foveal.store.captions import DEFAULT_CAPTIONER, CaptionTables
 from foveal.store.database import open_store
+from foveal.store.features import get_feature_store
 from foveal.store.records import content_key, pixels_digest
+from foveal.tasks.caption.writer import Recipe, Scored, Writer
 
-PROMPT = "A short image caption:"
-# The default checkpoint reads vectors that were trained from that prompt's; the folder holds their card.
-TUNED_PROMPT = ASSETS / "caption_prompt" / "prompt.safetensors"
-TUNED_IMAGES = TUNED_PROMPT.with_name("images.json")
-STYLE = Style()
-PLAIN_PULL = 0.03  # the plain prompt's sentences are longer by themselves
-UNSURE = 0.36  # a score below which the tuned prompt is often wrong
-BLANK = Sentence("A blank image.", 1.0)
+BLANK = "A blank image.", 1.0
 BLANK_RANGE = 6  # of 255
-VERSION = 1  # part of a stored caption's key: raise it when the prompt or the search changes
+VERSION = 1  # part of a named checkpoint's key. Raising it has whole archives captioned again
 CPU_BATCH, GPU_BATCH = 8, 64  # on the CPU, each image of each core's batch takes about 50 MB
-Written = tuple[tuple[bytes, bytes] | None, Sentence] | ImageError  # after a file's digest of pixels and content key
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class AttendedWord:
 
 @dataclass(frozen=True)
 class Caption:
-    """One sentence about an image. `score` is the geometric mean of its tokens' probabilities; a person's is 1."""
+    """One sentence about an image. `score` is how likely it is to be right; a person's is 1."""
 
     text: str
     score: float
@@ -62,30 +58,45 @@ class Caption:
     keywords: tuple[str, ...] = ()  # if they were asked for
 
 
-class GeneralCaptioner:
-    """Captions any image with SmolVLM. A file's caption is stored; nothing is kept of an image in memory."""
+class Written(NamedTuple):
+    caption: Scored
+    pixels: bytes  # their digest
+    content: bytes | None  # None for an image in memory
 
-    BEAM, WIDEST_BEAM = STYLE.beam, 16
+
+class GeneralCaptioner:
+    """Captions any image with SmolVLM. A file's caption is stored; nothing is kept of an image in memory.
+
+    With no `name`, a stored caption serves whichever release's default wrote it. A named checkpoint has its own.
+    """
+
+    BEAM, WIDEST_BEAM = Style.beam, 16
 
     def __init__(
-        self, name: str = DEFAULT_VLM, device: str | None = None, beam: int = BEAM, ray: str | None = None
+        self, name: str | None = None, device: str | None = None, beam: int = BEAM, ray: str | None = None
     ) -> None:
-        self.name, self.device, self.style = name, resolve_device("cpu" if ray else device), replace(STYLE, beam=beam)
-        self._writer, self._ray, self._asked_device = _Writer(name, self.style), ray, device
-        self.key = f"{name}@{get_vlm(name, self.device, 1).checkpoint.revision} version {VERSION} beam {beam}"
+        self.name, self.style = name or DEFAULT_VLM, Style(beam=beam)
+        self.device, self._ray, self._asked_device = resolve_device("cpu" if ray else device), ray, device
+        if name is None:
+            self.key = DEFAULT_CAPTIONER if beam == self.BEAM else f"{DEFAULT_CAPTIONER} beam {beam}"
+        else:
+            revision = get_vlm(self.name, self.device, 1).checkpoint.revision
+            self.key = f"{self.name}@{revision} version {VERSION} beam {beam}"
         self._store = open_store()
         self._tables = CaptionTables(self._store)
+        self._by_pixels: dict[bytes, Scored] = {}
+        self._lock = threading.Lock()
 
     def captions(self, images: Sequence[ImageSource]) -> Iterator[Caption | ImageError]:
         """Each image's caption or failure, in order, as soon as it is known."""
         known: dict[bytes | int, Caption | ImageError] = {}
         new: dict[bytes | int, ImageSource] = {}
-        keys: list[bytes | int] = []  # a file's content, so that copies are captioned once; otherwise its place
-        for place, image in enumerate(track(images, "Checking for stored captions")):
+        keys: list[bytes | int] = []  # a file's content, so that copies are captioned once; otherwise its index
+        for index, image in enumerate(track(images, "Checking for stored captions")):
             try:
-                key = self._store.identify(image) if isinstance(image, str | os.PathLike) else place
+                key = self._store.identify(image) if isinstance(image, str | os.PathLike) else index
             except ImageError as error:
-                key, known[place] = place, error
+                key, known[index] = index, error
             keys.append(key)
             if isinstance(key, bytes) and (stored := self._tables.caption(key, self.key)):
                 known[key] = Caption(*stored)
@@ -106,13 +117,13 @@ class GeneralCaptioner:
         threads = cpu_streams() if on_cpu else 2
         if len(images) < 2 * threads:
             threads = 1
-        vlm = get_vlm(self.name, self.device, threads if on_cpu else 1)
         rounds = math.ceil(len(images) / (threads * (CPU_BATCH if on_cpu else GPU_BATCH)))
         size = math.ceil(len(images) / (threads * rounds))
-        known = partial(self._tables.caption_of_pixels, captioner=self.key)
+        writer = local_writer(self.name, self.style, self.device, threads if on_cpu else 1)
+        scene_of = partial(self._store.scene, self._store.pipeline_id(Pipeline()))
 
         def work(part: Sequence[ImageSource]) -> list[Caption | ImageError]:
-            return self._keep(self._writer.batch(vlm, part, known))
+            return self._keep(write_batch(writer, part, self._known, scene_of))
 
         pool = ThreadPoolExecutor(threads)
         running: deque[Future[list[Caption | ImageError]]] = deque()
@@ -135,73 +146,69 @@ class GeneralCaptioner:
         paths = [os.path.abspath(image) for image in images if isinstance(image, str | os.PathLike)]
         if len(paths) < len(images):
             raise InputError("Ray's workers read files, so they cannot caption an image in memory")
-        with closing(spread(self._ray, self._writer.worker, paths, self._asked_device)) as results:
+        build = partial(_remote_writer, Recipe.of(self.name, self.style, get_feature_store(self.device)))
+        with closing(spread(self._ray, build, paths, self._asked_device)) as results:
             for written in track(results, "Captioning", len(paths)):
                 yield from self._keep([written])
 
-    def _keep(self, written: list[Written]) -> list[Caption | ImageError]:
-        made = [(result[0], result[1]) for result in written if not isinstance(result, ImageError) and result[0]]
-        self._tables.add_captions(self.key, {keys[1]: sentence for keys, sentence in made}, [keys for keys, _ in made])
-        return [result if isinstance(result, ImageError) else Caption(*result[1]) for result in written]
+    def _known(self, pixels: bytes) -> Scored | None:
+        return self._by_pixels.get(pixels) or self._tables.caption_of_pixels(pixels, self.key)
+
+    def _keep(self, results: Sequence[Written | ImageError]) -> list[Caption | ImageError]:
+        """Rounding differs from batch to batch, so of two captions for the same pixels, the first serves both."""
+        written = [result for result in results if isinstance(result, Written)]
+        with self._lock:
+            for one in written:
+                self._by_pixels[one.pixels] = self._known(one.pixels) or one.caption
+        files = [(one.pixels, one.content) for one in written if one.content]
+        self._tables.add_captions(self.key, {content: self._by_pixels[pixels] for pixels, content in files}, files)
+        return [Caption(*self._by_pixels[one.pixels]) if isinstance(one, Written) else one for one in results]
 
 
-@dataclass(frozen=True)
-class _Writer:
-    """The captioner without the store, so that another machine can run it."""
-
-    name: str
-    style: Style
-
-    def worker(self, device: str) -> Callable[[Sequence[str]], list[Written]]:
-        return partial(self.batch, get_vlm(self.name, device, 1))
-
-    def batch(
-        self,
-        vlm: Vlm,
-        images: Sequence[ImageSource],
-        caption_of_pixels: Callable[[bytes], tuple[str, float] | None] = lambda pixels: None,
-    ) -> list[Written]:
-        results: dict[int, Written] = {}
-        pixels: dict[int, np.ndarray] = {}
-        keys: dict[int, tuple[bytes, bytes]] = {}
-        for place, image in enumerate(images):
-            try:
-                if isinstance(image, str | os.PathLike):
-                    data = read_file(image)  # read once, so that the key and the pixels are of the same bytes
-                    picture = decode(data, image, vlm.side)
-                    keys[place] = pixels_digest(picture), content_key(data)
-                    if known := caption_of_pixels(keys[place][0]):  # only the metadata is new
-                        results[place] = keys[place], Sentence(*known)
-                        continue
-                else:
-                    picture = read_image(image, vlm.side)
-                pixels[place] = vlm.pixels(picture.image)
-            except ImageError as error:
-                results[place] = error
-            except MemoryError:
-                results[place] = ImageError(image, OUT_OF_MEMORY)
-        # The model invents a scene for an empty picture.
-        sentences = {place: BLANK for place, array in pixels.items() if _is_blank(array)}
-        if rest := {place: array for place, array in pixels.items() if place not in sentences}:
-            sentences |= zip(rest, self._describe(vlm, vlm.prefill(vlm.encode(list(rest.values())))), strict=True)
-        results |= {place: (keys.get(place), sentence) for place, sentence in sentences.items()}
-        return [results[place] for place in range(len(images))]
-
-    def _describe(self, vlm: Vlm, seen: Context) -> list[Sentence]:
-        """With the tuned prompt, which knows only photographs, and where that is unsure with the plain one too."""
-
-        def plainly(context: Context) -> list[Sentence]:
-            asked = vlm.prompt(context, [PROMPT] * len(context.seen))
-            return write_sentences(vlm, asked, replace(self.style, pull=PLAIN_PULL))
-
-        if self.name != DEFAULT_VLM:
-            return plainly(seen)
-        sentences = write_sentences(vlm, vlm.tuned_prompt(seen, load_file(TUNED_PROMPT)["prompt"]), self.style)
-        if unsure := [row for row, sentence in enumerate(sentences) if sentence.score < UNSURE]:
-            for row, second in zip(unsure, plainly(seen.rows(unsure)), strict=True):
-                sentences[row] = max(sentences[row], second, key=lambda sentence: sentence.score)
-        return sentences
+def local_writer(name: str, style: Style, device: str, streams: int) -> Writer:
+    feature_store = get_feature_store(device)
+    return Writer(Recipe.of(name, style, feature_store), feature_store.extractor, streams)
 
 
-def _is_blank(pixels: np.ndarray) -> bool:
-    return all(np.ptp(pixels[..., channel]) <= BLANK_RANGE for channel in range(3))
+def _remote_writer(recipe: Recipe, device: str) -> Callable[[Sequence[str]], list[Written | ImageError]]:
+    return partial(write_batch, Writer(recipe, RegionExtractor(Pipeline(), device), 1))
+
+
+def write_batch(
+    writer: Writer,
+    images: Sequence[ImageSource],
+    caption_of: Callable[[bytes], Scored | None] = lambda pixels: None,
+    scene_of: Callable[[bytes], Scene | None] = lambda content: None,
+) -> list[Written | ImageError]:
+    """The two functions look up what is stored, by the digest of the pixels and by the content key."""
+    keys: list[tuple[bytes, bytes | None] | ImageError] = []
+    captions: dict[bytes, Scored] = {}
+    new: dict[bytes, tuple[Picture, Scene | None]] = {}
+    for image in images:
+        try:
+            picture, content = _read(image, writer.side)
+            pixels = pixels_digest(picture)
+            if caption := BLANK if _is_blank(picture) else caption_of(pixels):  # the model invents a scene for a blank
+                captions[pixels] = caption
+            else:
+                new.setdefault(pixels, (picture, scene_of(content) if content else None))
+            keys.append((pixels, content))
+        except ImageError as error:
+            keys.append(error)
+        except MemoryError:
+            keys.append(ImageError(image, OUT_OF_MEMORY))
+    if new:
+        pictures, scenes = zip(*new.values(), strict=True)
+        captions |= zip(new, writer.write(pictures, scenes), strict=True)
+    return [key if isinstance(key, ImageError) else Written(captions[key[0]], *key) for key in keys]
+
+
+def _read(image: ImageSource, side: int) -> tuple[Picture, bytes | None]:
+    if not isinstance(image, str | os.PathLike):
+        return read_image(image, side), None
+    data = read_file(image)  # read once, so that the key and the pixels are of the same bytes
+    return decode(data, image, side), content_key(data)
+
+
+def _is_blank(picture: Picture) -> bool:
+    return bool(np.ptp(picture.image.getextrema(), axis=1).max() <= BLANK_RANGE)

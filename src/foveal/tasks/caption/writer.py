@@ -1,0 +1,89 @@
+"""From pictures to captions: SmolVLM writes while the scene checks it. This needs no store, so Ray's workers run it."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from foveal.boxes import Floats
+from foveal.perception import ocr
+from foveal.perception.extractor import RegionExtractor
+from foveal.perception.image import Picture
+from foveal.perception.vlm import get_vlm
+from foveal.perception.vlm.prompts import CAPTION_PROMPTS
+from foveal.perception.vlm.sentence import Style, write_sentences
+from foveal.scenes import Scene
+from foveal.store.features import FeatureStore
+from foveal.store.records import PackedScene
+from foveal.tasks.caption.check import Checker, caption_score, presence_log_prob
+from foveal.tasks.caption.graphics import KIND_PROMPTS, LEGIBLE, kind_of, tells_of_print, with_kind, with_print
+
+PLAIN_PULL = 0.03  # the written prompt's sentences are longer by themselves
+ABSENCE_WEIGHT = 40.0  # of the log-probability that the named things are there: a doubtful one is better left out
+# The next word may show that one of these names no such thing: "an orange cat", "a bus stop".
+_UNDECIDED = re.compile(r" (?:orange|baby|passenger|train|bus|toilet|ball)$")
+
+Scored = tuple[str, float]
+Evidence = Callable[[str], list[float]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a writer needs besides its models. It is sent to other machines by pickle."""
+
+    checkpoint: str
+    style: Style
+    checker: Checker
+    kind_vectors: Floats
+
+    @classmethod
+    def of(cls, checkpoint: str, style: Style, feature_store: FeatureStore) -> "Recipe":
+        return cls(checkpoint, style, Checker.of(feature_store), feature_store.phrases(KIND_PROMPTS))
+
+
+class Writer:
+    """`streams` threads may use it side by side."""
+
+    def __init__(self, recipe: Recipe, extractor: RegionExtractor, streams: int) -> None:
+        self.recipe, self.extractor, self.streams = recipe, extractor, streams
+        self.vlm = get_vlm(recipe.checkpoint, extractor.device, streams)
+        self.side = self.vlm.side
+
+    def write(self, pictures: Sequence[Picture], stored: Sequence[Scene | None]) -> list[Scored]:
+        """`stored` has the scenes of those pictures that were indexed."""
+        scenes = self._scenes(pictures, stored)
+        evidence = [self.recipe.checker.evidence(scene) for scene in scenes]
+        sentences = self._sentences(pictures, evidence)
+        texts = list(map(self._completed, sentences, pictures, scenes))
+        vectors = self.extractor.text.encode(texts, self.streams)
+        return [
+            (text, round(caption_score(own(sentence), float(vector @ scene.vector)), 4))
+            for text, sentence, own, vector, scene in zip(texts, sentences, evidence, vectors, scenes, strict=True)
+        ]
+
+    def _scenes(self, pictures: Sequence[Picture], stored: Sequence[Scene | None]) -> list[Scene]:
+        self.extractor.prepare()
+        new = [picture for picture, scene in zip(pictures, stored, strict=True) if scene is None]
+        made = iter(self.extractor.extract(new, streams=self.streams))
+        return [scene or PackedScene.of(next(made)[0]).unpack() for scene in stored]
+
+    def _sentences(self, pictures: Sequence[Picture], evidence: Sequence[Evidence]) -> list[str]:
+        vlm, style = self.vlm, self.recipe.style
+        seen = vlm.prefill(vlm.encode([vlm.pixels(picture.image) for picture in pictures]))
+        if (tuned := CAPTION_PROMPTS.vectors.get(self.recipe.checkpoint)) is not None:
+            prompted = vlm.tuned_prompt(seen, tuned)
+        else:
+            prompted, style = vlm.prompt(seen, [CAPTION_PROMPTS.text] * len(pictures)), replace(style, pull=PLAIN_PULL)
+        return write_sentences(vlm, prompted, style, [partial(_absence_penalty, own) for own in evidence])
+
+    def _completed(self, sentence: str, picture: Picture, scene: Scene) -> str:
+        """With the picture's kind, and with what OCR reads in place of what the model thinks that it says."""
+        kind = kind_of(scene.vector, self.recipe.kind_vectors)
+        printed = kind or tells_of_print(sentence) or ocr.may_have_text(self.extractor.pipeline, scene.vector[None])[0]
+        if printed and ocr.available():
+            sentence = with_print(sentence, ocr.read_text(picture.image, LEGIBLE), picture.image.size)
+        return with_kind(sentence, kind)
+
+
+def _absence_penalty(evidence: Evidence, text: str) -> float:
+    return -ABSENCE_WEIGHT * presence_log_prob(evidence(_UNDECIDED.sub("", text)))
