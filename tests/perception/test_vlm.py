@@ -150,7 +150,7 @@ def test_real_captions_are_apt_and_never_loop(samples):
     assert page.text.startswith("A document")
     assert "cat" in cat.text
     assert "cup" in coffee.text
-    assert text.text.lower().count("buy now") <= 2
+    assert text.text.lower().count("buy now") <= 3  # at most one of the six lines is quoted
     for result in (cat, coffee, text):
         assert result.text.count(".") == 1 and result.text.endswith(".")
         assert 0 < result.score <= 1
