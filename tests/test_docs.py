@@ -102,9 +102,8 @@ def short_training(page, monkeypatch):
 
     monkeypatch.setattr(Preset, "changed", shortened)
     monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
-    if page.name != "docs/detect.md":
-        monkeypatch.setattr("foveal.perception.trained.Network", lambda graph, _: Network(graph, "cpu:0"))  # PyTorch
-        monkeypatch.setattr(extractor, "prepare", prepare_the_others)
+    monkeypatch.setattr("foveal.perception.trained.Network", lambda graph, _: Network(graph, "cpu:0"))  # PyTorch
+    monkeypatch.setattr(extractor, "prepare", prepare_the_others)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # on work this small, further threads only spin
     yield

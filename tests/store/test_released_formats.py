@@ -68,8 +68,8 @@ def test_a_store_of_format_3_keeps_its_reviews_and_goes_on_logging_changes(tmp_p
     assert (sorted(members(store, 1, path.parent)), store.last_change()) == ([1, 2], last + 1)
 
 
-def test_a_store_of_format_8_keeps_its_pages_words_and_history(tmp_path):
-    shutil.copy(RELEASED / "store-8.sqlite", tmp_path / "store.sqlite")
+def test_a_store_of_format_9_keeps_its_pages_words_and_history(tmp_path):
+    shutil.copy(RELEASED / "store-9.sqlite", tmp_path / "store.sqlite")
     store = Store(tmp_path)
     [folder] = store.folders()
     files = store.listing(folder.path, folder.pipeline)
