@@ -21,11 +21,13 @@ from foveal.boxes import (
     to_box,
     to_unit,
 )
+from foveal.models.open_vocabulary import OpenVocabulary
 from foveal.perception.image import ImageSource
 from foveal.probs import softmax
 from foveal.scenes import Scene, unit
+from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore
-from foveal.tasks.describe.phrasebook import modified, phrasebook
+from foveal.tasks.describe.phrasebook import bare, modified, phrasebook
 
 COUNT = 10
 TEMPERATURE = 0.01  # of cosines between regions and words
@@ -37,6 +39,8 @@ SYNONYMS = 0.92  # the cosine of two nouns that may name one thing, such as gras
 CLUTTER = 1.25  # a cut-out that the detections, itself included, cover more often than this would show the others
 OWNED = 0.7  # the share of a box that must lie within another to belong to it
 SAME_PLACE = 0.55  # IoU
+THERE = 0.5  # the share of the smaller box that a region and a box for its noun must have in common
+DETECTED = 0.1  # the least score of such a box
 WEIGHTS = {"being": 0.4, "thing": 0.4, "part": 0.5, "stuff": 0.45}  # of a region that no detection vouches for
 MIN_SCORE = 0.15
 
@@ -67,6 +71,7 @@ def describe_scene(
     regions = sorted([*detected, *_class_free(scene, detected)], key=lambda region: -region.score)
     regions = [region for region in regions if region.score >= MIN_SCORE] or regions[:1]
     regions = [regions[index] for index in suppress([region.box for region in regions], SAME_PLACE)[:count]]
+    regions = _fitted_to_things(regions, CloserLook(feature_store, image, scene))
     boxes = from_unit([region.box for region in regions], scene.size_wh)
     # Colours and actions show better in a cut-out, while the scene's own vector knows the surroundings.
     things = [at for at, region in enumerate(regions) if region.detection is not None]
@@ -80,6 +85,20 @@ def describe_scene(
     ]
 
 
+def _fitted_to_things(regions: Sequence[_Region], look: CloserLook) -> list[_Region]:
+    """A class-free region is a few patches, so it takes the box that `foveal detect` finds there for its noun."""
+    fitted, detector = [], cache(lambda: OpenVocabulary(look))
+    for region in regions:
+        noun = phrasebook().nouns[region.noun]
+        if region.detection is None and noun.role != "stuff":
+            boxes, scores = detector().detect(bare(noun.text))
+            shared = intersection(region.box, boxes)[0] / np.minimum(area(region.box), area(boxes))
+            if (there := (shared >= THERE) & (scores >= DETECTED)).any():
+                region = replace(region, box=boxes[there.argmax()])
+        fitted.append(region)
+    return [fitted[index] for index in suppress([region.box for region in fitted], SAME_PLACE)]
+
+
 def describe_box(feature_store: FeatureStore, image: ImageSource, scene: Scene, box: Box) -> Description:
     """The phrase for a box that lies in the image, seen both in its place and cut out."""
     vector = (
@@ -87,8 +106,8 @@ def describe_box(feature_store: FeatureStore, image: ImageSource, scene: Scene, 
         + feature_store.crops(image, [box])[0]
     ) / 2
     backing = (iou(box, scene.boxes)[0] >= SAME_PLACE) * scene.scores
-    noun, chance = _name(vector, scene, int(backing.argmax()) if backing.any() else None)
-    return Description(to_box(box), _phrase(noun, vector), round(chance, 4))
+    noun, prob = _name(vector, scene, int(backing.argmax()) if backing.any() else None)
+    return Description(to_box(box), _phrase(noun, vector), round(prob, 4))
 
 
 def describe_whole(scene: Scene) -> str:
@@ -105,17 +124,17 @@ def told_apart(found: Sequence[Description]) -> list[Description]:
         if len(others) < 3 and not nested.any():
             chosen[item.text].append(at)
     texts = {}
-    for text, places in chosen.items():
-        middles = centres([found[at].box for at in places])
+    for text, indices in chosen.items():
+        middles = centres([found[at].box for at in indices])
         axis = int(np.ptp(middles, axis=0).argmax())
         first, last = (("on the left", "on the right"), ("at the top", "at the bottom"))[axis]
-        words = ([""], [first, last], [first, "in the middle", last])[len(places) - 1]
+        words = ([""], [first, last], [first, "in the middle", last])[len(indices) - 1]
         for order, where in zip(np.argsort(middles[:, axis], kind="stable"), words, strict=True):
-            texts[places[order]] = f"{text} {where}".strip()
+            texts[indices[order]] = f"{text} {where}".strip()
     return [replace(found[at], text=texts[at]) for at in sorted(texts)]
 
 
-def _chances(cosines: Floats) -> Floats:
+def _probs(cosines: Floats) -> Floats:
     return softmax(cosines / TEMPERATURE)
 
 
@@ -148,7 +167,7 @@ def _nouns_within(scene: Scene, detection: int) -> np.ndarray:
 def _best(cosines: Floats) -> tuple[int, float]:
     """The likeliest noun, and its probability together with that of its near synonyms."""
     vectors, best = phrasebook().noun_vectors, int(cosines.argmax())
-    return best, min(1.0, float(_chances(cosines) @ (vectors @ vectors[best] >= SYNONYMS)))
+    return best, min(1.0, float(_probs(cosines) @ (vectors @ vectors[best] >= SYNONYMS)))
 
 
 def _phrase(noun: int, vector: Floats) -> str:
@@ -156,7 +175,7 @@ def _phrase(noun: int, vector: Floats) -> str:
     text = book.nouns[noun].text
     for name in book.nouns[noun].slots:
         gains, slot = book.shifts[name] @ vector, book.slots[name]
-        if _chances(gains).max() >= LIKELY and (gains.max() > 0 or not slot.optional):
+        if _probs(gains).max() >= LIKELY and (gains.max() > 0 or not slot.optional):
             text = modified(text, slot.options[gains.argmax()])
     return text
 
@@ -181,11 +200,11 @@ def _class_free(scene: Scene, detected: Sequence[_Region]) -> list[_Region]:
     for box, vector, label in zip(to_unit(scene.boxes, scene.size_wh), scene.features, scene.labels, strict=True):
         if label is None:
             cosines = book.fits(vector)
-            noun, chance = _best(np.where(_free_nouns(box, detected), cosines, -1))
+            noun, prob = _best(np.where(_free_nouns(box, detected), cosines, -1))
             behind = cosines.max() - cosines[noun]
             # A second choice is fair for a part or a background, but a thing of its own would have come first.
-            if behind <= MARGIN if book.nouns[noun].role in ("part", "stuff") else not behind and chance >= LIKELY:
-                regions.append(_Region(box, vector, noun, chance))
+            if behind <= MARGIN if book.nouns[noun].role in ("part", "stuff") else not behind and prob >= LIKELY:
+                regions.append(_Region(box, vector, noun, prob))
     joined: list[_Region] = []
     for region in sorted(regions, key=lambda region: -region.score):
         at = next((at for at, other in enumerate(joined) if _belong_together(region, other)), None)
