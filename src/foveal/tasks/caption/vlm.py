@@ -34,7 +34,8 @@ from foveal.tasks.caption.writer import Recipe, Scored, Writer
 BLANK = "A blank image.", 1.0
 BLANK_RANGE = 6  # of 255
 VERSION = 1  # part of a named checkpoint's key. Raising it has whole archives captioned again
-CPU_BATCH, GPU_BATCH = 8, 64  # on the CPU, each image of each core's batch takes about 50 MB
+CPU_BATCH, GPU_BATCH = 4, 64  # on the CPU, each image of a batch takes about 80 MB
+MAX_THREADS = 2  # on the CPU, each takes about a gigabyte, so further cores help these and do not add more
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,9 @@ class GeneralCaptioner:
                 yield result
 
     def _make(self, images: Sequence[ImageSource]) -> Generator[Caption | ImageError, None, None]:
-        """On the CPU each core takes its own batches, from reading to storing. On a GPU two threads take turns."""
+        """Each thread takes its own batches, from reading to storing. They share the CPU's cores, or a GPU in turns."""
         on_cpu = self.device == "cpu"
-        threads = cpu_streams() if on_cpu else 2
+        threads = min(cpu_streams(), MAX_THREADS) if on_cpu else MAX_THREADS
         if len(images) < 2 * threads:
             threads = 1
         rounds = math.ceil(len(images) / (threads * (CPU_BATCH if on_cpu else GPU_BATCH)))
