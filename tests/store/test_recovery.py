@@ -223,11 +223,14 @@ def test_an_image_that_exhausts_the_memory_is_that_files_failure(folder, monkeyp
 
 
 def test_so_it_is_when_captioning(cache, tmp_path, monkeypatch):
-    def pixels(image):
-        if image.getpixel((image.width - 1, 0))[2] > 200:
-            raise MemoryError
-        return np.asarray(image)
+    model = use_colour_model(monkeypatch)
+    write = model.write
 
-    use_colour_model(monkeypatch).pixels = pixels
+    def failing_on_blue(pictures, scenes):
+        if any(one.image.getpixel((one.image.width - 1, 0))[2] > 200 for one in pictures):
+            raise MemoryError
+        return write(pictures, scenes)
+
+    model.write = failing_on_blue
     failed, done = foveal.caption_files([picture(tmp_path / f"{name}.png", name) for name in ("blue", "red")])
     assert "not enough memory" in str(failed) and done.text == RED

@@ -37,7 +37,8 @@ def folder(tmp_path, home):
 @pytest.fixture
 def toy_patches(monkeypatch, tmp_path):
     monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(RegionExtractor, "dino", ColourPatches())
+    patches = ColourPatches()  # as a property, it also hides the real network that an earlier test has loaded
+    monkeypatch.setattr(RegionExtractor, "dino", property(lambda _: patches))
     monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
 
 

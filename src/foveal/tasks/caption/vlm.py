@@ -200,7 +200,12 @@ def write_batch(
             keys.append(ImageError(image, OUT_OF_MEMORY))
     if new:
         pictures, scenes = zip(*new.values(), strict=True)
-        captions |= zip(new, writer.write(pictures, scenes), strict=True)
+        try:
+            captions |= zip(new, writer.write(pictures, scenes), strict=True)
+        except MemoryError:
+            if len(images) == 1:
+                return [ImageError(images[0], OUT_OF_MEMORY)]
+            return [write_batch(writer, [image], caption_of, scene_of)[0] for image in images]
     return [key if isinstance(key, ImageError) else Written(captions[key[0]], *key) for key in keys]
 
 
