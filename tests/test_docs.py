@@ -48,10 +48,10 @@ NOT_RUN = {
     r"^(python3 -m venv|\. \.venv|pip install|pytest$)": "installs or tests Foveal, as .ci/run does",
     r" --ray ": "needs other machines, or takes half a minute to start Ray, which test_ray.py does",
     r" --host ": "would listen on the network",
-    r"^torchrun ": "starts three more processes with PyTorch, which test_team.py does",
+    r"^torchrun ": "starts three more processes with PyTorch, which test_distributed.py does",
     r"^exiftool ": "is another program, with which test_caption_keywords.py runs the line",
     r"^accelerate ": "needs several GPUs",
-    r"^python benchmarks/": "measures for minutes, on the real data",
+    r"\bpython benchmarks/": "measures for minutes, on the real data",
 }
 SCORED = r"^\d\.\d\d\t\S"
 PRINTS = {

@@ -90,6 +90,7 @@ def make_server(app: FastAPI) -> uvicorn.Server:
     """There is no access log, since addresses hold queries."""
     config = uvicorn.Config(
         app,
+        log_config=None,  # applying one would close every log handler that the process has
         log_level="warning",
         access_log=False,
         server_header=False,
