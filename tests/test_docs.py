@@ -195,6 +195,8 @@ class Reader:
 def test_the_examples_run(page, short_training, photo_folder, tmp_path, cli, capsys, monkeypatch):
     furnish(tmp_path, photo_folder)
     monkeypatch.chdir(tmp_path)
+    if page.name == "docs/guides/label-a-data-set.md":  # later pages' copies of the photos would start with its reviews
+        monkeypatch.setenv("FOVEAL_HOME", str(tmp_path / ".store"))
     with ExitStack() as cleanup:
         reader, blocks = Reader(cli, capsys, monkeypatch, cleanup), page.blocks
         for at, block in enumerate(blocks, 1):

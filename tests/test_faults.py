@@ -249,15 +249,14 @@ def test_a_run_of_another_encoder_is_never_given_the_stored_scenes(folder, tmp_p
 
 
 @pytest.mark.weights
-def test_half_a_converted_model_is_refused_with_the_cure(tmp_path, monkeypatch):
+def test_half_a_converted_model_is_made_again(tmp_path, monkeypatch):
     head, states = RegionExtractor(Pipeline(), "cpu").encoder.head, np.ones((1, 768), np.float32)
-    head(states)
+    [expected] = head(states)
     whole = head.graph.folder
     monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path))
     for file in shutil.copytree(whole, head.graph.folder).iterdir():
         os.truncate(file, file.stat().st_size // 2)
-    with pytest.raises(foveal.ModelError, match=f"cannot be loaded .* delete {head.graph.folder}"):
-        RegionExtractor(Pipeline(), "cpu").encoder.head(states)
+    assert RegionExtractor(Pipeline(), "cpu").encoder.head(states)[0] == pytest.approx(expected)
 
 
 @pytest.fixture
