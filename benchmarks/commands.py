@@ -101,10 +101,10 @@ class Case:
     http: Callable | None = None  # of a client and the input
 
 
-def on_image(route, **body):
+def on_image(route, method="POST", **body):
     def call(client, path):
         photo = json.loads(client.call("/api/uploads", "POST", path.read_bytes()))
-        client.call(f"/api/images/{photo['id']}/{route}", "POST", json.dumps(body))
+        client.call(f"/api/images/{photo['id']}/{route}", method, json.dumps(body) if method == "POST" else None)
 
     return call
 
@@ -136,7 +136,7 @@ CASES = {
         on_image("ground", text=PHRASE),
     ),
     "detect": Case(
-        Inputs.image, ["detect", "{x}", "hat"], "foveal.detect(x, 'hat')", on_image("detections", what="hat")
+        Inputs.image, ["detect", "{x}", "hat"], "foveal.detect(x, 'hat')", on_image("detections?what=hat", "GET")
     ),
     "caption": Case(Inputs.image, ["caption", "{x}"], "foveal.caption(x)", on_image("caption")),
     "describe": Case(Inputs.image, ["describe", "{x}"], "foveal.describe(x)", on_image("describe")),
