@@ -168,6 +168,7 @@ def test_subfolders_dropped_folders_and_blank_statements_get_true_messages(visit
     search(page, "dog")
     expect(page.locator("#state")).to_contain_text("The subfolder 'trip ' is not there any more")
     page.get_by_role("button", name="Include all folders").click()
+    expect(page.locator("#count")).to_contain_text("3 matches")  # a drop is lost if the list is redrawn under it
 
     drop = {"x": 500, "y": 300, "data": {"items": [], "files": [str(kennel / "holiday")], "dragOperationsMask": 1}}
     session = page.context.new_cdp_session(page)

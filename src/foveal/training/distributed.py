@@ -1,6 +1,7 @@
 """The processes that train one run together, as `torchrun` or `accelerate launch` starts them. Usually there is one."""
 
 import atexit
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +48,8 @@ class Distributed:
                 torch.cuda.set_device(device)
             distributed.init_process_group("gloo" if device == "cpu" else "cpu:gloo,cuda:nccl", timeout=TIMEOUT)
             atexit.register(distributed.destroy_process_group)
+            # This runs first. A wrapped model that is not yet collected would keep the group's threads alive.
+            atexit.register(gc.collect)
         self.barrier()
 
     def all_reduce(self, *values: float) -> list[float]:
