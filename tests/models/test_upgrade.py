@@ -1,4 +1,4 @@
-"""Unfinished runs of format 1. The finished ones are in test_released_formats.py."""
+"""Unfinished runs of format 1. The finished ones are in test_released_runs.py."""
 
 import pytest
 import torch

@@ -1,6 +1,5 @@
-"""What a release has stored must open, whole, in every later one. The files in formats/ are never changed."""
+"""A store that a release has written must open, whole, in every later one. The files in formats/ are never changed."""
 
-import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,9 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
-from foveal.models.base import collate
 from foveal.store.captions import CaptionTables
 from foveal.store.database import Store
 from foveal.store.history import History
@@ -19,10 +16,8 @@ from foveal.store.reviews import Review
 from foveal.store.sidecar_words import words_of
 from foveal.store.tracking import Tracker
 from foveal.store.words import WordIndex
-from foveal.training.run import read_run
 
 from support import RELEASED
-from support.cases import CASES
 from support.synthetic import random_scene
 
 
@@ -83,14 +78,3 @@ def test_a_store_of_format_9_keeps_its_pages_words_and_history(tmp_path):
     assert [review.label for review in (*photo.rejected, *photo.proposals)] == ["buoy", "gull"]
     assert (page.path.name, page.complete, len(page.reviews)) == ("scan.tif#page=2", True, 0)
     assert "Boats at Oban" in str(WordIndex(store).words_of(["/photos/harbour.png"]))
-
-
-@pytest.mark.parametrize("folder", sorted(RELEASED.glob("run-*")), ids=lambda folder: folder.name)
-def test_a_run_scores_as_it_did_when_it_was_trained(folder, monkeypatch):
-    monkeypatch.chdir(RELEASED.parent / "support")  # the runs name their facts and articles from here
-    run = read_run(folder)
-    model, case = run.load(), CASES[run.model]
-    with torch.no_grad():
-        score = model.validate([collate(model.examples(case.rows(range(4)), case.feature_store, False))])[model.metric]
-    assert score == pytest.approx(json.loads((folder / "metrics.json").read_text())["best"][model.metric])
-    assert score >= case.perfect

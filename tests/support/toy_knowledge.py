@@ -2,14 +2,23 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 from foveal.data.rows import Named, QuestionRow
+from foveal.perception.pipeline import Pipeline
 
-from support.toy import Case
+from support.toy import Case, ToyFeatureStore, text_vector
 
 FOLDER = Path(__file__).with_name("knowledge")
 BORN = {"Ada": "Leeds", "Ben": "Lyon", "Cy": "Turin", "Dee": "Porto", "Eve": "Graz", "Fay": "Ghent"}
 LEFT, RIGHT = (0, 0, 50, 100), (60, 0, 110, 100)
+
+
+class NamingFeatureStore(ToyFeatureStore):
+    """For the pretrained models, which compare names with the picture through an encoder of its own."""
+
+    pipeline = Pipeline(encoder_revision="toy")
+    extractor = SimpleNamespace(text=SimpleNamespace(estimate=lambda text: text_vector(text) / 4))
 
 
 def fact_rows(numbers):
@@ -44,3 +53,4 @@ CASES = {
     "articlenet": Case(article_rows, _EMPTY, _TINY | {"articles": str(FOLDER / "articles.jsonl"), "pretrained": False}),
 }
 JOINED = replace(CASES["articlenet"], settings={**CASES["articlenet"].settings, "mutan": True})
+PRETRAINED = {name: replace(case, feature_store=NamingFeatureStore()) for name, case in CASES.items()}
