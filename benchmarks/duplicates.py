@@ -15,7 +15,7 @@ from timing import arguments, photos
 
 import foveal
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.database import NewScene, open_store
 from foveal.store.records import FileRecord, content_key, to_int8
 from foveal.tasks.duplicates import duplicates, verify
@@ -38,7 +38,7 @@ def add_scenes(folder, count):
         (part := folder / "synthetic" / str(start)).mkdir(parents=True)
         weights = random.standard_normal((min(1000, count - start), len(real)), np.float32) / len(real) ** 0.5
         files, new = [], []
-        for number, vector in enumerate(to_int8(unit(mean + weights @ (real - mean))), start):
+        for number, vector in enumerate(to_int8(l2_normalise(mean + weights @ (real - mean))), start):
             (path := part / f"{number}.jpg").touch()
             files.append(FileRecord(str(path), os.stat(path), content := content_key(b"%d" % number)))
             blobs = {"vectors": vector.tobytes() * (1 + REGIONS), "scores": bytes(4 * REGIONS)}

@@ -19,7 +19,7 @@ from timing import arguments, compare, empty_store, seconds
 import foveal
 from foveal.data.folders import find_images
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.database import FolderSetting, NewScene, open_store
 from foveal.store.features import get_feature_store
 from foveal.store.index import index_folder
@@ -50,7 +50,7 @@ class Copier:
         self.random = np.random.default_rng(0)
         self.packed = [PackedScene.of(scene) for scene in scenes]
         self.vectors = [self.rounded(np.vstack([scene.vector, scene.features]), 100) for scene in scenes]
-        noise = NOISE * unit(self.random.standard_normal((20_000, len(scenes[0].vector)), np.float32))
+        noise = NOISE * l2_normalise(self.random.standard_normal((20_000, len(scenes[0].vector)), np.float32))
         self.noise = self.rounded(noise, 27).ravel()
 
     @staticmethod

@@ -5,11 +5,11 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from foveal.knowledge.read.facts import Triple, read_facts
+from foveal.knowledge.read.facts import Fact, read_facts
 
 articles = defaultdict(list)
 for fact in read_facts(Path(sys.argv[1])):
-    if isinstance(fact, Triple):
+    if isinstance(fact, Fact):
         subject = fact.subject[0].upper() + fact.subject[1:]
         articles[subject.lower()].append(f"{subject} {fact.relation} {fact.object}.")
 for title, sentences in articles.items():

@@ -17,7 +17,7 @@ from foveal.perception.extractor import RegionExtractor
 from foveal.perception.phrase_table import TABLE, write_table
 from foveal.perception.pipeline import Pipeline
 from foveal.progress import track
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.tasks.search.scoring import COMMON_NOUNS
 from foveal.text.phrases import noun_phrases
 
@@ -55,7 +55,7 @@ def main():
     texts, encoder = common_phrases(parser.parse_args().data, extractor.class_names), extractor.text
     # Through the tower itself, since `encode` would read the table that is being replaced.
     vectors = np.concatenate([encoder.tower(encoder.embed_tokens([text]))[0] for text in track(texts, "Encoding")])
-    write_table(TABLE, Pipeline.encoder_revision, texts, unit(vectors))
+    write_table(TABLE, Pipeline.encoder_revision, texts, l2_normalise(vectors))
 
 
 if __name__ == "__main__":

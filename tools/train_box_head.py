@@ -23,7 +23,7 @@ from foveal.models.open_vocabulary import text_vector
 from foveal.models.open_vocabulary.assets import TRAINING_IMAGES, VECTORS, WEIGHTS, vectors
 from foveal.models.open_vocabulary.dense import DenseFeatures
 from foveal.models.open_vocabulary.network import Ensemble
-from foveal.models.open_vocabulary.regions import Regions, objects_of
+from foveal.models.open_vocabulary.regions import BoxFeatures, objects_of
 from foveal.progress import track
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import get_feature_store
@@ -78,7 +78,7 @@ def samples(regions, text, objects, boxes, truths, weight, proposed=True):
 
 def image_samples(feature_store, row, counts, random):
     look = CloserLook(feature_store, row.image)
-    regions, every_object = Regions(DenseFeatures(look), vectors("nouns")), objects_of(look.scene)
+    regions, every_object = BoxFeatures(DenseFeatures(look), vectors("nouns")), objects_of(look.scene)
     texts, nothing = {label: text_vector(feature_store, label) for label in counts}, as_boxes([])
     present = dict.fromkeys(item.label for item in row.objects)
     for label in present:

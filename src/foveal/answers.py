@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foveal.boxes import Box
-from foveal.data.rows import Named, QuestionRow
+from foveal.data.rows import NamedEntity, QuestionRow
 from foveal.perception.image import ImageSource
 
 RANKED = 5  # answers kept of an open question
@@ -16,7 +16,7 @@ class Question:
     image: ImageSource
     text: str
     choices: tuple[str, ...] = ()  # if there are any, the answer is one of them
-    entities: tuple[Named, ...] = ()
+    entities: tuple[NamedEntity, ...] = ()
 
     @classmethod
     def of(cls, row: QuestionRow, with_choices: bool = False) -> "Question":
@@ -34,7 +34,7 @@ class Evidence:
     source: str | None = None  # the file and line of a fact, or the title of an article
 
     @classmethod
-    def of_entity(cls, entity: Named) -> "Evidence":
+    def of_entity(cls, entity: NamedEntity) -> "Evidence":
         return cls("entity", entity.name, entity.box)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from foveal.errors import InputError
 
 Box = tuple[float, float, float, float]
-Scored = tuple[str, Box, float]  # a label, its box and its score
+ScoredBox = tuple[str, Box, float]  # a label, its box and its score
 Floats = NDArray[np.float32]
 
 
@@ -38,7 +38,7 @@ def parse_box(text: str) -> Box:
     return x1, y1, x2, y2
 
 
-def inside(box: Sequence[float], size_wh: tuple[int, int]) -> Box:
+def check_box(box: Sequence[float], size_wh: tuple[int, int]) -> Box:
     """The part of a user's box that lies in the image; an error if there is none."""
     if len(box) != 4 or not all(map(math.isfinite, box)):
         raise InputError(f"a box is four finite numbers, x1,y1,x2,y2; got {tuple(box)}")
@@ -62,7 +62,7 @@ def from_unit(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
     return as_boxes(boxes) * as_boxes(size_wh * 2)
 
 
-def placed(unit_boxes: ArrayLike, frames: ArrayLike) -> np.ndarray:
+def from_frames(unit_boxes: ArrayLike, frames: ArrayLike) -> np.ndarray:
     """Boxes given as fractions of other boxes, in the coordinates of those. Both are ... x 4, and they broadcast."""
     low, high = np.split(np.asarray(frames), 2, axis=-1)
     return np.tile(low, 2) + np.asarray(unit_boxes) * np.tile(high - low, 2)
@@ -124,7 +124,7 @@ def iou(first: ArrayLike, second: ArrayLike) -> Floats:
     return np.divide(shared, np.maximum(union, 1e-12), dtype=np.float32)
 
 
-def suppress(boxes: ArrayLike, threshold: float, groups: ArrayLike | None = None) -> list[int]:
+def nms(boxes: ArrayLike, threshold: float, groups: ArrayLike | None = None) -> list[int]:
     """Non-maximum suppression of boxes given best first. Only boxes of one group suppress each other."""
     clashes = iou(boxes, boxes) > threshold
     if groups is not None:

@@ -71,6 +71,6 @@ class OnDemand(Sequence[T]):
         return OnDemand(keys, self._make) if isinstance(index, slice) else self._make(keys)
 
 
-def unit(vectors: Floats) -> Floats:
+def l2_normalise(vectors: Floats) -> Floats:
     """Scale along the last axis to length 1. A zero vector stays zero."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32(1e-12))

@@ -10,7 +10,7 @@ from foveal.data.precomputed import read_scene
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
 from foveal.errors import InputError, ModelError
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 from support.feature_files import BOXES, LOOKS, WORDS, tsv_line
 
@@ -30,7 +30,7 @@ def test_scan_gives_each_image_once_with_its_five_captions(tmp_path, split, newl
     rows = read_rows(scan_folder(tmp_path / "scan", newline=newline), CaptionRow, split=split)
     assert [row.captions for row in rows] == [(f"a {word} here",) * 5 for word in WORDS]
     for row, looks in zip(rows, LOOKS, strict=True):
-        assert read_scene(row.image).features == pytest.approx(unit(looks), abs=1e-6)
+        assert read_scene(row.image).features == pytest.approx(l2_normalise(looks), abs=1e-6)
 
 
 def test_scan_names_its_faults(tmp_path):
@@ -54,7 +54,7 @@ def test_tsv_features_are_found_by_the_images_names(tmp_path, layout):
     for row, looks in zip(rows, LOOKS[1::-1], strict=True):
         scene = read_scene(row.image)
         assert scene.size_wh == (100, 60) and np.array_equal(scene.boxes, BOXES)
-        assert scene.features == pytest.approx(unit(looks), abs=1e-6)
+        assert scene.features == pytest.approx(l2_normalise(looks), abs=1e-6)
 
 
 def test_tsv_names_its_faults(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import foveal
 from foveal.data.read import read_rows
-from foveal.data.rows import Named, QuestionRow
+from foveal.data.rows import NamedEntity, QuestionRow
 from foveal.errors import InputError
 from foveal.metrics.vqa import PROTOCOLS, accuracy, normalise
 
@@ -179,7 +179,7 @@ def test_kvqa_mixes_numbers_and_text_and_may_lack_types(tmp_path):
     data = save(tmp_path / "dataset.json", {"5": image})
     rows = read(data, split="test")
     assert [(row.answers, row.type) for row in rows] == [(("1",), "1-hop, counting"), (("London",), None)]
-    assert rows[0].entities == (Named("Ada Lovelace"),)
+    assert rows[0].entities == (NamedEntity("Ada Lovelace"),)
     assert read(data, split="test-paraphrased")[1].question == "Birthplace?"
     results = save(tmp_path / "r.json", [{"image": "KVQAimgs/5.jpg", "question": "Born where?", "answer": "london"}])
     report = foveal.evaluate("ask", data, split="test", predictions=results)

@@ -12,11 +12,11 @@ from PIL import Image
 import foveal
 from foveal.answers import Answer
 from foveal.boxes import iou
-from foveal.data.rows import Named
+from foveal.data.rows import NamedEntity
 from foveal.errors import InputError
 from foveal.knowledge.entities import parse_entity
 from foveal.knowledge.index.imports import imports_folder
-from foveal.knowledge.retrieval.facts import Query
+from foveal.knowledge.retrieval.facts import FactQuery
 from foveal.knowledge.retrieval.mentions import mentions
 from foveal.knowledge.retrieval.question import SLOT, parses, tokenize
 from foveal.perception.reading import SpanReader
@@ -53,7 +53,7 @@ ARTICLES = {
 }
 BLANK = Image.new("RGB", (300, 100))
 MARIE, PAIR = ["Marie Curie"], ["Pierre Curie:200,0,300,100", "Marie Curie:0,0,100,100"]
-THREE = [Named(name, (x, 0, x + 9, 9)) for name, x in (("Cy Young", 20), ("Ada King", 0), ("Ben Hur", 10))]
+THREE = [NamedEntity(name, (x, 0, x + 9, 9)) for name, x in (("Cy Young", 20), ("Ada King", 0), ("Ben Hur", 10))]
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +115,7 @@ def test_every_clause_of_any_question_has_one_slot(words):
     ],
 )
 def test_a_question_asks_for_a_thing_in_the_picture_or_about_it(question, query):
-    assert Query.of(question) == query
+    assert FactQuery.of(question) == query
 
 
 @pytest.mark.weights
@@ -138,8 +138,8 @@ def test_with_nothing_named_the_question_finds_the_facts_and_the_picture_chooses
 
 
 def test_an_entity_may_have_colons_and_a_box(facts):
-    assert parse_entity("2001: A Space Odyssey") == Named("2001: A Space Odyssey")
-    assert parse_entity("Alien: 3:1,2,30,40") == Named("Alien: 3", (1, 2, 30, 40))
+    assert parse_entity("2001: A Space Odyssey") == NamedEntity("2001: A Space Odyssey")
+    assert parse_entity("Alien: 3:1,2,30,40") == NamedEntity("Alien: 3", (1, 2, 30, 40))
     for bad, cause in (("Ada:1,2,3", "four numbers"), (" ", "empty"), ("Ada:400,0,500,9", "is empty within")):
         with pytest.raises(InputError, match=cause):
             facts.entities(BLANK, [bad])

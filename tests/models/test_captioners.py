@@ -19,7 +19,7 @@ from foveal.models.captioning.updown import UpDownCaptioner, UpDownConfig, lstm
 from foveal.nn import decoding
 from foveal.nn.decoding import DecoderState
 from foveal.nn.geometry import embed_pairs, relative_offsets
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 from foveal.text.vocabulary import END, PAD, START, UNKNOWN
 
 from support.toy import begin
@@ -36,7 +36,7 @@ both = pytest.mark.parametrize("kind", [FineFormer, UpDownCaptioner])
 
 def scene(path):
     generator, count = np.random.default_rng(int(path.name)), (5, 0, 3)[int(path.name)]
-    vectors = unit(generator.standard_normal((count + 1, D), dtype=np.float32))
+    vectors = l2_normalise(generator.standard_normal((count + 1, D), dtype=np.float32))
     corners = generator.uniform(5, 50, (count, 2, 2)).cumsum(axis=1).reshape(count, 4).astype(np.float32)
     return Scene((100, 100), vectors[0], corners, (None,) * count, np.zeros(count, np.float32), vectors[1:])
 

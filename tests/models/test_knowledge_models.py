@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from foveal.answers import Question
-from foveal.data.rows import Named, QuestionRow
+from foveal.data.rows import NamedEntity, QuestionRow
 from foveal.errors import InputError
 from foveal.knowledge.index import Sources
 from foveal.models.base import collate
@@ -45,7 +45,7 @@ def trained(name, case, rows, steps, store=STORE, **changes):
 
 
 def pair(left, right):
-    return Named(left, LEFT), Named(right, RIGHT)
+    return NamedEntity(left, LEFT), NamedEntity(right, RIGHT)
 
 
 def memory_rows():

@@ -25,7 +25,7 @@ from foveal.models.retrieval.two_branch import TwoBranchConfig, structure_preser
 from foveal.nn.focus import focus
 from foveal.nn.losses import ranking_loss
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.training import loop
 from foveal.training.fit import fit
 
@@ -119,7 +119,9 @@ def test_a_residual_starts_as_the_encoders_alignment():
     assert model.scene_vectors(pictures)[:, :-1] == pytest.approx(
         np.array([scene.vector for scene in pictures]), abs=1e-6
     )
-    assert model.text_vectors(TEXTS, STORE.phrases)[:, :-1] == pytest.approx(unit(STORE.phrases(TEXTS)), abs=1e-6)
+    assert model.text_vectors(TEXTS, STORE.phrases)[:, :-1] == pytest.approx(
+        l2_normalise(STORE.phrases(TEXTS)), abs=1e-6
+    )
 
 
 def test_an_images_own_captions_do_not_make_it_a_hub_in_training():
@@ -243,7 +245,9 @@ class UnalignedFeatureStore(DistinctFeatureStore):
 
     def scene(self, image):
         scene = super().scene(image)
-        return replace(scene, vector=unit(scene.vector @ self.mixing), features=unit(scene.features @ self.mixing))
+        return replace(
+            scene, vector=l2_normalise(scene.vector @ self.mixing), features=l2_normalise(scene.features @ self.mixing)
+        )
 
 
 @pytest.mark.parametrize(("name", "which"), [(name, "small") for name in CASES] + [("masked-attention", "paper")])

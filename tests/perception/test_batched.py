@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from scipy.cluster import hierarchy
 
-from foveal.boxes import iou, suppress
+from foveal.boxes import iou, nms
 from foveal.perception import batched
 from foveal.perception.detector import MAX_DETECTIONS, select_detections
 from foveal.perception.extractor import MAX_REGIONS
@@ -43,7 +43,7 @@ def test_nms_equals_the_greedy_one(convert):
     overlaps = batched.ious(convert(boxes), convert(boxes))
     assert batched.to_numpy(overlaps[0]) == pytest.approx(iou(boxes[0], boxes[0]), abs=1e-6)
     for kept, own, real in zip(batched.nms(overlaps > 0.4, convert(mask)), boxes, mask, strict=True):
-        assert np.array_equal(np.flatnonzero(kept), np.flatnonzero(real)[suppress(own[real], 0.4)])
+        assert np.array_equal(np.flatnonzero(kept), np.flatnonzero(real)[nms(own[real], 0.4)])
 
 
 @libraries

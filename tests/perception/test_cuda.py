@@ -9,7 +9,7 @@ from foveal.boxes import iou
 from foveal.perception.extractor import RegionExtractor
 from foveal.perception.image import read_image
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 from support.synthetic import save_public_architectures
 
@@ -35,7 +35,7 @@ def test_half_precision_agrees_with_fp32_on_the_cpu(models, samples):
             array = np.ascontiguousarray(array[:, ::-1])
             for got, expected in zip(network(array), network.graph.build().module(torch.tensor(array)), strict=True):
                 assert got.dtype == np.float32
-                assert (unit(got) * unit(expected.detach().numpy())).sum(axis=-1).min() > 0.995
+                assert (l2_normalise(got) * l2_normalise(expected.detach().numpy())).sum(axis=-1).min() > 0.995
 
 
 def test_a_batch_of_mixed_shapes_equals_single_images(models, samples):

@@ -19,7 +19,7 @@ from foveal.perception.detector import class_names, input_size
 from foveal.perception.extractor import RegionExtractor
 from foveal.perception.image import read_image
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 from support.synthetic import save_siglip, save_small_yolos
 
@@ -206,7 +206,7 @@ def test_the_converted_models_agree_with_transformers(offline, reference, sample
     )
     assert (done.returncode, attempts) == (0, ""), done.stderr
     image, text, found = json.loads(done.stdout)
-    assert unit(np.array(image)) @ reference[0] > 0.995 and unit(np.array(text)) @ reference[1] > 0.995
+    assert l2_normalise(np.array(image)) @ reference[0] > 0.995 and l2_normalise(np.array(text)) @ reference[1] > 0.995
     assert {"cup", "spoon"} <= set(found)
 
 

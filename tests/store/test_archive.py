@@ -224,7 +224,7 @@ def read_by_ocr(monkeypatch):
     monkeypatch.setattr(ocr, "available", lambda: True)
     monkeypatch.setattr(ocr, "may_have_text", lambda pipeline, vectors: [True] * len(vectors))
     monkeypatch.setattr(
-        ocr, "read_text", lambda image: reads.append(image) or [ocr.Line(f"Secretword{len(reads)}", (0, 0, 9, 9))]
+        ocr, "read_text", lambda image: reads.append(image) or [ocr.TextLine(f"Secretword{len(reads)}", (0, 0, 9, 9))]
     )
     return reads
 

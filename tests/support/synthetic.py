@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 
 PREPROCESSOR = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 2}
 
@@ -13,7 +13,7 @@ PREPROCESSOR = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 2}
 def random_scene(random, regions, width=768, size_wh=(64, 48)):
     corners = random.uniform(0, 0.5, (regions, 2)) * size_wh
     boxes = np.hstack([corners, corners + random.uniform(0.1, 0.5, (regions, 2)) * size_wh]).astype(np.float32)
-    vectors = unit(random.normal(size=(1 + regions, width)).astype(np.float32))
+    vectors = l2_normalise(random.normal(size=(1 + regions, width)).astype(np.float32))
     labels = tuple("cat" if index == 0 else None for index in range(regions))
     scores = np.array([0.9 if label else 0 for label in labels], np.float32)
     return Scene(size_wh, vectors[0], boxes, labels, scores, vectors[1:])

@@ -10,7 +10,7 @@ import numpy as np
 from foveal.boxes import as_boxes, cell_weights, grid_boxes, intersection, to_box, to_unit
 from foveal.data.rows import CaptionRow, ExpressionRow
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import Grid, Scene, unit
+from foveal.scenes import Grid, Scene, l2_normalise
 
 WIDTH, SIDE, SIZE = 32, 6, (120, 120)
 CLASSES = ("dog", "ball", "chair", "person")
@@ -18,11 +18,11 @@ COLOURS = ("red", "blue", "green")
 
 
 def word_vector(word):
-    return unit(np.random.default_rng(zlib.crc32(word.encode())).normal(size=WIDTH).astype(np.float32))
+    return l2_normalise(np.random.default_rng(zlib.crc32(word.encode())).normal(size=WIDTH).astype(np.float32))
 
 
 def text_vector(text):
-    return unit(sum(map(word_vector, text.split())))
+    return l2_normalise(sum(map(word_vector, text.split())))
 
 
 def objects(image):
@@ -57,7 +57,12 @@ class ToyFeatureStore:
         labels, colours, boxes = zip(*(found[index] for index in order), strict=True)
         features = self.phrases([f"{colour} {label}" for colour, label in zip(colours, labels, strict=True)])
         return Scene(
-            SIZE, unit(features.sum(0)), as_boxes(boxes), labels, np.full(len(found), 0.95, np.float32), features
+            SIZE,
+            l2_normalise(features.sum(0)),
+            as_boxes(boxes),
+            labels,
+            np.full(len(found), 0.95, np.float32),
+            features,
         )
 
     def scenes(self, images):
@@ -70,7 +75,7 @@ class ToyFeatureStore:
         return Grid(states[:, ::-1].copy(), states)
 
     def pool(self, grid, unit_boxes):
-        return unit(cell_weights(unit_boxes, SIDE) @ grid.last)
+        return l2_normalise(cell_weights(unit_boxes, SIDE) @ grid.last)
 
     def crops(self, image, boxes):
         return self.pool(self.grid(image), to_unit(boxes, SIZE))

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from foveal.boxes import as_boxes
-from foveal.data.rows import AdRow, Named
-from foveal.scenes import Scene, unit
+from foveal.data.rows import AdRow, NamedEntity
+from foveal.scenes import Scene, l2_normalise
 
 from support.toy import SIZE, WIDTH, Case, ToyFeatureStore, word_vector
 
@@ -35,7 +35,7 @@ class AdFeatureStore(ToyFeatureStore):
         product, signs, symbol = contents(number)
         noise = 0.02 * np.random.default_rng(number).normal(size=(4, WIDTH))
         whole = word_vector(product) + signs @ [*map(word_vector, "abcd")]
-        vectors = unit((noise + np.stack([whole, *map(word_vector, (product, "prop", "sky"))])).astype("f4"))
+        vectors = l2_normalise((noise + np.stack([whole, *map(word_vector, (product, "prop", "sky"))])).astype("f4"))
         count = 2 + number % 2
         boxes = as_boxes([(0, 0, 60, 60), (60, 60, 90, 90), (0, 0, 120, 30)])[:count]
         labels, scores = (product, PROPS[symbol], None)[:count], np.float32([0.95, 0.9, 0])[:count]
@@ -47,7 +47,9 @@ def ad_rows(numbers):
     for number in numbers:
         product, _, symbol = contents(number)
         said = statements(product, symbol)
-        rows.append(AdRow(Path(f"{number}.png"), said, (), (Named(symbol),) * (number % 5 > 0), (f"a {product}",)))
+        rows.append(
+            AdRow(Path(f"{number}.png"), said, (), (NamedEntity(symbol),) * (number % 5 > 0), (f"a {product}",))
+        )
     return rows
 
 

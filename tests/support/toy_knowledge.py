@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from foveal.data.rows import Named, QuestionRow
+from foveal.data.rows import NamedEntity, QuestionRow
 from foveal.perception.pipeline import Pipeline
 
 from support.toy import Case, ToyFeatureStore, text_vector
@@ -25,7 +25,7 @@ def fact_rows(numbers):
     rows, people = [], list(BORN)
     for number in numbers:
         left, right = people[number % 6], people[(number + 2) % 6]
-        entities = (Named(left, LEFT), Named(right, RIGHT))[: 1 + (number != 3)]
+        entities = (NamedEntity(left, LEFT), NamedEntity(right, RIGHT))[: 1 + (number != 3)]
         for side, entity in zip(("left", "right"), entities, strict=False):
             asked = f"where was the one on the {side} born?"
             rows.append(QuestionRow(Path(f"{number}.png"), asked, (BORN[entity.name],), entities=entities))

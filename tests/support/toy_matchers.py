@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from foveal.data.rows import CaptionRow
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 from support.toy import Case, ToyFeatureStore, objects, word_vector
 
@@ -14,7 +14,9 @@ class DistinctFeatureStore(ToyFeatureStore):
 
     def scene(self, image):
         scene, backdrop = super().scene(image), word_vector(Path(image).stem)
-        return replace(scene, vector=unit(scene.vector + backdrop), features=unit(scene.features + backdrop / 4))
+        return replace(
+            scene, vector=l2_normalise(scene.vector + backdrop), features=l2_normalise(scene.features + backdrop / 4)
+        )
 
 
 def matching_rows(numbers):

@@ -6,7 +6,7 @@ import numpy as np
 
 from foveal.boxes import as_boxes
 from foveal.data.rows import CaptionRow, QuestionRow
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 
 from support.toy import COLOURS, SIZE, Case, ToyFeatureStore, word_vector
 
@@ -32,10 +32,10 @@ class PaintFeatureStore(ToyFeatureStore):
         paint, thing = shown(number)
         count, random = 1 + number % 3, np.random.default_rng(number)
         clean = np.stack([word_vector(paint) + word_vector(thing), *[word_vector("chair")] * (count - 1)])
-        features = unit(clean + 0.03 * random.normal(size=clean.shape).astype(np.float32))
+        features = l2_normalise(clean + 0.03 * random.normal(size=clean.shape).astype(np.float32))
         boxes = as_boxes([(x, 20, x + 30, 90) for x in random.permutation([0, 40, 80])[:count]])
         labels = (thing, *["chair"] * (count - 1))
-        return Scene(SIZE, unit(features.sum(0)), boxes, labels, np.full(count, 0.9, np.float32), features)
+        return Scene(SIZE, l2_normalise(features.sum(0)), boxes, labels, np.full(count, 0.9, np.float32), features)
 
 
 def paint_captions(numbers):

@@ -2,12 +2,16 @@
 
 import pytest
 
-from foveal.perception.ocr import Line
+from foveal.perception.ocr import TextLine
 from foveal.store.features import get_feature_store
 from foveal.tasks.caption.check import Checker, caption_score, presence_log_prob
 from foveal.tasks.caption.graphics import KIND_PROMPTS, kind_of, with_kind, with_print
 
-SIGN = [Line("FIRE", (0, 0, 300, 60)), Line('"STATION" 9', (0, 70, 300, 125)), Line("est. 1901", (0, 130, 90, 142))]
+SIGN = [
+    TextLine("FIRE", (0, 0, 300, 60)),
+    TextLine('"STATION" 9', (0, 70, 300, 125)),
+    TextLine("est. 1901", (0, 130, 90, 142)),
+]
 
 
 @pytest.mark.parametrize(
@@ -21,7 +25,7 @@ SIGN = [Line("FIRE", (0, 0, 300, 60)), Line('"STATION" 9', (0, 70, 300, 125)), L
         ('A car with the number plate "TC29".', [], "A car."),
         ("A man reads a book.", [], "A man reads a book."),
         ("A red building.", SIGN[2:], "A red building."),
-        ("A page.", [Line(f"line {n} of many", (0, 0, 300, 60)) for n in range(9)], "A page."),
+        ("A page.", [TextLine(f"line {n} of many", (0, 0, 300, 60)) for n in range(9)], "A page."),
     ],
 )
 def test_only_print_that_was_read_is_quoted(sentence, lines, expected):

@@ -14,7 +14,7 @@ from foveal.boxes import intersection, iou
 from foveal.data.write import write_jsonl
 from foveal.metrics.dense import dense_map, merge_regions, stem_match
 from foveal.models.registry import architecture
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 from foveal.store.features import get_feature_store
 from foveal.tasks.describe.phrasebook import modified, phrasebook
 from foveal.tasks.describe.regions import Description, _name, told_apart
@@ -169,6 +169,6 @@ def test_a_densecap_run_describes_and_is_scored(cli, tmp_path, monkeypatch):
 def test_a_detection_is_not_named_after_a_thing_that_lies_on_it(cup_box, expected):
     texts = [noun.text for noun in phrasebook().nouns]
     cup, table = (phrasebook().noun_vectors[texts.index(text)] for text in ("a cup of coffee", "a table"))
-    vector, boxes = unit(0.7 * cup + 0.3 * table), np.array([(0, 0, 100, 100), cup_box], np.float32)
+    vector, boxes = l2_normalise(0.7 * cup + 0.3 * table), np.array([(0, 0, 100, 100), cup_box], np.float32)
     scene = Scene((200, 100), vector, boxes, ("dining table", "cup"), np.full(2, 0.8), np.stack([vector, cup]))
     assert texts[_name(vector, scene, 0)[0]] == expected

@@ -10,7 +10,7 @@ import foveal
 from foveal.errors import InputError
 from foveal.perception import ocr
 from foveal.perception.extractor import RegionExtractor
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 from foveal.tasks.duplicates import candidates
 from foveal.tasks.duplicates.align import overlay_crop, sketch
 
@@ -22,7 +22,10 @@ def all_alike(monkeypatch, home):
     """An encoder that cannot tell pictures apart, so that only their pixels decide."""
 
     def extract(self, pictures, regions=True, streams=1):
-        return [(Scene.without_regions(picture.size_wh, unit(np.ones(768, np.float32))), None) for picture in pictures]
+        return [
+            (Scene.without_regions(picture.size_wh, l2_normalise(np.ones(768, np.float32))), None)
+            for picture in pictures
+        ]
 
     monkeypatch.setattr(RegionExtractor, "extract", extract)
     monkeypatch.setattr(RegionExtractor, "prepare", lambda self, regions=True: None)
@@ -132,9 +135,9 @@ def test_a_crop_is_found_wherever_it_lies(samples, seed):
 
 def test_every_planted_pair_is_found_across_blocks():
     random = np.random.default_rng(0)
-    vectors = unit(random.standard_normal((5000, 256), np.float32))
+    vectors = l2_normalise(random.standard_normal((5000, 256), np.float32))
     planted = np.sort(random.permutation(5000)[:200].reshape(100, 2), axis=1)
-    vectors[planted[:, 1]] = unit(vectors[planted[:, 0]] + 0.5 * vectors[planted[:, 1]])
+    vectors[planted[:, 1]] = l2_normalise(vectors[planted[:, 0]] + 0.5 * vectors[planted[:, 1]])
     assert sorted(candidates.similar_pairs(vectors, 0.5, 0.2).tolist()) == sorted(planted.tolist())
 
 

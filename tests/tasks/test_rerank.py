@@ -14,7 +14,7 @@ from foveal.boxes import as_boxes, iou
 from foveal.disk import cache_dir, home_dir
 from foveal.metrics.retrieval import pair_accuracy, recall_at_k, recall_in_folds
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 from foveal.store.features import get_feature_store
 from foveal.tasks.search.bank import bank_for
 from foveal.tasks.search.rank import rank
@@ -127,7 +127,7 @@ def test_colours_and_counts_belong_to_their_things():
     def scene(*things):
         features, labels = feature_store.phrases(things), tuple(thing.split()[-1] for thing in things)
         boxes, sure = as_boxes([[0, 0, 9, 9]] * len(things)), np.ones(len(things), np.float32)
-        return Scene((9, 9), unit(features.sum(0)), boxes, labels, sure, features)
+        return Scene((9, 9), l2_normalise(features.sum(0)), boxes, labels, sure, features)
 
     scenes = [scene("red umbrella", "grey bench", "dog", "dog"), scene("grey umbrella", "red bench", "dog")]
     scenes.append(Scene.without_regions((9, 9), scenes[0].vector))
@@ -155,7 +155,7 @@ def test_a_relation_tells_a_scene_from_its_reverse(sentence):
     matcher, labels = PhraseMatcher(feature_store), ("cup", "laptop")
     features, boxes = feature_store.phrases(labels), as_boxes([[5, 5, 40, 40], [55, 55, 90, 90]])
     scenes = [
-        Scene((100, 100), unit(features.sum(0)), order, labels, np.ones(2, np.float32), features)
+        Scene((100, 100), l2_normalise(features.sum(0)), order, labels, np.ones(2, np.float32), features)
         for order in (boxes, boxes[::-1])
     ]
     [term] = matcher.terms([sentence], feature_store.phrases)

@@ -14,10 +14,10 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_expit, logsumexp
 
-from foveal.data.rows import Named
+from foveal.data.rows import NamedEntity
 from foveal.knowledge.index.facts import FactIndex
 from foveal.knowledge.read.facts import read_facts
-from foveal.knowledge.retrieval.chains import CHECKED, Calibration, ChainSearch, HopFeatures
+from foveal.knowledge.retrieval.chains import CHECKED, ChainCalibration, ChainSearch, HopFeatures
 from foveal.knowledge.retrieval.mentions import mentions
 from foveal.knowledge.retrieval.question import MAX_HOPS, tokenize
 from foveal.knowledge.retrieval.vectors import TextVectors
@@ -73,7 +73,7 @@ def shortlists(facts, questions):
         path.write_text("".join("\t".join(fact) + "\n" for fact in [("subject", "relation", "object"), *facts]))
         search = ChainSearch(FactIndex(path), TextVectors("cpu"))
     for question, name, answer in questions:
-        yield search, search.shortlist(mentions(tokenize(question), [Named(name)]))[:SHORTLISTED], answer
+        yield search, search.shortlist(mentions(tokenize(question), [NamedEntity(name)]))[:SHORTLISTED], answer
 
 
 def weights_for(asked, names):
@@ -99,13 +99,13 @@ def weights_for(asked, names):
     return dict(zip(names, minimize(loss, np.zeros(len(names)), jac=True, method="L-BFGS-B").x, strict=True))
 
 
-def fit(data: Path) -> Calibration:
+def fit(data: Path) -> ChainCalibration:
     """The present weights choose the chains that are compared, so fit twice after a change to the features."""
     asked = [*shortlists(*catalogue()), *shortlists(*random_graph(data))]
     unread = [name for name in HopFeatures._fields if name not in HopFeatures._field_defaults]
     shortlist = weights_for([(chains, answer) for _, chains, answer in asked], unread)
     checked = [(search.checked(chains[:CHECKED]), answer) for search, chains, answer in asked]
-    return Calibration(shortlist, weights_for(checked, HopFeatures._fields), MIN_SCORE)
+    return ChainCalibration(shortlist, weights_for(checked, HopFeatures._fields), MIN_SCORE)
 
 
 def _table(name):

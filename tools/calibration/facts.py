@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from foveal.data.read import read_rows
 from foveal.data.rows import QuestionRow
 from foveal.knowledge.index.facts import FactIndex
-from foveal.knowledge.retrieval.facts import Calibration, FactFeatures, Query, candidates
+from foveal.knowledge.retrieval.facts import FactCalibration, FactFeatures, FactQuery, candidates
 from foveal.knowledge.retrieval.picture import ImageMatcher, plain_name
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.nn.padding import stack_padded
@@ -37,7 +37,7 @@ def cases(data):
             continue
         yield features, right, 1.0
         wrong = ~right
-        if Query.of(row.question).points:  # "What is this used for?" has other true answers
+        if FactQuery.of(row.question).points:  # "What is this used for?" has other true answers
             wrong &= features[:, covered] < features[right, covered].max()
         elif answer not in other.seen:
             steps, elsewhere = candidates(index, vectors, other, row.question)
@@ -64,6 +64,6 @@ def weights_for(asked):
     return minimize(loss, np.zeros(features.shape[2]), jac=True, method="L-BFGS-B").x
 
 
-def fit(data: Path) -> Calibration:
+def fit(data: Path) -> FactCalibration:
     halves = weights_for(list(cases(data))).reshape(2, -1)
-    return Calibration(*(dict(zip(FactFeatures._fields, half, strict=True)) for half in halves), MIN_SCORE)
+    return FactCalibration(*(dict(zip(FactFeatures._fields, half, strict=True)) for half in halves), MIN_SCORE)

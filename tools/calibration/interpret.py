@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from foveal.perception.ocr import Line
+from foveal.perception.ocr import TextLine
 from foveal.store.features import get_feature_store
 from foveal.tasks.interpret.zero_shot import Calibration, calibration, printed_features
 
@@ -25,7 +25,7 @@ def fit(data: Path) -> Calibration:
     encoder = get_feature_store("cpu").extractor.text
     statements = [ad["ar"] for ad in ads]
     vectors = encoder.encode_many(statements)
-    texts = ([Line(line, (0, 0, 1, 1)) for line in ad["text"].splitlines()] for ad in ads)
+    texts = ([TextLine(line, (0, 0, 1, 1)) for line in ad["text"].splitlines()] for ad in ads)
     features = np.array([printed_features(encoder, statements, vectors, lines) for lines in texts])
     result = minimize(lambda weights: -log_softmax(weights @ features, axis=1).trace(), np.zeros(2))
     shared_words, headline = result.x

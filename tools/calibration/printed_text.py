@@ -13,7 +13,7 @@ from calibration.regression import logistic
 from foveal.perception.image import read_image
 from foveal.perception.ocr import TextProbe
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.features import get_feature_store
 from foveal.tasks.search.bank import bank_for
 
@@ -42,7 +42,7 @@ def fit(data: Path) -> TextProbe:
     plain = bank_for(Pipeline()).for_sentences.vectors
     features = np.vstack([printed.repeat(REPEATS, axis=0), plain[::2]])
     labels = np.arange(len(features)) < REPEATS * len(printed)
-    weights = unit(logistic(features - features.mean(axis=0), labels, PENALTY)[0])
+    weights = l2_normalise(logistic(features - features.mean(axis=0), labels, PENALTY)[0])
     return TextProbe(weights.tolist(), float(np.quantile(plain[1::2] @ weights, 1 - PASSED)))
 
 

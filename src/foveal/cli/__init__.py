@@ -27,7 +27,7 @@ from foveal.cli import (
     serve,
     train,
 )
-from foveal.cli.shared import BAD_INPUT, INTERRUPTED, say
+from foveal.cli.shared import BAD_INPUT, INTERRUPTED, print_notice
 from foveal.errors import FovealError
 
 app = typer.Typer(
@@ -81,7 +81,7 @@ def _options(
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        print_notice(record.getMessage())
 
 
 def main() -> None:
@@ -97,9 +97,9 @@ def main() -> None:
     try:
         app()
     except (FovealError, OSError) as error:
-        say(f"error: {error}")
+        print_notice(f"error: {error}")
         sys.exit(BAD_INPUT)
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
-            say("Stopped. What was finished is kept.")
+            print_notice("Stopped. What was finished is kept.")
         raise

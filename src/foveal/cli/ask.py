@@ -17,9 +17,9 @@ from foveal.cli.shared import (
     Json,
     ModelOrVlm,
     check_order,
-    emit,
+    print_notice,
+    print_result,
     printable,
-    say,
 )
 from foveal.disk import user_path
 from foveal.errors import ImageError, InputError
@@ -64,12 +64,12 @@ def ask(
     lines = [f"{printable(candidate.text)}\t{candidate.score:.2f}" for candidate in ranked]
     lines += [f"  {printable(cite(item))}" for item in answer.evidence]
     if answer.text or as_json:
-        emit(answer, as_json, "\n".join(lines))
+        print_result(answer, as_json, "\n".join(lines))
     if answer.note:
-        say(answer.note)
+        print_notice(answer.note)
     if not answer.text:
         for line in () if as_json else lines:
-            say(line)
+            print_notice(line)
         raise typer.Exit(NO_MATCH)
 
 
@@ -82,21 +82,21 @@ def _tabulate(question: str, results: Iterable["Answer | ImageError"], out: Path
         for result in results:
             if isinstance(result, ImageError):
                 counts["skipped"] += 1
-                say(f"skipped {result}")
+                print_notice(f"skipped {result}")
             else:
                 counts["answered" if result.text else "without an answer"] += 1
                 yield result
 
     if out:
         if write_table(out, question, answers()):
-            say(f"Saved in {out}")
+            print_notice(f"Saved in {out}")
     elif as_json:
         for answer in answers():
-            emit(answer, True, "")
+            print_result(answer, True, "")
     else:
         for line in csv_lines(table_row(question, answer, str(answer.path)) for answer in answers()):
-            emit(None, False, printable(line) if sys.stdout.isatty() else line)
+            print_result(None, False, printable(line) if sys.stdout.isatty() else line)
     if out or counts["answered"] < sum(counts.values()):
-        say(", ".join(f"{count} {what}" for what, count in counts.items() if count))
+        print_notice(", ".join(f"{count} {what}" for what, count in counts.items() if count))
     if not counts["answered"]:
         raise typer.Exit(NO_MATCH if counts["without an answer"] else BAD_INPUT)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import BAD_INPUT, NO_MATCH, Device, Json, ModelOrVlm, Ray, emit, printable, say
+from foveal.cli.shared import BAD_INPUT, NO_MATCH, Device, Json, ModelOrVlm, Ray, print_notice, print_result, printable
 from foveal.errors import InputError
 
 
@@ -37,9 +37,9 @@ def caption(
         if write or revert or draw or text is not None:
             raise InputError("--export-edits only saves edits; run it without --write, --set, --revert and --draw")
         if not (count := export_edits(export, paths or ())):
-            say("No caption has been edited, so nothing is written.")
+            print_notice("No caption has been edited, so nothing is written.")
             raise typer.Exit(NO_MATCH)
-        say(f"Edited captions saved in {export}: {count}")
+        print_notice(f"Edited captions saved in {export}: {count}")
         return
     if not paths:
         raise InputError("name at least one image or folder")
@@ -65,14 +65,14 @@ def caption(
             fields = [result.text] if one_file else [str(result.path), result.text]
             if result.keywords:
                 fields.append(", ".join(result.keywords))
-            emit(result, as_json, "\t".join(map(printable, fields)))
+            print_result(result, as_json, "\t".join(map(printable, fields)))
         elif one_file:
             raise result
         else:
             failed += 1
-            say(f"skipped {result}")
+            print_notice(f"skipped {result}")
     if failed or write:
-        say(
+        print_notice(
             f"{done} captioned"
             + f", with their {write} sidecars" * bool(write and done)
             + f", {failed} skipped" * bool(failed)

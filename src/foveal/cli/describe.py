@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, Model, corners, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, Model, format_box, print_notice, print_result, printable
 
 
 def describe(
@@ -23,7 +23,9 @@ def describe(
 
     found = describe(image, box=None if box is None else parse_box(box), k=k, draw=draw, model=model, device=device)
     for item in found:
-        emit(item, as_json, f"{item.score:.2f}\t{corners(item.box)}\t{printable(item.text)}")
+        print_result(item, as_json, f"{item.score:.2f}\t{format_box(item.box)}\t{printable(item.text)}")
     if not found:
-        say(f"No region stands out{', so nothing is drawn' if draw else ''}. --box describes any part of the image.")
+        print_notice(
+            f"No region stands out{', so nothing is drawn' if draw else ''}. --box describes any part of the image."
+        )
         raise typer.Exit(NO_MATCH)

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, check_order, corners, emit, printable, say
+from foveal.cli.shared import (
+    NO_MATCH,
+    Device,
+    Json,
+    MinScore,
+    check_order,
+    format_box,
+    print_notice,
+    print_result,
+    printable,
+)
 
 ModelOrDetector = Annotated[
     str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a transformers zero-shot detector.")
@@ -31,8 +41,8 @@ def detect(
     masks = masks or as_json  # JSON has every field of the Python result
     for found in detect_each(path, what or (), model=model, min_score=min_score, masks=masks, draw=draw, device=device):
         count += 1
-        fields = [f"{found.score:.2f}", corners(found.box), found.label, *([found.path] if folder else [])]
-        emit(found, as_json, "\t".join(map(printable, fields)))
+        fields = [f"{found.score:.2f}", format_box(found.box), found.label, *([found.path] if folder else [])]
+        print_result(found, as_json, "\t".join(map(printable, fields)))
     if not count:
-        say(f"No match{', so nothing is drawn' if draw else ''}. A lower --min-score gives weaker boxes.")
+        print_notice(f"No match{', so nothing is drawn' if draw else ''}. A lower --min-score gives weaker boxes.")
         raise typer.Exit(NO_MATCH)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, NoUpdate, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, NoUpdate, print_notice, print_result, printable
 
 
 def duplicates(
@@ -23,10 +23,10 @@ def duplicates(
         list_failures(Library(folder, device=device).refresh().failed)
     groups = duplicates(folder, update=False)
     if not groups:
-        say("no duplicates")
+        print_notice("no duplicates")
         raise typer.Exit(NO_MATCH)
     for number, group in enumerate(groups, 1):
         for copy in group:
             line = f"{number}\t{copy.kind}\t{copy.size_wh[0]}x{copy.size_wh[1]}\t{printable(copy.path)}"
-            emit({"group": number, **vars(copy)}, as_json, line)
-    say(f"{len(groups):,} groups, with {sum(len(group) - 1 for group in groups):,} files besides their best")
+            print_result({"group": number, **vars(copy)}, as_json, line)
+    print_notice(f"{len(groups):,} groups, with {sum(len(group) - 1 for group in groups):,} files besides their best")

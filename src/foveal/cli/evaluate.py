@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from foveal.cli.shared import Device, Images, Json, Model, emit, printable, read_settings
+from foveal.cli.shared import Device, Images, Json, Model, print_result, printable, read_settings
 from foveal.errors import InputError
 
 
@@ -42,7 +42,7 @@ def evaluate(
     if taken := options.keys() & {*given, "task", "data"}:
         raise InputError(f"{min(taken)} is an argument of the command itself, and cannot be given with --set")
     report = evaluate(task, data, **given, **options)  # type: ignore[arg-type]
-    emit(report, as_json, "\n".join(map(printable, _lines(report))))
+    print_result(report, as_json, "\n".join(map(printable, _lines(report))))
 
 
 def _lines(report: dict[str, Any]) -> list[str]:

@@ -7,7 +7,17 @@ import typer
 
 from foveal.cli.detect import ModelOrDetector
 from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, NoUpdate, check_order, emit, printable, say
+from foveal.cli.shared import (
+    NO_MATCH,
+    Device,
+    Json,
+    MinScore,
+    NoUpdate,
+    check_order,
+    print_notice,
+    print_result,
+    printable,
+)
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,12 +69,12 @@ def export(
         vectors=vectors,
     )
     if not report.images:
-        say(f"{'no match' if query else 'no images'}, so nothing is written")
+        print_notice(f"{'no match' if query else 'no images'}, so nothing is written")
         raise typer.Exit(NO_MATCH)
     return _report(report, library.folder, as_json)
 
 
 def _report(report: "ExportReport", folder: Path, as_json: bool) -> None:
-    emit(report, as_json, printable(f"{report.images} images, {report.boxes} boxes: {report.path}"))
+    print_result(report, as_json, printable(f"{report.images} images, {report.boxes} boxes: {report.path}"))
     if report.path.suffix.lower() in (".json", ".csv"):
-        say(f"Its image names are relative. To train or score on it, give --images {folder}")
+        print_notice(f"Its image names are relative. To train or score on it, give --images {folder}")

@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, MinScore, Model, check_order, corners, emit, printable, say
+from foveal.cli.shared import (
+    NO_MATCH,
+    Device,
+    Json,
+    MinScore,
+    Model,
+    check_order,
+    format_box,
+    print_notice,
+    print_result,
+    printable,
+)
 
 
 def ground(
@@ -28,9 +39,11 @@ def ground(
     check_order(image, text, "ground IMAGE TEXT")
     matches = ground(image, text, min_score=min_score, draw=draw, model=model, detector=detector, device=device)
     for match in matches:
-        lines = [f"{match.score:.2f}\t{corners(match.box)}\t{printable(match.label or '')}".rstrip()]
+        lines = [f"{match.score:.2f}\t{format_box(match.box)}\t{printable(match.label or '')}".rstrip()]
         lines += [f"  {printable(line)}" for line in match.explain()] if explain else []
-        emit(match, as_json, "\n".join(lines))
+        print_result(match, as_json, "\n".join(lines))
     if not matches:
-        say(f"No match{', so nothing is drawn' if draw else ''}. --min-score 0 gives the best box, however weak.")
+        print_notice(
+            f"No match{', so nothing is drawn' if draw else ''}. --min-score 0 gives the best box, however weak."
+        )
         raise typer.Exit(NO_MATCH)

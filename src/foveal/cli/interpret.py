@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, Model, corners, emit, printable
+from foveal.cli.shared import Device, Json, Model, format_box, print_result, printable
 
 
 def interpret(
@@ -25,6 +25,6 @@ def interpret(
 
     texts = read_sentences(statements[0]) if len(statements) == 1 else statements
     for one in interpret(image, texts, ocr=ocr, draw=draw, model=model, device=device):
-        box = corners(one.box or ())
+        box = format_box(one.box or ())
         fields = [f"{one.score:.2f}", one.text, box or "-", ",".join(one.symbols) or "-", one.printed or "-"]
-        emit(one, as_json, "\t".join(map(printable, fields)))
+        print_result(one, as_json, "\t".join(map(printable, fields)))

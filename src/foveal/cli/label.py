@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, emit, printable, say
+from foveal.cli.shared import NO_MATCH, Device, Json, print_notice, print_result, printable
 
 Folder = Annotated[Path, typer.Argument(help="A folder of images.")]
 
@@ -21,8 +21,8 @@ def import_boxes(
 
     report = import_boxes(folder, data, split=split)
     counts = f"{report.added} boxes added to {report.images} images, {report.known} already there"
-    emit(report, as_json, counts + (f", {report.skipped} images skipped" if report.skipped else ""))
-    say(f"To review them, run: foveal serve {folder}")
+    print_result(report, as_json, counts + (f", {report.skipped} images skipped" if report.skipped else ""))
+    print_notice(f"To review them, run: foveal serve {folder}")
 
 
 def suggest(
@@ -37,7 +37,7 @@ def suggest(
 
     suggestions = suggest(folder, model, k, device=device)
     for one in suggestions:
-        emit(one, as_json, f"{one.uncertainty:.2f}\t{one.novelty:.2f}\t{printable(one.path)}")
+        print_result(one, as_json, f"{one.uncertainty:.2f}\t{one.novelty:.2f}\t{printable(one.path)}")
     if not suggestions:
-        say("No unlabelled image is left.")
+        print_notice("No unlabelled image is left.")
         raise typer.Exit(NO_MATCH)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foveal.cli.shared import Detector, Device, Json, Ray, emit, printable, say
+from foveal.cli.shared import Detector, Device, Json, Ray, print_notice, print_result, printable
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def index(
     )
     list_failures(report.failed)
     counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
-    emit(report, as_json, "\n".join([f"{counts}, {len(report.failed)} failed", *_not_read(report.unreadable)]))
+    print_result(report, as_json, "\n".join([f"{counts}, {len(report.failed)} failed", *_not_read(report.unreadable)]))
 
 
 def status(folder: OneFolder = None, as_json: Json = False) -> None:
@@ -70,7 +70,7 @@ def status(folder: OneFolder = None, as_json: Json = False) -> None:
             *(f"  {line}" for line in _not_read(known.unreadable)),
             *(f"  failed: {failure.path}: {failure.cause}" for failure in known.failed),
         ]
-    emit(state, as_json, "\n".join(map(printable, lines if state.folders else [*lines, "nothing is indexed"])))
+    print_result(state, as_json, "\n".join(map(printable, lines if state.folders else [*lines, "nothing is indexed"])))
 
 
 def prune(
@@ -83,9 +83,9 @@ def prune(
 
     report = upkeep.prune(folder, cache=cache)
     for away in report.unreachable:
-        say(f"left alone, since it may be on an unplugged drive: {away}; name it to forget its files")
+        print_notice(f"left alone, since it may be on an unplugged drive: {away}; name it to forget its files")
     freed = f", and deleted {report.model_bytes / 1e6:.1f} MB of unused models" if report.model_bytes else ""
-    emit(report, as_json, f"forgot {report.files} files and {report.scenes} scenes{freed}")
+    print_result(report, as_json, f"forgot {report.files} files and {report.scenes} scenes{freed}")
 
 
 def download(device: Device = None) -> None:
@@ -93,7 +93,7 @@ def download(device: Device = None) -> None:
     from foveal.tasks import maintenance as upkeep
 
     upkeep.download(device)
-    say("every default model is ready")
+    print_notice("every default model is ready")
 
 
 def _not_read(unreadable: dict[str, int]) -> list[str]:
@@ -125,9 +125,9 @@ def reattach(
 
 def _show_work(work: "Annotations", as_json: bool) -> None:
     parts = [work.path, f"{len(work.reviews)} reviewed boxes", work.caption or "no edited caption"]
-    emit(work, as_json, "\t".join(map(printable, parts)))
+    print_result(work, as_json, "\t".join(map(printable, parts)))
 
 
 def list_failures(failures: Iterable["Failure"]) -> None:
     for failure in failures:
-        say(f"failed: {failure.path}: {failure.cause}")
+        print_notice(f"failed: {failure.path}: {failure.cause}")

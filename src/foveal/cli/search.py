@@ -15,10 +15,10 @@ from foveal.cli.shared import (
     Model,
     NoUpdate,
     check_order,
-    corners,
-    emit,
+    format_box,
+    print_notice,
+    print_result,
     printable,
-    say,
 )
 from foveal.disk import user_path
 from foveal.errors import InputError
@@ -91,9 +91,9 @@ def search(
         words=not no_words,
     )
     for hit in hits:
-        emit(hit, as_json, _line(hit))
+        print_result(hit, as_json, _line(hit))
     if not hits:
-        say("no match" if min_score == 0 else "no match (--min-score 0 shows the nearest images)")
+        print_notice("no match" if min_score == 0 else "no match (--min-score 0 shows the nearest images)")
         raise typer.Exit(NO_MATCH)
 
 
@@ -114,7 +114,7 @@ def rank(
     listed = [] if file is None else read_sentences(file)
     for found in rank(image, [*(sentences or ()), *listed], k, explain=explain, model=model, device=device):
         fields = [f"{found.score:.2f}", found.text, *map(_phrase, found.phrases), *map(_relation, found.relations)]
-        emit(found, as_json, "\t".join(map(printable, fields)))
+        print_result(found, as_json, "\t".join(map(printable, fields)))
 
 
 def demo(
@@ -129,12 +129,12 @@ def demo(
     library = Library(demo_folder(), device=device)
     library.update()
     for text in DEMO_QUERIES if query is None else [query]:
-        say(f'$ foveal search "{text}" {library.folder}')
+        print_notice(f'$ foveal search "{text}" {library.folder}')
         hits = library.search(text, k=3)
         for hit in hits:
-            emit(hit, as_json, _line(hit))
+            print_result(hit, as_json, _line(hit))
         if not hits:
-            say("no match")
+            print_notice("no match")
 
 
 def _image_and_box(text: str) -> "tuple[str, Box | None]":
@@ -150,7 +150,7 @@ def _image_and_box(text: str) -> "tuple[str, Box | None]":
 
 
 def _line(hit: "Hit") -> str:
-    fields = [f"{hit.score:.2f}", hit.image, corners(hit.box), hit.label or "-"]
+    fields = [f"{hit.score:.2f}", hit.image, format_box(hit.box), hit.label or "-"]
     if any(match.text for match in hit.matched):
         fields += map(_match, hit.matched)
     if hit.explanation:
@@ -171,9 +171,12 @@ def _match(match: "Reason") -> str:
 
 
 def _relation(match: "RelationMatch") -> str:
-    first, second = f'"{match.subject}"={corners(match.subject_box)}', f'"{match.object}"={corners(match.object_box)}'
+    first, second = (
+        f'"{match.subject}"={format_box(match.subject_box)}',
+        f'"{match.object}"={format_box(match.object_box)}',
+    )
     return f"{first} {match.predicate} {second} ({match.probability:.2f})"
 
 
 def _phrase(match: "PhraseMatch") -> str:
-    return f'"{match.phrase}"={corners(match.box)}'
+    return f'"{match.phrase}"={format_box(match.box)}'

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Articles, Device, Examples, Facts, Json, NoUpdate, emit, printable, say
+from foveal.cli.shared import Articles, Device, Examples, Facts, Json, NoUpdate, print_notice, print_result, printable
 
 PORT = 8765
 
@@ -49,10 +49,10 @@ def serve(
         name = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, f"[{host}]" if ":" in host else host)
         url = f"http://{name}:{listener.getsockname()[1]}/"
         shown = f"{url}?token={made}" if made else url  # a token that was given is not repeated in logs
-        emit({"url": shown, "token": made}, as_json, printable(shown))
-        say(f"Serving {browser.folder}. Ctrl+C stops.")
+        print_result({"url": shown, "token": made}, as_json, printable(shown))
+        print_notice(f"Serving {browser.folder}. Ctrl+C stops.")
         if not access.local:
-            say("Other machines can connect with the token. The connection is not encrypted.")
+            print_notice("Other machines can connect with the token. The connection is not encrypted.")
         if not no_browser:
             open_page(f"{url}?token={access.ticket}")
         # These end it as Ctrl+C does, so that the store is closed. One that `nohup` has switched off stays off.

@@ -60,12 +60,12 @@ def check_order(path: Path, text: str, usage: str) -> None:
         raise InputError(f"{path}: no such file or folder. The order is: foveal {usage}")
 
 
-def corners(box: Iterable[float]) -> str:
+def format_box(box: Iterable[float]) -> str:
     """A box as the command line takes it."""
     return ",".join(f"{value:.0f}" for value in box)
 
 
-def emit(result: Any, as_json: bool, line: str) -> None:
+def print_result(result: Any, as_json: bool, line: str) -> None:
     """Print a result (a dataclass or a mapping) as JSON, or else its line. A line may hold tabs and line breaks."""
     from foveal.data.write import to_json
 
@@ -73,6 +73,6 @@ def emit(result: Any, as_json: bool, line: str) -> None:
         print(to_json(result) if as_json else line, flush=True)
 
 
-def say(message: object) -> None:
+def print_notice(message: object) -> None:
     with above_bars():
         print(printable(message), file=sys.stderr)

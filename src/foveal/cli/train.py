@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Detector, Device, Images, Json, emit, printable, read_settings, say
+from foveal.cli.shared import Detector, Device, Images, Json, print_notice, print_result, printable, read_settings
 
 
 def train(
@@ -53,9 +53,9 @@ def train(
         f"{key} {format(value, '.4g' if isinstance(value, float) else '')}" for key, value in report.best.items()
     )
     if Distributed.from_env().is_main:
-        emit(report, as_json, printable(f"{report.run}: kept {kept}"))
+        print_result(report, as_json, printable(f"{report.run}: kept {kept}"))
         option = "--detector" if read_run(report.run).task == "detect" else "--model"
-        say(f"To use it, give {option} {report.run}")
+        print_notice(f"To use it, give {option} {report.run}")
 
 
 def models(
@@ -72,7 +72,7 @@ def models(
             lines += textwrap.wrap(
                 values, 100, initial_indent=f"  {preset:7}", subsequent_indent=" " * 9, break_on_hyphens=False
             )
-        emit(info, as_json, "\n".join(lines))
+        print_result(info, as_json, "\n".join(lines))
 
 
 def _shown(value: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from foveal.boxes import Scored, xyxy_to_xywh
+from foveal.boxes import ScoredBox, xyxy_to_xywh
 from foveal.data.box_forms import check_box_form
 from foveal.data.formats.coco import class_names, corners, is_coco
 from foveal.data.formats.label_folder import label_files
@@ -21,7 +21,9 @@ from foveal.errors import InputError
 log = logging.getLogger("foveal")
 
 
-def write_detections(path: StrPath, rows: Sequence[ImageRow], found: Sequence[Sequence[Scored]], data: StrPath) -> None:
+def write_detections(
+    path: StrPath, rows: Sequence[ImageRow], found: Sequence[Sequence[ScoredBox]], data: StrPath
+) -> None:
     """In a results list, the category ids are those of `data`, if that is COCO JSON."""
     if Path(path).suffix.lower() != ".json":
         objects = [[dict(zip(("label", "box", "score"), item, strict=True)) for item in image] for image in found]
@@ -37,7 +39,7 @@ def write_detections(path: StrPath, rows: Sequence[ImageRow], found: Sequence[Se
     return write_predictions(path, owners, entries)
 
 
-def read_detections(path: StrPath, rows: Sequence[ImageRow], data: StrPath) -> list[list[Scored]]:
+def read_detections(path: StrPath, rows: Sequence[ImageRow], data: StrPath) -> list[list[ScoredBox]]:
     """Each row's predictions. A box without a score has the score 1."""
     source = Source(path)
     records, check = read_records(source), Check(labelled=False, predicted=True)

@@ -14,7 +14,7 @@ from foveal.data.rows import (
     CaptionRow,
     ExpressionRow,
     ImageRow,
-    Named,
+    NamedEntity,
     Object,
     PairRow,
     QuestionRow,
@@ -150,12 +150,12 @@ def _region_rows(record: Record, check: Check) -> Iterator[dict[str, Any]]:
     yield {"regions": _regions(record, check) if check.wants(record, "regions") else ()}
 
 
-def _named(record: Record, key: str, check: Check) -> tuple[Named, ...]:
+def _named(record: Record, key: str, check: Check) -> tuple[NamedEntity, ...]:
     """Each entry is a name, or an object with a name and perhaps a box."""
     found = []
     for index, item in enumerate(record.items(key) if record.has(key) else []):
         entry = Record.of(f"{record.where}, {key}[{index}]", {"name": item} if isinstance(item, str) else item)
-        found.append(Named(entry.text("name"), check.box(entry) if entry.has("box") else None))
+        found.append(NamedEntity(entry.text("name"), check.box(entry) if entry.has("box") else None))
     return tuple(found)
 
 

@@ -22,7 +22,7 @@ from foveal.data.write import write_jsonl
 from foveal.disk import cache_dir
 from foveal.errors import InputError
 from foveal.progress import progress
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 
 FEATURES, CAPTIONS, BOXES = "_ims.npy", "_caps.txt", "_ims_bbx.npy"
 COPIES = 5  # some of SCAN's splits hold each image once for each of its captions
@@ -44,8 +44,8 @@ def read_scene(image: Path) -> Scene:
     size_wh, boxes, features = read(image)
     if not (np.isfinite(features).all() and np.isfinite(boxes).all()):
         raise InputError(f"{image.parent}: the features of {image.name} hold something that is not a finite number")
-    count, features = len(features), unit(features.astype(np.float32))
-    whole = unit(features.sum(axis=0))
+    count, features = len(features), l2_normalise(features.astype(np.float32))
+    whole = l2_normalise(features.sum(axis=0))
     return Scene(size_wh, whole, clip(boxes, size_wh), (None,) * count, np.zeros(count, np.float32), features)
 
 

@@ -49,7 +49,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedEntity:
     """Something that a person has named in an image, with its place if they gave one."""
 
     name: str
@@ -118,7 +118,7 @@ class QuestionRow(ImageRow):
     type: str | None = None
     source: str | None = None
     question_id: str | None = None
-    entities: tuple[Named, ...] = ()
+    entities: tuple[NamedEntity, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class AdRow(ImageRow):
 
     statements: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
-    symbols: tuple[Named, ...] = ()
+    symbols: tuple[NamedEntity, ...] = ()
     dense_captions: tuple[str, ...] = ()
     topic: str | None = None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from foveal.boxes import Scored, iou
+from foveal.boxes import ScoredBox, iou
 from foveal.data.detections import read_detections, write_detections
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
@@ -78,7 +78,7 @@ def _detector(request: Request, options: Options) -> Detector:
     return RunDetector(get_feature_store(request.device), read_run(request.model, "detect"), options.svd_rank)
 
 
-def _predict(detector: Detector, row: BoxRow, names: dict[str, str], ask: str) -> list[Scored]:
+def _predict(detector: Detector, row: BoxRow, names: dict[str, str], ask: str) -> list[ScoredBox]:
     """Under the data's own labels. `names` has the detector's for each; with none, it gives its own classes."""
     if not names:
         return [(found.label, found.box, found.score) for found in detector.detect(row.image, None, WEAKEST)]
@@ -88,12 +88,12 @@ def _predict(detector: Detector, row: BoxRow, names: dict[str, str], ask: str) -
     return [(label, one.box, one.score) for one in detections for label, name in names.items() if one.label == name]
 
 
-def _best(row: BoxRow, found: Sequence[Scored], label: str) -> list[Scored]:
+def _best(row: BoxRow, found: Sequence[ScoredBox], label: str) -> list[ScoredBox]:
     count = sum(item.label == label for item in row.objects)
     return sorted((one for one in found if one[0] == label), key=lambda one: -one[2])[: count + SPARE]
 
 
-def _found(rows: Sequence[BoxRow], found: Sequence[Sequence[Scored]]) -> Report:
+def _found(rows: Sequence[BoxRow], found: Sequence[Sequence[ScoredBox]]) -> Report:
     """It needs no threshold, and is fair where not every instance is labelled."""
     images, hits = [], []
     for row, boxes in zip(rows, found, strict=True):
@@ -103,7 +103,7 @@ def _found(rows: Sequence[BoxRow], found: Sequence[Sequence[Scored]]) -> Report:
     return {"found": Estimate.percent(images, hits)} if hits else {}
 
 
-def _mask_scores(detector: Detector, rows: Sequence[BoxRow], found: Sequence[Sequence[Scored]]) -> Report:
+def _mask_scores(detector: Detector, rows: Sequence[BoxRow], found: Sequence[Sequence[ScoredBox]]) -> Report:
     """The mean IoU of the masks of the things that are found, where the data has polygons."""
     overlaps = []
     for row, predicted in zip(rows, found, strict=True):
@@ -116,7 +116,7 @@ def _mask_scores(detector: Detector, rows: Sequence[BoxRow], found: Sequence[Seq
     return {"mask IoU": 100 * fmean(overlaps)} if overlaps else {}
 
 
-def _right_by_score(rows: Sequence[BoxRow], found: Sequence[Sequence[Scored]]) -> Report:
+def _right_by_score(rows: Sequence[BoxRow], found: Sequence[Sequence[ScoredBox]]) -> Report:
     """For each band of scores, how many boxes there are, and how many are the first to hit a true box."""
     scores, right = [], []
     for row, predicted in zip(rows, found, strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from foveal.boxes import Scored
+from foveal.boxes import ScoredBox
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
 from foveal.evaluation.request import Report
@@ -12,7 +12,7 @@ from foveal.metrics.detection import BoxMatches
 INTERVAL = " 95% interval"
 
 
-def box_scores(rows: Sequence[BoxRow], found: Sequence[Sequence[Scored]]) -> Report:
+def box_scores(rows: Sequence[BoxRow], found: Sequence[Sequence[ScoredBox]]) -> Report:
     """COCO's scores for each row's predictions, with AP and AP50 as the headlines."""
     truths = [[(item.label, item.box) for item in row.objects] for row in rows]
     crowds = [[(item.label, item.box) for item in row.ignored if not item.difficult] for row in rows]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, intersection, parse_box, suppress, to_box
+from foveal.boxes import Floats, area, as_boxes, intersection, nms, parse_box, to_box
 from foveal.data.folders import find_images
-from foveal.data.rows import Named
+from foveal.data.rows import NamedEntity
 from foveal.errors import ImageError, InputError
 from foveal.perception.image import ImageSource
 from foveal.progress import track
@@ -18,7 +18,7 @@ from foveal.store.features import FeatureStore
 
 log = logging.getLogger("foveal")
 
-EntityLike = str | Named | tuple[str, Sequence[float] | None]
+EntityLike = str | NamedEntity | tuple[str, Sequence[float] | None]
 MIN_LIKENESS = 0.86  # the cosine of an example and a part of the image
 MAX_PARTS = 8  # regions that are cut out and encoded; each costs as much as an image
 LEAST_AREA = 0.01  # of the image, for a region to be tried
@@ -26,7 +26,7 @@ PERSON_SHARE = 0.2  # of a picture or region; where one person fills more, it co
 PERSON_SCORE = 0.5
 
 
-def parse_entity(text: str) -> Named:
+def parse_entity(text: str) -> NamedEntity:
     """Read `NAME` or `NAME:x1,y1,x2,y2`. A name may hold colons, as in "2001: A Space Odyssey"."""
     name, colon, box = text.rpartition(":")
     if colon and "," in box and re.fullmatch(r"[-+\d.,\s]+", box):
@@ -34,12 +34,12 @@ def parse_entity(text: str) -> Named:
     return as_named((text, None))
 
 
-def as_named(item: EntityLike) -> Named:
+def as_named(item: EntityLike) -> NamedEntity:
     if isinstance(item, str):
         return parse_entity(item)
     try:
-        name, box = (item.name, item.box) if isinstance(item, Named) else item
-        named = Named(" ".join(name.split()), None if box is None else to_box(box))
+        name, box = (item.name, item.box) if isinstance(item, NamedEntity) else item
+        named = NamedEntity(" ".join(name.split()), None if box is None else to_box(box))
     except (TypeError, ValueError, AttributeError):
         raise InputError(f"an entity is a name, or a name and a box of four numbers; got {item!r}") from None
     if not named.name:
@@ -86,7 +86,7 @@ class Examples:
             raise InputError(f"{folder}: holds no example picture of a thing")
         self.vectors = np.stack(vectors)
 
-    def match(self, image: ImageSource) -> list[Named]:
+    def match(self, image: ImageSource) -> list[NamedEntity]:
         """The examples that the image or one of its regions looks like, each at its best place."""
         scene = self.feature_store.scene(image)
         whole = as_boxes((0, 0, *scene.size_wh))
@@ -95,14 +95,14 @@ class Examples:
         # Region vectors tell the kind of thing. Telling one such thing from another takes the region's own pixels.
         likeliest = np.argsort(-(scene.features[usable] @ self.vectors.T).max(axis=1))
         boxes = scene.boxes[usable][likeliest]
-        boxes = boxes[suppress(boxes, 0.7)[:MAX_PARTS]]
+        boxes = boxes[nms(boxes, 0.7)[:MAX_PARTS]]
         vectors = self.feature_store.crops(image, boxes)
         if not shows_person(scene, whole)[0]:
             boxes, vectors = np.vstack([boxes, whole]), np.vstack([vectors, scene.vector])
         likeness = vectors @ self.vectors.T
         order = [at for at in np.argsort(-likeness.max(axis=1)) if likeness[at].max() >= MIN_LIKENESS]
-        found: dict[str, Named] = {}
-        for at in (order[kept] for kept in suppress(boxes[order], 0.5)):
+        found: dict[str, NamedEntity] = {}
+        for at in (order[kept] for kept in nms(boxes[order], 0.5)):
             name = self.names[likeness[at].argmax()]
-            found.setdefault(name, Named(name, to_box(boxes[at])))
+            found.setdefault(name, NamedEntity(name, to_box(boxes[at])))
         return list(found.values())

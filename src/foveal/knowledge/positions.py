@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 
 from foveal.boxes import centres
-from foveal.data.rows import Named
+from foveal.data.rows import NamedEntity
 
 ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
 SIDES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}  # the axis, and which way it counts
 
 
-def along(entity: Named, side: str) -> float:
+def along(entity: NamedEntity, side: str) -> float:
     """How far a box's centre is from a side, up to a constant."""
     assert entity.box
     axis, sign = SIDES[side]
     return sign * float(centres(entity.box)[0, axis])
 
 
-def positions(entities: Sequence[Named]) -> dict[str, Named]:
+def positions(entities: Sequence[NamedEntity]) -> dict[str, NamedEntity]:
     """Who is at `left`, `second from left`, `middle` and so on. A position that two share is left out."""
     boxed = [entity for entity in dict.fromkeys(entities) if entity.box]
     found = {}

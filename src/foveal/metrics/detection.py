@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.boxes import Box, Scored, xyxy_to_xywh
+from foveal.boxes import Box, ScoredBox, xyxy_to_xywh
 from foveal.metrics.bootstrap import Statistic, Weights, mean_where_defined, observed
 
 Labelled = tuple[str, Box]
@@ -53,7 +53,7 @@ class BoxMatches:
 
     def __init__(
         self,
-        predictions: Sequence[Sequence[Scored]],
+        predictions: Sequence[Sequence[ScoredBox]],
         truths: Sequence[Sequence[Labelled]],
         ignored: Sequence[Sequence[Labelled]] = (),
         difficult: Sequence[Sequence[Labelled]] = (),
@@ -87,7 +87,7 @@ class BoxMatches:
 
 
 def average_precision(
-    predictions: Sequence[Sequence[Scored]],
+    predictions: Sequence[Sequence[ScoredBox]],
     truths: Sequence[Sequence[Labelled]],
     ignored: Sequence[Sequence[Labelled]] = (),
     difficult: Sequence[Sequence[Labelled]] = (),

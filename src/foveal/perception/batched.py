@@ -20,7 +20,7 @@ def to_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
-def beside(array: Array, values: np.ndarray) -> Array:
+def asarray_like(array: Array, values: np.ndarray) -> Array:
     """Constants in the library and on the device of `array`."""
     return namespace(array).asarray(values, device=array.device)
 
@@ -37,7 +37,7 @@ def best_first(scores: Array, mask: Array) -> Array:
     return xp.argsort(xp.where(mask, -scores, xp.inf), axis=1, stable=True)
 
 
-def real_first(mask: Array) -> Array:
+def valid_first(mask: Array) -> Array:
     return best_first(0.0 * mask, mask)
 
 
@@ -111,7 +111,7 @@ def _ward_tree(gram: Array) -> tuple[Array, Array]:
         remaining = int((sizes > 0).sum(axis=1).max())
         if remaining == 1:
             break
-        kept = real_first(sizes > 0)[:, :remaining]
+        kept = valid_first(sizes > 0)[:, :remaining]
         first_points, sizes, nearest, shares = take(kept, first_points, sizes, nearest, shares)
         for _ in ("rows", "columns"):
             rows = gram[images, kept]

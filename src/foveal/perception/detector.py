@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from foveal.boxes import Floats, Scored, from_unit, to_box
+from foveal.boxes import Floats, ScoredBox, from_unit, to_box
 from foveal.errors import ModelError
-from foveal.perception.batched import Array, areas, beside, best_first, ious, namespace, nms, real_first, take
+from foveal.perception.batched import Array, areas, asarray_like, best_first, ious, namespace, nms, take, valid_first
 from foveal.perception.encoder import BUILDERS
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
@@ -34,7 +34,7 @@ class Detections:
     labels: tuple[str, ...]
     scores: Floats
 
-    def listed(self, size_wh: tuple[int, int]) -> list[Scored]:
+    def listed(self, size_wh: tuple[int, int]) -> list[ScoredBox]:
         """Each label with its box in pixels and its score."""
         boxes = map(to_box, from_unit(self.unit_boxes, size_wh))
         return list(zip(self.labels, boxes, self.scores.tolist(), strict=True))
@@ -88,7 +88,7 @@ class Detector:
         ]
         xp, order = namespace(outputs[0][0]), np.argsort(np.concatenate(list(by_shape.values())))
         probs, boxes_cxcywh = (xp.concatenate(parts)[order] for parts in zip(*outputs, strict=True))
-        return select_detections(probs[..., beside(probs, np.array(list(self.names)))], boxes_cxcywh)
+        return select_detections(probs[..., asarray_like(probs, np.array(list(self.names)))], boxes_cxcywh)
 
 
 def select_detections(probs: Array, boxes_cxcywh: Array) -> DetectionBatch:
@@ -104,7 +104,7 @@ def select_detections(probs: Array, boxes_cxcywh: Array) -> DetectionBatch:
     first_of_class = ~(xp.triu(same_class, 1) & mask[:, :, None]).any(axis=1)
     priority = scores + SIZE_PRIORITY * xp.sqrt(areas(boxes)) + CONFIDENT * first_of_class
     mask = mask & (xp.argsort(best_first(priority, mask), axis=1) < MAX_DETECTIONS)
-    return DetectionBatch(*take(real_first(mask)[:, :MAX_DETECTIONS], boxes, classes, scores, mask))
+    return DetectionBatch(*take(valid_first(mask)[:, :MAX_DETECTIONS], boxes, classes, scores, mask))
 
 
 def input_size(size_wh: tuple[int, int]) -> tuple[int, int]:

@@ -8,10 +8,10 @@ from PIL import Image
 
 from foveal.boxes import Floats, as_boxes, grid_boxes
 from foveal.errors import ModelError
-from foveal.perception.batched import Array, beside, intersections
+from foveal.perception.batched import Array, asarray_like, intersections
 from foveal.perception.hub import Checkpoint
 from foveal.perception.runtime import Graph, Network
-from foveal.scenes import Grid, unit
+from foveal.scenes import Grid, l2_normalise
 
 BUILDERS = "foveal.perception.networks:"
 
@@ -41,7 +41,7 @@ class ImageEncoder:
 
     def encode(self, pixels: Sequence[np.ndarray], streams: int = 1) -> list[tuple[Floats, Grid]]:
         vectors, early, last = self.tower(np.stack(pixels), streams=streams)
-        return list(zip(unit(vectors), map(Grid, early, last), strict=True))
+        return list(zip(l2_normalise(vectors), map(Grid, early, last), strict=True))
 
     def pool(self, grid: Grid, unit_boxes: Floats, streams: int = 1) -> Floats:
         """A unit vector for each box, from the patch states under it, weighted by overlap."""
@@ -50,6 +50,6 @@ class ImageEncoder:
 
     def pool_batch(self, patches: Array, unit_boxes: Array, mask: Array, streams: int = 1) -> Floats:
         """The same for B x P x D states and B x R x 4 boxes on any device. Gives a row for each true in the mask."""
-        shared = intersections(unit_boxes, beside(patches, grid_boxes(math.isqrt(patches.shape[1]))[None]))
+        shared = intersections(unit_boxes, asarray_like(patches, grid_boxes(math.isqrt(patches.shape[1]))[None]))
         means = (shared / shared.sum(axis=2, keepdims=True).clip(min=1e-12) @ patches)[mask]
-        return unit(self.head(means, streams=streams)[0]) if len(means) else np.zeros(means.shape, np.float32)
+        return l2_normalise(self.head(means, streams=streams)[0]) if len(means) else np.zeros(means.shape, np.float32)

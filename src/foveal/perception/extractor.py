@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from foveal.boxes import Floats, from_unit, iou, to_unit
-from foveal.perception.batched import Array, beside, namespace, real_first, take, to_numpy
+from foveal.perception.batched import Array, asarray_like, namespace, take, to_numpy, valid_first
 from foveal.perception.detector import SAME_OBJECT, DetectionBatch, Detector
 from foveal.perception.dino import Dino, get_dino
 from foveal.perception.encoder import ImageEncoder
@@ -20,7 +20,7 @@ from foveal.perception.runtime.devices import device_lock
 from foveal.perception.text import TextEncoder
 from foveal.perception.tiles import cut_tiles, join_tiles
 from foveal.perception.trained import TrainedDetector, kept_detector
-from foveal.scenes import Grid, Scene, unit
+from foveal.scenes import Grid, Scene, l2_normalise
 
 MAX_REGIONS = 24
 MAX_TRAINED = 24  # further regions, from a trained detector
@@ -125,7 +125,7 @@ class RegionExtractor:
         detector_pixels = [self.detector.pixels(picture.image) for picture in pictures] if regions else []
         with device_lock(self.device):
             vectors, early, last = self.encoder.tower.on_device(encoder_pixels, streams=streams)
-            scenes = list(map(Scene.without_regions, (p.size_wh for p in pictures), unit(to_numpy(vectors))))
+            scenes = list(map(Scene.without_regions, (p.size_wh for p in pictures), l2_normalise(to_numpy(vectors))))
             if regions:
                 scenes = self._with_regions(scenes, last, self.detector.detect(detector_pixels, streams), streams)
         grids = [LazyGrid(self.device, early, last, index) for index in range(len(pictures))]
@@ -136,11 +136,11 @@ class RegionExtractor:
     ) -> list[Scene]:
         """Detections come first, and class-free boxes fill the room that they leave. All of it runs on the device."""
         xp, names = namespace(patches), list(self.detector.names.values())
-        is_person = beside(patches, np.array(names) == "person")[found.classes]
+        is_person = asarray_like(patches, np.array(names) == "person")[found.classes]
         free_boxes, free_mask = class_free_boxes(patches, found, is_person)
         mask = xp.concatenate([found.mask, free_mask], axis=1)
         boxes = xp.concatenate([found.unit_boxes, free_boxes], axis=1)
-        boxes, mask = take(real_first(mask)[:, :MAX_REGIONS], boxes, mask)
+        boxes, mask = take(valid_first(mask)[:, :MAX_REGIONS], boxes, mask)
         features = self.encoder.pool_batch(patches, boxes, mask, streams)
 
         boxes, counts = to_numpy(boxes), to_numpy(mask).sum(axis=1)
@@ -167,7 +167,7 @@ def with_detections(scene: Scene, boxes: Floats, labels: Sequence[str], scores: 
     same = (overlaps[:, :-1] > SAME_OBJECT) & (np.array(labels, object)[:, None] == np.array(scene.labels, object))
     new = np.flatnonzero(~same.any(axis=1))
     weights = (overlaps[new] / np.maximum(overlaps[new].max(axis=1, keepdims=True), 1e-12)) ** 4
-    features = np.vstack([scene.features, unit(weights @ np.vstack([scene.features, scene.vector]))])
+    features = np.vstack([scene.features, l2_normalise(weights @ np.vstack([scene.features, scene.vector]))])
     all_scores = np.concatenate([np.maximum(scene.scores, (same * scores[:, None]).max(axis=0)), scores[new]])
     all_boxes, all_labels = (
         np.vstack([scene.boxes, boxes[new]]),

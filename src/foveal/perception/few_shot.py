@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, clip, intersection, iou, suppress
+from foveal.boxes import Floats, area, as_boxes, clip, intersection, iou, nms
 from foveal.perception.detector import Detections
 from foveal.perception.pyramid import Look, level_patches
 from foveal.probs import sigmoid
@@ -112,7 +112,7 @@ def vote(cells: Cells, index: int) -> tuple[Floats, Floats]:
     scores = probs[peaks] * np.maximum(support, 1e-6) ** SUPPORT_POWER
 
     order = np.argsort(-scores, kind="stable")
-    order = order[suppress(boxes[order], NMS_IOU)]
+    order = order[nms(boxes[order], NMS_IOU)]
     boxes, areas = boxes[order], area(boxes[order])
     nested = np.tril(intersection(boxes, boxes) / np.minimum(areas[:, None], areas), -1).max(axis=1)
     return boxes, (scores[order] * (1 - NESTED_PENALTY * nested**2)).astype(np.float32)

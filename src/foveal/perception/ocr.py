@@ -24,7 +24,7 @@ _one_at_a_time = threading.Lock()  # the engine has one request for each network
 
 
 @dataclass(frozen=True)
-class Line:
+class TextLine:
     text: str
     box: Box
 
@@ -64,7 +64,7 @@ def preload() -> None:
         runtime.load_meanwhile(load)
 
 
-def read_text(image: ImageSource, min_confidence: float = 0.0) -> list[Line]:
+def read_text(image: ImageSource, min_confidence: float = 0.0) -> list[TextLine]:
     """The lines of text in a picture, from top to bottom."""
     picture = read_image(image, LONG_SIDE)
     shown = picture.image
@@ -78,7 +78,9 @@ def read_text(image: ImageSource, min_confidence: float = 0.0) -> list[Line]:
         return []
     boxes = to_unit(np.hstack([found.boxes.min(axis=1), found.boxes.max(axis=1)]), shown.size).clip(0, 1)
     placed = zip(found.txts, from_unit(boxes, picture.size_wh), found.scores, strict=True)
-    return [Line(text.strip(), to_box(box)) for text, box, score in placed if text.strip() and score >= min_confidence]
+    return [
+        TextLine(text.strip(), to_box(box)) for text, box, score in placed if text.strip() and score >= min_confidence
+    ]
 
 
 @cache

@@ -11,7 +11,7 @@ from safetensors.numpy import save
 
 from foveal.boxes import Floats
 from foveal.disk import ASSETS
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 TABLE = ASSETS / "phrase_table" / "vectors.safetensors"
 
@@ -32,7 +32,7 @@ class PhraseTable:
     def __getitem__(self, text: str) -> Floats:
         row = self.rows[text]
         [difference] = self._file.get_slice("differences")[row : row + 1]
-        return unit(self._mean + self._scales[row] * difference)
+        return l2_normalise(self._mean + self._scales[row] * difference)
 
     def composed(self, phrase: str) -> Floats | None:
         """A phrase's vector, estimated from those of its words; None if one is unknown.
@@ -48,7 +48,7 @@ class PhraseTable:
             return None
         *modifiers, head = (self[word] - self._mean for word in words)
         modifier = np.sum(modifiers, axis=0) / len(modifiers) ** 0.5
-        return unit(self._mean + self._mixture @ np.stack([modifier, head]))
+        return l2_normalise(self._mean + self._mixture @ np.stack([modifier, head]))
 
 
 def write_table(path: Path, revision: str, texts: Sequence[str], vectors: Floats) -> None:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from foveal.boxes import as_boxes, centres, grid_boxes
-from foveal.perception.batched import Array, areas, beside, best_first, ious, namespace, nms, take, ward_clusters
+from foveal.perception.batched import Array, areas, asarray_like, best_first, ious, namespace, nms, take, ward_clusters
 from foveal.perception.detector import DetectionBatch
 
 CLUSTERS = 8
@@ -38,12 +38,12 @@ def _body_parts(found: DetectionBatch, is_person: Array, min_height: float) -> t
     order = best_first(areas(boxes), mask)
     people, mask = take(order[:, np.arange(order.shape[1]).repeat(len(BODY_PARTS))], boxes, mask)
     low, high = people[..., [0, 1, 0, 1]], people[..., [2, 3, 2, 3]]
-    return low + beside(boxes, np.tile(BODY_PARTS, (order.shape[1], 1))) * (high - low), mask
+    return low + asarray_like(boxes, np.tile(BODY_PARTS, (order.shape[1], 1))) * (high - low), mask
 
 
 def _cluster_boxes(patches: Array, side: int) -> Array:
     """Ward clusters of the patches, each as the box with its centre and spread; the most uniform first."""
-    xp, points = namespace(patches), beside(patches, centres(grid_boxes(side)))
+    xp, points = namespace(patches), asarray_like(patches, centres(grid_boxes(side)))
     centred = patches - patches.mean(axis=1, keepdims=True)
     products = centred @ centred.mT
     lengths = xp.sqrt(products.diagonal(0, 1, 2)).clip(min=1e-6)

@@ -14,7 +14,7 @@ from tokenizers import Encoding, Tokenizer
 from foveal.boxes import Floats
 from foveal.perception.hub import fetch
 from foveal.perception.runtime import Graph, Network
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 WORD_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 SPAN_READER = "deepset/tinyroberta-squad2", "12b287c9df677e28b07f0a023850dba68c997dbf"
@@ -53,14 +53,14 @@ class _TextModel:
         return [outputs[index] for index in range(len(texts))]
 
 
-class WordEncoder(_TextModel):
+class SentenceEncoder(_TextModel):
     def __init__(self, device: str) -> None:
         super().__init__("word encoder", WORD_ENCODER, device)
 
     def encode(self, texts: Sequence[str]) -> Floats:
         """A unit vector for each word or phrase."""
         states = self.run([self.tokenizer.encode(text) for text in texts])
-        return unit(np.stack([state.mean(0) for state in states]))
+        return l2_normalise(np.stack([state.mean(0) for state in states]))
 
 
 class Reading(NamedTuple):
@@ -99,9 +99,9 @@ class SpanReader(_TextModel):
         return readings
 
 
-get_word_encoder = cache(WordEncoder)
+get_sentence_encoder = cache(SentenceEncoder)
 get_span_reader = cache(SpanReader)
 
 
 def graphs(device: str) -> list[Graph]:
-    return [model.network.graph for model in (get_word_encoder(device), get_span_reader(device))]
+    return [model.network.graph for model in (get_sentence_encoder(device), get_span_reader(device))]

@@ -17,7 +17,7 @@ from foveal.perception.hub import Checkpoint
 from foveal.perception.phrase_table import phrase_table
 from foveal.perception.runtime import Graph, Network
 from foveal.progress import track
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 log = logging.getLogger("foveal")
 
@@ -81,7 +81,7 @@ class TextEncoder:
         vectors = {text: table[text] for text in texts if table and text in table}
         if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
             self.tower.preload(streams)  # while the tokenizer loads
-            vectors.update(zip(new, unit(self.tower(self.embed_tokens(new), streams=streams)[0]), strict=True))
+            vectors.update(zip(new, l2_normalise(self.tower(self.embed_tokens(new), streams=streams)[0]), strict=True))
         return np.array([vectors[text] for text in texts])
 
     def estimate(self, phrase: str) -> Floats | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.boxes import as_boxes, from_unit, placed, suppress, to_unit
+from foveal.boxes import as_boxes, from_frames, from_unit, nms, to_unit
 from foveal.perception.image import Picture
 from foveal.scenes import Scene
 
@@ -32,14 +32,14 @@ def join_tiles(whole: Scene, tiles: Sequence[Scene]) -> Scene:
         cut = ((np.abs(within - [0, 0, 1, 1]) < EDGE) & (frame != [0, 0, 1, 1])).any(axis=1)
         detected = np.array([label is not None for label in tile.labels], bool)
         kept = np.concatenate([np.flatnonzero(detected & ~cut), np.flatnonzero(~detected)[:CLASS_FREE_PER_TILE]])
-        boxes.append(from_unit(np.vstack([placed(within[kept], frame), frame]), whole.size_wh))
+        boxes.append(from_unit(np.vstack([from_frames(within[kept], frame), frame]), whole.size_wh))
         labels += [*(tile.labels[index] for index in kept), None]
         scores.append(np.pad(tile.scores[kept] * TILE_TRUST, (0, 1)))
         features.append(np.vstack([tile.features[kept], tile.vector]))
     all_boxes, all_scores = np.vstack(boxes), np.concatenate(scores)
 
     found = np.argsort(-all_scores, kind="stable")[: np.count_nonzero(all_scores)]
-    found = found[suppress(all_boxes[found], 0.5, np.array([labels[index] for index in found]))]
+    found = found[nms(all_boxes[found], 0.5, np.array([labels[index] for index in found]))]
     # What the first look found stays, however many small things the tiles add.
     found = found[np.sort(np.argsort(found >= len(whole), kind="stable")[:MAX_DETECTIONS])]
     order = np.concatenate([found, np.flatnonzero(all_scores == 0)])

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from foveal.boxes import Floats, area, as_boxes, clip, suppress
+from foveal.boxes import Floats, area, as_boxes, clip, nms
 from foveal.disk import PRIVATE_FILE, StrPath, home_dir, private_folder, replacing, user_path
 from foveal.errors import InputError, ModelError
 from foveal.perception.detector import Detections
@@ -124,7 +124,7 @@ def select(probs: Floats, unit_boxes: Floats, names: tuple[str, ...], nms_iou: f
     scores, boxes = probs.ravel(), clip(unit_boxes, (1, 1))
     order = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
     order = order[(scores[order] >= MIN_SCORE) & (area(boxes[order]) > 0)]
-    order = order[suppress(boxes[order], nms_iou, order % len(names))[:MAX_DETECTIONS]]
+    order = order[nms(boxes[order], nms_iou, order % len(names))[:MAX_DETECTIONS]]
     return Detections(boxes[order], tuple(names[index % len(names)] for index in order), scores[order])
 
 

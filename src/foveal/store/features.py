@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from more_itertools import sliced
 from numpy.typing import ArrayLike
 
-from foveal.boxes import Floats, as_boxes, inside, to_unit
+from foveal.boxes import Floats, as_boxes, check_box, to_unit
 from foveal.data.precomputed import features_name, is_precomputed, read_scene
 from foveal.disk import StrPath, cache_dir, home_dir
 from foveal.errors import ImageError, InputError, ModelError
@@ -24,7 +24,7 @@ from foveal.perception.runtime.devices import cpu_streams, resolve_device
 from foveal.perception.text import clean_text
 from foveal.probs import sigmoid, softmax
 from foveal.progress import track
-from foveal.scenes import Grid, OnDemand, Scene, unit
+from foveal.scenes import Grid, OnDemand, Scene, l2_normalise
 from foveal.store.cache import ArrayCache, as_cached
 from foveal.store.database import NewScene, file_key, open_store
 from foveal.store.ingest import Ingest
@@ -116,7 +116,7 @@ class FeatureStore:
             vectors = self._recent_crops.get(key)
         if vectors is None and (vectors := self.cache.get(key)) is None:
             picture = subject.read(4 * encoder.side)
-            parts = to_unit([inside(box, picture.size_wh) for box in boxes.tolist()], picture.size_wh)
+            parts = to_unit([check_box(box, picture.size_wh) for box in boxes.tolist()], picture.size_wh)
             encoded = encoder.encode([encoder.pixels(picture.image, part) for part in parts])
             vectors = as_cached(np.stack([vector for vector, _ in encoded]))
             if subject.file:
@@ -144,7 +144,9 @@ class FeatureStore:
                     vectors |= rounded
             finally:
                 pool.shutdown(cancel_futures=True)
-        return unit(np.array([vectors[text] for text in cleaned], np.float32).reshape(-1, self.extractor.encoder.width))
+        return l2_normalise(
+            np.array([vectors[text] for text in cleaned], np.float32).reshape(-1, self.extractor.encoder.width)
+        )
 
     @cached_property
     def class_names(self) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from more_itertools import sliced
 from foveal.boxes import Floats
 from foveal.disk import DIGEST, PRIVATE_FILE, empty_own, make_private, private_folder, replacing
 from foveal.progress import track
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.database import Store
 from foveal.store.gallery import NO_LABEL, Gallery, inverse_lengths, products, stack_scenes
 from foveal.store.sqlite import Ids
@@ -217,7 +217,7 @@ class VectorIndex:
     def _basis(self, vectors: np.ndarray) -> Floats:
         """The first vectors to be indexed fix it."""
         if not self._basis_path.exists():
-            first = unit(vectors.astype(np.float32))
+            first = l2_normalise(vectors.astype(np.float32))
             with replacing(self._basis_path) as temporary:
                 np.save(temporary, np.stack([first.mean(axis=0), first.std(axis=0) + 0.1 / first.shape[1] ** 0.5]))
         return np.load(self._basis_path)

@@ -11,9 +11,9 @@ from more_itertools import map_reduce, sliced
 
 from foveal.perception import ocr
 from foveal.perception.image import ImageSource
-from foveal.perception.ocr import Line
+from foveal.perception.ocr import TextLine
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.database import Store, path_range
 from foveal.store.features import FeatureStore
 
@@ -22,7 +22,7 @@ SCENES_AT_ONCE = 2000
 
 class PrintedText(NamedTuple):
     likely: bool  # the picture looks as if it holds words, or some have been read in it
-    lines: tuple[Line, ...] | None  # from top to bottom; None if it has not been read
+    lines: tuple[TextLine, ...] | None  # from top to bottom; None if it has not been read
 
 
 def printed_text(feature_store: FeatureStore, image: ImageSource, *, always: bool = False) -> PrintedText:
@@ -46,12 +46,12 @@ class PrintedTable:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def lines(self, content: bytes) -> tuple[Line, ...] | None:
+    def lines(self, content: bytes) -> tuple[TextLine, ...] | None:
         for (lines,) in self._store.query("SELECT lines FROM printed WHERE content = ? AND lines NOT NULL", [content]):
-            return tuple(Line(text, tuple(box)) for text, box in json.loads(lines))
+            return tuple(TextLine(text, tuple(box)) for text, box in json.loads(lines))
         return None
 
-    def lines_of_same_pixels(self, content: bytes) -> tuple[Line, ...] | None:
+    def lines_of_same_pixels(self, content: bytes) -> tuple[TextLine, ...] | None:
         """Those that were read in another file with this content's picture."""
         rows = self._store.query(
             "SELECT content FROM pixels CROSS JOIN printed USING (content)"
@@ -60,7 +60,7 @@ class PrintedTable:
         )
         return self.lines(rows[0][0]) if rows else None
 
-    def put(self, content: bytes, lines: Sequence[Line]) -> None:
+    def put(self, content: bytes, lines: Sequence[TextLine]) -> None:
         packed = json.dumps([(line.text, line.box) for line in lines], separators=(",", ":"))
         self._store.query("INSERT OR REPLACE INTO printed VALUES (?, ?)", [content, packed])
 
@@ -80,7 +80,7 @@ class PrintedTable:
                 [ids[0], ids[-1], pipeline_id],
             )
             for alike in map_reduce(rows, lambda row: len(row[1])).values():
-                vectors = unit(np.array([np.frombuffer(vector, np.int8) for _, vector in alike], np.float32))
+                vectors = l2_normalise(np.array([np.frombuffer(vector, np.int8) for _, vector in alike], np.float32))
                 self.queue(alike[index][0] for index in np.flatnonzero(ocr.may_have_text(pipeline, vectors)))
             self._store.query("UPDATE pipelines SET screened = ? WHERE id = ?", [ids[-1], pipeline_id])
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from foveal.boxes import Floats
 from foveal.perception.image import Encoded, Picture
 from foveal.perception.image.corrections import reader_version
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 
 Entry = tuple[str, os.stat_result]  # a file as a walk finds it
 
@@ -91,6 +91,6 @@ class PackedScene(NamedTuple):
 
     def unpack(self) -> Scene:
         labels = tuple(json.loads(self.labels))
-        vectors = unit(np.frombuffer(self.vectors, np.int8).reshape(1 + len(labels), -1).astype(np.float32))
+        vectors = l2_normalise(np.frombuffer(self.vectors, np.int8).reshape(1 + len(labels), -1).astype(np.float32))
         boxes, scores = (np.frombuffer(column, "<f4").astype(np.float32) for column in (self.boxes, self.scores))
         return Scene((self.width, self.height), vectors[0], boxes.reshape(-1, 4), labels, scores, vectors[1:])

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from foveal.boxes import Box, Floats, intersection, placed, to_unit
+from foveal.boxes import Box, Floats, from_frames, intersection, to_unit
 from foveal.disk import StrPath, replacing
 from foveal.errors import InputError
 from foveal.perception.image import ImageSource, read_image
@@ -85,7 +85,7 @@ def draw_boxes(
     canvas.paste(shown, (margin, 0))
     pen = ImageDraw.Draw(canvas)
     frame = (margin, 0, margin + width - 1, height - 1)
-    boxes = placed(to_unit([mark.box for mark in marks], picture.size_wh), frame).tolist()
+    boxes = from_frames(to_unit([mark.box for mark in marks], picture.size_wh), frame).tolist()
     tags: list[Box] = []
     for mark, box in reversed([*zip(marks, boxes, strict=True)]):
         pen.rectangle(box, outline=mark.colour, width=max(2, size // 5))

@@ -99,6 +99,6 @@ def _read_text_layers(table: PrintedTable, pages: Sequence[Stale]) -> None:
         with suppress(OSError, ValueError):  # the file has just gone or changed
             for number, lines in text_layer(file, contents).items():
                 if sum(len(text) for text, _ in lines) >= (WHOLE_LAYER if ocr.available() else 1):
-                    table.put(contents[number], [ocr.Line(*line) for line in lines])
+                    table.put(contents[number], [ocr.TextLine(*line) for line in lines])
                 else:
                     table.queue([contents[number]])

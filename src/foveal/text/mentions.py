@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from foveal.boxes import suppress
+from foveal.boxes import nms
 from foveal.scenes import Scene
 from foveal.text.lexicon import PEOPLE
 from foveal.text.words import singular, split_words
@@ -84,7 +84,7 @@ def counted(question: str, class_names: Collection[str]) -> tuple[frozenset[str]
 def detections(scene: Scene, classes: Collection[str]) -> list[int]:
     """The regions of those classes, most confident first, with each thing once."""
     found = [region for region, label in enumerate(scene.labels) if label in classes]
-    return [found[index] for index in suppress(scene.boxes[found], SAME_THING)]
+    return [found[index] for index in nms(scene.boxes[found], SAME_THING)]
 
 
 def count_chances(confidences: Sequence[float] | np.ndarray, most: int) -> np.ndarray:

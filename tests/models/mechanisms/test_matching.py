@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from foveal.data.rows import CaptionRow, PairRow
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 from support.mechanisms import THINGS, World, check, compare, trained
 from support.toy import WIDTH, text_vector
@@ -43,7 +43,7 @@ def among_clutter(seed=0, **settings):
     def draw(world):
         named = world.pick(names, 24)
         true, false = named[:12], named[12:]
-        backdrop, *differences = unit(world.rng.normal(size=(13, WIDTH)))
+        backdrop, *differences = l2_normalise(world.rng.normal(size=(13, WIDTH)))
         look_alikes = closeness * world.phrases(false) + (1 - closeness**2) ** 0.5 * np.array(differences)
         return world.add([*true, *look_alikes, *[backdrop] * 40]), " ".join(true), " ".join(false)
 
@@ -95,8 +95,8 @@ class WorldWithStyles(World):
 
     def phrases(self, texts):
         things, styles = zip(*map(str.split, texts), strict=True)
-        content = unit(np.array([text_vector(thing)[len(STYLES) :] for thing in things]))
-        return unit(np.hstack([1.5 * np.equal.outer(styles, STYLES), content], dtype=np.float32))
+        content = l2_normalise(np.array([text_vector(thing)[len(STYLES) :] for thing in things]))
+        return l2_normalise(np.hstack([1.5 * np.equal.outer(styles, STYLES), content], dtype=np.float32))
 
 
 def same_view_neighbours(view, seed=0, **settings):

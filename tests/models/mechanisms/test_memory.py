@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from foveal.data.rows import Named, QuestionRow
+from foveal.data.rows import NamedEntity, QuestionRow
 
 from support.mechanisms import World, check, trained, validated
 
@@ -19,7 +19,9 @@ def country_of_birth(folder, seed=0, **settings):
             facts += [f"person{person}\t{relation}\t{town}\n", f"{town}\tlies in\t{country}\n"]
         asked = person % 2
         question = ("country where she was born", "country where she works")[asked]
-        rows.append(QuestionRow(Path("0.png"), question, (countries[asked],), entities=(Named(f"person{person}"),)))
+        rows.append(
+            QuestionRow(Path("0.png"), question, (countries[asked],), entities=(NamedEntity(f"person{person}"),))
+        )
     (path := folder / "facts.tsv").write_text("".join(facts))
     tiny = {"facts": str(path), "pretrained": False, "width": 32, "withheld": 0, "word_dropout": 0}
     model = trained("memory-network", rows[60:], world, 120, seed=seed, **tiny | settings)

@@ -10,7 +10,7 @@ from foveal.answers import Evidence
 from foveal.data.source import reading
 from foveal.errors import InputError
 from foveal.knowledge.index.imports import any_of, imported, storable
-from foveal.knowledge.read.facts import ADDRESS, Name, Triple, own_name, read_facts
+from foveal.knowledge.read.facts import ADDRESS, Fact, Name, own_name, read_facts
 from foveal.progress import track
 from foveal.text.words import folded, spelt_out
 
@@ -42,7 +42,7 @@ WITH RECURSIVE own (relation) AS (
 """
 
 
-class Step(NamedTuple):
+class Edge(NamedTuple):
     """A fact, walked from the node `start` to the node `end`. Its other fields are as people read them."""
 
     start: str
@@ -64,7 +64,7 @@ class Step(NamedTuple):
     def evidence(self, score: float | None = None) -> Evidence:
         return Evidence("fact", self.text, score=score and round(score, 3), source=self.source)
 
-    def reversed(self) -> "Step":
+    def reversed(self) -> "Edge":
         return self._replace(start=self.end, end=self.start, backwards=not self.backwards)
 
     @property
@@ -107,7 +107,7 @@ class FactIndex:
         sql = "SELECT name FROM names WHERE folded {} ? ORDER BY folded {} LIMIT 20"
         return [row[0] for side in sides for row in self._database.query(sql.format(*side), [folded(storable(name))])]
 
-    def search(self, terms: Sequence[str], limit: int, within: Sequence[str] = ()) -> list[Step]:
+    def search(self, terms: Sequence[str], limit: int, within: Sequence[str] = ()) -> list[Edge]:
         """The facts whose ends best match some terms, by BM25. With `within`, they also hold one of those."""
         count = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
         uses = {term: self._database.query(count, [q, COMMON])[0][0] for term in terms if (q := any_of([term]))}
@@ -121,7 +121,7 @@ class FactIndex:
         sql = f"SELECT subject, relation, object, line FROM ({matches}) CROSS JOIN facts ON facts.rowid = id"
         return [self._step(*row) for row in self._database.query(sql, [query, limit])]
 
-    def steps(self, node: str, each: int) -> list[list[Step]]:
+    def steps(self, node: str, each: int) -> list[list[Edge]]:
         """The facts of a node by relation and direction, at most `each` in a group, in the order of the file."""
         groups = []
         for backwards, side in enumerate(("subject", "object")):
@@ -129,18 +129,18 @@ class FactIndex:
                 groups.append(self._group(node, relation, bool(backwards), each))
         return groups
 
-    def _group(self, node: str, relation: str, backwards: bool, each: int) -> list[Step]:
+    def _group(self, node: str, relation: str, backwards: bool, each: int) -> list[Edge]:
         side = "object" if backwards else "subject"
         sql = f"SELECT subject, object, line FROM facts WHERE {side} = ? AND relation = ? ORDER BY rowid LIMIT ?"
-        found: dict[str, Step] = {}
+        found: dict[str, Edge] = {}
         for subject, value, line in self._database.query(sql, [node, relation, each]):
             step = self._step(subject, relation, value, line)
             found.setdefault(subject if backwards else value, step.reversed() if backwards else step)
         return list(found.values())
 
-    def _step(self, subject: str, relation: str, value: str, line: int) -> Step:
+    def _step(self, subject: str, relation: str, value: str, line: int) -> Edge:
         names = self.name(subject), self._relation(relation), self.name(value)
-        return Step(subject, value, False, *names, f"{self.path.name}, line {line}")
+        return Edge(subject, value, False, *names, f"{self.path.name}, line {line}")
 
     def _relation(self, node: str) -> str:
         return label if " " in (label := self.name(node)) else spelt_out(label)
@@ -150,7 +150,7 @@ class FactIndex:
         return rows[0][0] if rows else own_name(node)
 
     def _fill(self, connection: sqlite3.Connection) -> None:
-        def triples() -> Iterator[Triple]:
+        def triples() -> Iterator[Fact]:
             for item in track(read_facts(self.path), "Importing facts"):
                 if isinstance(item, Name):
                     connection.execute(

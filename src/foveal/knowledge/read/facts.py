@@ -50,7 +50,7 @@ _BOOKKEEPING = ("http://www.wikidata.org/prop/", "http://wikiba.se/", "http://ww
 _ENGLISH = re.compile(r"(en|mul)(-.*)?")
 
 
-class Triple(NamedTuple):
+class Fact(NamedTuple):
     """Its parts are nodes: a table's cell, a literal's text, or an IRI in angle brackets."""
 
     subject: str
@@ -65,7 +65,7 @@ class Name(NamedTuple):
     rank: int
 
 
-def read_facts(path: Path) -> Iterator[Triple | Name]:
+def read_facts(path: Path) -> Iterator[Fact | Name]:
     source = Source(path)
     if path.name.lower().endswith((".nt", ".nt.gz", ".ntriples")):
         return _n_triples(source)
@@ -188,7 +188,7 @@ def _left_out(source: Source, lines: list[int], what: str) -> None:
         log.warning("%s: left out %d %s, first at line %d", source.path, len(lines), what, lines[0])
 
 
-def _triples(source: Source, columns: list[int], rows: Iterator[Row]) -> Iterator[Triple]:
+def _triples(source: Source, columns: list[int], rows: Iterator[Row]) -> Iterator[Fact]:
     blank = []
     for line, cells in rows:
         subject, relation, value = parts = [cells[column] for column in columns]
@@ -197,13 +197,13 @@ def _triples(source: Source, columns: list[int], rows: Iterator[Row]) -> Iterato
         if max(map(len, parts)) > MAX_CELL:
             raise InputError(f"{source.at(line)}: a cell is over the limit of {MAX_CELL:,} characters")
         if value:
-            yield Triple(subject, relation, value, line)
+            yield Fact(subject, relation, value, line)
         else:
             blank.append(line)
     _left_out(source, blank, "rows with no object")
 
 
-def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[Triple | Name]:
+def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[Fact | Name]:
     """A row for each thing, as in a catalogue: each heading is a relation."""
     named, identified = _name_column(header), _index(header, ID_HEADINGS)
     things = [
@@ -221,12 +221,12 @@ def _things(source: Source, header: list[str], rows: Iterator[Row]) -> Iterator[
             if len(value) > MAX_CELL:
                 too_long.append(line)
             elif heading and value and (at != named or names[1:]):  # one who knows the id may ask for the name
-                yield Triple(node, tidy(heading), value, line)
+                yield Fact(node, tidy(heading), value, line)
     _left_out(source, nameless, "rows with no name")
     _left_out(source, too_long, f"cells of over {MAX_CELL:,} characters")
 
 
-def _n_triples(source: Source) -> Iterator[Triple | Name]:
+def _n_triples(source: Source) -> Iterator[Fact | Name]:
     from pyoxigraph import Literal, RdfFormat, parse
 
     for line, data in streamed_lines(source):  # so that a fact can be cited by its line
@@ -247,7 +247,7 @@ def _n_triples(source: Source) -> Iterator[Triple | Name]:
                     continue
             relation = relation.replace(_DIRECT, _ENTITY)
             if english and text and not relation.startswith(_BOOKKEEPING):
-                yield Triple(subject, f"<{relation}>", text, line)
+                yield Fact(subject, f"<{relation}>", text, line)
 
 
 def _literal(literal: Any) -> str:

@@ -14,9 +14,9 @@ from cachetools import LRUCache
 
 from foveal.answers import Evidence
 from foveal.calibration import read_calibration
-from foveal.data.rows import Named
-from foveal.knowledge.index.facts import FactIndex, Step
-from foveal.knowledge.retrieval.mentions import Mention
+from foveal.data.rows import NamedEntity
+from foveal.knowledge.index.facts import Edge, FactIndex
+from foveal.knowledge.retrieval.mentions import EntityMention
 from foveal.knowledge.retrieval.question import MAX_HOPS, Clause, parses
 from foveal.knowledge.retrieval.senses import conflict
 from foveal.knowledge.retrieval.vectors import TextVectors
@@ -57,7 +57,7 @@ class HopFeatures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ChainCalibration:
     """Weights for `HopFeatures`, by name."""
 
     shortlist: dict[str, float]  # before the reader
@@ -66,20 +66,20 @@ class Calibration:
 
 
 @cache
-def calibration() -> Calibration:
-    return read_calibration("fact_chains", Calibration)
+def calibration() -> ChainCalibration:
+    return read_calibration("fact_chains", ChainCalibration)
 
 
 class Hop(NamedTuple):
     clause: Clause
-    step: Step
-    group: Sequence[Step]  # the step and the others of its relation
+    step: Edge
+    group: Sequence[Edge]  # the step and the others of its relation
     features: HopFeatures
     score: float
 
 
 class Chain(NamedTuple):
-    entity: Named
+    entity: NamedEntity
     hops: tuple[Hop, ...]
 
     @property
@@ -102,22 +102,22 @@ class Chain(NamedTuple):
 class ChainSearch:
     def __init__(self, index: FactIndex, vectors: TextVectors) -> None:
         self.index, self.vectors = index, vectors
-        self._groups: LRUCache[str, list[list[Step]]] = LRUCache(1000)
+        self._groups: LRUCache[str, list[list[Edge]]] = LRUCache(1000)
 
-    def chains(self, mentions: Sequence[Mention]) -> list[Chain]:
+    def chains(self, mentions: Sequence[EntityMention]) -> list[Chain]:
         """The likeliest ways to answer, best first."""
         return _ranked(self.checked(self.shortlist(mentions)[:CHECKED]))
 
-    def shortlist(self, mentions: Sequence[Mention]) -> list[Chain]:
+    def shortlist(self, mentions: Sequence[EntityMention]) -> list[Chain]:
         """Chains before the reader has seen them, best first, each with its best parse."""
-        features: dict[tuple[Clause, Step], HopFeatures] = {}
+        features: dict[tuple[Clause, Edge], HopFeatures] = {}
         found: list[Chain] = []
         for mention in mentions:
             # Where an entity has a teacher, "the teacher" is that teacher and not the entity itself.
             entities = [entity for entity in mention.entities if not self._has_relation(entity, mention.noun)]
             for parse in islice(parses(mention.clause), MAX_PARSES):
                 found += self._follow(parse, entities, features)
-        best: dict[tuple[Step, ...], Chain] = {}
+        best: dict[tuple[Edge, ...], Chain] = {}
         for chain in _ranked(found):
             best.setdefault(tuple(hop.step for hop in chain.hops), chain)
         fits: dict[tuple[Clause, str], float] = {}
@@ -131,16 +131,16 @@ class ChainSearch:
 
         return [Chain(chain.entity, tuple(map(with_inner, chain.hops))) for chain in best.values()]
 
-    def groups(self, node: str) -> list[list[Step]]:
+    def groups(self, node: str) -> list[list[Edge]]:
         """A node's facts, by relation and direction."""
         if node not in self._groups:
             self._groups[node] = self.index.steps(node, MAX_VALUES)
         return self._groups[node]
 
-    def steps(self, entity: Named) -> list[Step]:
+    def steps(self, entity: NamedEntity) -> list[Edge]:
         return [step for node in self.index.find(entity.name) for group in self.groups(node) for step in group]
 
-    def relations(self, entity: Named) -> list[str]:
+    def relations(self, entity: NamedEntity) -> list[str]:
         """Those of which an entity is the subject."""
         return list(dict.fromkeys(step.relation for step in self.steps(entity) if not step.backwards))
 
@@ -159,13 +159,13 @@ class ChainSearch:
         fits[1:] += [0.1 if words(hops[-1].step.relation) == [kind] else -0.1 for hops in paths[1:]]
         return Chain(chain.entity, paths[fits.argmax()])
 
-    def _has_relation(self, entity: Named, noun: Sequence[str]) -> bool:
+    def _has_relation(self, entity: NamedEntity, noun: Sequence[str]) -> bool:
         if not noun:
             return False
         return bool(self.vectors.cosines([" ".join(noun)], self.relations(entity)).max(initial=0) >= SAME_NOUN)
 
     def _follow(
-        self, parse: Sequence[Clause], entities: Sequence[Named], known: dict[tuple[Clause, Step], HopFeatures]
+        self, parse: Sequence[Clause], entities: Sequence[NamedEntity], known: dict[tuple[Clause, Edge], HopFeatures]
     ) -> list[Chain]:
         beam = [(Chain(entity, ()), node) for entity in entities for node in self.index.find(entity.name)]
         chains: list[Chain] = []
@@ -189,7 +189,7 @@ class ChainSearch:
             beam = [(chain, chain.hops[-1].step.end) for chain in chains if chain.score > 0.02]
         return chains
 
-    def _features(self, clause: Clause, steps: Sequence[Step]) -> list[HopFeatures]:
+    def _features(self, clause: Clause, steps: Sequence[Edge]) -> list[HopFeatures]:
         if not steps:
             return []
         vectors, asked = self.vectors, clause.words

@@ -14,7 +14,7 @@ from more_itertools import unique_everseen
 
 from foveal.boxes import Floats
 from foveal.calibration import read_calibration
-from foveal.knowledge.index.facts import FactIndex, Step
+from foveal.knowledge.index.facts import Edge, FactIndex
 from foveal.knowledge.retrieval.picture import IMAGE_SCORES, SURE_LABEL, ImageMatcher, plain_name
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.probs import softmax
@@ -35,13 +35,13 @@ _KIND = re.compile(rf"^\w+ (?:(?:kind|type) of )?{_NOUN}(?=(?:{'|'.join(FUNCTION
 _EMPTY = re.compile(rf"\b(?:{_IN_PICTURE}|(?:objects?|things?|items?|here)\b)")
 
 
-class Query(NamedTuple):
+class FactQuery(NamedTuple):
     text: str  # the question without its words about the picture, which no fact has
     noun: str  # its word for the thing in the picture: "animal"
     points: bool  # it asks about that thing, as in "What does this animal eat?", and not for it
 
     @classmethod
-    def of(cls, question: str) -> "Query":
+    def of(cls, question: str) -> "FactQuery":
         text = " ".join(words(question)) + " "
         match = _POINTER.search(text)
         noun = match or _KIND.match(text)
@@ -84,25 +84,25 @@ FEATURES = 2 * len(FactFeatures._fields)  # a question that points has a second 
 
 
 @dataclass(frozen=True)
-class Calibration:
+class FactCalibration:
     weights: dict[str, float]  # for `FactFeatures`, by name; giving no answer has the logit 0
     pointing: dict[str, float]  # added to those where the question points
     min_score: float
 
 
 @cache
-def calibration() -> Calibration:
-    return read_calibration("facts", Calibration)
+def calibration() -> FactCalibration:
+    return read_calibration("facts", FactCalibration)
 
 
-def ranked(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> list[tuple[Step, float]]:
+def ranked(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> list[tuple[Edge, float]]:
     """For each answer, the best fact that leads to it, and the answer's probability. The best comes first."""
     steps, features = candidates(index, vectors, image, question)
     logits = features @ weights()
     probs = softmax(np.append(logits, 0))[:-1]
     # Many facts of one thing share the probability, but one that has all of the question's words is no guess.
     stated = np.array([_states(FactFeatures(*row[: FEATURES // 2])) for row in features], bool)
-    if Query.of(question).points and stated.any() and probs.max() < calibration().min_score:
+    if FactQuery.of(question).points and stated.any() and probs.max() < calibration().min_score:
         logits = np.where(stated, logits, -np.inf)
         probs = softmax(logits)
     answers = np.array([plain_name(step.reached) for step in steps])
@@ -121,14 +121,14 @@ def weights() -> Floats:
     return np.array([table[name] for table in tables for name in FactFeatures._fields], np.float32)
 
 
-def cloze(step: Step) -> str:
+def cloze(step: Edge) -> str:
     """A fact with "what" for the end that it reaches."""
     return f"what {step.relation} {step.object}" if step.backwards else f"{step.subject} {step.relation} what"
 
 
-def candidates(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> tuple[list[Step], Floats]:
+def candidates(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> tuple[list[Edge], Floats]:
     """The shortlisted facts, each in both directions, and their features: N x FEATURES."""
-    query = Query.of(question)
+    query = FactQuery.of(question)
     facts = _shortlist(index, vectors, image, query)
     steps = [step for fact in facts for step in (fact, fact.reversed())]
     seen = image.scores([step.reached for step in steps], ENCODED_NAMES)
@@ -160,7 +160,7 @@ def candidates(index: FactIndex, vectors: TextVectors, image: ImageMatcher, ques
     return steps, np.array(rows, np.float32).reshape(len(steps), FEATURES)
 
 
-def _shortlist(index: FactIndex, vectors: TextVectors, image: ImageMatcher, query: Query) -> list[Step]:
+def _shortlist(index: FactIndex, vectors: TextVectors, image: ImageMatcher, query: FactQuery) -> list[Edge]:
     """Facts that have the question's words, and facts of what the picture shows."""
     terms = content_words(f"{query.text} {query.noun}")
     facts = [*index.search(terms, 2 * SHORTLIST), *index.search(terms, SHORTLIST, within=image.seen)]

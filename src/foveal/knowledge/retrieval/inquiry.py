@@ -7,13 +7,13 @@ from functools import cached_property
 from itertools import combinations
 
 from foveal.answers import Answer, Evidence
-from foveal.data.rows import Named
+from foveal.data.rows import NamedEntity
 from foveal.data.source import brief
 from foveal.knowledge.positions import SIDES
 from foveal.knowledge.retrieval import facts
 from foveal.knowledge.retrieval.articles import ArticleReader
 from foveal.knowledge.retrieval.chains import MAX_VALUES, Chain, ChainSearch
-from foveal.knowledge.retrieval.mentions import IN_PICTURE, Mention, capitalised, mentions
+from foveal.knowledge.retrieval.mentions import IN_PICTURE, EntityMention, capitalised, mentions
 from foveal.knowledge.retrieval.picture import ImageMatcher
 from foveal.knowledge.retrieval.question import NUMBER, SLOT, Clause, Tokens, parses
 from foveal.knowledge.retrieval.statements import confirmed
@@ -37,7 +37,7 @@ class Inquiry:
         device: str,
         image: ImageSource,
         tokens: Tokens,
-        named: Sequence[Named],
+        named: Sequence[NamedEntity],
     ) -> None:
         self.search, self.articles, self.device = search, articles, device
         self.image, self.tokens, self.named = image, tokens, named
@@ -64,11 +64,11 @@ class Inquiry:
             answer = self._from_picture()
         return answer or _nothing(self._why(first.entities))
 
-    def _mentions(self) -> list[Mention]:
+    def _mentions(self) -> list[EntityMention]:
         found = mentions(self.tokens, self.named)
         about_picture = not self.named and IN_PICTURE.search(" ".join(self.tokens))
         if found[0].guessed and not about_picture and not self._which_of_them() and (name := self._name_in_question()):
-            return mentions(self.tokens, [Named(name)])
+            return mentions(self.tokens, [NamedEntity(name)])
         if len(self.named) == 1 and found[0].side in SIDES and not self._lies(self.named[0], found[0].side):
             return [replace(found[0], entities=())]
         return found
@@ -87,7 +87,7 @@ class Inquiry:
                     return form
         return " ".join(tokens[slice(*capital[0])]) if capital else None
 
-    def _lies(self, entity: Named, side: str) -> bool:
+    def _lies(self, entity: NamedEntity, side: str) -> bool:
         """Whether a sole entity is not plainly in the other half of the image."""
         if entity.box is None:
             return True
@@ -101,11 +101,11 @@ class Inquiry:
         verb = next((at for at, word in enumerate(lower) if word in BEING | HELPING or word.endswith(("s", "ed"))), 0)
         if not self.search or lower[0] not in ("who", "which") or not verb:
             return None
-        found = [Mention(Clause((SLOT, *self.tokens[verb:])), tuple(self.named))]
+        found = [EntityMention(Clause((SLOT, *self.tokens[verb:])), tuple(self.named))]
         answer = confirmed(self.search, found)
         return answer and Answer.best_of([(answer.evidence[0].text, answer.score)], answer.evidence)
 
-    def _from_chains(self, found: Sequence[Mention], min_hops: int = 1) -> Answer | None:
+    def _from_chains(self, found: Sequence[EntityMention], min_hops: int = 1) -> Answer | None:
         if not self.search:
             return None
         chains, counts = self.search.chains(found), found[0].clause.counts
@@ -127,7 +127,7 @@ class Inquiry:
         note = f"only the first {MAX_VALUES} facts of this relation were read" if cut else None
         return replace(Answer.best_of([(", ".join(values), best.score)], evidence), note=note)
 
-    def _from_articles(self, found: Sequence[Mention]) -> Answer | None:
+    def _from_articles(self, found: Sequence[EntityMention]) -> Answer | None:
         """Follow a parse clause by clause. Each clause is put to the facts first, so that a chain may use both."""
         if not self.articles:
             return None
@@ -144,11 +144,15 @@ class Inquiry:
                     return answers[0]
         return None
 
-    def _follow(self, parse: Sequence[Clause], entity: Named) -> Answer | None:
+    def _follow(self, parse: Sequence[Clause], entity: NamedEntity) -> Answer | None:
         assert self.articles
         name, score, evidence = entity.name, 1.0, [Evidence.of_entity(entity)]
         for clause in parse:
-            chains = self.search.chains([Mention(clause, (Named(name),))]) if self.search and len(parse) > 1 else []
+            chains = (
+                self.search.chains([EntityMention(clause, (NamedEntity(name),))])
+                if self.search and len(parse) > 1
+                else []
+            )
             if chains and chains[0].holds:
                 name, score = chains[0].end, score * chains[0].score
                 evidence += chains[0].evidence[1:]
@@ -178,10 +182,10 @@ class Inquiry:
         feature_store = get_feature_store(self.device)
         return ImageMatcher(feature_store, feature_store.scene(self.image))
 
-    def _label_mentions(self) -> list[Mention]:
+    def _label_mentions(self) -> list[EntityMention]:
         return mentions(self.tokens, [entity for entity in self._matcher.detected if entity.name != "person"])
 
-    def _why(self, entities: Sequence[Named]) -> str | None:
+    def _why(self, entities: Sequence[NamedEntity]) -> str | None:
         if not entities:
             return "name what the question is about with --entity"
         if not self.search or self.articles:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from foveal.data.rows import Named
+from foveal.data.rows import NamedEntity
 from foveal.knowledge.positions import ORDINALS, SIDES, along, positions
 from foveal.knowledge.retrieval.question import RELATIVES, SLOT, Clause, Tokens, is_content
 from foveal.text.lexicon import BEING, FUNCTION_WORDS, HELPING, PREPOSITIONS, word_set
@@ -36,11 +36,11 @@ _PARTICIPLES = word_set(
 
 
 @dataclass(frozen=True)
-class Mention:
+class EntityMention:
     """A question with a slot in place of the words that point at some entities."""
 
     clause: Clause
-    entities: tuple[Named, ...]
+    entities: tuple[NamedEntity, ...]
     side: str | None = None  # if it points by position
     guessed: bool = False  # no word plainly points at anything
     noun: Tokens = ()  # the words that a guess takes for the entity
@@ -62,7 +62,7 @@ def capitalised(tokens: Tokens) -> list[tuple[int, int]]:
     return [] if all(token.isupper() for token in tokens) else [run.span() for run in re.finditer("X+", marks)]
 
 
-def mentions(tokens: Tokens, entities: Sequence[Named]) -> list[Mention]:
+def mentions(tokens: Tokens, entities: Sequence[NamedEntity]) -> list[EntityMention]:
     """What the question may be about. A position or a name narrows the entities, perhaps to none."""
     marked = IN_PICTURE.search(text := " ".join(tokens))
     if marked:
@@ -73,14 +73,14 @@ def mentions(tokens: Tokens, entities: Sequence[Named]) -> list[Mention]:
     if found := (named and _beside(named, entities)) or _by_position(tokens, entities) or named:
         return [found]
     if slotted := _by_pointing(tokens):
-        return [Mention(Clause(slotted), tuple(entities))]
+        return [EntityMention(Clause(slotted), tuple(entities))]
     entities = tuple(entities)
     spans = [(at, _noun_end(tokens, at)) for at, token in enumerate(tokens) if token.lower() == "the"][:4]
     things = [span for span in spans if _may_be_entity(tokens, *span)]
     guesses = [(_slot(tokens, start, end), tokens[start + 1 : end]) for start, end in things]
     # "Who is the architect?" asks for the architect of something, and so does the bare "Architect?".
     guesses += [(_owned(tokens, *span), ()) for span in spans] or [((*tokens, "of", SLOT), ())]
-    return [Mention(Clause(guess), entities, guessed=True, noun=noun) for guess, noun in guesses]
+    return [EntityMention(Clause(guess), entities, guessed=True, noun=noun) for guess, noun in guesses]
 
 
 def _may_be_entity(tokens: Tokens, start: int, end: int) -> bool:
@@ -103,7 +103,7 @@ def _slot(tokens: Tokens, start: int, end: int) -> Tokens:
     return (*tokens[:start], SLOT, *tokens[end:])
 
 
-def _by_name(tokens: Tokens, entities: Sequence[Named]) -> Mention | None:
+def _by_name(tokens: Tokens, entities: Sequence[NamedEntity]) -> EntityMention | None:
     spans = [(span, entity) for entity in entities if (span := find_name(tokens, entity.name))]
     for entity in entities if not spans else ():  # by first or last name alone
         parts = [part for part in entity.name.split() if part.istitle() and is_content(part)]
@@ -113,23 +113,23 @@ def _by_name(tokens: Tokens, entities: Sequence[Named]) -> Mention | None:
     start, end = first = min((span for span, _ in spans), key=lambda span: (span[0], -span[1]))
     if start > 0 and tokens[start - 1].lower() in ("the", "this", "these", "a", "an"):
         start -= 1
-    return Mention(Clause(_slot(tokens, start, end)), tuple(entity for span, entity in spans if span == first))
+    return EntityMention(Clause(_slot(tokens, start, end)), tuple(entity for span, entity in spans if span == first))
 
 
 def _replaced(match: re.Match[str]) -> Clause:
     return Clause((*match.string[: match.start()].split(), SLOT, *match.string[match.end() :].split()))
 
 
-def _beside(named: Mention, entities: Sequence[Named]) -> Mention | None:
+def _beside(named: EntityMention, entities: Sequence[NamedEntity]) -> EntityMention | None:
     if not (match := _BESIDE.search(" ".join(named.clause.tokens))):
         return None
     row = sorted((entity for entity in entities if entity.box), key=lambda entity: along(entity, "left"))
     offsets = {"left": [-1], "right": [1]}.get((match[1] or "").lower(), [-1, 1])
     wanted = [row.index(entity) + offset for entity in named.entities if entity in row for offset in offsets]
-    return Mention(_replaced(match), tuple(row[at] for at in wanted if 0 <= at < len(row)), "beside")
+    return EntityMention(_replaced(match), tuple(row[at] for at in wanted if 0 <= at < len(row)), "beside")
 
 
-def _by_position(tokens: Tokens, entities: Sequence[Named]) -> Mention | None:
+def _by_position(tokens: Tokens, entities: Sequence[NamedEntity]) -> EntityMention | None:
     text = " ".join(tokens) + " "
     if not (match := next(filter(None, (pattern.search(text) for pattern in _PLACED)), None)):
         return None
@@ -139,7 +139,7 @@ def _by_position(tokens: Tokens, entities: Sequence[Named]) -> Mention | None:
         rank = ORDINALS[int(rank[:-2]) - 1]
     entity = positions(entities).get(side if rank in ("", "first") else f"{rank} from {side}")
     alone = tuple(entities) if len(entities) == 1 and rank in ("", "first") else ()
-    return Mention(_replaced(match), (entity,) if entity else alone, side)
+    return EntityMention(_replaced(match), (entity,) if entity else alone, side)
 
 
 def _by_pointing(tokens: Tokens) -> Tokens | None:

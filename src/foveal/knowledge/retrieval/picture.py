@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.answers import Evidence
 from foveal.boxes import Box, Floats, to_box
-from foveal.data.rows import Named
+from foveal.data.rows import NamedEntity
 from foveal.perception.phrase_table import phrase_table
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
@@ -36,9 +36,9 @@ class ImageMatcher:
         self._confidence = {plain_name(label): score for label, score in reversed(detections)}
 
     @property
-    def detected(self) -> list[Named]:
+    def detected(self) -> list[NamedEntity]:
         """Each kind of thing that the detector is sure of, at its best box."""
-        return [Named(label, box) for label, box in self._boxes.items()]
+        return [NamedEntity(label, box) for label, box in self._boxes.items()]
 
     def evidence(self, *names: str) -> list[Evidence]:
         """Where the detector has found the things of these names."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from foveal.answers import Answer, Evidence
-from foveal.knowledge.index.facts import Step
+from foveal.knowledge.index.facts import Edge
 from foveal.knowledge.retrieval.chains import SAME_WORD, ChainSearch, is_noun
-from foveal.knowledge.retrieval.mentions import Mention, find_name
+from foveal.knowledge.retrieval.mentions import EntityMention, find_name
 from foveal.knowledge.retrieval.question import SLOT, Clause
 from foveal.text.lexicon import BEING, word_set
 from foveal.text.words import words
@@ -14,7 +14,7 @@ from foveal.text.words import words
 _TRAITS = word_set("color colour material type kind category instance occupation profession nationality")
 
 
-def confirmed(search: ChainSearch, mentions: Sequence[Mention]) -> Answer | None:
+def confirmed(search: ChainSearch, mentions: Sequence[EntityMention]) -> Answer | None:
     """ "yes", if a fact of a mentioned entity says so."""
     for mention in mentions:
         for entity in mention.entities:
@@ -24,7 +24,7 @@ def confirmed(search: ChainSearch, mentions: Sequence[Mention]) -> Answer | None
     return None
 
 
-def _states(search: ChainSearch, clause: Clause, step: Step) -> bool:
+def _states(search: ChainSearch, clause: Clause, step: Edge) -> bool:
     if not (span := find_name(clause.tokens, step.reached)):
         return False
     rest = Clause((*clause.tokens[: span[0]], *clause.tokens[span[1] :]))

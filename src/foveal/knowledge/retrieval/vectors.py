@@ -7,7 +7,7 @@ from cachetools import LRUCache
 
 from foveal.boxes import Floats
 from foveal.knowledge.retrieval.senses import senses
-from foveal.perception.reading import WORD_WIDTH, get_word_encoder
+from foveal.perception.reading import WORD_WIDTH, get_sentence_encoder
 from foveal.text.words import content_words, stem
 
 
@@ -22,13 +22,13 @@ class TextVectors:
         """N x D unit vectors. The new texts are encoded in one go."""
         found = {text: self._vectors[text] for text in texts if text in self._vectors}
         if new := [text for text in dict.fromkeys(texts) if text not in found]:
-            found.update(zip(new, get_word_encoder(self.device).encode(new), strict=True))
+            found.update(zip(new, get_sentence_encoder(self.device).encode(new), strict=True))
             self._vectors.update((text, found[text]) for text in new)
         return np.array([found[text] for text in texts], np.float32).reshape(len(texts), WORD_WIDTH)
 
     def token_states(self, text: str) -> Floats:
         """T x D: a state for each of a text's tokens, in its context. Their mean points as the text's vector does."""
-        encoder = get_word_encoder(self.device)
+        encoder = get_sentence_encoder(self.device)
         return encoder.run([encoder.tokenizer.encode(text)])[0]
 
     def cosines(self, first: Sequence[str], second: Sequence[str]) -> Floats:

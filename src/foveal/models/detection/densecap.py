@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 from torchvision.ops import nms
 
-from foveal.boxes import Box, from_unit, inside, to_box, to_unit
+from foveal.boxes import Box, check_box, from_unit, to_box, to_unit
 from foveal.data.rows import RegionRow
 from foveal.errors import InputError
 from foveal.metrics.dense import dense_map
@@ -275,7 +275,7 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         [features] = self.backbone.encode(torch.tensor(square_pixels(picture.image, side)[None], device=device))
         if boxes is None:
             return self._regions(features, picture.size_wh)
-        if not (boxes := [inside(box, picture.size_wh) for box in boxes]):
+        if not (boxes := [check_box(box, picture.size_wh) for box in boxes]):
             return []
         given = torch.tensor(side * to_unit(boxes, picture.size_wh), device=device)
         phrases = self.language.generate(self.recognise([features], [given])[0])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from foveal.boxes import Floats, area, centres, hull, intersection, placed
+from foveal.boxes import Floats, area, centres, from_frames, hull, intersection
 from foveal.models.grounding.candidates import BACKGROUND, GroundingImage
 from foveal.text.lexicon import WORN
 
@@ -131,7 +131,7 @@ def _by_colour(image: Image.Image, boxes: Floats, group: list[int], people: bool
 def _colour_histogram(image: Image.Image, unit_box: Floats, person: bool) -> Floats:
     """How much of the middle of an object, or of a person's chest, has each colour."""
     part = np.array([0.3, 0.25, 0.7, 0.55] if person else [0.25, 0.25, 0.75, 0.75])
-    box = placed(part, unit_box) * (image.size * 2)
+    box = from_frames(part, unit_box) * (image.size * 2)
     sample = image.resize((12, 12), Image.Resampling.NEAREST, tuple(box)).convert("HSV")
     hue, saturation, value = np.asarray(sample).reshape(-1, 3).T / 255
     names = np.digitize(360 * hue, [end for end, _ in _HUES]) % len(_HUES)

@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from foveal.boxes import Floats, area, clip, intersection, sizes_wh, suppress
+from foveal.boxes import Floats, area, clip, intersection, nms, sizes_wh
 from foveal.models.open_vocabulary.assets import CAL, head_graph, logistic, vectors
 from foveal.models.open_vocabulary.dense import DenseFeatures
-from foveal.models.open_vocabulary.regions import Regions, objects_of
+from foveal.models.open_vocabulary.regions import BoxFeatures, objects_of
 from foveal.perception.dino import get_dino
 from foveal.perception.runtime import Network, prepare
 from foveal.store.closer_look import CloserLook
@@ -27,7 +27,7 @@ class OpenVocabulary:
         self.head = _head(self.features.device)
         self.objects = objects_of(look.scene)
         look = look if self.features is look.features else CloserLook(self.features, look.image)
-        self.regions = Regions(DenseFeatures(look), vectors("nouns"))
+        self.regions = BoxFeatures(DenseFeatures(look), vectors("nouns"))
 
     def detect(self, phrase: str) -> tuple[Floats, Floats]:
         """Unit boxes and their scores, best first and however weak."""
@@ -46,7 +46,7 @@ class OpenVocabulary:
         boxes = clip(proposals + offsets * np.tile(sizes_wh(proposals), 2), (1, 1))
         order = np.argsort(-logits, kind="stable")
         order = order[sizes_wh(boxes[order]).min(axis=1) > MIN_SIDE]
-        order = order[suppress(boxes[order], SAME_THING)]
+        order = order[nms(boxes[order], SAME_THING)]
         return boxes[order], logits[order]
 
 

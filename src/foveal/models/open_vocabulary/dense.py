@@ -10,7 +10,7 @@ import numpy as np
 
 from foveal.boxes import Floats, as_boxes, centres, to_unit
 from foveal.perception.dino import View
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.closer_look import CloserLook
 
 VERSION = 1  # of what is cached
@@ -36,7 +36,7 @@ class DenseFeatures:
     def appearance(self) -> Floats:
         """G x 384: DINOv2's states less their mean, at unit length."""
         patches = self.look.patches(self.view).reshape(self.grid_hw[0] * self.grid_hw[1], -1)
-        return unit(patches - patches.mean(axis=0))
+        return l2_normalise(patches - patches.mean(axis=0))
 
     @property
     def embeddings(self) -> Floats:
@@ -74,7 +74,7 @@ class DenseFeatures:
             coverage[..., 0] += np.outer(down.sum(axis=1), across.sum(axis=1))
         weights = np.exp(SHARPNESS * (self._cosines - 1))
         smoothed = weights / weights.sum(axis=1, keepdims=True) @ (total / coverage).reshape(rows * columns, -1)
-        return np.vstack([*(vector for vector, _ in encoded), unit(encoder.head(smoothed)[0])])
+        return np.vstack([*(vector for vector, _ in encoded), l2_normalise(encoder.head(smoothed)[0])])
 
     def _cluster(self) -> Floats:
         from scipy.cluster import hierarchy

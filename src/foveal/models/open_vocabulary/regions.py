@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.boxes import Floats, area, as_boxes, centres, iou, sizes_wh, suppress, to_unit
+from foveal.boxes import Floats, area, as_boxes, centres, iou, nms, sizes_wh, to_unit
 from foveal.models.open_vocabulary.dense import DenseFeatures
 from foveal.perception.detector import Detections
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 
 TEMPERATURE = 0.02  # turns cosines into logits
 SAMPLES = 14
@@ -45,7 +45,7 @@ class Summary(NamedTuple):
     tile_log_odds: Floats  # of the best tile
 
 
-class Regions:
+class BoxFeatures:
     """One image, for any number of texts. `nouns` are the vectors of everyday nouns, with which a text competes."""
 
     def __init__(self, dense: DenseFeatures, nouns: Floats) -> None:
@@ -69,14 +69,14 @@ class Regions:
         boxes = self.dense.segments
         inside, around = self._inside_and_around(_warmth(*self.heat(text)), boxes)
         best = boxes[np.argsort((around - inside) * area(boxes) ** 0.25, kind="stable")[: 6 * count]]
-        return np.vstack([objects.unit_boxes, best[suppress(best, SAME_PROPOSAL)[:count]]])
+        return np.vstack([objects.unit_boxes, best[nms(best, SAME_PROPOSAL)[:count]]])
 
     def describe(self, text: Floats, boxes: Floats, objects: Detections) -> tuple[Floats, Floats]:
         """The head's inputs: crops, R x C x S x S, and a `Summary` of each box, R x its fields."""
         dense, (margin, log_odds) = self.dense, self.heat(text)
         warmth, (middle, hot) = _warmth(margin, log_odds), self._weights(boxes, margin)
         appearance = np.stack([middle, hot]) @ dense.appearance
-        likeness = (unit(appearance) @ dense.appearance.T).reshape(2, len(boxes), *self.grid_hw)
+        likeness = (l2_normalise(appearance) @ dense.appearance.T).reshape(2, len(boxes), *self.grid_hw)
         mean_margin, mean_log_odds = middle @ margin.ravel(), middle @ log_odds.ravel()
 
         down, across = self._coverage(scaled(boxes, CONTEXT), SAMPLES)
@@ -91,7 +91,7 @@ class Regions:
         crops = np.stack([*(down @ values @ across.transpose(0, 2, 1) for values in maps), in_image], axis=1)
 
         inside, around = self._inside_and_around(warmth, boxes)
-        pooled = unit((middle + hot) @ dense.embeddings)
+        pooled = l2_normalise((middle + hot) @ dense.embeddings)
         own, others = pooled @ text / TEMPERATURE, pooled @ self.nouns.T
         frames_own, frames_others = dense.frame_embeddings @ text / TEMPERATURE, dense.frame_embeddings @ self.nouns.T
         frames_log_odds = frames_own - _logsumexp(frames_others)

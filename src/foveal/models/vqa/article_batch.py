@@ -8,7 +8,7 @@ import numpy as np
 
 from foveal.errors import InputError
 from foveal.knowledge.index import Sources
-from foveal.knowledge.retrieval.facts import Query
+from foveal.knowledge.retrieval.facts import FactQuery
 from foveal.knowledge.retrieval.picture import ImageMatcher
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.models.settings import PositiveInt, at_least
@@ -69,7 +69,7 @@ class ArticleExamples:
     ) -> ArticleBatch[np.ndarray]:
         spans: Spans = {}
         if self.config.pretrained:
-            query, image = Query.of(question), ImageMatcher(self.feature_store, scene)
+            query, image = FactQuery.of(question), ImageMatcher(self.feature_store, scene)
             lines = self.by_meaning.lines(query, image, names)
             vectors, hints = self.by_meaning.arrays(lines, query, image)
             ids, spans = vectors.any(-1).astype(np.int64), span_texts(lines, image)

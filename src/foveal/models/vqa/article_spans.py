@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from foveal.knowledge.index.articles import ArticleIndex
-from foveal.knowledge.retrieval.facts import Query
+from foveal.knowledge.retrieval.facts import FactQuery
 from foveal.knowledge.retrieval.picture import ImageMatcher, plain_name
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.metrics.vqa import normalise
@@ -29,7 +29,7 @@ class SpanRetriever:
     def __init__(self, index: ArticleIndex, vectors: TextVectors, sentences: int) -> None:
         self.index, self.vectors, self.sentences = index, vectors, sentences
 
-    def lines(self, query: Query, image: ImageMatcher, names: Sequence[str] = ()) -> list[Line]:
+    def lines(self, query: FactQuery, image: ImageMatcher, names: Sequence[str] = ()) -> list[Line]:
         """As for facts, the word index shortlists and the sentence encoder ranks. Each title precedes its sentences."""
         terms, subjects = content_words(f"{query.text} {query.noun}"), [*names, *image.seen]
         passages = [*self.index.search(terms, limit=PASSAGES), *self.index.search(terms, subjects, limit=PASSAGES)]
@@ -47,7 +47,7 @@ class SpanRetriever:
             lines += [Line(text, number, not at, passage.citation) for at, text in enumerate(texts) if words(text)]
         return lines
 
-    def arrays(self, lines: Sequence[Line], query: Query, image: ImageMatcher) -> tuple[np.ndarray, np.ndarray]:
+    def arrays(self, lines: Sequence[Line], query: FactQuery, image: ImageMatcher) -> tuple[np.ndarray, np.ndarray]:
         """Each word's vector, S x T x E, and its hints, S x T x H."""
         shape = len(lines) or 1, max([1, *(len(line.words) for line in lines)])
         vectors, hints = np.zeros((*shape, self.vectors.width), np.float16), np.zeros((*shape, SPAN_HINTS), np.float32)

@@ -9,8 +9,8 @@ import numpy as np
 
 from foveal.answers import Evidence
 from foveal.boxes import Floats
-from foveal.data.rows import Named
-from foveal.knowledge.index.facts import FactIndex, Step
+from foveal.data.rows import NamedEntity
+from foveal.knowledge.index.facts import Edge, FactIndex
 from foveal.knowledge.positions import positions
 from foveal.knowledge.retrieval.facts import candidates, cloze
 from foveal.knowledge.retrieval.picture import ImageMatcher
@@ -30,11 +30,11 @@ class Slot(NamedTuple):
     start: int
     relation: tuple[str, ...]
     end: int
-    origin: Step | Named
+    origin: Edge | NamedEntity
 
     @property
     def evidence(self) -> Evidence:
-        return Evidence.of_entity(self.origin) if isinstance(self.origin, Named) else self.origin.evidence()
+        return Evidence.of_entity(self.origin) if isinstance(self.origin, NamedEntity) else self.origin.evidence()
 
 
 class Memory(NamedTuple):
@@ -65,7 +65,7 @@ class MemoryBuilder:
         self.index, self.hops, self.limit = index, hops, limit
         self._steps = lru_cache(50_000)(self._read)
 
-    def __call__(self, question: str, entities: Sequence[Named]) -> Memory:
+    def __call__(self, question: str, entities: Sequence[NamedEntity]) -> Memory:
         memory, nodes = Memory(words(question), ["", ""], []), dict[str, int]()
 
         def number(node: str, name: str) -> int:
@@ -96,7 +96,7 @@ class MemoryBuilder:
                         memory.slots.append(Slot(nodes[node], relation, number(step.end, step.reached), step))
         return memory
 
-    def _read(self, node: str) -> list[tuple[tuple[str, ...], Step]]:
+    def _read(self, node: str) -> list[tuple[tuple[str, ...], Edge]]:
         groups = self.index.steps(node, VALUES) if self.index else []
         kept = (step for group in groups for step in group if not step.backwards or len(group) <= REVERSED_VALUES)
         return [((*([REVERSED] if step.backwards else []), *words(step.relation)), step) for step in kept]
@@ -109,7 +109,7 @@ def wordings(memory: Memory, linked: bool) -> list[tuple[str, ...]]:
 
 def trace(slots: Sequence[Slot], flows: Floats, stays: Floats, node: int) -> tuple[Evidence, ...]:
     """The strongest way back from a node. For a label, which has a negative index, each hop's strongest fact."""
-    path: dict[Step | Named, Evidence] = {}
+    path: dict[Edge | NamedEntity, Evidence] = {}
     ends = np.array([slot.end for slot in slots])
     for flow, stay in zip(flows[::-1, : len(slots)], stays[::-1], strict=True):
         arriving = flow * (ends == node) if node >= 0 else flow

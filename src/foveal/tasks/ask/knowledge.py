@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from foveal.answers import Answer
-from foveal.boxes import inside, to_box
-from foveal.data.rows import Named
+from foveal.boxes import check_box, to_box
+from foveal.data.rows import NamedEntity
 from foveal.data.source import brief
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
@@ -40,13 +40,13 @@ class Knowledge:
         self.articles = ArticleReader(sources.articles, vectors) if sources.articles else None
         self.examples = None if examples is None else Examples(user_path(examples), get_feature_store(self.device))
 
-    def entities(self, image: ImageSource, named: Sequence[EntityLike] = ()) -> tuple[Named, ...]:
+    def entities(self, image: ImageSource, named: Sequence[EntityLike] = ()) -> tuple[NamedEntity, ...]:
         """The user's entities, with their boxes checked, and then those that the examples match."""
         given = list(dict.fromkeys(map(as_named, named)))
         if len(given) > MAX_ENTITIES:
             raise InputError(f"{len(given)} entities are over the limit of {MAX_ENTITIES}")
         size_wh = read_image(image, 1).size_wh
-        given = [Named(entity.name, entity.box and to_box(inside(entity.box, size_wh))) for entity in given]
+        given = [NamedEntity(entity.name, entity.box and to_box(check_box(entity.box, size_wh))) for entity in given]
         matched = self.examples.match(image) if self.examples else []
         return (*given, *(entity for entity in matched if all(entity.name != other.name for other in given)))
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from foveal.answers import Evidence, Question
-from foveal.perception.ocr import Line
+from foveal.perception.ocr import TextLine
 from foveal.perception.vlm import MAX_PROMPT_TOKENS, Vlm
 from foveal.store.features import FeatureStore
 from foveal.store.printed import printed_text
@@ -18,7 +18,7 @@ _ABOUT_PRINT = re.compile(
 )
 
 
-def lines_for(question: Question, feature_store: FeatureStore, vlm: Vlm) -> list[Line]:
+def lines_for(question: Question, feature_store: FeatureStore, vlm: Vlm) -> list[TextLine]:
     """If a question is about print, the tallest lines that fit in the prompt, in the order of reading."""
     if not _ABOUT_PRINT.search(question.text):
         return []
@@ -31,10 +31,10 @@ def lines_for(question: Question, feature_store: FeatureStore, vlm: Vlm) -> list
     return [line for line in lines if line in kept]
 
 
-def with_lines(question: str, lines: Sequence[Line]) -> str:
+def with_lines(question: str, lines: Sequence[TextLine]) -> str:
     return f'The text in the picture is "{" ".join(line.text for line in lines)}". {question}' if lines else question
 
 
-def cited_lines(answer: str, lines: Sequence[Line]) -> list[Evidence]:
+def cited_lines(answer: str, lines: Sequence[TextLine]) -> list[Evidence]:
     said = set(content_words(answer))
     return [Evidence("text", line.text, line.box) for line in lines if said.intersection(words(line.text))]

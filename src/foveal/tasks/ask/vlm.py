@@ -16,7 +16,7 @@ from foveal.answers import Answer, Evidence, Question
 from foveal.boxes import Floats
 from foveal.metrics.vqa import NUMBER_WORDS, normalise
 from foveal.perception.image import ImageSource, decode, read_file, read_image
-from foveal.perception.ocr import Line
+from foveal.perception.ocr import TextLine
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
 from foveal.perception.vlm.answer import answer_log_probs, find_answers
 from foveal.perception.vlm.context import Context
@@ -155,7 +155,7 @@ class GeneralAnswerer:
         note = "none of the choices seems to fit" + (f'; without them the answer is "{own}"' if own else "")
         return replace(Answer.none(note), ranking=ranked.ranking)
 
-    def _with_evidence(self, question: Question, answer: Answer, lines: Sequence[Line]) -> Answer:
+    def _with_evidence(self, question: Question, answer: Answer, lines: Sequence[TextLine]) -> Answer:
         regions = []
         classes, every = counted(question.text, self.feature_store.class_names)
         if every and answer.text.isdecimal() and not self.plain:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from foveal.boxes import Floats
-from foveal.perception.ocr import Line
+from foveal.perception.ocr import TextLine
 from foveal.probs import softmax
 from foveal.text.words import folded, words
 
@@ -47,7 +47,7 @@ def tells_of_print(sentence: str) -> bool:
     return bool(_GUESS.search(sentence)) or "sign" in words(sentence)
 
 
-def with_print(sentence: str, lines: Sequence[Line], size_wh: tuple[int, int]) -> str:
+def with_print(sentence: str, lines: Sequence[TextLine], size_wh: tuple[int, int]) -> str:
     """The model's own quotation stays only if OCR read the same words. Otherwise the headline, if any, is quoted."""
     text = sentence.removesuffix(".")
     if guess := _GUESS.search(text):
@@ -65,10 +65,10 @@ def with_print(sentence: str, lines: Sequence[Line], size_wh: tuple[int, int]) -
     return f'{text}, with the text "{quote}".'
 
 
-def headline(lines: Sequence[Line], size_wh: tuple[int, int]) -> str:
+def headline(lines: Sequence[TextLine], size_wh: tuple[int, int]) -> str:
     """The tallest lines in the order of reading, if they are large and few."""
 
-    def height(line: Line) -> float:
+    def height(line: TextLine) -> float:
         return min(line.box[3] - line.box[1], line.box[2] - line.box[0])  # a line may run down the picture
 
     legible = [line for line in lines if sum(map(str.isalpha, line.text)) >= 3 and line.text.isprintable()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from foveal.boxes import Box, inside
+from foveal.boxes import Box, check_box
 from foveal.disk import StrPath
 from foveal.perception.image import ImageSource, read_image
 from foveal.store.features import get_feature_store
@@ -57,7 +57,7 @@ class DefaultDescriber:
 
     def box(self, image: ImageSource, box: Box) -> Description:
         scene = self.feature_store.scene(image)
-        return describe_box(self.feature_store, image, scene, inside(box, scene.size_wh))
+        return describe_box(self.feature_store, image, scene, check_box(box, scene.size_wh))
 
     def whole(self, image: ImageSource) -> str:
         return describe_whole(self.feature_store.scene(image))

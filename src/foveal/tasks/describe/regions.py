@@ -17,14 +17,14 @@ from foveal.boxes import (
     hull,
     intersection,
     iou,
-    suppress,
+    nms,
     to_box,
     to_unit,
 )
 from foveal.models.open_vocabulary import OpenVocabulary
 from foveal.perception.image import ImageSource
 from foveal.probs import softmax
-from foveal.scenes import Scene, unit
+from foveal.scenes import Scene, l2_normalise
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore
 from foveal.tasks.describe.phrasebook import bare, modified, phrasebook
@@ -70,7 +70,7 @@ def describe_scene(
     detected = _detected(scene)
     regions = sorted([*detected, *_class_free(scene, detected)], key=lambda region: -region.score)
     regions = [region for region in regions if region.score >= MIN_SCORE] or regions[:1]
-    regions = [regions[index] for index in suppress([region.box for region in regions], SAME_PLACE)[:count]]
+    regions = [regions[index] for index in nms([region.box for region in regions], SAME_PLACE)[:count]]
     regions = _fitted_to_things(regions, CloserLook(feature_store, image, scene))
     boxes = from_unit([region.box for region in regions], scene.size_wh)
     # Colours and actions show better in a cut-out, while the scene's own vector knows the surroundings.
@@ -96,7 +96,7 @@ def _fitted_to_things(regions: Sequence[_Region], look: CloserLook) -> list[_Reg
             if (there := (shared >= THERE) & (scores >= DETECTED)).any():
                 region = replace(region, box=boxes[there.argmax()])
         fitted.append(region)
-    return [fitted[index] for index in suppress([region.box for region in fitted], SAME_PLACE)]
+    return [fitted[index] for index in nms([region.box for region in fitted], SAME_PLACE)]
 
 
 def describe_box(feature_store: FeatureStore, image: ImageSource, scene: Scene, box: Box) -> Description:
@@ -212,7 +212,7 @@ def _class_free(scene: Scene, detected: Sequence[_Region]) -> list[_Region]:
             joined.append(region)
         elif book.nouns[region.noun].role != "part":
             boxes, vectors = np.stack([region.box, joined[at].box]), np.stack([region.vector, joined[at].vector])
-            joined[at] = replace(joined[at], box=hull(boxes), vector=unit(area(boxes) @ vectors))
+            joined[at] = replace(joined[at], box=hull(boxes), vector=l2_normalise(area(boxes) @ vectors))
     return [
         replace(region, score=WEIGHTS[book.nouns[region.noun].role] * region.score**0.5 * _salience(region.box))
         for region in joined

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from foveal.boxes import Box, Scored, to_unit
+from foveal.boxes import Box, ScoredBox, to_unit
 from foveal.models.open_vocabulary.dense import DenseFeatures
 from foveal.models.open_vocabulary.masks import outline
 from foveal.perception.image import ImageSource
@@ -27,7 +27,7 @@ class Detector(ABC):
         """The label that it gives to what a text names, or None if it cannot find that."""
 
     @abstractmethod
-    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[Scored]:
+    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[ScoredBox]:
         """Boxes for some labels, or else for its classes, in any order. Weaker ones may be among them."""
 
     def detect(

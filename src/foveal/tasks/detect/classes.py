@@ -6,16 +6,16 @@ import numpy as np
 
 from foveal.boxes import (
     Floats,
-    Scored,
+    ScoredBox,
     area,
     as_boxes,
     clip,
     cxcywh_to_xyxy,
+    from_frames,
     from_unit,
     intersection,
     iou,
-    placed,
-    suppress,
+    nms,
     to_boxes,
 )
 from foveal.perception.detector import CONFIDENT, INPUT_PIXELS, MAX_DETECTIONS, MIN_SCORE
@@ -32,7 +32,7 @@ SAME_THING = 0.5  # the IoU above which two boxes of a class are one; a scene ke
 SHARPEN = 1.5  # the power of each frame's score: five looks make more mistakes than one
 
 
-def class_boxes(look: CloserLook) -> list[Scored]:
+def class_boxes(look: CloserLook) -> list[ScoredBox]:
     scene = look.scene
     if is_complete(scene):
         return stored_boxes(scene)
@@ -53,18 +53,18 @@ def is_complete(scene: Scene) -> bool:
     return not crowded and scene.size_wh[0] * scene.size_wh[1] <= LARGE
 
 
-def stored_boxes(scene: Scene) -> list[Scored]:
+def stored_boxes(scene: Scene) -> list[ScoredBox]:
     listed = zip(scene.labels, to_boxes(scene.boxes), scene.scores.tolist(), strict=True)
     return _distinct([(label, box, score) for label, box, score in listed if label])
 
 
-def _distinct(found: list[Scored]) -> list[Scored]:
+def _distinct(found: list[ScoredBox]) -> list[ScoredBox]:
     """Best first, and without a second box on the same thing."""
     found = sorted(found, key=lambda one: -one[2])
     labels = [label for label, _, _ in found]
     if len(set(labels)) == len(labels):
         return found
-    return [found[index] for index in suppress([box for _, box, _ in found], SAME_THING, labels)]
+    return [found[index] for index in nms([box for _, box, _ in found], SAME_THING, labels)]
 
 
 def _detect_in_tiles(look: CloserLook) -> Floats:
@@ -77,7 +77,7 @@ def _detect_in_tiles(look: CloserLook) -> Floats:
         probs, boxes_cxcywh = (output[0] for output in detector.network(detector.pixels(crop)[None]))
         boxes, scores = clip(cxcywh_to_xyxy(boxes_cxcywh), (1, 1)), probs[:, known].max(axis=1)
         cut = ((np.abs(boxes - FRAMES[0]) < EDGE) & (frame != FRAMES[0])).any(axis=1)
-        columns = placed(boxes, frame), scores, known[probs[:, known].argmax(axis=1)], np.full(len(boxes), index)
+        columns = from_frames(boxes, frame), scores, known[probs[:, known].argmax(axis=1)], np.full(len(boxes), index)
         rows.append(np.column_stack(columns)[(scores >= MIN_SCORE) & (area(boxes) > 0) & ~cut])
     return fuse(*np.split(np.vstack(rows), [4, 5, 6], axis=1))
 
@@ -86,7 +86,7 @@ def fuse(boxes: Floats, scores: Floats, classes: Floats, frames: Floats) -> Floa
     """Weighted boxes fusion (Solovyev et al. 2021). A thing scores less if a frame that shows it has missed it."""
     order = np.argsort(-scores.ravel(), kind="stable")
     boxes, (scores, classes, frames) = boxes[order], (column.ravel()[order] for column in (scores, classes, frames))
-    leaders = suppress(boxes, SAME_THING, classes)
+    leaders = nms(boxes, SAME_THING, classes)
     overlaps = iou(boxes[leaders], boxes) * (classes[leaders, None] == classes)
     members = (overlaps > SAME_THING) & (overlaps == overlaps.max(axis=0, initial=0))
     weights = members * overlaps * scores / (1.02 - scores)

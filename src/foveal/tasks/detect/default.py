@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from foveal.boxes import Scored, from_unit, to_boxes
+from foveal.boxes import ScoredBox, from_unit, to_boxes
 from foveal.models.open_vocabulary import OpenVocabulary
 from foveal.models.open_vocabulary.colours import colour_probs, split_colour
 from foveal.perception.detector import MIN_SCORE
@@ -30,7 +30,7 @@ class DefaultDetector(Detector):
             self._labels[text] = text if index is None else self.classes[index]
         return self._labels[text]
 
-    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[Scored]:
+    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[ScoredBox]:
         image = _Image(look)
         if labels is None:
             return image.class_boxes
@@ -50,7 +50,7 @@ class DefaultDetector(Detector):
             return colour, noun
         return None if " " in rest else colour, label
 
-    def _boxes(self, image: "_Image", label: str, min_score: float) -> list[Scored]:
+    def _boxes(self, image: "_Image", label: str, min_score: float) -> list[ScoredBox]:
         if label not in self.classes:
             return image.open_boxes(label)
         found = [box for box in image.class_boxes if box[0] == label]
@@ -66,19 +66,19 @@ class _Image:
         self.look = look
 
     @cached_property
-    def class_boxes(self) -> list[Scored]:
+    def class_boxes(self) -> list[ScoredBox]:
         return class_boxes(self.look)
 
     @cached_property
     def _open(self) -> OpenVocabulary:
         return OpenVocabulary(self.look)
 
-    def open_boxes(self, label: str) -> list[Scored]:
+    def open_boxes(self, label: str) -> list[ScoredBox]:
         unit_boxes, scores = self._open.detect(label)
         boxes = to_boxes(from_unit(unit_boxes, self.look.size_wh))
         return [(label, box, score) for box, score in zip(boxes, scores.tolist(), strict=True)]
 
 
-def _of_colour(look: CloserLook, found: list[Scored], colour: str) -> list[Scored]:
+def _of_colour(look: CloserLook, found: list[ScoredBox], colour: str) -> list[ScoredBox]:
     probs = colour_probs(look.features, look.image, [box for _, box, _ in found], colour).tolist()
     return [(label, box, min(score, prob)) for (label, box, score), prob in zip(found, probs, strict=True)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from foveal.boxes import Scored, to_unit
+from foveal.boxes import ScoredBox, to_unit
 from foveal.perception.trained import TrainedDetector, load_detector, run_digest
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore
@@ -25,10 +25,10 @@ class RunDetector(Detector):
         spellings = {name.casefold(): name for name in self.classes}
         return spellings.get(text.casefold()) or spellings.get(singular(text.casefold()))
 
-    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[Scored]:
+    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[ScoredBox]:
         return [found for found in run_boxes(self.network, look) if labels is None or found[0] in labels]
 
 
-def run_boxes(network: TrainedDetector, look: CloserLook) -> list[Scored]:
+def run_boxes(network: TrainedDetector, look: CloserLook) -> list[ScoredBox]:
     proposals = to_unit(look.scene.boxes, look.size_wh) if network.needs_proposals else ()
     return network.detect(look, proposals).listed(look.size_wh)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foveal.boxes import Floats, Scored, area, clip, from_unit, suppress, to_boxes, to_unit
+from foveal.boxes import Floats, ScoredBox, area, clip, from_unit, nms, to_boxes, to_unit
 from foveal.errors import ModelError
 from foveal.perception.hub import Checkpoint, load_pretrained
 from foveal.store.closer_look import CloserLook
@@ -45,7 +45,7 @@ class ZeroShotDetector(Detector):
     def label(self, text: str) -> str:
         return text
 
-    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[Scored]:
+    def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[ScoredBox]:
         found = []
         for label in labels or ():
             key = ("zero-shot", self.checkpoint.name, self.checkpoint.revision, label)
@@ -68,5 +68,5 @@ class ZeroShotDetector(Detector):
         boxes, scores = clip(to_unit(result["boxes"].cpu().numpy(), image.size), (1, 1)), result["scores"].cpu().numpy()
         order = np.argsort(-scores, kind="stable")
         order = order[area(boxes[order]) > 0][:MAX_CANDIDATES]  # a box on the padding has no area left
-        order = order[suppress(boxes[order], SAME_THING)]
+        order = order[nms(boxes[order], SAME_THING)]
         return np.column_stack([boxes[order], scores[order]])

@@ -13,7 +13,7 @@ from foveal.boxes import Floats
 from foveal.disk import ASSETS
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import cpu_streams
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.database import Store
 from foveal.store.records import PackedScene
 from foveal.store.sqlite import Ids
@@ -41,7 +41,7 @@ def descriptors(store: Store, pipeline: Pipeline, scene_ids: list[int]) -> tuple
 
 def whole_vectors(scenes: Iterable[PackedScene]) -> Floats:
     rows = [scene.vectors[: len(scene.vectors) // (1 + len(scene.scores) // 4)] for scene in scenes]
-    return unit(np.frombuffer(b"".join(rows), np.int8).reshape(len(rows), -1).astype(np.float32))
+    return l2_normalise(np.frombuffer(b"".join(rows), np.int8).reshape(len(rows), -1).astype(np.float32))
 
 
 def whiten(vectors: Floats, pipeline: Pipeline) -> Floats:
@@ -49,7 +49,7 @@ def whiten(vectors: Floats, pipeline: Pipeline) -> Floats:
     if not pipeline.has_default_encoder:
         return vectors
     weights = _whitening()
-    return unit((vectors - weights["mean"]) @ weights["projection"])
+    return l2_normalise((vectors - weights["mean"]) @ weights["projection"])
 
 
 @cache

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 from more_itertools import sliced
 
-from foveal.boxes import Floats, centres, from_unit, iou, suppress, to_box
+from foveal.boxes import Floats, centres, from_unit, iou, nms, to_box
 from foveal.models.grounding.candidates import GroundingImage, Query
 from foveal.models.grounding.inputs import (
     MODULES,
@@ -98,7 +98,7 @@ def _grounding(
     relative = (probs / probs.max()) ** CAL.runner_up_power
     order = np.argsort(-relative, kind="stable")
     order = order[relative[order] >= RUNNER_UP]
-    order = order[suppress(boxes[order], SAME_THING)]
+    order = order[nms(boxes[order], SAME_THING)]
     holds, matches = phrase_probability(image, query, boxes[order[0]]), []
     for index in order:
         support = output.support[index]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from more_itertools import map_reduce
 
-from foveal.boxes import suppress, to_box
+from foveal.boxes import nms, to_box
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
 from foveal.models.grounding.candidates import GroundingImage, Query, read_queries, with_mentions
@@ -53,7 +53,7 @@ class VilbertGrounder(Grounder):
             relative = probs / probs[order[0]]
             order = order[relative[order] >= RUNNER_UP]
             matches = []
-            for index in order[suppress(boxes[order], SAME_THING)]:
+            for index in order[nms(boxes[order], SAME_THING)]:
                 attention = tuple((piece, rounded(weights[index])) for piece, weights in words)
                 module = Module("co-attention", 1.0, rounded(probs[index]), attention)
                 score = rounded(holds * relative[index])

@@ -8,7 +8,7 @@ import numpy as np
 
 from foveal.boxes import Box, Floats, to_box
 from foveal.calibration import read_calibration
-from foveal.perception.ocr import Line
+from foveal.perception.ocr import TextLine
 from foveal.perception.text import TextEncoder
 from foveal.probs import softmax
 from foveal.scenes import Scene
@@ -80,7 +80,7 @@ class StatementScores:
 
 
 def score_statements(
-    feature_store: FeatureStore, scene: Scene, statements: Sequence[str], vectors: Floats, lines: Sequence[Line]
+    feature_store: FeatureStore, scene: Scene, statements: Sequence[str], vectors: Floats, lines: Sequence[TextLine]
 ) -> StatementScores:
     """`vectors` are the statements', and `lines` the ad's printed text."""
     weights = calibration()
@@ -113,7 +113,7 @@ def score_statements(
 
 
 def printed_features(
-    encoder: TextEncoder, statements: Sequence[str], vectors: Floats, lines: Sequence[Line]
+    encoder: TextEncoder, statements: Sequence[str], vectors: Floats, lines: Sequence[TextLine]
 ) -> tuple[Floats, Floats]:
     """For each statement, how many of its words are printed, and its cosine with the largest print."""
     printed = _PrintedText(" ".join(line.text for line in lines))
@@ -136,9 +136,9 @@ class _PrintedText:
         return sum(word in self.stems or (len(word) >= 5 and word in self.letters) for word in stems)
 
 
-def _headline(encoder: TextEncoder, lines: Sequence[Line]) -> str:
+def _headline(encoder: TextEncoder, lines: Sequence[TextLine]) -> str:
     """The largest print, in reading order, as far as it fits in the text encoder."""
-    chosen: list[Line] = []
+    chosen: list[TextLine] = []
     text = ""
     for line in sorted(lines, key=lambda line: line.box[1] - line.box[3]):
         longer = " ".join(other.text for other in lines if other is line or other in chosen)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args
 
-from foveal.boxes import Box, inside, to_box
+from foveal.boxes import Box, check_box, to_box
 from foveal.data.pictures import file_of
 from foveal.disk import StrPath, user_path
 from foveal.errors import ConflictError, InputError
@@ -249,7 +249,7 @@ class _Draft:
         size_wh = self._before.size_wh
         assert size_wh
         boxes = new.box, new.box if new.adjusted is None else new.adjusted
-        proposed, kept = (to_box(inside(to_box(inside(box, size_wh)), size_wh)) for box in boxes)
+        proposed, kept = (to_box(check_box(to_box(check_box(box, size_wh)), size_wh)) for box in boxes)
         score, now = None if new.score is None else float(new.score), datetime.now(UTC).isoformat("T", "seconds")
         return Review(self._label(new.label), new.verdict, proposed, kept, score, now)
 

@@ -15,7 +15,7 @@ from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
 from foveal.perception.dino import View
 from foveal.progress import track
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore, get_feature_store
 from foveal.tasks.arguments import check_k
@@ -111,6 +111,6 @@ def _overviews(feature_store: FeatureStore, paths: Sequence[Path], title: str) -
     """Each image that can be read, with the mean of its patches at a coarse scale."""
     for path in track(paths, title):
         try:
-            yield path, unit(CloserLook(feature_store, path).patches(OVERVIEW).mean(axis=(0, 1)))
+            yield path, l2_normalise(CloserLook(feature_store, path).patches(OVERVIEW).mean(axis=(0, 1)))
         except ImageError as error:
             log.warning("skipped %s", error)

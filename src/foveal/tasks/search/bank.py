@@ -18,7 +18,7 @@ from foveal.boxes import Floats
 from foveal.data.names import COCO_PREFIX
 from foveal.disk import ASSETS
 from foveal.perception.pipeline import Pipeline
-from foveal.scenes import unit
+from foveal.scenes import l2_normalise
 
 BANK = ASSETS / "search_bank"
 VECTORS, IMAGES = BANK / "bank.safetensors", BANK / "images.json"
@@ -60,7 +60,7 @@ def bank_for(pipeline: Pipeline) -> Bank | None:
 
 @cache
 def _shipped() -> Bank:
-    saved = {name: unit(vectors.astype(np.float32)) for name, vectors in load_file(VECTORS).items()}
+    saved = {name: l2_normalise(vectors.astype(np.float32)) for name, vectors in load_file(VECTORS).items()}
     return Bank(
         References(saved["sentences"], 20, 0.069),
         References(saved["nouns"], 1, 0.14),

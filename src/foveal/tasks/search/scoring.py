@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.boxes import Box, Floats, inside, to_unit
+from foveal.boxes import Box, Floats, check_box, to_unit
 from foveal.perception.image import ImageSource
 from foveal.perception.text import clean_text
 from foveal.probs import log_sigmoid
@@ -142,7 +142,7 @@ def example_term(feature_store: FeatureStore, image: ImageSource, box: Box | Non
     if box is None:
         vector = scene.vector
         return Term(vector, vector, runner_up=0, region_share=0, midpoint=CAL.image_midpoint, slope=CAL.image_slope)
-    [vector] = feature_store.pool(feature_store.grid(image), to_unit(inside(box, scene.size_wh), scene.size_wh))
+    [vector] = feature_store.pool(feature_store.grid(image), to_unit(check_box(box, scene.size_wh), scene.size_wh))
     return Term(vector, vector, runner_up=0, region_share=1, midpoint=CAL.box_midpoint, slope=CAL.box_slope)
 
 
