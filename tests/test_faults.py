@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 from PIL import Image
 
 import foveal
@@ -24,12 +23,11 @@ from foveal.perception.extractor import RegionExtractor
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import Grid
 from foveal.store.features import FeatureStore
-from foveal.web.app import create_app
 
 from support import RELEASED, SUPPORT
 from support.browser import CHROMIUM
 from support.image_files import fill
-from support.serving import PATCH, marked, red_box, save
+from support.serving import PATCH, client_of, marked, red_box, save
 from support.synthetic import random_scene
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -67,7 +65,7 @@ def folder(tmp_path):
 
 def on_the_page(folder):
     """For each name, the picture that the page shows and its first region's box."""
-    client = TestClient(create_app(foveal.Browser(folder, device="cpu"), None, update=False), "http://127.0.0.1")
+    client = client_of(foveal.Browser(folder, device="cpu"))
     return {
         photo["name"]: (
             Image.open(io.BytesIO(client.get(f"/api/images/{photo['id']}/picture?size=large").content)),

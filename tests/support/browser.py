@@ -11,6 +11,7 @@ from foveal import Caption, Detection, Library
 from foveal.tasks.search import Hit
 from foveal.web import jobs
 from foveal.web.browser import Browser
+from foveal.web.guard import Access
 
 from support.serving import blotchy, index_without_models, save, served
 
@@ -42,12 +43,17 @@ def visit(chromium, home, monkeypatch):
     with ExitStack() as stack:
 
         def open_page(folder, address="", access=None, update=False, viewport=(1000, 700), dark=False, **options):
+            cookies = []
             if isinstance(folder, Path):
-                url = stack.enter_context(served(Browser(folder, device="cpu", **options), access, update))
+                rules = access or Access()
+                url = stack.enter_context(served(Browser(folder, device="cpu", **options), rules, update))
+                if access is None:  # otherwise the test gives the token itself
+                    cookies = [{"name": rules.cookie, "value": rules.session, "url": url}]
             else:
                 url = folder
             size = dict(zip(("width", "height"), viewport, strict=True))
             context = stack.enter_context(chromium.new_context(viewport=size, color_scheme="dark" if dark else "light"))
+            context.add_cookies(cookies)
             context.set_default_timeout(PATIENCE)
             context.on("weberror", lambda fault: faults.append(fault.error))
             context.on("request", lambda request: url in request.url or faults.append(request.url))

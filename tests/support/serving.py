@@ -16,6 +16,7 @@ from foveal.tasks.words import update_words
 
 from support.synthetic import random_scene
 
+LOCAL = "http://127.0.0.1:8765"
 MARKUP = "<img src=x onerror=document.title='run'>"
 PATCH = (20, 30, 80, 120)  # where `marked` is red, in its 200 x 300 pixels
 _STORED = {
@@ -77,8 +78,23 @@ def ids_by_name(browser):
     return {photo.name: photo.id for photo in browser.page(limit=200).photos}
 
 
+def bearer(access):
+    return {"Authorization": f"Bearer {access.token}"}
+
+
+def client_of(browser):
+    """With the token. It is in this process: no socket is opened, whatever the Host header says."""
+    from fastapi.testclient import TestClient
+
+    from foveal.web.app import create_app
+    from foveal.web.guard import Access
+
+    access = Access()
+    return TestClient(create_app(browser, access, update=False), LOCAL, headers=bearer(access))
+
+
 @contextmanager
-def served(browser, access=None, update=False, port=0):
+def served(browser, access, update=False, port=0):
     """The address of a real server on a loopback port."""
     from foveal.web.app import create_app, listen, make_server
 

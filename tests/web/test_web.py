@@ -27,16 +27,21 @@ from foveal.web.browser import Browser
 from foveal.web.guard import Access
 
 from support import RELEASED
-from support.serving import MARKUP, PATCH, ids_by_name, index_without_models, marked, save, served
+from support.serving import (
+    LOCAL,
+    MARKUP,
+    PATCH,
+    bearer,
+    client_of,
+    ids_by_name,
+    index_without_models,
+    marked,
+    save,
+    served,
+)
 
 TOKEN = "0123456789abcdef"
-LOCAL = "http://127.0.0.1:8765"
 ODD = os.fsdecode(b"=\xff\n") + f"{MARKUP}.jpg"
-
-
-def client_of(browser, access=None):
-    """In this process: no socket is opened, whatever the Host header says."""
-    return TestClient(create_app(browser, access, update=False), LOCAL)
 
 
 def plain(result):
@@ -93,18 +98,29 @@ def test_another_address_needs_a_token(browser, cli, monkeypatch):
     refused = cli("serve", browser.folder, "--allow-host", "photos.example")
     assert refused.returncode == 2 and "FOVEAL_TOKEN" in refused.stderr
 
-    client, bearer = client_of(browser, Access("0.0.0.0", TOKEN, ["photos.example"])), f"Bearer {TOKEN}"
+    access = Access("0.0.0.0", TOKEN, ["photos.example"])
+    client = TestClient(create_app(browser, access, update=False), LOCAL)
     [key] = ids_by_name(browser).values()
     assert client.get("/").status_code == 200
     for path, methods in client.get("/openapi.json").json()["paths"].items():
         for method in methods:
-            wrong = {"Authorization": bearer + "0"}
+            wrong = {"Authorization": f"Bearer {TOKEN}0"}
             assert client.request(method, path.format(id=key, kind="index"), headers=wrong).status_code == 401
     for host, status in (("photos.example", 200), ("192.0.2.1:8765", 200), ("other.example", 403)):
-        assert client.get("/api/images", headers={"Authorization": bearer, "Host": host}).status_code == status
-    cookie = client.post("/api/session", headers={"Authorization": bearer}).headers["set-cookie"]
+        assert client.get("/api/images", headers={**bearer(access), "Host": host}).status_code == status
+    cookie = client.post("/api/session", headers=bearer(access)).headers["set-cookie"]
     assert "HttpOnly" in cookie and TOKEN not in cookie
     assert client.get(f"/api/images/{key}/picture").headers["content-type"] == "image/jpeg"
+
+
+@pytest.mark.parametrize("own", ["", TOKEN])
+def test_an_application_that_is_made_in_python_needs_a_token_too(browser, monkeypatch, caplog, own):
+    monkeypatch.setenv("FOVEAL_TOKEN", own)
+    client = TestClient(app := create_app(browser, update=False), LOCAL)
+    token = own or app.state.access.token
+    assert (token in caplog.text) == (not own)
+    assert client.get("/api/images").status_code == 401
+    assert client.get("/api/images", headers={"Authorization": f"Bearer {token}"}).status_code == 200
 
 
 def test_a_client_cannot_name_a_path(browser):
@@ -160,7 +176,8 @@ def test_a_full_queue_refuses_at_once_and_holds_up_no_other(browser, monkeypatch
     app = create_app(browser, update=False)
 
     async def crowd():
-        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=LOCAL) as client:
+        transport, headers = httpx2.ASGITransport(app), bearer(app.state.access)
+        async with httpx2.AsyncClient(transport=transport, base_url=LOCAL, headers=headers) as client:
             calls = [asyncio.create_task(client.post(f"/api/images/{key}/describe", json={})) for _ in range(17)]
             [refused], waiting = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
             other = await client.get("/api/images")
@@ -246,7 +263,7 @@ def test_schemathesis_finds_no_server_error(real, monkeypatch):
     monkeypatch.setattr(real.jobs, "start", lambda kind, *_: jobs.Job(kind))
     key, reached = ids_by_name(real)["coffee.png"], set()
     modes = list(schemathesis.GenerationMode)
-    with served(real) as url:
+    with served(real, access := Access()) as url:
         for result in schemathesis.openapi.from_url(f"{url}/openapi.json").get_all_operations():
             operation = result.ok()
             slow = operation.path.endswith(("describe", "ask", "interpret"))
@@ -257,7 +274,7 @@ def test_schemathesis_finds_no_server_error(real, monkeypatch):
                 if "id" in (case.path_parameters or {}) and not unknown:
                     case.path_parameters["id"] = key
                 checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
-                reached.add(case.call_and_validate(checks=checks, timeout=300).status_code)
+                reached.add(case.call_and_validate(checks=checks, headers=bearer(access), timeout=300).status_code)
 
             check()
     assert {200, 404, 422} <= reached

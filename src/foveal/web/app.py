@@ -1,5 +1,6 @@
 """The application, and the server that runs it."""
 
+import logging
 import mimetypes
 import os
 import socket
@@ -25,14 +26,19 @@ from foveal.web.guard import Access, Guard
 from foveal.web.lanes import make_lanes
 from foveal.web.replies import PROBLEMS, on_error
 
+log = logging.getLogger("foveal")
+
 STATIC = Path(__file__).with_name("static")
 MAX_BODY_BYTES = 256 * 2**10  # of anything but an upload
 MAX_CONNECTIONS = 1000
 
 
 def create_app(browser: Browser, access: Access | None = None, *, update: bool = True) -> FastAPI:
-    """The page and the API for one folder. With `update`, new files are indexed in the background from the start."""
-    access, lanes = access or Access(), make_lanes()
+    """The page and the API for one folder. With `update`, new files are indexed in the background from the start.
+
+    Clients need `app.state.access.token`. Without `access` that is FOVEAL_TOKEN, or else a new one, which is logged.
+    """
+    access, lanes = access or _default_access(), make_lanes()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -56,7 +62,7 @@ def create_app(browser: Browser, access: Access | None = None, *, update: bool =
         exception_handlers=dict.fromkeys((FovealError, OSError, RequestValidationError), on_error),
     )
     app.state.browser, app.state.access, app.state.lanes = browser, access, lanes
-    stated = [Depends(HTTPBearer(auto_error=False))] if access.token else []  # for the schema; the guard checks it
+    stated = [Depends(HTTPBearer(auto_error=False))]  # for the schema; the guard checks it
     for router in (library.router, images.router):
         app.include_router(router, prefix="/api", responses=PROBLEMS, dependencies=stated)
     mimetypes.add_type("text/javascript", ".js")  # Windows may say otherwise, and browsers then refuse the modules
@@ -64,6 +70,14 @@ def create_app(browser: Browser, access: Access | None = None, *, update: bool =
     app.add_route("/", _page, include_in_schema=False)
     app.add_middleware(Guard, access=access)
     return app
+
+
+def _default_access() -> Access:
+    if token := os.environ.get("FOVEAL_TOKEN"):
+        return Access(token=token)
+    access = Access()
+    log.warning("Open the page with ?token=%s after its address, or set FOVEAL_TOKEN to your own.", access.token)
+    return access
 
 
 def _page(request: Request) -> Response:

@@ -42,7 +42,10 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 class Access:
-    """The rules for a server that listens on `host`. `names` are further names by which it may be addressed."""
+    """The rules for a server that listens on `host`. `names` are further names by which it may be addressed.
+
+    There is always a token, since other accounts on the machine can reach loopback. Without one, a new one is made.
+    """
 
     def __init__(self, host: str = "127.0.0.1", token: str | None = None, names: Sequence[str] = ()) -> None:
         self.local = is_loopback(host) and not names
@@ -53,7 +56,7 @@ class Access:
             )
         if token is not None and not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
             raise InputError(f"a token has {SHORTEST_TOKEN} or more ASCII characters, and no spaces")
-        self.token = token
+        self.token = token or new_token()
         self._names = {name.lower() for name in (host, socket.gethostname(), *names)}
         # A browser sends a cookie to every port of a host, so it holds a secret that ends with this process.
         self.cookie, self.session = f"foveal-{secrets.token_hex(4)}", secrets.token_urlsafe(32)
@@ -65,7 +68,7 @@ class Access:
         if self.ticket and _same(token, self.ticket):
             self.ticket = None
             return True
-        return self.token is not None and _same(token, self.token)
+        return _same(token, self.token)
 
     def set_cookie(self, response: Response, secure: bool = False) -> None:
         response.set_cookie(self.cookie, self.session, httponly=True, samesite="strict", secure=secure)
@@ -81,7 +84,7 @@ class Access:
             return None  # the page's own files and the schema hold nothing of the user's
         if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             return _refuse(403, "requests from another site are refused")
-        if self.token is None or _same(headers.get("authorization", ""), f"Bearer {self.token}"):
+        if _same(headers.get("authorization", ""), f"Bearer {self.token}"):
             return None
         if _same(request.cookies.get(self.cookie, ""), self.session):
             return None
