@@ -10,7 +10,9 @@ from foveal.data.precomputed import read_scene
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
 from foveal.errors import InputError, ModelError
+from foveal.perception.pipeline import Pipeline
 from foveal.scenes import l2_normalise
+from foveal.store.features import get_feature_store, pipeline_of
 
 from support.feature_files import BOXES, LOOKS, WORDS, tsv_line
 
@@ -88,11 +90,35 @@ def test_a_captioner_trains_and_scores_on_them_and_refuses_others(tmp_path, samp
     settings = {"width": 32, "epochs": 0, "cross-entropy.epochs": 60, "min_steps": 0, "warmup_steps": 0}
     settings |= {"learning_rate": 0.01, "validate_every": 60}
     foveal.train("updown-caption", folder, run, split="train", val_split="dev", settings=settings)
-    assert foveal.evaluate("caption", folder, split="dev", model=run, java=False)["BLEU-1"] > 99
+    with pytest.raises(InputError, match="trained on all of these images"):  # the two splits have the same features
+        foveal.evaluate("caption", folder, split="dev", model=run, java=False)
+    assert foveal.evaluate("caption", folder, split="dev", model=run, java=False, training_images=True)["BLEU-1"] > 99
     with pytest.raises(ModelError, match="trained on precomputed features"):
         foveal.caption(samples["chelsea"], model=run)
     with pytest.raises(ModelError, match="12 wide"):
         foveal.evaluate("caption", scan_folder(tmp_path / "other", width=12), split="dev", model=run, java=False)
+
+
+def extracted(path, extractor, images):
+    """Rectified features. Each extractor has its own channels, and each set of images its own tastes among them."""
+    channels, random = np.random.default_rng(extractor).normal(size=256), np.random.default_rng([7, images])
+    features = (channels + random.normal(size=256) + 2 * random.normal(size=(40, 3, 256))).clip(0).astype("<f4")
+    if path.suffix == ".tsv":
+        path.write_text("".join(tsv_line(number, looks) + "\n" for number, looks in enumerate(features)))
+        return path / "0"
+    np.save(path, features)
+    return path / "dev-0"
+
+
+@pytest.mark.parametrize("ending", [".tsv", "_ims.npy"])
+def test_features_of_another_extractor_are_refused_though_they_are_as_wide(tmp_path, ending):
+    pipeline = pipeline_of(extracted(tmp_path / f"train{ending}", extractor=0, images=0))
+    store = get_feature_store("cpu", Pipeline.from_json(pipeline.to_json()))
+    assert len(store.scene(extracted(tmp_path / f"same{ending}", extractor=0, images=1)).vector) == 256
+    other = extracted(tmp_path / f"other{ending}", extractor=1, images=0)
+    with pytest.raises(ModelError, match="another extractor"):
+        store.scene(other)
+    assert get_feature_store("cpu", Pipeline(features=pipeline.features)).scene(other)  # as an older run has it
 
 
 QUICK = {"width": 32, "epochs": 40, "validate_every": 40, "learning_rate": 0.01, "min_count": 1, "min_steps": 0}
@@ -102,7 +128,7 @@ QUICK = {"width": 32, "epochs": 40, "validate_every": 40, "learning_rate": 0.01,
 def test_a_matcher_trains_and_scores_on_them(tmp_path):
     folder, run = scan_folder(tmp_path / "scan"), tmp_path / "run"
     foveal.train("relation-aware", folder, run, split="train", val_split="dev", settings=QUICK)
-    report = foveal.evaluate("search", folder, split="dev", model=run)
+    report = foveal.evaluate("search", folder, split="dev", model=run, training_images=True)
     assert (report["images"], report["queries"], report["text_to_image_r@1"]) == (4, 20, 100)
 
 
@@ -113,4 +139,4 @@ def test_an_answerer_trains_and_scores_on_them(tmp_path):
     rows = [{"image": f"{n}.jpg", "question": "What is it?", "answers": [word] * 10} for n, word in enumerate(WORDS)]
     data.write_text("".join(json.dumps(row) + "\n" for row in rows))
     foveal.train("updown-vqa", data, run, val=data, images=features, settings=QUICK | {"min_votes": 1})
-    assert foveal.evaluate("ask", data, images=features, model=run)["accuracy"] == 100
+    assert foveal.evaluate("ask", data, images=features, model=run, training_images=True)["accuracy"] == 100

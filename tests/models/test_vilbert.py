@@ -295,7 +295,7 @@ def test_it_pretrains_and_grounds_on_precomputed_features(tmp_path):
         write_jsonl(tmp_path / "rows.jsonl", rows)
         given = {"data": tmp_path / "rows.jsonl", "images": tmp_path / "features"}
         start = foveal.train("vilbert", out=tmp_path / name, start=start, settings=settings, **given).run
-    assert foveal.evaluate("ground", model=start, **given)["Acc@0.5"] == 100
+    assert foveal.evaluate("ground", model=start, training_images=True, **given)["Acc@0.5"] == 100
 
 
 @pytest.mark.weights
@@ -328,6 +328,7 @@ def test_the_commands_pretrain_fine_tune_and_serve(cli, photo_folder, tmp_path):
     [best, *_] = foveal.ground(cup, "the cup", model=tmp_path / "ground", draw=tmp_path / "cup.png")
     assert iou(best.box, box) > 0.5 and "co-attention" in best.explain()[0] and (tmp_path / "cup.png").is_file()
     assert foveal.ground(cup, "the excavator", model=tmp_path / "ground") == []
-    assert foveal.evaluate("ground", tmp_path / "rows.jsonl", model=tmp_path / "ground")["Acc@0.5"] == 100
+    report = foveal.evaluate("ground", tmp_path / "rows.jsonl", model=tmp_path / "ground", training_images=True)
+    assert report["Acc@0.5"] == 100
     refused = cli("ground", cup, "the cup", "--model", tmp_path / "pretrained")
     assert refused.returncode == 2 and "not `foveal ground`" in refused.stderr

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from support.manual import ROOT
 
@@ -53,6 +54,9 @@ def furnish(folder, photo_folder):
     for name in ("photos", "Pictures", "coco", "ads"):
         shutil.copytree(photo_folder, folder / name)
     shutil.copy(photo_folder / "coffee.png", folder / "photo.jpg")
+    (folder / "val").mkdir()
+    for name in THINGS:  # in other bytes, or a run would not be scored on them
+        Image.open(photo_folder / name).save(folder / "val" / name, "PNG", compress_level=0)
     (folder / "tools").symlink_to(ROOT / "tools")
     labelled = {f"{kind}.jsonl": kind for kind in ("captions", "boxes", "regions", "expressions", "questions", "ads")}
     labelled["held-out.jsonl"] = "expressions"
@@ -63,7 +67,7 @@ def furnish(folder, photo_folder):
     for kind in ("captions", "pairs", "boxes", "regions", "expressions", "questions", "knowledge-questions"):
         for source in ("coco", "flickr8k"):
             labelled |= {f"DATA/{source}/{kind}.{split}.jsonl": kind for split in ("train", "val")}
-    files = {name: rows(kind, folder / "photos") for name, kind in labelled.items()}
+    files = {name: rows(kind, folder / ("val" if ".val." in name else "photos")) for name, kind in labelled.items()}
     files |= dict.fromkeys(("facts.tsv", "DATA/knowledge/fvqa-facts.tsv"), FACTS)
     files |= dict.fromkeys(("articles.jsonl", "fvqa-articles.jsonl"), ARTICLES)
     files["statements.txt"] = "I should buy a cup\nI should like a cat\n"

@@ -260,7 +260,7 @@ def test_a_run_trains_and_serves_with_its_attention_drawn(samples, tmp_path, cli
     ]
     (data := tmp_path / "rows.json").write_text(json.dumps(rows))
     run = foveal.train("updown-vqa", data, tmp_path / "run", settings={"epochs": 20, "width": 16}).run
-    assert foveal.evaluate("ask", data, model=run)["accuracy"] == 100
+    assert foveal.evaluate("ask", data, model=run, training_images=True)["accuracy"] == 100
     done = cli("ask", samples["coffee"], "what?", "--model", run, "--draw", tmp_path / "seen.png")
     assert done.stdout.startswith("cup\t") and " at " in done.stdout and (tmp_path / "seen.png").exists()
     assert "picture alone" in cli("ask", samples["coffee"], "what?", "--model", run, "--facts", data).stderr

@@ -159,7 +159,7 @@ def test_a_densecap_run_describes_and_is_scored(cli, tmp_path, monkeypatch):
     assert foveal.describe(rows[0].image, model=run, k=1)[0].box == expected[0][0]
     assert cli("describe", rows[0].image, "--box", "2,2,20,20", "--model", run).stdout.split("\t")[1] == "2,2,20,20"
     write_jsonl(tmp_path / "true.jsonl", rows)
-    report = foveal.evaluate("describe", tmp_path / "true.jsonl", model=run)
+    report = foveal.evaluate("describe", tmp_path / "true.jsonl", model=run, training_images=True)
     assert report["images"] == 2 and "mAP, whole image's phrase" in report and "mAP, labels only" not in report
 
 

@@ -188,7 +188,7 @@ def test_a_user_s_run_learns_new_names(cups, tmp_path, cli):
     data, run = write_rows(tmp_path / "rows.jsonl", rows), tmp_path / "run"
     settings = ["--set=epochs=30", "--set=synthetic=0", "--set=validate_every=30"]
     assert cli("train", "mattnet", data, "--out", run, "--from", "default", *settings).returncode == 0
-    assert foveal.evaluate("ground", data, model=run)["Acc@0.5"] == 100
+    assert foveal.evaluate("ground", data, model=run, training_images=True)["Acc@0.5"] == 100
     assert [third(foveal.ground(cups, name, model=run, min_score=0)[0]) for name in names] == [2, 0]
 
 

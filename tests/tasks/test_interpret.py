@@ -127,7 +127,7 @@ def test_a_run_trains_serves_and_scores_as_its_saved_predictions_do(cli, tmp_pat
     assert best["text"].endswith("car") and best["score"] + other["score"] == pytest.approx(1, abs=1e-3)
     assert Image.open(tmp_path / "out.png").height > 640
 
-    report = foveal.evaluate("interpret", data, model=run, save=tmp_path / "saved.jsonl")
+    report = foveal.evaluate("interpret", data, model=run, save=tmp_path / "saved.jsonl", training_images=True)
     assert report["accuracy, 3 in 15"] > 80 and report["accuracy, given, PSA"] == 100 and "Rank, 3 in 50" not in report
     assert foveal.evaluate("interpret", data, predictions=tmp_path / "saved.jsonl").items() <= report.items()
 

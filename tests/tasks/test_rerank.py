@@ -230,7 +230,7 @@ def test_a_run_searches_ranks_and_is_scored(library, run, captions, samples, cli
     assert [found["phrase"] for found in best["explanation"]["phrases"]] == ["cup", "spoon"]
     assert library.search("un chat tigré", 1, model=run, min_score=0)[0].path.stem == "chelsea"
     assert rank(samples["rocket"], ["a cat", "a rocket"], model=run)[0].text == "a rocket"
-    report = foveal.evaluate("search", captions, model=run, fold=2)
+    report = foveal.evaluate("search", captions, model=run, fold=2, training_images=True)
     assert report["rsum"] == report["rsum_folds"] == report["rsum_whole_image"] == 600
 
 

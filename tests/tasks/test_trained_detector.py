@@ -62,13 +62,13 @@ def in_pytorch(run, svd_rank=None, device="cpu"):
 
 
 def test_the_runtime_scores_a_run_and_its_saved_predictions_score_the_same(run, data, tmp_path, cli):
-    result = cli("eval", "detect", data, "--model", run, "--save", tmp_path / "found.json", "--json")
+    options = ["--save", tmp_path / "found.json", "--set", "training_images=true", "--json"]
+    result = cli("eval", "detect", data, "--model", run, *options)
     report = json.loads(result.stdout)
     assert report["AP50"] == report["AP50 flange"] == pytest.approx(100) and report["AP"] > 60
-    assert "4 of the 4 images have names that the run was trained" in result.stderr
     assert foveal.evaluate("detect", data, predictions=tmp_path / "found.json")["AP"] == pytest.approx(report["AP"])
     (tmp_path / "other.jsonl").write_text(data.read_text().replace("Cup", "pipe"))
-    report = foveal.evaluate("detect", tmp_path / "other.jsonl", model=run)
+    report = foveal.evaluate("detect", tmp_path / "other.jsonl", model=run, training_images=True)
     assert (report["classes that the detector lacks"], report["classes with no true box"]) == ("pipe", "Cup")
 
 
@@ -132,7 +132,7 @@ def test_what_is_not_a_trained_detector_is_refused(run, data, tmp_path):
         Pipeline().changed(detector=str(tmp_path))
     (tmp_path / "other.jsonl").write_text(data.read_text().replace("flange", "valve").replace("Cup", "pipe"))
     with pytest.raises(InputError, match="none of the data's classes"):
-        foveal.evaluate("detect", tmp_path / "other.jsonl", model=run)
+        foveal.evaluate("detect", tmp_path / "other.jsonl", model=run, training_images=True)
     with pytest.raises(InputError, match="'pipe' is not among them"):
         foveal.train("faster-rcnn", tmp_path / "other.jsonl", tmp_path / "next", start=run)
 

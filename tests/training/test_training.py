@@ -24,7 +24,7 @@ from foveal.training.events import EVENTS
 from foveal.training.fit import fit, hold_out
 from foveal.training.loop import Trainer
 from foveal.training.optimizer import learning_rate
-from foveal.training.run import name_digest, read_run
+from foveal.training.run import read_run
 
 from support.toy import ToyFeatureStore, caption_rows, expression_rows
 from support.toy_vilbert import TINY as TINY_VILBERT
@@ -59,7 +59,6 @@ def test_the_run_folder(run):
     saved = read_run(run, "ground")
     assert saved.pipeline == ToyFeatureStore.pipeline.to_json()
     assert saved.config["width"] == 8 and saved.training["validation_rows"] > 0
-    assert saved.image_digests() == {name_digest(f"{number}.png") for number in range(10)}
     assert ".png" not in "".join(file.read_text() for file in saved.folder.glob("*.json"))
 
 

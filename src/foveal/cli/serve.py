@@ -39,10 +39,10 @@ def serve(
     """Open a page to search, caption and review a folder. An HTTP API lies under it."""
     from foveal.web.app import create_app, listen, make_server, open_page
     from foveal.web.browser import Browser
-    from foveal.web.guard import Access, is_loopback, new_token
+    from foveal.web.guard import Access
 
-    made = new_token() if token is None and is_loopback(host) and not allow_host else None
-    access = Access(host, made or token, allow_host or ())
+    access = Access(host, token, allow_host or ())
+    made = access.token if token is None else None
     browser = Browser(folder, runs=model or (), facts=facts, articles=articles, examples=examples, device=device)
     server = make_server(create_app(browser, access, update=not no_update))
     with listen(host, port) as listener:

@@ -27,6 +27,9 @@ from foveal.scenes import Scene, l2_normalise
 FEATURES, CAPTIONS, BOXES = "_ims.npy", "_caps.txt", "_ims_bbx.npy"
 COPIES = 5  # some of SCAN's splits hold each image once for each of its captions
 MAX_LINE = 64 * 2**20
+SIGNATURE_IMAGES, MIN_SIGNATURE_WIDTH = 64, 128
+MIN_HALVES_AGREE = 0.75  # the share of a signature's bits on which two halves of its images must agree
+CHANCE_DEVIATIONS = 3  # so about one other extractor in 700 passes
 _TSV = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)
 # By the number of columns: where the width, height, count, boxes and features are. Ten is LXMERT's layout.
 _COLUMNS = {6: (1, 2, 3, 4, 5), 7: (1, 2, 3, 4, 5), 10: (2, 1, 7, 8, 9)}
@@ -50,8 +53,45 @@ def read_scene(image: Path) -> Scene:
 
 
 def features_name(scene: Scene) -> str:
-    """As much as can be told about which extractor made a scene."""
+    """As much as one scene tells about the extractor that made it."""
     return f"{len(scene.vector)} wide, {'without' if scene.size_wh == (1, 1) else 'with'} boxes"
+
+
+def feature_signature(file: Path) -> str | None:
+    """A bit for each channel, which says whether its mean is above the median channel's.
+
+    Every extractor has its own strong and weak channels, whatever the images. None if the file shows no such pattern.
+    """
+    return _signature(file, _stamp(file))
+
+
+def are_unrelated(signature: str | None, other: str | None) -> bool:
+    """Whether two signatures of one width agree no more than chance allows."""
+    if signature is None or other is None:
+        return False
+    first, second = (np.unpackbits(np.frombuffer(base64.b64decode(text), np.uint8)) for text in (signature, other))
+    return bool((first == second).mean() < 0.5 + CHANCE_DEVIATIONS * 0.5 / np.sqrt(len(first)))
+
+
+@lru_cache(1024)
+def _signature(file: Path, version: tuple[int, int]) -> str | None:
+    is_array = file.name.endswith(FEATURES)
+    names = [f"row-{row}" for row in range(len(_array(file, version)))] if is_array else [*_offsets(file, version)]
+    vectors = []
+    for name in names[:: -(-len(names) // SIGNATURE_IMAGES)]:
+        with suppress(InputError):  # a damaged line is reported if the data uses it
+            vectors.append(read_scene(file / name).vector)
+    if len(vectors) < 2 or len({len(vector) for vector in vectors}) > 1 or len(vectors[0]) < MIN_SIGNATURE_WIDTH:
+        return None
+
+    def bits(part: list[Floats]) -> np.ndarray:
+        means = np.mean(part, axis=0)[: len(part[0]) // 8 * 8]
+        return means > np.median(means)
+
+    half = len(vectors) // 2
+    if (bits(vectors[:half]) == bits(vectors[half:])).mean() < MIN_HALVES_AGREE:
+        return None
+    return base64.b64encode(np.packbits(bits(vectors)).tobytes()).decode()
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -12,8 +12,9 @@ from typing import Any
 from foveal.data.rows import IMAGE_SUFFIXES
 from foveal.disk import StrPath, user_path
 from foveal.errors import InputError
+from foveal.evaluation.held_out import HeldOut
 from foveal.evaluation.intervals import with_intervals
-from foveal.evaluation.request import Report, Request
+from foveal.evaluation.request import ALL_SEEN, LEFT_OUT, Report, Request
 from foveal.models.settings import change
 from foveal.tasks.outputs import output_path
 
@@ -23,10 +24,11 @@ MODEL_VARIANTS = frozenset({"encoder", "detector", "detail", "svd_rank", "plain"
 
 
 @dataclass(frozen=True)
-class _Limit:
-    """The option that every task has."""
+class _SharedOptions:
+    """The options that every task has."""
 
     limit: int = 0  # how many rows are scored, from the first; 0 is all
+    training_images: bool = False  # whether the images that the model was trained on are scored too
 
 
 def evaluate(
@@ -50,7 +52,7 @@ def evaluate(
     if task not in TASKS:
         raise InputError(f"the task is one of {', '.join(TASKS)}; got {task!r}")
     scorer = importlib.import_module(f"{__name__}.{task}")
-    known = [*vars(scorer.Options()), "limit"]
+    known = [*vars(scorer.Options()), *vars(_SharedOptions())]
     if unknown := options.keys() - known:
         raise InputError(f"there is no option {min(unknown)!r}; this task has {', '.join(known)}")
     given = {key: value for key, value in options.items() if value is not None}
@@ -60,19 +62,40 @@ def evaluate(
             raise InputError(f"--predictions scores a file in place of a model, so it takes no {needless[0]}")
     if save is not None and output_path(save, "predictions", new=True).suffix.lower() in IMAGE_SUFFIXES:
         raise InputError(f"{save}: predictions are saved as .jsonl or .json, never under an image's name")
-    limit = change(_Limit(), given).limit or None
-    request = Request(data, model, images, split, predictions, save, device, limit, frozenset(given))
+    common = change(_SharedOptions(), given)
+    held_out = HeldOut() if common.training_images else HeldOut(model, against, given.get("detector"))
+    request = Request(
+        data,
+        model,
+        images,
+        split,
+        predictions,
+        save,
+        device,
+        limit=common.limit or None,
+        given=frozenset(given),
+        training_images=common.training_images,
+        held_out=held_out,
+        must_score=save is None,
+    )
     own_options, baseline = change(scorer.Options(), given), None
     if against is not None:  # first, so that nothing is saved if it is refused
         shared = {key: value for key, value in given.items() if key not in MODEL_VARIANTS}
         baseline = scorer.score(
             _baseline_request(request, against, frozenset(shared)), change(scorer.Options(), shared)
         )
-    return with_intervals(scorer.score(request, own_options), baseline)
+    report = scorer.score(request, own_options)
+    if save is not None and held_out.left_out:  # every row's prediction has been saved, but not every row may count
+        if not held_out.kept:
+            return {LEFT_OUT: held_out.left_out, "note": f"the predictions were saved, but {ALL_SEEN}"}
+        report = scorer.score(replace(request, save=None), own_options)
+    if held_out.left_out:
+        report[LEFT_OUT] = report.get(LEFT_OUT, 0) + held_out.left_out
+    return with_intervals(report, baseline)
 
 
 def _baseline_request(request: Request, against: StrPath, given: frozenset[str]) -> Request:
-    request = replace(request, model=None, predictions=None, save=None, given=given)
+    request = replace(request, model=None, predictions=None, save=None, given=given, must_score=True)
     if against == "default":
         return request
     return replace(request, predictions=against) if user_path(against).is_file() else replace(request, model=against)

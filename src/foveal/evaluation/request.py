@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from foveal.data.names import COCO_PREFIX
 from foveal.data.read import DataSet
 from foveal.data.rows import ImageRow, Row
 from foveal.disk import StrPath
 from foveal.errors import InputError
-from foveal.perception.trained import is_run
-from foveal.training.run import IMAGES, Run, name_digest, read_image_digests, read_run
+from foveal.evaluation.held_out import HeldOut
+from foveal.training.seen import SeenImages
 
 log = logging.getLogger("foveal")
 
 Report = dict[str, Any]
 LEFT_OUT = "rows left out as training images"
+ALL_SEEN = "the run was trained on all of these images; give others, or score these with --set training_images=true"
 
 
 @dataclass(frozen=True)
@@ -33,48 +33,45 @@ class Request:
     device: str | None
     limit: int | None  # on the number of rows
     given: frozenset[str]  # the options that were not left to their defaults
+    training_images: bool  # whether they are scored too
+    held_out: HeldOut
+    must_score: bool  # false where saving the predictions is enough, so that the data needs no labels
 
     def open(self) -> DataSet:
         return DataSet(self.data, self.images)
 
     def rows(self, kind: type[Row], opened: DataSet | None = None, *, labelled: bool = False) -> list[Row]:
-        """Saving needs no labels, unless the task predicts from `labelled` rows. Saved predictions need no images."""
-        labelled, need_images = labelled or self.save is None, self.predictions is None
+        """Without a run's training images, unless their predictions are to be saved.
+
+        Saving needs no labels, unless the task predicts from `labelled` rows. Saved predictions need no images.
+        """
+        labelled, need_images = labelled or self.must_score, self.predictions is None
         rows = (opened or self.open()).rows(kind, self.split, labelled=labelled, need_images=need_images)[: self.limit]
-        if self.model is not None and is_run(self.model):
-            _report_familiar(read_run(self.model), {row.image for row in rows})
-        return rows
+        unseen = self.held_out.rows(rows)
+        if self.save is not None:
+            return rows
+        if not unseen:
+            raise InputError(f"{self.data}: {ALL_SEEN}")
+        return unseen
 
     def unscored(self, why: str) -> Report:
         """Where there is nothing to score: a note for the report if predictions are saved, and otherwise an error."""
-        if self.save is None:
+        if self.must_score:
             raise InputError(f"{self.data}: {why}, so there is nothing to score")
         return {"note": "no row could be scored; the predictions were saved"}
 
-    def seen_in_training(self, rows: Sequence[ImageRow], places: Sequence[int], listing: Path) -> set[int]:
-        """Those of the places whose images shipped weights were trained on, by the COCO file names in `listing`."""
-        digests = read_image_digests(listing)
-
-        def is_listed(image: Path) -> bool:
-            number = COCO_PREFIX.sub("", image.stem)
-            return any(name_digest(number + suffix) in digests for suffix in (".jpg", ".png", ".webp"))
-
-        seen = {place for place in places if is_listed(rows[place].image)}
+    def seen_in_training(self, rows: Sequence[ImageRow], indices: Sequence[int], listing: Path) -> set[int]:
+        """Those of the indices whose images shipped weights were trained on, by the COCO file names in `listing`."""
+        if self.training_images:
+            return set()
+        shipped = SeenImages.read(listing)
+        seen = {index for index in indices if shipped.has_coco_name(rows[index].image)}
         if seen:
-            if len(seen) == len(places):
+            if len(seen) == len(indices):
                 self.unscored("the shipped weights were trained on all of these images")
             log.warning(
-                "%d of %d rows are not scored: the shipped weights were trained on their images", len(seen), len(places)
+                "%d of %d rows are not scored: the shipped weights were trained on their images",
+                len(seen),
+                len(indices),
             )
         return seen
-
-
-def _report_familiar(run: Run, images: set[Path]) -> None:
-    """They are still scored, since a run lists only names, and those of its validation images too."""
-    digests = run.image_digests() if (run.folder / IMAGES).is_file() else set()
-    if count := sum(name_digest(image.name) in digests for image in images):
-        log.warning(
-            "%d of the %d images have names that the run was trained or validated on; it may do worse on new ones",
-            count,
-            len(images),
-        )

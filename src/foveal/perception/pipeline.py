@@ -22,6 +22,7 @@ class Pipeline:
     detail: bool = False
     version: int = VERSION
     features: str | None = None  # names precomputed features, which take the place of every model's
+    feature_signature: str | None = None  # tells their extractor from others of the same width
     trained: str | None = None  # the digest of a trained detector, whose regions join those of `detector`
 
     @property

@@ -14,7 +14,7 @@ from more_itertools import sliced
 from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, as_boxes, check_box, to_unit
-from foveal.data.precomputed import features_name, is_precomputed, read_scene
+from foveal.data.precomputed import are_unrelated, feature_signature, features_name, is_precomputed, read_scene
 from foveal.disk import StrPath, cache_dir, home_dir
 from foveal.errors import ImageError, InputError, ModelError
 from foveal.perception.extractor import RegionExtractor
@@ -219,6 +219,8 @@ class PrecomputedFeatureStore(FeatureStore):
         scene = read_scene(image)
         if features_name(scene) != self.pipeline.features:
             raise ModelError(f"{image.parent}: its features are {features_name(scene)}, but {needed}")
+        if are_unrelated(self.pipeline.feature_signature, feature_signature(image.parent)):
+            raise ModelError(f"{image.parent}: its features come from another extractor than the run's training data")
         return scene
 
     def scenes(self, images: Sequence[ImageSource]) -> Sequence[Scene]:
@@ -243,7 +245,9 @@ def _read_unchanged(path: StrPath, content: bytes, min_side: int) -> Picture:
 
 def pipeline_of(image: Path) -> Pipeline:
     """The pipeline for data that holds this image."""
-    return Pipeline(features=features_name(read_scene(image))) if is_precomputed(image) else Pipeline()
+    if not is_precomputed(image):
+        return Pipeline()
+    return Pipeline(features=features_name(read_scene(image)), feature_signature=feature_signature(image.parent))
 
 
 def get_feature_store(device: str | None = None, pipeline: Pipeline | None = None) -> FeatureStore:

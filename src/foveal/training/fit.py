@@ -26,11 +26,10 @@ from foveal.training.run import (
     METRICS,
     WEIGHTS,
     Run,
-    name_digest,
     read_json,
     read_run,
-    write_json,
 )
+from foveal.training.seen import SeenImages, image_digests
 
 if TYPE_CHECKING:
     from foveal.store.features import FeatureStore
@@ -172,9 +171,14 @@ def fit(
             if saved and saved.format < FORMAT and (out / WEIGHTS).exists():
                 run.write_weights(saved.read_weights())
             run.write_config()
-            inherited = start.image_digests() if start else set()
-            write_json(out / IMAGES, sorted(inherited | {name_digest(row.image.name) for row in [*rows, *val_rows]}))
+            _seen_images(rows, val_rows, start).write(out / IMAGES)
         return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
+
+
+def _seen_images(rows: Sequence[ImageRow], val_rows: Sequence[ImageRow], start: Run | None) -> SeenImages:
+    trained, validated = (frozenset(image_digests(row.image for row in part).values()) for part in (rows, val_rows))
+    inherited = SeenImages.read(start.folder / IMAGES) if start else SeenImages()
+    return inherited | SeenImages(trained, validated)
 
 
 def _log_split(train_images: set[Path], val_images: set[Path], left_out: int, holds_out: bool) -> None:
@@ -236,7 +240,10 @@ def _check_same(saved: Run, requested: Run, config_type: type) -> None:
     def identity(run: Run) -> dict[str, Any]:
         named = {"the model": run.model, "the data": run.training["fingerprint"], "--from": run.training["from"]}
         config = recorded(run.config_as(config_type)) if run.model == requested.model else {}
-        return {**named, "the pipeline": run.pipeline, **config, **run.training["settings"]}
+        pipeline = dict(run.pipeline)
+        if signature := pipeline.pop("feature_signature", None):  # which earlier releases did not record
+            named["the features' signature"] = hashlib.sha256(signature.encode()).hexdigest()[:16]
+        return {**named, "the pipeline": pipeline, **config, **run.training["settings"]}
 
     before, now = identity(saved), identity(requested)
     for key, value in before.items():

@@ -1,8 +1,6 @@
 """The run folder: a trained model's config, weights and record. Reading its config does not import torch."""
 
-import hashlib
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +26,6 @@ METRICS = "metrics.json"
 CURVE = "loss.png"
 IMAGES = "images.json"
 CHECKPOINT = "checkpoint.pt"
-_DIGEST_PREFIX = "sha256/"  # no file name has a slash
 
 
 @dataclass(frozen=True)
@@ -64,10 +61,6 @@ class Run:
         except (OSError, SafetensorError) as error:
             raise self._unloadable(error) from error
         return upgrade_weights(self.model, weights) if self.format == 1 else weights
-
-    def image_digests(self) -> set[str]:
-        """The `name_digest` of each image that it was trained or validated on."""
-        return read_image_digests(self.folder / IMAGES)
 
     def config_as(self, config_class: type[Config]) -> Config:
         """The model's config. A setting that is newer than the run takes its dataclass default."""
@@ -123,16 +116,6 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
 
 def _command(task: str) -> str:
     return "`foveal index --detector`" if task == "detect" else f"`foveal {task}`"
-
-
-def name_digest(name: str) -> str:
-    """A run is made to be shared, so it holds this in place of an image's file name."""
-    return _DIGEST_PREFIX + hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
-
-
-def read_image_digests(path: Path) -> set[str]:
-    """Shipped weights, and runs from before release 0.4, list the names themselves."""
-    return {name if name.startswith(_DIGEST_PREFIX) else name_digest(name) for name in read_json(path)}
 
 
 def read_json(path: Path) -> Any:

@@ -22,7 +22,8 @@ from foveal.tasks.arguments import check_k
 from foveal.tasks.detect.detection import Detection
 from foveal.tasks.detect.run import RunDetector
 from foveal.tasks.review.apply import reviewed_images
-from foveal.training.run import Run, name_digest, read_run
+from foveal.training.run import IMAGES, Run, read_run
+from foveal.training.seen import SeenImages, image_digests, name_digest
 
 log = logging.getLogger("foveal")
 
@@ -49,14 +50,14 @@ def suggest(folder: StrPath, model: StrPath, k: int = 10, *, device: str | None 
         raise InputError(f"{os.fspath(folder)} is not a folder")
     run, feature_store = read_run(model, "detect"), get_feature_store(device)
     detector = RunDetector(feature_store, run)
-    labelled, unlabelled = _split(root, run)
+    labelled, unlabelled = _split(root, run, max(SAMPLE, k))
 
     paths, vectors, found = [], [], []
-    for path, vector in _overviews(feature_store, _sample(unlabelled, max(SAMPLE, k)), "Detecting"):
+    for path, vector in _overviews(feature_store, unlabelled, "Detecting"):
         paths.append(path)
         vectors.append(vector)
         found.append(detector.detect(path, min_score=0))
-    known = [vector for _, vector in _overviews(feature_store, _sample(labelled, SAMPLE), "Comparing")]
+    known = [vector for _, vector in _overviews(feature_store, labelled, "Comparing")]
     uncertainties = [uncertainty([detection.score for detection in detections]) for detections in found]
     return [
         Suggestion(
@@ -89,22 +90,27 @@ def choose(
         is_left[best], distances = False, np.minimum(distances, 1 - candidates @ candidates[best])
 
 
-def _split(root: Path, run: Run) -> tuple[list[Path], list[Path]]:
-    """The images that are reviewed or that the run was trained on, and the others.
+def _split(root: Path, run: Run, count: int) -> tuple[list[Path], list[Path]]:
+    """A sample of the images that are reviewed or that the run has seen, and up to `count` others.
 
-    A run knows its images by their names alone, so a name that several files have says nothing.
+    Files are read only until there are enough others. If a run has only names, one that files share says nothing.
     """
-    paths = sorted(Path(path) for path, _ in walk_images(root))
-    names, trained_on = Counter(path.name for path in paths), run.image_digests()
-    labelled = {path for path in paths if names[path.name] == 1 and name_digest(path.name) in trained_on}
+    paths, seen = sorted(Path(path) for path, _ in walk_images(root)), SeenImages.read(run.folder / IMAGES)
+    names = Counter(path.name for path in paths)
+    labelled = {path for path in paths if names[path.name] == 1 and name_digest(path.name) in seen.names}
     labelled.update(reviewed_images(root))
-    return sorted(labelled), [path for path in paths if path not in labelled]
+    known, unlabelled = seen.trained | seen.validated, []
+    waiting = _shuffled([path for path in paths if path not in labelled])
+    while waiting and len(unlabelled) < count:
+        part, waiting = waiting[:count], waiting[count:]
+        labelled.update(path for path, digest in image_digests(part).items() if digest in known)
+        unlabelled += [path for path in part if path not in labelled]
+    return sorted(_shuffled(sorted(labelled))[:SAMPLE]), sorted(unlabelled[:count])
 
 
-def _sample(paths: list[Path], count: int) -> list[Path]:
-    """It changes with the number of paths, so each round of labelling looks at other images."""
-    chosen = np.random.default_rng(len(paths)).permutation(len(paths))[:count]
-    return [paths[index] for index in sorted(chosen.tolist())]
+def _shuffled(paths: list[Path]) -> list[Path]:
+    """The order changes with the number of paths, so each round of labelling looks at other images."""
+    return [paths[index] for index in np.random.default_rng(len(paths)).permutation(len(paths)).tolist()]
 
 
 def _overviews(feature_store: FeatureStore, paths: Sequence[Path], title: str) -> Iterator[tuple[Path, Floats]]:
