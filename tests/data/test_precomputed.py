@@ -115,7 +115,7 @@ def test_features_of_another_extractor_are_refused_though_they_are_as_wide(tmp_p
     pipeline = pipeline_of(extracted(tmp_path / f"train{ending}", extractor=0, images=0))
     store = get_feature_store("cpu", Pipeline.from_json(pipeline.to_json()))
     assert len(store.scene(extracted(tmp_path / f"same{ending}", extractor=0, images=1)).vector) == 256
-    other = extracted(tmp_path / f"other{ending}", extractor=1, images=0)
+    other = extracted(tmp_path / f"other{ending}", extractor=1, images=2)
     with pytest.raises(ModelError, match="another extractor"):
         store.scene(other)
     assert get_feature_store("cpu", Pipeline(features=pipeline.features)).scene(other)  # as an older run has it
