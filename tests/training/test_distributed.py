@@ -1,6 +1,8 @@
 """Data-parallel training. Run as a script, this file is what each process does."""
 
+import atexit
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -46,6 +48,13 @@ def train_with_a_break(out):
     train(out)
 
 
+def count_gloo_threads(file):
+    """Linux lists a process's threads by name. Elsewhere this finds none."""
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    with file.open("a") as output:
+        print(sum("gloo" in name for name in names), file=output)
+
+
 def test_two_processes_train_as_one_does_and_stop_together(tmp_path):
     train(tmp_path / "one")
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
@@ -55,7 +64,15 @@ def test_two_processes_train_as_one_does_and_stop_together(tmp_path):
     torch.testing.assert_close([point["loss"] for point in two], [point["loss"] for point in one], rtol=1e-4, atol=0)
     torch.testing.assert_close(*(load_file(tmp_path / name / WEIGHTS) for name in ("one", "two")), atol=1e-4, rtol=0)
     assert {path.name for path in (tmp_path / "two").iterdir()} == {path.name for path in (tmp_path / "one").iterdir()}
+    if sys.platform == "linux":  # a thread that still releases a tensor as Python exits aborts its process
+        for rank in range(2):
+            after_training, at_exit = map(int, (tmp_path / f"threads-{rank}").read_text().split())
+            assert at_exit < after_training
 
 
 if __name__ == "__main__":
-    train_with_a_break(Path(sys.argv[1]))
+    folder = Path(sys.argv[1])
+    counts = folder.with_name(f"threads-{os.environ['RANK']}")
+    atexit.register(count_gloo_threads, counts)  # first, so that it runs after the handlers of the training
+    train_with_a_break(folder)
+    count_gloo_threads(counts)

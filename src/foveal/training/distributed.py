@@ -7,9 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
 
 from foveal.errors import InputError
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 T = TypeVar("T")
 TIMEOUT = timedelta(days=7)  # the others wait while the main process extracts a data set's features
@@ -35,7 +39,7 @@ class Distributed:
         return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if self.world_size > 1 and device == "cuda" else device
 
     def init(self, device: str) -> None:
-        """Join the process group. Every method below needs this first."""
+        """Join the other processes. Every method below needs this first."""
         if self.world_size == 1:
             return
         import torch
@@ -47,30 +51,31 @@ class Distributed:
             if device != "cpu":
                 torch.cuda.set_device(device)
             distributed.init_process_group("gloo" if device == "cpu" else "cpu:gloo,cuda:nccl", timeout=TIMEOUT)
-            atexit.register(distributed.destroy_process_group)
-            # This runs first. A wrapped model that is not yet collected would keep the group's threads alive.
-            atexit.register(gc.collect)
+            atexit.register(_shut_down)
         self.barrier()
 
-    def all_reduce(self, *values: float) -> list[float]:
-        """Each value, summed over the processes."""
+    def all_reduce(self, value: float) -> float:
+        """The sum over the processes."""
         if self.world_size == 1:
-            return list(values)
+            return value
         import torch
 
-        sums = torch.tensor(values, dtype=torch.float64)
-        torch.distributed.all_reduce(sums)
-        return sums.tolist()
+        total = torch.tensor(value, dtype=torch.float64)
+        torch.distributed.all_reduce(total, group=process_group())
+        return total.item()
 
     def barrier(self) -> None:
+        """Torch's own barrier would go through NCCL where there is a GPU, and keep that busy while it waits."""
         self.all_reduce(0)
 
     def broadcast(self, value: T) -> T:
-        objects = [value]
-        if self.world_size > 1:
-            import torch
+        """The main process's value."""
+        if self.world_size == 1:
+            return value
+        import torch
 
-            torch.distributed.broadcast_object_list(objects, device=torch.device("cpu"))
+        objects = [value]
+        torch.distributed.broadcast_object_list(objects, src=0, group=process_group(), device=torch.device("cpu"))
         return objects[0]
 
     @contextmanager
@@ -81,3 +86,33 @@ class Distributed:
         yield
         if self.is_main:
             self.barrier()
+
+
+def process_group() -> "ProcessGroup":
+    """The group of all processes, through which training communicates.
+
+    A gloo thread takes the GIL to release a collective's tensors. If Python has begun to exit by then, the process
+    aborts. So the threads must be joined first, which happens only when the last reference to their group goes. The
+    default group never gets there, because modules that torch imports late keep it as a default argument.
+    """
+    from torch import distributed
+
+    return _new_group(distributed.group.WORLD)
+
+
+@cache
+def _new_group(_world: object) -> "ProcessGroup":
+    """Keyed by the default group, since a caller who has made that may destroy it and make another."""
+    from torch import distributed
+
+    group: ProcessGroup = distributed.new_group(timeout=TIMEOUT)
+    return group
+
+
+def _shut_down() -> None:
+    from torch import distributed
+
+    gc.collect()  # a DistributedDataParallel refers to itself and to its group
+    _new_group.cache_clear()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

@@ -29,7 +29,7 @@ from foveal.models.upgrade import rename_weights
 from foveal.perception.runtime import cpu_kind
 from foveal.progress import progress
 from foveal.training.curve import draw_curve
-from foveal.training.distributed import Distributed
+from foveal.training.distributed import Distributed, process_group
 from foveal.training.events import write_events
 from foveal.training.loader import Step, Steps, batches, derived_seed, load_steps
 from foveal.training.optimizer import build_optimizer, learning_rate
@@ -81,7 +81,7 @@ class Trainer:
         self.model = model.to(self.device)
         self.loss: nn.Module = _Loss(self.model)
         if self.dist.world_size > 1:  # a stage may leave some weights alone
-            self.loss = DistributedDataParallel(self.loss, find_unused_parameters=True)
+            self.loss = DistributedDataParallel(self.loss, process_group=process_group(), find_unused_parameters=True)
         self.preset, self.run, self.train, self.val = preset, run, train, val
         precision = preset.options.precision
         self.bf16 = precision == "bf16" or (precision == "auto" and _supports_bf16(self.device))
@@ -144,7 +144,7 @@ class Trainer:
                 position.losses.append(self._step(name, schedule, optimizer, next(loader)))
                 position.step += 1
                 position.seconds += (
-                    self.dist.all_reduce(time.monotonic() - started)[0] / self.dist.world_size
+                    self.dist.all_reduce(time.monotonic() - started) / self.dist.world_size
                 )  # the same for all
                 durations.append(time.monotonic() - started)
                 if len(durations) == min(TIMED_STEPS, total - first_step) and self.dist.is_main:
@@ -159,7 +159,7 @@ class Trainer:
                         self._record(point)
                 advance(1)
                 # Ctrl+C reaches the processes at different moments, and they must stop after the same step.
-                stopping, started = self.dist.all_reduce(interrupted.is_set())[0], time.monotonic()
+                stopping, started = self.dist.all_reduce(interrupted.is_set()), time.monotonic()
                 if self.dist.is_main and (stopping or started >= save_at):
                     self._checkpoint(optimizer)
                     now = time.monotonic()
@@ -179,7 +179,7 @@ class Trainer:
         terms = [1]
         if len(parts) > 1 or self.dist.world_size > 1:
             terms = [self.model.loss_terms(batch, name) if step.counts else 0 for batch in parts]
-        all_terms = max(self.dist.all_reduce(sum(terms))[0], 1)
+        all_terms = max(self.dist.all_reduce(sum(terms)), 1)
         self.model.train()
         own_loss = 0.0
         for index, batch in enumerate(parts):
@@ -190,7 +190,7 @@ class Trainer:
                     loss = self.loss(batch, name) * (terms[index] / all_terms)
                 (loss * self.dist.world_size).backward()
             own_loss += loss.item()
-        if not math.isfinite(value := self.dist.all_reduce(own_loss)[0]):
+        if not math.isfinite(value := self.dist.all_reduce(own_loss)):
             raise ModelError(
                 f"the loss became {value} at step {position.step + 1} of {name}; lower learning_rate with --set"
             )
