@@ -11,7 +11,7 @@ from foveal.models.base import collate
 from foveal.models.registry import architecture
 from foveal.models.settings import Schedule
 from foveal.scenes import Scene
-from foveal.training.optimizer import build_optimizer, learning_rate
+from foveal.training.optimizer import build_optimizer, learning_rate, set_learning_rate
 
 from support.toy import SIZE, WIDTH, ToyFeatureStore, begin, text_vector, word_vector
 
@@ -87,8 +87,7 @@ def optimise(model, examples, stage, steps, rate, batch_size):
     schedule, everything = Schedule(learning_rate=rate, beta2=0.98, warmup_steps=10), collate(examples)
     optimizer = build_optimizer(model, schedule)
     for step in range(steps):
-        for group in optimizer.param_groups:
-            group["lr"] = group["factor"] * learning_rate(schedule, step, step / steps)
+        set_learning_rate(optimizer, learning_rate(schedule, step, step / steps))
         indices = torch.randperm(len(examples))[:batch_size]
         fields = (field[indices] if torch.is_tensor(field) else [field[i] for i in indices] for field in everything)
         model.train().loss(type(everything)(*fields), stage).backward()

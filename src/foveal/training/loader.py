@@ -1,5 +1,7 @@
-"""A stage's batches, from a DataLoader. Each depends only on the seed, the stage and the step, so any process may make
-it, and a resumed run gets the same ones."""
+"""A stage's batches, from a DataLoader.
+
+Each depends only on the seed, the stage and the step, so any process may make it, and a resumed run gets the same ones.
+"""
 
 import math
 import sys
@@ -27,7 +29,7 @@ class Step:
     """This process's part of one batch."""
 
     micro_batches: list[Any]
-    counts: bool  # false for a stand-in: a process that the batch leaves nothing for must still take part
+    is_padding: bool  # the batch left nothing for this process, which must still take part, with a weight of 0
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,15 @@ class Steps(Dataset[Step | FovealError]):
         """An error is handed back, since a DataLoader would raise it again with a worker's traceback as its message."""
         epoch, index = divmod(step, self.per_epoch)
         size = self.schedule.batch_size
-        indices = _permutation(len(self.examples), self.seed, self.stage, epoch)[index * size :][:size]
+        indices = _permutation(len(self.examples), self.seed, self.stage, epoch)[index * size : (index + 1) * size]
         shard = np.array_split(indices, self.dist.world_size)[self.dist.rank].tolist()
-        # For examples that are augmented at random.
+        # For examples that are augmented at random. The last key keeps these draws apart from the model's.
         torch.default_generator.manual_seed(derived_seed(self.seed, self.stage, step, self.dist.rank, 1))
         try:
             examples = [self.examples[example] for example in shard or [int(indices[0])]]
         except FovealError as error:
             return error
-        return Step([collate(part) for part in sliced(examples, self.schedule.micro_batch_size or size)], bool(shard))
+        return Step(list(batches(examples, self.schedule.micro_batch_size or size)), is_padding=not shard)
 
 
 def load_steps(steps: Steps, numbers: range, workers: int, device: torch.device) -> Generator[Step, None, None]:
@@ -75,7 +77,7 @@ def load_steps(steps: Steps, numbers: range, workers: int, device: torch.device)
     for step in loader:
         if isinstance(step, FovealError):
             raise step
-        yield Step([_to_device(batch, device) for batch in step.micro_batches], step.counts)
+        yield Step([_to_device(batch, device) for batch in step.micro_batches], step.is_padding)
 
 
 def check_workers(workers: int) -> None:

@@ -12,9 +12,9 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ from foveal.training.curve import draw_curve
 from foveal.training.distributed import Distributed, process_group
 from foveal.training.events import write_events
 from foveal.training.loader import Step, Steps, batches, derived_seed, load_steps
-from foveal.training.optimizer import build_optimizer, learning_rate
+from foveal.training.optimizer import build_optimizer, learning_rate, set_learning_rate
 from foveal.training.run import CHECKPOINT, CURVE, FORMAT, METRICS, Run, write_json
 
 log = logging.getLogger("foveal")
@@ -44,13 +44,35 @@ LOSS_POINTS = 40  # on the curve, for each stage
 
 @dataclass
 class StageProgress:
-    """How far the current stage has come."""
+    """How far the current stage has come. A checkpoint stores these fields by name."""
 
     stage: int = 0
     step: int = 0
     seconds: float = 0.0
     stale: int = 0  # validations since the best one
     losses: list[float] = field(default_factory=list)  # since the last point of the history
+
+
+class Stage:
+    """A stage's schedule, counted in steps."""
+
+    def __init__(self, name: str, schedule: Schedule, steps_per_epoch: int) -> None:
+        self.name, self.schedule, self.steps_per_epoch = name, schedule, steps_per_epoch
+        epoch_steps = math.ceil(schedule.epochs * steps_per_epoch)
+        self.total_steps = max(epoch_steps, schedule.min_steps)
+        if schedule.max_steps:
+            self.total_steps = min(self.total_steps, schedule.max_steps)
+        self.max_seconds = 60 * schedule.max_minutes or math.inf
+        # A stage that `min_steps` lengthens is validated no more often for it.
+        stretch = max(1, self.total_steps / epoch_steps)
+        self.validation_interval = math.ceil(schedule.validate_every * steps_per_epoch * stretch)
+        self.loss_interval = math.ceil(self.total_steps / LOSS_POINTS)
+
+    def fraction_done(self, position: StageProgress) -> float:
+        """The stage ends when this reaches 1: by its steps, by its time, or by stopping early."""
+        if 0 < self.schedule.patience <= position.stale:
+            return 1.0
+        return max(position.step / self.total_steps, position.seconds / self.max_seconds)
 
 
 class _Loss(nn.Module):
@@ -61,6 +83,7 @@ class _Loss(nn.Module):
         self.model = model
 
     def forward(self, batch: Any, stage: str) -> Tensor:
+        """A batch gives one number."""
         return self.model.loss(batch, stage)
 
 
@@ -89,6 +112,7 @@ class Trainer:
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, Any] = {}
         self.best_weights = self._snapshot()
+        self.next_checkpoint = math.inf  # by the monotonic clock
 
     def fit(self) -> dict[str, Any]:
         """Train to the end, going on from the run's checkpoint if it has one. Return the best point's record."""
@@ -114,93 +138,108 @@ class Trainer:
         optimizer = build_optimizer(self.model, schedule)
         if optimizer_state:
             optimizer.load_state_dict(optimizer_state)
-        position = self.position
-        steps = Steps(self.train, schedule, self.preset.options.seed, position.stage, self.dist)
-        steps_per_epoch = steps.per_epoch
-        planned = math.ceil(schedule.epochs * steps_per_epoch)
-        total = min(max(planned, schedule.min_steps), schedule.max_steps or 2**62)
-        between_validations = math.ceil(schedule.validate_every * steps_per_epoch * max(1, total / planned))
-        if self.val and not self.history and self.run.training.get("from"):
+        position, options = self.position, self.preset.options
+        steps = Steps(self.train, schedule, options.seed, position.stage, self.dist)
+        stage = Stage(name, schedule, steps.per_epoch)
+        if self.val and not self.history and self.run.training.get("from"):  # the starting weights may stay the best
             self._validate({"stage": name, "step": 0, "epoch": 0.0}, schedule)
 
-        def fraction_done() -> float:
-            if 0 < schedule.patience <= position.stale:
-                return 1.0
-            return max(position.step / total, position.seconds / (60 * schedule.max_minutes or math.inf))
-
-        first_step, durations = position.step, list[float]()
-        save_at = time.monotonic() + CHECKPOINT_SECONDS
-        loader = load_steps(steps, range(position.step, total), self.preset.options.workers, self.device)
+        remaining = range(position.step, stage.total_steps)
+        durations: list[float] = []
+        self.next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
         with (
-            progress(name, total, shown=self.dist.is_main) as advance,
+            progress(name, stage.total_steps, shown=self.dist.is_main) as advance,
             _deferred_interrupt() as interrupted,
-            closing(loader),
+            closing(load_steps(steps, remaining, options.workers, self.device)) as loader,
         ):
             advance(position.step)
-            while fraction_done() < 1:
+            while (fraction_done := stage.fraction_done(position)) < 1:
                 started = time.monotonic()
-                for group in optimizer.param_groups:
-                    group["lr"] = group["factor"] * learning_rate(schedule, position.step, fraction_done())
-                position.losses.append(self._step(name, schedule, optimizer, next(loader)))
+                set_learning_rate(optimizer, learning_rate(schedule, position.step, fraction_done))
+                position.losses.append(self._step(stage, optimizer, next(loader)))
                 position.step += 1
-                position.seconds += (
-                    self.dist.all_reduce(time.monotonic() - started) / self.dist.world_size
-                )  # the same for all
                 durations.append(time.monotonic() - started)
-                if len(durations) == min(TIMED_STEPS, total - first_step) and self.dist.is_main:
-                    _log_expected_time(name, schedule, total - first_step, durations)
-                validates = position.step % between_validations == 0 or fraction_done() >= 1
-                if validates or position.step % math.ceil(total / LOSS_POINTS) == 0:
-                    point = {"stage": name, "step": position.step, "epoch": round(position.step / steps_per_epoch, 3)}
-                    point["loss"], position.losses = float(np.mean(position.losses)), []
-                    if validates:
-                        self._validate(point, schedule)
-                    else:
-                        self._record(point)
+                # All processes count the mean time, so that `max_minutes` ends the stage for all at the same step.
+                position.seconds += self.dist.all_reduce(durations[-1]) / self.dist.world_size
+                if self.dist.is_main and len(durations) == min(TIMED_STEPS, len(remaining)):
+                    _log_expected_time(stage, len(remaining), durations)
+                self._record_if_due(stage)
                 advance(1)
-                # Ctrl+C reaches the processes at different moments, and they must stop after the same step.
-                stopping, started = self.dist.all_reduce(interrupted.is_set()), time.monotonic()
-                if self.dist.is_main and (stopping or started >= save_at):
-                    self._checkpoint(optimizer)
-                    now = time.monotonic()
-                    save_at = now + CHECKPOINT_SECONDS * max(1, (now - started) / WRITING_SECONDS)
-                if stopping:
-                    if self.dist.is_main:
-                        log.warning("Stopped after step %d of %s; add --resume to go on.", position.step, name)
-                    self.dist.barrier()  # for the checkpoint: once one process has ended, a launcher kills the others
-                    raise KeyboardInterrupt
 
-    def _step(self, name: str, schedule: Schedule, optimizer: torch.optim.Optimizer, step: Step) -> float:
-        """Each micro-batch of each process counts by its share of the terms in the whole batch's loss."""
-        position, parts = self.position, step.micro_batches
-        seed_torch(
-            self.preset.options.seed, position.stage, position.step, *([] if self.dist.is_main else [self.dist.rank])
-        )
-        terms = [1]
-        if len(parts) > 1 or self.dist.world_size > 1:
-            terms = [self.model.loss_terms(batch, name) if step.counts else 0 for batch in parts]
-        all_terms = max(self.dist.all_reduce(sum(terms)), 1)
+                # Ctrl+C reaches the processes at different moments, and they must stop after the same step.
+                if self.dist.all_reduce(interrupted.is_set()):
+                    self._stop(stage, optimizer)
+                if self.dist.is_main and time.monotonic() >= self.next_checkpoint:
+                    self._checkpoint(optimizer)
+
+    def _step(self, stage: Stage, optimizer: torch.optim.Optimizer, step: Step) -> float:
+        """Update the weights, and return the whole batch's loss."""
+        seed_keys = [self.preset.options.seed, self.position.stage, self.position.step]
+        if not self.dist.is_main:  # the main process draws as it would alone
+            seed_keys.append(self.dist.rank)
+        seed_torch(*seed_keys)
+
         self.model.train()
-        own_loss = 0.0
-        for index, batch in enumerate(parts):
-            # The processes average their gradients once, after the last micro-batch.
-            unsynced = isinstance(self.loss, DistributedDataParallel) and index < len(parts) - 1
-            with self.loss.no_sync() if unsynced else nullcontext():  # type: ignore[operator]
+        local_loss = 0.0
+        for batch, share in zip(step.micro_batches, self._loss_shares(stage, step), strict=True):
+            with self._gradient_sync(enabled=batch is step.micro_batches[-1]):
                 with self._autocast():
-                    loss = self.loss(batch, name) * (terms[index] / all_terms)
-                (loss * self.dist.world_size).backward()
-            own_loss += loss.item()
-        if not math.isfinite(value := self.dist.all_reduce(own_loss)):
+                    loss = self.loss(batch, stage.name) * share
+                (loss * self.dist.world_size).backward()  # the gradients are averaged, and the shares need their sum
+            local_loss += loss.item()
+        batch_loss = self.dist.all_reduce(local_loss)
+        if not math.isfinite(batch_loss):
             raise ModelError(
-                f"the loss became {value} at step {position.step + 1} of {name}; lower learning_rate with --set"
+                f"the loss became {batch_loss} at step {self.position.step + 1} of {stage.name}; "
+                "lower learning_rate with --set"
             )
-        if schedule.clip_norm:
-            nn.utils.clip_grad_norm_(self.model.parameters(), schedule.clip_norm)
-        if schedule.clip_value:
-            nn.utils.clip_grad_value_(self.model.parameters(), schedule.clip_value)
+
+        if stage.schedule.clip_norm:
+            nn.utils.clip_grad_norm_(self.model.parameters(), stage.schedule.clip_norm)
+        if stage.schedule.clip_value:
+            nn.utils.clip_grad_value_(self.model.parameters(), stage.schedule.clip_value)
         optimizer.step()
         optimizer.zero_grad()
-        return value
+        return batch_loss
+
+    def _loss_shares(self, stage: Stage, step: Step) -> list[float]:
+        """Each of this process's micro-batches counts by its share of the terms in the whole batch's loss."""
+        if len(step.micro_batches) == 1 and self.dist.world_size == 1:
+            return [1.0]
+        terms = [0 if step.is_padding else self.model.loss_terms(batch, stage.name) for batch in step.micro_batches]
+        total = max(self.dist.all_reduce(sum(terms)), 1)
+        return [count / total for count in terms]
+
+    def _gradient_sync(self, enabled: bool) -> AbstractContextManager[None]:
+        """The processes need to average their gradients only once, after the last micro-batch."""
+        if isinstance(self.loss, DistributedDataParallel) and not enabled:
+            return self.loss.no_sync()
+        return nullcontext()
+
+    def _record_if_due(self, stage: Stage) -> None:
+        """Add a point to the history: the mean loss since the last point, and at times the validation scores."""
+        position = self.position
+        validates = position.step % stage.validation_interval == 0 or stage.fraction_done(position) >= 1
+        if not validates and position.step % stage.loss_interval != 0:
+            return
+        point = {
+            "stage": stage.name,
+            "step": position.step,
+            "epoch": round(position.step / stage.steps_per_epoch, 3),
+            "loss": float(np.mean(position.losses)),
+        }
+        position.losses = []
+        if validates:
+            self._validate(point, stage.schedule)
+        else:
+            self._record(point)
+
+    def _stop(self, stage: Stage, optimizer: torch.optim.Optimizer) -> NoReturn:
+        if self.dist.is_main:
+            self._checkpoint(optimizer)
+            log.warning("Stopped after step %d of %s; add --resume to go on.", self.position.step, stage.name)
+        self.dist.barrier()  # for the checkpoint: once one process has ended, a launcher kills the others
+        raise KeyboardInterrupt
 
     def _validate(self, point: dict[str, Any], schedule: Schedule) -> None:
         """Record a point. With nothing to validate on, the latest weights count as the best."""
@@ -214,8 +253,8 @@ class Trainer:
         self.position.stale = 0 if gain > 0 else self.position.stale + 1
         if gain >= 0:
             self.best, self.best_weights = point, self._snapshot()
-        summary = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
         if self.dist.is_main:
+            summary = ", ".join(f"{key} {value:.4g}" for key, value in point.items() if key not in ("stage", "step"))
             log.info("%s: %s", point["stage"], summary)
 
     def _record(self, point: dict[str, Any]) -> None:
@@ -238,11 +277,21 @@ class Trainer:
         write_json(self.run.folder / METRICS, record)
 
     def _checkpoint(self, optimizer: torch.optim.Optimizer) -> None:
-        state = {"weights": self.model.state_dict(), "optimizer": optimizer.state_dict()}
-        state |= {"position": vars(self.position), "best": self.best, "best_weights": self.best_weights}
+        started = time.monotonic()
+        state = {
+            "format": FORMAT,
+            "weights": self.model.state_dict(),
+            "optimizer": optimizer.state_dict(),
+            "position": vars(self.position),
+            "history": self.history,
+            "best": self.best,
+            "best_weights": self.best_weights,
+        }
         with replacing(self.run.folder / CHECKPOINT) as temporary, temporary.open("wb") as file:
-            torch.save({**state, "history": self.history, "format": FORMAT}, file)
+            torch.save(state, file)
         self._write_results(finished=False)
+        now = time.monotonic()
+        self.next_checkpoint = now + CHECKPOINT_SECONDS * max(1, (now - started) / WRITING_SECONDS)
 
     def _restore(self) -> dict[str, Any] | None:
         """Take up the checkpoint, and return its optimiser's state."""
@@ -263,15 +312,16 @@ class Trainer:
         return optimizer_state
 
 
-def _log_expected_time(name: str, schedule: Schedule, steps: int, durations: Sequence[float]) -> None:
+def _log_expected_time(stage: Stage, steps: int, durations: Sequence[float]) -> None:
     """The first steps are slower than the rest, so the median stands for a step."""
-    seconds = min(steps * float(np.median(durations)), 60 * schedule.max_minutes or math.inf)
-    amount, unit = (seconds, "s") if seconds < 100 else (seconds / 60, "min")
-    if seconds >= 100 * 60:
-        amount, unit = seconds / 3600, "h"
-    log.info(
-        "%s: expected time about %d %s, for %d steps without validation.", name, max(round(amount), 1), unit, steps
-    )
+    seconds = min(steps * float(np.median(durations)), stage.max_seconds)
+    if seconds < 100:
+        expected = f"{max(round(seconds), 1)} s"
+    elif seconds < 100 * 60:
+        expected = f"{round(seconds / 60)} min"
+    else:
+        expected = f"{round(seconds / 3600)} h"
+    log.info("%s: expected time about %s, for %d steps without validation.", stage.name, expected, steps)
 
 
 @contextmanager
