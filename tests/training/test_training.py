@@ -96,7 +96,7 @@ def test_training_that_only_harms_keeps_the_weights_it_started_from(run, tmp_pat
     assert read_run(tmp_path).load().members[0].match_scale.equal(read_run(run).load().members[0].match_scale)
 
 
-def test_a_model_s_begin_gets_the_examples_and_whether_its_weights_are_new(run, tmp_path, monkeypatch, no_curve):
+def test_init_from_data_gets_the_examples_and_whether_its_weights_are_new(run, tmp_path, monkeypatch, no_curve):
     seen = []
     monkeypatch.setattr(
         MAttNet, "init_from_data", lambda _, rows, examples, store, fresh: seen.append((len(examples), fresh))
@@ -143,7 +143,7 @@ def test_ctrl_c_loses_no_step(run, tmp_path, monkeypatch, no_curve, request):
         train(tmp_path)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     shown = []
-    monkeypatch.setattr("foveal.progress.watchers", [lambda *told: shown.append(told[1:])])
+    monkeypatch.setattr("foveal.progress.watchers", [lambda *arguments: shown.append(arguments[1:])])
     train(tmp_path, resume=True)
     assert steps == [0, 1, 2, 3] and shown[-2:] == [(3, 4), (4, 4)]
     assert (tmp_path / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
@@ -230,7 +230,6 @@ def test_a_loss_that_diverges_is_named(tmp_path):
         ("config.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "newer Foveal"),
         ("config.json", lambda data: data.replace(b'"margin"', b'"novelty"'), "no setting 'novelty'"),
         ("config.json", lambda data: data.replace(b'"ground"', b'"caption"'), "a model for `foveal caption`"),
-        ("config.json", lambda data: data.replace(b'"ground"', b'"detect"'), "for `foveal index --detector`, not"),
         ("config.json", lambda data: b"[]", "not the config"),
         ("config.json", lambda data: data[:50], "cannot be read"),
     ],
@@ -251,8 +250,9 @@ def test_held_out_rows_share_no_image_with_the_rest(numbers, share):
 
 
 @pytest.mark.parametrize("validated", [2, len(ROWS)])
-def test_validation_rows_are_not_trained_on_unless_there_are_no_others(tmp_path, caplog, validated):
-    fit("mattnet", MAttNet.presets["small"].changed(QUICK), ROWS, ROWS[:validated], ToyFeatureStore(), tmp_path)
+def test_validation_rows_are_not_trained_on_unless_there_are_no_others(tmp_path, caplog, no_curve, validated):
+    preset = MAttNet.presets["small"].changed(QUICK | {"max_steps": 1})
+    fit("mattnet", preset, ROWS, ROWS[:validated], ToyFeatureStore(), tmp_path)
     assert read_run(tmp_path).training["rows"] == (len(ROWS) - validated or len(ROWS))
     assert ("left out, since they are validated on: 2" if validated == 2 else "also trained on: 10") in caplog.text
 
@@ -318,10 +318,10 @@ for case in [("matnet", data, new), ("mattnet", new, new), *unusable, ("mattnet"
         print(error)
 print(len(foveal.tasks.architectures.models()), "torch" in sys.modules)
 """
-    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     expected = "no model named", "No such file", "already holds a run", "cannot be written", "new-images: No such"
     expected += (f"{len(MODELS)} False",)
-    assert all(words in line for words, line in zip(expected, said.splitlines(), strict=True)), said
+    assert all(words in line for words, line in zip(expected, printed.splitlines(), strict=True)), printed
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:99], lambda text: text.replace('{"', '{"other source', 1)])

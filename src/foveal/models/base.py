@@ -118,8 +118,8 @@ def collate(examples: Sequence[Any], device: torch.device | str = "cpu") -> Any:
 
     def join(column: tuple[Any, ...]) -> Any:
         if not isinstance(column[0], np.ndarray | Tensor):
-            return [*column]
-        return torch.from_numpy(stack_padded([*map(np.asarray, column)])).to(device)
+            return list(column)
+        return torch.from_numpy(stack_padded([np.asarray(array) for array in column])).to(device)
 
     return type(examples[0])(*map(join, zip(*examples, strict=True)))
 

@@ -42,7 +42,8 @@ STARTING_WEIGHTS: tuple[tuple[str, str | None], ...] = (RESNET18, (SMALL_BERT, N
 def check_name(name: str) -> None:
     """This is quick, where `architecture` imports torch."""
     if name not in MODELS and not CLASS_PATH.fullmatch(str(name)):
-        hint = "".join(f" (did you mean {close}?)" for close in get_close_matches(str(name).lower(), MODELS, n=1))
+        close = get_close_matches(str(name).lower(), MODELS, n=1)
+        hint = f" (did you mean {close[0]}?)" if close else ""
         raise InputError(
             f"there is no model named {name!r}{hint}; the models are {', '.join(MODELS)}, "
             "and your own as package.module:Class"
@@ -69,8 +70,9 @@ def stored_architecture(name: str) -> "type[Model[Any, Any]]":
         return architecture(name)
     check_name(name)
     module, _, class_name = name.partition(":")
-    # Not getattr, by which a lazy module would import another.
-    if (found := getattr(sys.modules.get(module), "__dict__", {}).get(class_name)) is None:
+    # The module's own namespace is read, because an attribute of a lazy module would import another.
+    namespace = getattr(sys.modules.get(module), "__dict__", {})
+    if (found := namespace.get(class_name)) is None:
         raise ModelError(
             f"this run needs the class {name}, and Foveal imports no code on a run's word; "
             f"if you trust that code, set {USER_MODELS}={name}, or in Python import it first"

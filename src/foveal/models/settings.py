@@ -107,8 +107,8 @@ class Preset(Generic[Config]):
 
     def changed(self, changes: Mapping[str, object]) -> "Preset[Config]":
         """A schedule's key changes every stage; `STAGE.KEY` changes one, and wins."""
-        keys = list(vars(Schedule()))
-        known = [*self.flat(), *keys, *(f"{stage}.{key}" for stage in self.stages for key in keys)]
+        schedule_keys = list(vars(Schedule()))
+        known = [*self.flat(), *schedule_keys, *(f"{stage}.{key}" for stage in self.stages for key in schedule_keys)]
         for key in changes:
             if key not in known:
                 close = difflib.get_close_matches(key, known, n=1)
@@ -117,9 +117,9 @@ class Preset(Generic[Config]):
         stages = {}
         for name, schedule in self.stages.items():
             stage_changes = {**changes, **_strip_prefix(f"{name}.", changes)}
-            stages[name] = change(
-                schedule, {"min_steps": 0, **stage_changes} if "epochs" in stage_changes else stage_changes
-            )
+            if "epochs" in stage_changes:  # the preset's floor would otherwise override the user's length
+                stage_changes.setdefault("min_steps", 0)
+            stages[name] = change(schedule, stage_changes)
         return Preset(change(self.config, changes), stages, change(self.options, changes))
 
 
@@ -138,9 +138,10 @@ def paths(config: Any) -> list[str]:
 def recorded(config: Any) -> dict[str, Any]:
     """A config as its run keeps it: of a path only the last part, which is safe to share."""
     values = dict(vars(config))
-    for key in paths(config):
-        # A hub name is kept whole, but not the path that an older run hands on, even if it has gone since.
-        if values[key] and ((path := user_path(values[key])).is_absolute() or os.path.exists(path)):
+    for key in filter(values.get, paths(config)):
+        path = user_path(values[key])
+        # A hub name is kept whole. An absolute path is cut even if it has gone, since an older run may hand one on.
+        if path.is_absolute() or os.path.exists(path):
             values[key] = os.path.basename(os.path.abspath(path))
     return values
 
@@ -160,8 +161,9 @@ def _parse(key: str, value: object, kind: Any) -> object:
     try:
         parsed = _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
-        parsed = -1
-    if not 0 <= parsed <= _LARGEST:
-        expected = f"at most {_LARGEST:.0e}" if parsed > 0 else _EXPECTED[kind]
-        raise InputError(f"{key} must be {expected}; got {value!r}")
+        parsed = None
+    if parsed is None or not parsed >= 0:  # which NaN is not
+        raise InputError(f"{key} must be {_EXPECTED[kind]}; got {value!r}")
+    if parsed > _LARGEST:
+        raise InputError(f"{key} must be at most {_LARGEST:.0e}; got {value!r}")
     return parsed

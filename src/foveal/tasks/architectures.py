@@ -33,23 +33,23 @@ def models(only: str | None = None) -> list[ModelInfo]:
 
 def _all_models() -> list[ModelInfo]:
     path = cache_dir() / CACHE_FILE
-    source = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.py")))).hexdigest()
+    source_digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.py")))).hexdigest()
     with suppress(OSError, ValueError, LookupError, TypeError):  # missing, damaged, or of other source code
-        return [ModelInfo(**info) for info in json.loads(path.read_bytes())[source]]
+        return [ModelInfo(**info) for info in json.loads(path.read_bytes())[source_digest]]
     found = [_describe(name) for name in MODELS]
     with suppress(OSError):  # the cache may be read-only
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as temporary:
-            temporary.write_text(json.dumps({source: [*map(asdict, found)]}), encoding="ascii")
+            temporary.write_text(json.dumps({source_digest: [asdict(info) for info in found]}), encoding="ascii")
     return found
 
 
 def _describe(name: str) -> ModelInfo:
     model_class = architecture(name)
-    rows = (
-        [field.name for field in fields(row) if field.name != "image_id"]
-        for row in (model_class.reads, *model_class.also_reads)
-    )
+    row_fields = [
+        ", ".join(field.name for field in fields(row_type) if field.name != "image_id")
+        for row_type in (model_class.reads, *model_class.also_reads)
+    ]
     summary = (model_class.__doc__ or "").strip().partition("\n")[0]
     settings = {preset: values.flat() for preset, values in model_class.presets.items()}
-    return ModelInfo(name, model_class.task, summary, "; or ".join(map(", ".join, rows)), settings)
+    return ModelInfo(name, model_class.task, summary, "; or ".join(row_fields), settings)

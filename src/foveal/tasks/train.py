@@ -24,6 +24,8 @@ from foveal.training.run import CONFIG, Run, read_run
 if TYPE_CHECKING:
     from foveal.models.base import Model
 
+MODEL_LABELLED = "model-labelled"
+
 
 def train(
     model: str,
@@ -62,46 +64,58 @@ def train(
     start_run = None if start is None else _start_run(model, start)
 
     model_class = architecture(model)
-    answerer = model_class.reads is QuestionRow
-    if unlabelled is not None and not (model_class.uses_unlabelled or answerer):
+    is_answerer = model_class.reads is QuestionRow
+    if unlabelled is not None and not (model_class.uses_unlabelled or is_answerer):
         raise InputError(f"--unlabelled: {model} does not synthesise rows, so it has no use for further images")
-    preset, resumed_settings = _resumed_settings(folder, model, preset) if resume else (preset, {})
-    resolved = _preset(model, preset, start_run).changed(resumed_settings).changed(settings or {})
+
+    # The settings are the preset's, then those of a run that is resumed, and then the user's.
+    settings = settings or {}
+    resumed_settings: dict[str, Any] = {}
+    if resume:
+        preset, resumed_settings = _resumed_settings(folder, model, preset)
+    resolved = _preset(model, preset, start_run).changed(resumed_settings).changed(settings)
     if start_run:
         _check_same_shapes(start_run, resolved)
     _check_stages(resolved)
-
     device = resolve_device(Distributed.from_env().local_device(resolve_device(device)))
+
     data_set = DataSet(data, images)
     val_set = data_set if val_split is not None else None
     if val is not None:
         val_set = DataSet(val, images)
-    row_type = _row_type(model_class, data_set.kind(split)) if model_class.also_reads else model_class.reads
+    row_type = _row_type(model_class, data_set, split)
     if row_type is BoxRow and user_path(data).is_dir():
         rows = _read_with_reviews(user_path(data), data_set, split, model_class.reads_partial_labels)
     else:
         rows = _read(data_set, row_type, split)
     rows = rows[: resolved.options.limit or None]
-    labels = "model-labelled" if data_set.model_labelled else "given"
-    resolved = model_class.resolve_preset(resolved, rows, {*resumed_settings, *(settings or {})}, start_run is None)
-    _check_stages(resolved)
+    resolved = model_class.resolve_preset(resolved, rows, {*resumed_settings, *settings}, start_run is None)
+    _check_stages(resolved)  # the model may have skipped the only stage that was left
     val_rows = None if val_set is None else _read(val_set, row_type, val_split)
+    about = {
+        "data": Path(data).absolute().name,
+        "preset": preset,
+        "labels": MODEL_LABELLED if data_set.model_labelled else "given",
+    }
     del data_set, val_set  # they hold the parsed files
     extra_rows = [] if unlabelled is None else read_rows(unlabelled, ImageRow, labelled=False)
 
     # Labels that the data lacks come from the default models, and the run records that.
-    about = {"data": Path(data).absolute().name, "preset": preset, "labels": labels}
     if type(rows[0]) is ImageRow:
-        rows, about["labels"] = _labelled(rows, row_type, device), "model-labelled"
+        rows = _labelled(rows, row_type, device)
+        about["labels"] = MODEL_LABELLED
     if val_rows and type(val_rows[0]) is ImageRow:
-        val_rows, about["validation_labels"] = _labelled(val_rows, row_type, device), "model-labelled"
+        val_rows = _labelled(val_rows, row_type, device)
+        about["validation_labels"] = MODEL_LABELLED
     label = None
-    if extra_rows and answerer:
-        label, about["unlabelled"] = partial(_label_questions, like=rows, device=device), "model-labelled"
+    if extra_rows and is_answerer:
+        label = partial(_label_questions, like=rows, device=device)
+        about["unlabelled"] = MODEL_LABELLED
     if model_class.needs_dense_captions(resolved.config):
         from foveal.tasks.interpret import with_dense_captions
 
-        rows, about["dense_captions"] = with_dense_captions(rows, device), "model-labelled"
+        rows = with_dense_captions(rows, device)
+        about["dense_captions"] = MODEL_LABELLED
 
     if start_run:
         pipeline = Pipeline.from_json(start_run.pipeline)
@@ -125,10 +139,14 @@ def train(
     )
 
 
-def _row_type(model_class: "type[Model[Any, Any]]", found: type[ImageRow]) -> type[ImageRow]:
-    """Which of a model's kinds of row to read data as. Regions can be read as expressions."""
-    wanted = found if found is not RegionRow or found in model_class.also_reads else ExpressionRow
-    return wanted if wanted in model_class.also_reads else model_class.reads
+def _row_type(model_class: "type[Model[Any, Any]]", data_set: DataSet, split: str | None) -> type[ImageRow]:
+    """Which of a model's kinds of row to read the data as. Regions can be read as expressions."""
+    if not model_class.also_reads:
+        return model_class.reads
+    kind = data_set.kind(split)
+    if kind is RegionRow and kind not in model_class.also_reads:
+        kind = ExpressionRow
+    return kind if kind in model_class.also_reads else model_class.reads
 
 
 def _read(data_set: DataSet, row_type: type[ImageRow], split: str | None) -> Sequence[ImageRow]:
@@ -137,7 +155,7 @@ def _read(data_set: DataSet, row_type: type[ImageRow], split: str | None) -> Seq
     return data_set.rows(ImageRow if bare else row_type, split)
 
 
-def _read_with_reviews(folder: Path, data_set: DataSet, split: str | None, partial: bool) -> Sequence[ImageRow]:
+def _read_with_reviews(folder: Path, data_set: DataSet, split: str | None, keep_partial: bool) -> Sequence[ImageRow]:
     """A folder's boxes are those of its label files, if it has any, and those that people have reviewed."""
     from foveal.tasks.review.apply import corrected_rows, reviewed_images, with_reviewed_rows
 
@@ -146,8 +164,9 @@ def _read_with_reviews(folder: Path, data_set: DataSet, split: str | None, parti
     if not (has_files or reviewed):
         raise InputError(f"{folder}: has no label files and no reviews; review some boxes with `foveal serve`")
     rows = corrected_rows(data_set.rows(BoxRow, split), reviewed) if has_files else []
-    # An image that the files do not list may belong to another split.
-    return with_reviewed_rows(rows, reviewed, partial) if reviewed and not (has_files and split) else rows
+    if not reviewed or (has_files and split):  # an image that the files do not list may belong to another split
+        return rows
+    return with_reviewed_rows(rows, reviewed, keep_partial)
 
 
 def _resumed_settings(folder: Path, model: str, preset: str) -> tuple[str, dict[str, Any]]:
@@ -178,14 +197,16 @@ def _check_stages(preset: Preset[Any]) -> None:
 
 def _check_same_shapes(start_run: Run, preset: Preset[Any]) -> None:
     before = start_run.config_as(type(preset.config))
-    if changed := ", ".join(key for key, value in vars(preset.config).items() if value != getattr(before, key)):
-        network = architecture(start_run.model)(preset.config, start_run.spec)
-        try:
-            network.inherit(start_run.build())
-        except RuntimeError:
-            raise InputError(
-                f"--from keeps the run's layers and their sizes, which these settings would change: {changed}"
-            ) from None
+    changed = [key for key, value in vars(preset.config).items() if value != getattr(before, key)]
+    if not changed:
+        return
+    model = architecture(start_run.model)(preset.config, start_run.spec)
+    try:
+        model.inherit(start_run.build())
+    except RuntimeError:
+        raise InputError(
+            f"--from keeps the run's layers and their sizes, which these settings would change: {', '.join(changed)}"
+        ) from None
 
 
 def _preset(model: str, name: str, start_run: Run | None) -> Preset[Any]:

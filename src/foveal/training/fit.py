@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("foveal")
 LOCK = ".lock"
 MAY_CHANGE = ("workers", "micro_batch_size")  # on resuming, since they suit a run to its machine
-FEW_IMAGES = 10  # to validate on
+FEW_IMAGES = 10  # fewer held-out images than this earn a warning
 # How PyTorch reports a lack of memory, for which only CUDA has an exception of its own.
 _NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "size calculation overflowed")
 
@@ -107,72 +107,83 @@ def fit(
 
     check_out(out, resume)
     check_workers(preset.options.workers)
-    model_class, device, dist = architecture(name), device or feature_store.device, Distributed.from_env()
+    model_class, config, device = architecture(name), preset.config, device or feature_store.device
+    dist = Distributed.from_env()
     dist.init(device)  # by now every process has seen `out` as it was
+
+    # Split the rows, and add those that are made from images alone.
     holds_out = val_rows is None
     if val_rows is None:
         rows, val_rows = hold_out(rows, preset.options)
-    given, rows = rows, without_validation(rows, val_rows)
-    val_images = {row.image for row in val_rows}
+    train_rows = without_validation(rows, val_rows)
+    labelled_images, val_images = {row.image for row in train_rows}, {row.image for row in val_rows}
     if dist.is_main:
-        _log_split({row.image for row in rows}, val_images, len(given) - len(rows), holds_out)
-    train_images = [
-        image for image in dict.fromkeys([*(row.image for row in rows), *unlabelled]) if image not in val_images
-    ]
+        _log_split(labelled_images, val_images, len(rows) - len(train_rows), holds_out)
+    all_images = dict.fromkeys([*(row.image for row in train_rows), *unlabelled])
+    train_images = [image for image in all_images if image not in val_images]
     with dist.main_first():
-        synthetic = model_class.synthesise(preset.config, train_images, feature_store)
-        if label is not None:
-            labelled = {row.image for row in rows}
-            synthetic = label([image for image in train_images if image not in labelled])
+        if label is None:
+            synthetic = model_class.synthesise(config, train_images, feature_store)
+        else:
+            synthetic = label([image for image in train_images if image not in labelled_images])
     record = {
         **(about or {}),
         "from": start.folder.name if start else None,
-        "rows": len(rows),
+        "rows": len(train_rows),
         "synthesised_rows": len(synthetic),
         "validation_rows": len(val_rows),
-        "fingerprint": _fingerprint([*given, *val_rows, *map(ImageRow, train_images)]),
-        "settings": {key: value for key, value in preset.flat().items() if key not in vars(preset.config)},
+        "fingerprint": _fingerprint([*rows, *val_rows, *map(ImageRow, train_images)]),
+        "settings": {key: value for key, value in preset.flat().items() if key not in vars(config)},
     }
-    rows = [*rows, *synthetic]
-    config, pretrained = preset.config, start.load() if start else None
+    train_rows = [*train_rows, *synthetic]
+
+    # Describe the run, and compare it with the one that is resumed.
+    pretrained = start.load() if start else None
     with dist.main_first():
-        spec = (
-            model_class.build_spec(config, rows, feature_store)
-            if pretrained is None
-            else model_class.spec_from_run(config, rows, feature_store, pretrained)
-        )
+        if pretrained is None:
+            spec = model_class.build_spec(config, train_rows, feature_store)
+        else:
+            spec = model_class.spec_from_run(config, train_rows, feature_store, pretrained)
     run = Run(out, name, model_class.serves(config), recorded(config), spec, feature_store.pipeline.to_json(), record)
     saved = read_run(out, trained=False) if (out / CONFIG).exists() else None
     if saved:
         _check_same(saved, run, type(config))
-        if (out / METRICS).exists() and (metrics := read_json(out / METRICS))["finished"]:
-            log.info("%s is already finished.", out)
-            (out / CHECKPOINT).unlink(missing_ok=True)  # if it was killed at its very end
-            return TrainReport(out, name, metrics["best"])
+        if report := _finished_report(saved):
+            return report
 
     seed_torch(preset.options.seed)
     with _explaining_oom():
         model = model_class(config, spec)
     if pretrained is not None:
         model.inherit(pretrained)
-    del pretrained
+    del pretrained  # its weights would take memory for the whole run
     with _locked(out) if dist.is_main else nullcontext(), _explaining_oom():
         with dist.main_first():
             if dist.is_main:
-                check_out(out, resume)
-            train = model.examples(rows, feature_store, True)
+                check_out(out, resume)  # another training may have used the folder before the lock was taken
+            train = model.examples(train_rows, feature_store, True)
             val = model.examples(val_rows, feature_store, False) if val_rows else []
         if not train:
             raise InputError("no row of the data can be trained on")
-        model.init_from_data(rows, train, feature_store, start is None)
+        model.init_from_data(train_rows, train, feature_store, start is None)
         if dist.is_main:
             if not val and (preset.options.holdout or not holds_out):
                 log.warning("There is nothing to validate on, so the run keeps its last weights.")
             if saved and saved.format < FORMAT and (out / WEIGHTS).exists():
-                run.write_weights(saved.read_weights())
+                run.write_weights(saved.read_weights())  # since the new config promises today's keys
             run.write_config()
-            _seen_images(rows, val_rows, start).write(out / IMAGES)
+            _seen_images(train_rows, val_rows, start).write(out / IMAGES)
         return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
+
+
+def _finished_report(saved: Run) -> TrainReport | None:
+    """None unless the run was trained to its end."""
+    path = saved.folder / METRICS
+    if not path.exists() or not (metrics := read_json(path))["finished"]:
+        return None
+    log.info("%s is already finished.", saved.folder)
+    (saved.folder / CHECKPOINT).unlink(missing_ok=True)  # it is left if the run was killed at its very end
+    return TrainReport(saved.folder, saved.model, metrics["best"])
 
 
 def _seen_images(rows: Sequence[ImageRow], val_rows: Sequence[ImageRow], start: Run | None) -> SeenImages:

@@ -41,8 +41,15 @@ class Run:
 
     def write_config(self) -> None:
         spec = {**vars(self.spec), "vocabulary": self.spec.vocabulary.words}
-        record = {"format": FORMAT, "model": self.model, "task": self.task, "config": self.config}
-        record |= {"pipeline": self.pipeline, "training": self.training, "facts": spec}
+        record = {
+            "format": FORMAT,
+            "model": self.model,
+            "task": self.task,
+            "config": self.config,
+            "pipeline": self.pipeline,
+            "training": self.training,
+            "facts": spec,  # the released formats' name for the DataSpec
+        }
         write_json(self.folder / CONFIG, record)
 
     def write_weights(self, weights: Mapping[str, "Tensor"]) -> None:
@@ -108,14 +115,10 @@ def read_run(path: StrPath, task: str | None = None, *, trained: bool = True) ->
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{folder / CONFIG}: not the config of a Foveal run ({error!r})") from error
     if task is not None and task != run.task:
-        raise ModelError(f"{folder}: {run.model} is a model for {_command(run.task)}, not {_command(task)}")
+        raise ModelError(f"{folder}: {run.model} is a model for `foveal {run.task}`, not `foveal {task}`")
     if trained and not (folder / WEIGHTS).is_file():
         raise ModelError(f"{folder}: has no {WEIGHTS}; if its training was cut short, repeat it with --resume")
     return run
-
-
-def _command(task: str) -> str:
-    return "`foveal index --detector`" if task == "detect" else f"`foveal {task}`"
 
 
 def read_json(path: Path) -> Any:
