@@ -52,7 +52,7 @@ def scratch(tmp_path_factory):
 
 
 def told(index, name):
-    return [step.text for node in index.find(name) for group in index.steps(node, 9) for step in group]
+    return [edge.text for node in index.find(name) for group in index.edges(node, 9) for edge in group]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_n_triples_are_read_by_their_labels_and_namesakes_stay_apart(tmp_path, n
     assert told(index, "Q2") == expected[:1]
     assert told(index, "Q3") == ["London | located in | Southern Ontario"]
     assert len(index.find("London")) == 2
-    assert index.steps(index.find("Q1")[0], 1)[0][0].source == f"{name}, line 2"
+    assert index.edges(index.find("Q1")[0], 1)[0][0].source == f"{name}, line 2"
 
 
 def test_a_catalogue_has_a_row_for_each_thing(tmp_path, caplog):
@@ -212,10 +212,10 @@ def test_a_line_or_an_article_over_its_limit_is_refused_unread(tmp_path):
 
 def test_facts_are_found_by_their_words_even_where_all_are_common(tmp_path, monkeypatch):
     index = Sources.open(write(tmp_path, "f.nt", TRIPLES)).facts
-    assert [step.text for step in index.search(["ontario"], 5)] == ["London | located in | Southern Ontario"]
-    assert [step.object for step in index.search(["london"], 5, within=["ada"])] == ["London"]
+    assert [edge.text for edge in index.search(["ontario"], 5)] == ["London | located in | Southern Ontario"]
+    assert [edge.object for edge in index.search(["london"], 5, within=["ada"])] == ["London"]
     monkeypatch.setattr(fact_index, "COMMON", 2)
-    assert [step.object for step in index.search(["london", "ada", "zebra"], 5)] == ["London"]
+    assert [edge.object for edge in index.search(["london", "ada", "zebra"], 5)] == ["London"]
 
 
 def test_every_relation_of_an_entity_is_read(tmp_path):

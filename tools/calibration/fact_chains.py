@@ -83,7 +83,7 @@ def weights_for(asked, names):
     for row, (chains, answer) in enumerate(asked):
         for column, chain in enumerate(chains):
             features[row, column, : len(chain.hops)] = [[getattr(h.features, n) for n in names] for h in chain.hops]
-            right[row, column] = any(step.reached == answer for step in chain.hops[-1].group)
+            right[row, column] = any(edge.end_name == answer for edge in chain.hops[-1].group)
     right[:, -1] = ~right.any(axis=1)
     is_hop = features.any(axis=3)
 

@@ -31,8 +31,8 @@ def cases(data):
     covered = FactFeatures._fields.index("covered")
     for at, row in enumerate(rows):
         answer, other = plain_name(row.answers[0]), images[at - len(rows) // 2]
-        steps, features = candidates(index, vectors, images[at], row.question)
-        right = np.array([plain_name(step.reached) == answer for step in steps], bool)
+        edges, features = candidates(index, vectors, images[at], row.question)
+        right = np.array([plain_name(edge.end_name) == answer for edge in edges], bool)
         if not right.any():
             continue
         yield features, right, 1.0
@@ -40,8 +40,8 @@ def cases(data):
         if FactQuery.of(row.question).points:  # "What is this used for?" has other true answers
             wrong &= features[:, covered] < features[right, covered].max()
         elif answer not in other.seen:
-            steps, elsewhere = candidates(index, vectors, other, row.question)
-            unseen = np.array([plain_name(step.reached) not in other.seen for step in steps], bool)
+            edges, elsewhere = candidates(index, vectors, other, row.question)
+            unseen = np.array([plain_name(edge.end_name) not in other.seen for edge in edges], bool)
             yield elsewhere[unseen], np.zeros(unseen.sum(), bool), UNANSWERABLE
         yield features[wrong], right[wrong], UNANSWERABLE
 

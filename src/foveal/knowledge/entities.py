@@ -19,9 +19,9 @@ from foveal.store.features import FeatureStore
 log = logging.getLogger("foveal")
 
 EntityLike = str | NamedEntity | tuple[str, Sequence[float] | None]
-MIN_LIKENESS = 0.86  # the cosine of an example and a part of the image
-MAX_PARTS = 8  # regions that are cut out and encoded; each costs as much as an image
-LEAST_AREA = 0.01  # of the image, for a region to be tried
+MIN_COSINE = 0.86  # of an example and a crop of the image
+MAX_CROPS = 8  # each costs as much to encode as an image
+MIN_AREA = 0.01  # of the image, for a region to be tried
 PERSON_SHARE = 0.2  # of a picture or region; where one person fills more, it counts as a picture of that person
 PERSON_SCORE = 0.5
 
@@ -55,12 +55,12 @@ def shows_person(scene: Scene, boxes: Floats) -> np.ndarray:
     """For each box, whether it is largely a person, or lies on a person's head and shoulders."""
     people = scene.boxes[_is_person(scene) & (scene.scores >= PERSON_SCORE)]
     heads = people.copy()
-    heads[:, 3] = (2 * people[:, 1] + people[:, 3]) / 3
+    heads[:, 3] = (2 * people[:, 1] + people[:, 3]) / 3  # the top third
     shared = intersection(boxes, heads)
     # A product in someone's hands lies within their box, but leaves out their head.
     with_head = (shared >= 0.3 * area(heads)) | (shared >= 0.5 * area(boxes)[:, None])
     filled = intersection(boxes, people) >= PERSON_SHARE * area(boxes)[:, None]
-    return (with_head & filled).sum(axis=1) > 0
+    return np.any(with_head & filled, axis=1)
 
 
 class Examples:
@@ -90,19 +90,20 @@ class Examples:
         """The examples that the image or one of its regions looks like, each at its best place."""
         scene = self.feature_store.scene(image)
         whole = as_boxes((0, 0, *scene.size_wh))
-        usable = ~shows_person(scene, scene.boxes) & (area(scene.boxes) >= LEAST_AREA * area(whole))
-        usable &= ~_is_person(scene)
+        is_large = area(scene.boxes) >= MIN_AREA * area(whole)
+        usable = is_large & ~_is_person(scene) & ~shows_person(scene, scene.boxes)
         # Region vectors tell the kind of thing. Telling one such thing from another takes the region's own pixels.
         likeliest = np.argsort(-(scene.features[usable] @ self.vectors.T).max(axis=1))
         boxes = scene.boxes[usable][likeliest]
-        boxes = boxes[nms(boxes, 0.7)[:MAX_PARTS]]
+        boxes = boxes[nms(boxes, 0.7)[:MAX_CROPS]]
         vectors = self.feature_store.crops(image, boxes)
         if not shows_person(scene, whole)[0]:
             boxes, vectors = np.vstack([boxes, whole]), np.vstack([vectors, scene.vector])
-        likeness = vectors @ self.vectors.T
-        order = [at for at in np.argsort(-likeness.max(axis=1)) if likeness[at].max() >= MIN_LIKENESS]
+        cosines = vectors @ self.vectors.T
+        order = np.argsort(-cosines.max(axis=1))
+        order = order[cosines[order].max(axis=1) >= MIN_COSINE]
         found: dict[str, NamedEntity] = {}
-        for at in (order[kept] for kept in nms(boxes[order], 0.5)):
-            name = self.names[likeness[at].argmax()]
-            found.setdefault(name, NamedEntity(name, to_box(boxes[at])))
+        for index in order[nms(boxes[order], 0.5)]:
+            name = self.names[cosines[index].argmax()]
+            found.setdefault(name, NamedEntity(name, to_box(boxes[index])))
         return list(found.values())

@@ -9,7 +9,7 @@ ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "
 SIDES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}  # the axis, and which way it counts
 
 
-def along(entity: NamedEntity, side: str) -> float:
+def distance_from(side: str, entity: NamedEntity) -> float:
     """How far a box's centre is from a side, up to a constant."""
     assert entity.box
     axis, sign = SIDES[side]
@@ -21,9 +21,9 @@ def positions(entities: Sequence[NamedEntity]) -> dict[str, NamedEntity]:
     boxed = [entity for entity in dict.fromkeys(entities) if entity.box]
     found = {}
     for side in SIDES:
-        distances = sorted(along(entity, side) for entity in boxed)
-        for entity in boxed:
-            rank = distances.index(distance := along(entity, side))
+        distances = [distance_from(side, entity) for entity in boxed]
+        for entity, distance in zip(boxed, distances, strict=True):
+            rank = sum(other < distance for other in distances)
             if rank < len(ORDINALS) and distances.count(distance) == 1:
                 found[f"{ORDINALS[rank]} from {side}" if rank else side] = entity
                 if side == "left" and 2 * rank + 1 == len(boxed):

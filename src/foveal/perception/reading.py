@@ -1,4 +1,4 @@
-"""Two small language models for facts and articles: one tells which words mean the same, one finds an answer in text.
+"""Two small language models for facts and articles: a sentence encoder, and a reader that extracts answer spans.
 
 Both keep what they read in memory only, since questions pass through them.
 """
@@ -16,7 +16,7 @@ from foveal.perception.hub import fetch
 from foveal.perception.runtime import Graph, Network
 from foveal.scenes import l2_normalise
 
-WORD_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 SPAN_READER = "deepset/tinyroberta-squad2", "12b287c9df677e28b07f0a023850dba68c997dbf"
 WORD_WIDTH = 384
 MAX_TOKENS = 384
@@ -25,10 +25,10 @@ BATCH = 16
 
 
 class _TextModel:
-    def __init__(self, title: str, source: tuple[str, str], device: str) -> None:
+    def __init__(self, title: str, builder: str, source: tuple[str, str], device: str) -> None:
         self.checkpoint = fetch(*source)
-        builder = "foveal.perception.reading_modules:" + title.replace(" ", "_")
-        self.network = Network(Graph(title, builder, (self.checkpoint,), "int8"), device)
+        graph = Graph(title, f"foveal.perception.reading_modules:{builder}", (self.checkpoint,), "int8")
+        self.network = Network(graph, device)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -55,7 +55,7 @@ class _TextModel:
 
 class SentenceEncoder(_TextModel):
     def __init__(self, device: str) -> None:
-        super().__init__("word encoder", WORD_ENCODER, device)
+        super().__init__("word encoder", "word_encoder", SENTENCE_ENCODER, device)
 
     def encode(self, texts: Sequence[str]) -> Floats:
         """A unit vector for each word or phrase."""
@@ -63,40 +63,40 @@ class SentenceEncoder(_TextModel):
         return l2_normalise(np.stack([state.mean(0) for state in states]))
 
 
-class Reading(NamedTuple):
-    """Where in a passage the answer to a question lies. Odds are logarithms, against there being no answer in it."""
+class SpanScores(NamedTuple):
+    """Where in a passage the answer to a question lies. Log odds are against there being no answer in it."""
 
     passage: str
     offsets: np.ndarray  # T x 2: each token's characters
-    starts: Floats  # T: the odds that the answer starts at each token
+    starts: Floats  # T: the log odds that the answer starts at each token
     ends: Floats
 
-    def best(self, start: int = 0, end: int | None = None) -> tuple[str, float]:
-        """The likeliest answer among these characters, and its odds."""
-        within = (self.offsets[:, 1] > start) & (self.offsets[:, 0] < (len(self.passage) if end is None else end))
-        indices = np.flatnonzero(within)
+    def best(self, start: int, end: int) -> tuple[str, float]:
+        """The likeliest answer among these characters, and its log odds."""
+        indices = np.flatnonzero((self.offsets[:, 1] > start) & (self.offsets[:, 0] < end))
         if not len(indices):
             return "", -np.inf
         lengths = indices - indices[:, None]
         allowed = (lengths >= 0) & (lengths < MAX_ANSWER_TOKENS)
-        odds = np.where(allowed, self.starts[indices, None] + self.ends[indices], -np.inf)
-        first, last = indices[[*np.unravel_index(odds.argmax(), odds.shape)]]
-        return self.passage[self.offsets[first, 0] : self.offsets[last, 1]].strip(), float(odds.max())
+        log_odds = np.where(allowed, self.starts[indices, None] + self.ends[indices], -np.inf)
+        row, column = np.unravel_index(log_odds.argmax(), log_odds.shape)
+        first, last = self.offsets[indices[row], 0], self.offsets[indices[column], 1]
+        return self.passage[first:last].strip(), float(log_odds[row, column])
 
 
 class SpanReader(_TextModel):
     def __init__(self, device: str) -> None:
-        super().__init__("span reader", SPAN_READER, device)
+        super().__init__("span reader", "span_reader", SPAN_READER, device)
 
-    def read(self, pairs: Sequence[tuple[str, str]]) -> list[Reading]:
+    def read(self, pairs: Sequence[tuple[str, str]]) -> list[SpanScores]:
         """Read each (question, passage)."""
         texts = [self.tokenizer.encode(*pair) for pair in pairs]
-        readings = []
+        scores = []
         for (_, passage), text, logits in zip(pairs, texts, self.run(texts), strict=True):
-            own = np.array([sequence == 1 for sequence in text.sequence_ids])
-            odds = logits[own] - logits[0]  # the first token stands for no answer
-            readings.append(Reading(passage, np.array(text.offsets)[own], odds[:, 0], odds[:, 1]))
-        return readings
+            in_passage = np.array([sequence == 1 for sequence in text.sequence_ids])
+            starts, ends = (logits[in_passage] - logits[0]).T  # the first token stands for no answer
+            scores.append(SpanScores(passage, np.array(text.offsets)[in_passage], starts, ends))
+        return scores
 
 
 get_sentence_encoder = cache(SentenceEncoder)

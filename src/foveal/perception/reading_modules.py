@@ -1,4 +1,4 @@
-"""The word encoder and the span reader as PyTorch modules. Only conversion and GPUs import this.
+"""The sentence encoder and the span reader as PyTorch modules. Only conversion and GPUs import this.
 
 Axes: B texts, T tokens, D features.
 """

@@ -54,15 +54,15 @@ class Edge(NamedTuple):
     source: str
 
     @property
-    def reached(self) -> str:
-        return self.subject if self.backwards else self.object
-
-    @property
-    def given(self) -> str:
+    def start_name(self) -> str:
         return self.object if self.backwards else self.subject
 
+    @property
+    def end_name(self) -> str:
+        return self.subject if self.backwards else self.object
+
     def evidence(self, score: float | None = None) -> Evidence:
-        return Evidence("fact", self.text, score=score and round(score, 3), source=self.source)
+        return Evidence("fact", self.text, score=None if score is None else round(score, 3), source=self.source)
 
     def reversed(self) -> "Edge":
         return self._replace(start=self.end, end=self.start, backwards=not self.backwards)
@@ -99,68 +99,78 @@ class FactIndex:
                    OR EXISTS (SELECT 1 FROM facts WHERE object = node) ORDER BY 2, 3 LIMIT 100""",
             [name, folded(name), f"<{name}>", f"<http://www.wikidata.org/entity/{name}>"],
         )
-        return list(dict.fromkeys(row[0] for row in rows if row[1:] == rows[0][1:]))[:MAX_NAMESAKES]
+        closest = [node for node, inexact, rank in rows if (inexact, rank) == rows[0][1:]]
+        return list(dict.fromkeys(closest))[:MAX_NAMESAKES]
 
     def near(self, name: str) -> list[str]:
         """The names that sort next to one, to suggest in its place."""
-        sides = (("<", "DESC"), (">", "ASC"))
-        sql = "SELECT name FROM names WHERE folded {} ? ORDER BY folded {} LIMIT 20"
-        return [row[0] for side in sides for row in self._database.query(sql.format(*side), [folded(storable(name))])]
+        key = [folded(storable(name))]
+        before = self._database.query("SELECT name FROM names WHERE folded < ? ORDER BY folded DESC LIMIT 20", key)
+        after = self._database.query("SELECT name FROM names WHERE folded > ? ORDER BY folded LIMIT 20", key)
+        return [neighbour for (neighbour,) in (*before, *after)]
 
     def search(self, terms: Sequence[str], limit: int, within: Sequence[str] = ()) -> list[Edge]:
         """The facts whose ends best match some terms, by BM25. With `within`, they also hold one of those."""
-        count = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-        uses = {term: self._database.query(count, [q, COMMON])[0][0] for term in terms if (q := any_of([term]))}
-        rare = [term for term in uses if 0 < uses[term] < COMMON]
-        # Ranking reads every match, so where all terms are common, the first facts that hold them all must do.
-        clauses = [any_of(rare)] if rare else [any_of([term]) for term in uses if uses[term]]
-        if not clauses:
+        counts = {term: count for term in terms if (count := self._count(term))}
+        if not counts:
             return []
-        query = " AND ".join([*clauses, *filter(None, [any_of(within)])])
-        matches = f"SELECT rowid AS id FROM words WHERE words MATCH ? {'ORDER BY rank' if rare else ''} LIMIT ?"
+        if rare := [term for term, count in counts.items() if count < COMMON]:
+            clauses, order = [any_of(rare)], "ORDER BY rank"
+        else:  # ranking reads every match, so the first facts that hold all the terms must do
+            clauses, order = [any_of([term]) for term in counts], ""
+        if narrowing := any_of(within):
+            clauses.append(narrowing)
+        matches = f"SELECT rowid AS id FROM words WHERE words MATCH ? {order} LIMIT ?"
         sql = f"SELECT subject, relation, object, line FROM ({matches}) CROSS JOIN facts ON facts.rowid = id"
-        return [self._step(*row) for row in self._database.query(sql, [query, limit])]
+        return [self._edge(*row) for row in self._database.query(sql, [" AND ".join(clauses), limit])]
 
-    def steps(self, node: str, each: int) -> list[list[Edge]]:
+    def edges(self, node: str, each: int) -> list[list[Edge]]:
         """The facts of a node by relation and direction, at most `each` in a group, in the order of the file."""
-        groups = []
-        for backwards, side in enumerate(("subject", "object")):
-            for (relation,) in self._database.query(_RELATIONS.format(side=side), [node]):
-                groups.append(self._group(node, relation, bool(backwards), each))
-        return groups
+        return [
+            self._group(node, side, relation, each)
+            for side in ("subject", "object")
+            for (relation,) in self._database.query(_RELATIONS.format(side=side), [node])
+        ]
 
-    def _group(self, node: str, relation: str, backwards: bool, each: int) -> list[Edge]:
-        side = "object" if backwards else "subject"
+    def _count(self, term: str) -> int:
+        """How many facts have a term, up to COMMON."""
+        sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
+        return self._database.query(sql, [query, COMMON])[0][0] if (query := any_of([term])) else 0
+
+    def _group(self, node: str, side: str, relation: str, each: int) -> list[Edge]:
+        """The edges of one relation from a node, which is the facts' `side`. A repeated fact comes once."""
         sql = f"SELECT subject, object, line FROM facts WHERE {side} = ? AND relation = ? ORDER BY rowid LIMIT ?"
         found: dict[str, Edge] = {}
         for subject, value, line in self._database.query(sql, [node, relation, each]):
-            step = self._step(subject, relation, value, line)
-            found.setdefault(subject if backwards else value, step.reversed() if backwards else step)
+            edge = self._edge(subject, relation, value, line)
+            if side == "object":
+                edge = edge.reversed()
+            found.setdefault(edge.end, edge)
         return list(found.values())
 
-    def _step(self, subject: str, relation: str, value: str, line: int) -> Edge:
+    def _edge(self, subject: str, relation: str, value: str, line: int) -> Edge:
         names = self.name(subject), self._relation(relation), self.name(value)
         return Edge(subject, value, False, *names, f"{self.path.name}, line {line}")
 
     def _relation(self, node: str) -> str:
-        return label if " " in (label := self.name(node)) else spelt_out(label)
+        name = self.name(node)
+        return name if " " in name else spelt_out(name)
 
     def _name(self, node: str) -> str:
         rows = self._database.query("SELECT name FROM names WHERE node = ? ORDER BY rank LIMIT 1", [node])
         return rows[0][0] if rows else own_name(node)
 
     def _fill(self, connection: sqlite3.Connection) -> None:
-        def triples() -> Iterator[Fact]:
+        def facts() -> Iterator[Fact]:
             for item in track(read_facts(self.path), "Importing facts"):
                 if isinstance(item, Name):
-                    connection.execute(
-                        "INSERT INTO names VALUES (?, ?, ?, ?)", [*item[:2], folded(item.text), item.rank]
-                    )
+                    node, text, rank = item
+                    connection.execute("INSERT INTO names VALUES (?, ?, ?, ?)", [node, text, folded(text), rank])
                 else:
                     yield item
 
-        if not connection.executemany("INSERT INTO facts VALUES (?, ?, ?, ?)", triples()).rowcount:
+        if not connection.executemany("INSERT INTO facts VALUES (?, ?, ?, ?)", facts()).rowcount:
             raise InputError(f"{self.path}: holds no facts")
-        for function in (folded, own_name):
-            connection.create_function(function.__name__, 1, function)
+        connection.create_function("folded", 1, folded)
+        connection.create_function("own_name", 1, own_name)
         connection.executescript(_INDEXES)

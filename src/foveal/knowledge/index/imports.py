@@ -44,13 +44,18 @@ def imported(source: Path, files: Files, schema: str, fill: Callable[[sqlite3.Co
             if sum(status.st_size for _, status in files) > LARGE_BYTES:
                 log.info("Importing %s (once)", source)
             _write(path, schema, fill)
-            for other in folder.glob(f"{DIGEST}-{DIGEST}.sqlite"):
-                with suppress(OSError):  # another process may have it open, or have deleted it
-                    outdated = other.name.startswith(key) and other != path
-                    if outdated or other.stat().st_mtime < time.time() - KEEP_SECONDS:
-                        other.unlink()
+            _delete_outdated(path, key)
         path.touch()
         return Database(path, [schema])
+
+
+def _delete_outdated(newest: Path, key: str) -> None:
+    """Delete the earlier imports of one source, and any import that has long been unused."""
+    for other in newest.parent.glob(f"{DIGEST}-{DIGEST}.sqlite"):
+        with suppress(OSError):  # another process may have it open, or have deleted it
+            is_replaced = other.name.startswith(key) and other != newest
+            if is_replaced or other.stat().st_mtime < time.time() - KEEP_SECONDS:
+                other.unlink()
 
 
 def _is_whole(path: Path) -> bool:

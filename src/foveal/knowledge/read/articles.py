@@ -6,12 +6,15 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from foveal.data.folders import walk_images
 from foveal.data.lines import MAX_LINE_BYTES, streamed_lines
 from foveal.data.source import Record, Source, reading
 from foveal.errors import InputError
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
 
 log = logging.getLogger("foveal")
 
@@ -62,21 +65,26 @@ def _records(source: Source) -> Iterator[Record]:
     """JSON Lines are streamed, since a collection can be larger than memory."""
     with reading(source.path), source.path.open("rb") as file:
         first = file.readline(4096).decode("utf-8-sig", "ignore").strip()
-    if first.startswith("[") or first == "{":
+    if first.startswith("[") or first == "{":  # one JSON document
         return source.records()
     if source.suffix not in _JSON and not first.startswith("{"):
-        cure = "; a table goes with --facts" if source.suffix in (".csv", ".tsv") else ""
-        raise InputError(f"{source.path}: {EXPECTED}{cure}")
+        advice = "; a table goes with --facts" if source.suffix in (".csv", ".tsv") else ""
+        raise InputError(f"{source.path}: {EXPECTED}{advice}")
     return (Record.of(source.at(line), source.parse_json(text, line)) for line, text in streamed_lines(source))
 
 
 def _paragraphs(text: str) -> str:
     """Join lines that were only wrapped: those that end in the middle of a sentence, unless a list item follows."""
-    lines, parts = [" ".join(line.split()) for line in text.split("\n")], []
+    lines = [" ".join(line.split()) for line in text.split("\n")]
+    paragraphs: list[list[str]] = []
     for before, line in pairwise(["", *lines]):
-        if line:
-            parts += [" " if before and before[-1] not in ".!?:" and not _LIST_ITEM.match(line) else "\n", line]
-    return "".join(parts[1:])
+        if not line:
+            continue
+        if before and before[-1] not in ".!?:" and not _LIST_ITEM.match(line):
+            paragraphs[-1].append(line)
+        else:
+            paragraphs.append([line])
+    return "\n".join(map(" ".join, paragraphs))
 
 
 def _document(path: Path, where: str) -> Iterator[Article]:
@@ -95,26 +103,33 @@ def _markdown(text: str, title: str, where: str) -> Iterator[Article]:
     from markdown_it import MarkdownIt
 
     if front := _FRONT_MATTER.match(text):
-        named = re.search(r"^title:\s*(.+)", front[1], re.MULTILINE)
-        text, title = text[front.end() :], named[1].strip("\"' ") if named else title
+        text = text[front.end() :]
+        if named := re.search(r"^title:\s*(.+)", front[1], re.MULTILINE):
+            title = named[1].strip("\"' ")
     tokens = MarkdownIt("commonmark").enable("table").parse(text.replace("\xa0", " "))
     lines: list[str] = []
-    labelled = False  # the last line is a lesser heading
-    for before, token in pairwise(tokens):
+    after_subheading = False
+    for opening, token in pairwise(tokens):
         if token.type == "tr_open":
             lines.append("")
-        elif token.type == "inline":
-            parts = (" " if part.type.endswith("break") else part.content for part in token.children or ()
-                     if part.type not in ("html_inline", "image"))  # fmt: skip
-            line = " ".join("".join(parts).split())
-            if before.tag == "h1":
-                yield Article(title, "\n".join(lines), where)
-                title, lines = line, []
-            elif before.tag in ("td", "th"):
-                lines[-1] += f": {line}" if lines[-1] else line
-            elif line and labelled and before.level == 0 and before.tag == "p" and len(line.split()) <= LABELLED_WORDS:
-                lines[-1] = f"{lines[-1].rstrip(':')}: {line}"
-            elif line:
-                lines.append(line)
-            labelled = bool(line) and before.type == "heading_open" and before.tag != "h1"
+        if token.type != "inline":
+            continue
+        line = _plain_text(token)
+        is_short_paragraph = opening.tag == "p" and opening.level == 0 and 0 < len(line.split()) <= LABELLED_WORDS
+        if opening.tag == "h1":
+            yield Article(title, "\n".join(lines), where)
+            title, lines = line, []
+        elif opening.tag in ("td", "th"):
+            lines[-1] += f": {line}" if lines[-1] else line
+        elif after_subheading and is_short_paragraph:
+            lines[-1] = f"{lines[-1].rstrip(':')}: {line}"
+        elif line:
+            lines.append(line)
+        after_subheading = bool(line) and opening.type == "heading_open" and opening.tag != "h1"
     yield Article(title, "\n".join(lines), where)
+
+
+def _plain_text(inline: "Token") -> str:
+    parts = [part for part in inline.children or () if part.type not in ("html_inline", "image")]
+    text = "".join(" " if part.type.endswith("break") else part.content for part in parts)
+    return " ".join(text.split())

@@ -10,12 +10,12 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from more_itertools import unique_everseen
+from more_itertools import flatten, unique_everseen
 
 from foveal.boxes import Floats
 from foveal.calibration import read_calibration
 from foveal.knowledge.index.facts import Edge, FactIndex
-from foveal.knowledge.retrieval.picture import IMAGE_SCORES, SURE_LABEL, ImageMatcher, plain_name
+from foveal.knowledge.retrieval.picture import SURE_LABEL, ImageMatcher, ImageScores, plain_name
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.probs import softmax
 from foveal.text.lexicon import FUNCTION_WORDS
@@ -32,7 +32,7 @@ _IN_PICTURE = rf"(?:(?:shown|seen|presented|described) )?(?:in|on|at|of) (?:the 
 _NOUN = rf"((?:(?!(?:{'|'.join(FUNCTION_WORDS)})\b)\w+ ){{1,3}}?)"
 _POINTER = re.compile(rf"\bthe {_NOUN}{_IN_PICTURE}|\bth(?:is|ese) (?!{_PICTURE})(\w+)|\bthe (place|object|animal)\b")
 _KIND = re.compile(rf"^\w+ (?:(?:kind|type) of )?{_NOUN}(?=(?:{'|'.join(FUNCTION_WORDS)})\b)")
-_EMPTY = re.compile(rf"\b(?:{_IN_PICTURE}|(?:objects?|things?|items?|here)\b)")
+_FILLER = re.compile(rf"\b(?:{_IN_PICTURE}|(?:objects?|things?|items?|here)\b)")
 
 
 class FactQuery(NamedTuple):
@@ -43,12 +43,12 @@ class FactQuery(NamedTuple):
     @classmethod
     def of(cls, question: str) -> "FactQuery":
         text = " ".join(words(question)) + " "
-        match = _POINTER.search(text)
-        noun = match or _KIND.match(text)
-        text = text.replace(match[0], "it ") if match else text
-        return cls(
-            " ".join(_EMPTY.sub(" ", text).split()), "".join(noun.groups("")).strip() if noun else "", bool(match)
-        )
+        pointer = _POINTER.search(text)
+        match = pointer or _KIND.match(text)
+        noun = "".join(match.groups("")).strip() if match else ""
+        if pointer:
+            text = text.replace(pointer[0], "it ")
+        return cls(" ".join(_FILLER.sub(" ", text).split()), noun, points=bool(pointer))
 
 
 class FactFeatures(NamedTuple):
@@ -68,7 +68,7 @@ class FactFeatures(NamedTuple):
     given_kind: float
     backwards: float
     length: float  # the logarithm of the answer's words
-    answer_region: float  # how far the picture shows each end; see `ImageMatcher.scores`
+    answer_region: float  # how far the picture shows each end; see `ImageScores`
     answer_image: float
     answer_label: float
     answer_listed: float
@@ -95,23 +95,23 @@ def calibration() -> FactCalibration:
     return read_calibration("facts", FactCalibration)
 
 
-def ranked(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> list[tuple[Edge, float]]:
+def rank_facts(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> list[tuple[Edge, float]]:
     """For each answer, the best fact that leads to it, and the answer's probability. The best comes first."""
-    steps, features = candidates(index, vectors, image, question)
+    edges, features = candidates(index, vectors, image, question)
     logits = features @ weights()
     probs = softmax(np.append(logits, 0))[:-1]
     # Many facts of one thing share the probability, but one that has all of the question's words is no guess.
-    stated = np.array([_states(FactFeatures(*row[: FEATURES // 2])) for row in features], bool)
-    if FactQuery.of(question).points and stated.any() and probs.max() < calibration().min_score:
-        logits = np.where(stated, logits, -np.inf)
+    exact = np.array([_is_exact(FactFeatures(*row[: FEATURES // 2])) for row in features], bool)
+    if FactQuery.of(question).points and exact.any() and probs.max() < calibration().min_score:
+        logits = np.where(exact, logits, -np.inf)
         probs = softmax(logits)
-    answers = np.array([plain_name(step.reached) for step in steps])
+    answers = np.array([plain_name(edge.end_name) for edge in edges])
     totals = [float(probs[answers == answer].sum()) for answer in answers]  # facts that agree add up
     order = np.lexsort((-logits, np.negative(totals)))
-    return [(steps[at], totals[at]) for at in unique_everseen(order, key=lambda at: answers[at])]
+    return [(edges[at], totals[at]) for at in unique_everseen(order, key=lambda at: answers[at])]
 
 
-def _states(features: FactFeatures) -> bool:
+def _is_exact(features: FactFeatures) -> bool:
     """Whether a fact is about the detected thing that a question points at, and has all of its words."""
     return features.covered == 1 and features.given_label >= SURE_LABEL and features.given_kind >= SAME_KIND
 
@@ -121,66 +121,92 @@ def weights() -> Floats:
     return np.array([table[name] for table in tables for name in FactFeatures._fields], np.float32)
 
 
-def cloze(step: Edge) -> str:
+def cloze(edge: Edge) -> str:
     """A fact with "what" for the end that it reaches."""
-    return f"what {step.relation} {step.object}" if step.backwards else f"{step.subject} {step.relation} what"
+    return f"what {edge.relation} {edge.object}" if edge.backwards else f"{edge.subject} {edge.relation} what"
 
 
 def candidates(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> tuple[list[Edge], Floats]:
     """The shortlisted facts, each in both directions, and their features: N x FEATURES."""
     query = FactQuery.of(question)
-    facts = _shortlist(index, vectors, image, query)
-    steps = [step for fact in facts for step in (fact, fact.reversed())]
-    seen = image.scores([step.reached for step in steps], ENCODED_NAMES)
-    texts = [(cloze(s), f"{s.subject} {s.relation} {s.object}", s.relation, s.given, s.reached) for s in steps]
-    embedded = vectors([text for own in texts for text in own]).reshape(len(steps), 5, vectors.width)
-    cosines, kinds = embedded[:, :4] @ vectors([query.text])[0], embedded[:, 3:] @ vectors([query.noun or "thing"])[0]
+    facts = _shortlist(_search(index, vectors, image, query), vectors, image, query)
+    edges = [edge for fact in facts for edge in (fact, fact.reversed())]
+    image_scores = image.scores([edge.end_name for edge in edges], ENCODED_NAMES)
+    # The new texts are encoded in one batch. The first four of each fact's are compared with the question.
+    texts = [
+        (cloze(edge), f"{edge.subject} {edge.relation} {edge.object}", edge.relation, edge.start_name, edge.end_name)
+        for edge in edges
+    ]
+    embedded = vectors(list(flatten(texts))).reshape(len(edges), 5, vectors.width)
+    question_cosines = embedded[:, :4] @ vectors([query.text])[0]
+    noun_cosines = embedded[:, 3:] @ vectors([query.noun or "thing"])[0]
     asked, rows = _stems(query.text), []
-    for at, step in enumerate(steps):
-        answer, given, relation = _stems(step.reached), _stems(step.given), _stems(step.relation)
-        other = at ^ 1  # the same fact in the other direction, which reaches the given end
+    for at, edge in enumerate(edges):
+        answer, given, relation = _stems(edge.end_name), _stems(edge.start_name), _stems(edge.relation)
+        with_cloze, with_whole, with_relation, with_given = question_cosines[at]
+        given_kind, answer_kind = noun_cosines[at]
+        reverse = at - 1 if edge.backwards else at + 1  # the same fact's other edge ends at the given end
+        shows_answer, shows_given = ImageScores(*image_scores[at]), ImageScores(*image_scores[reverse])
         features = FactFeatures(
             bias=1.0,
-            **dict(zip(("cloze", "whole", "relation", "given"), cosines[at], strict=True)),
+            cloze=with_cloze,
+            whole=with_whole,
+            relation=with_relation,
+            given=with_given,
             asked=_share(asked, given | relation),
             covered=_share(asked, given | relation | answer),
             named=_share(given, asked),
             all_named=bool(given) and given <= asked,
             repeats=_share(answer, asked),
-            answer_kind=kinds[at, 1],
-            given_kind=kinds[at, 0],
-            backwards=step.backwards,
+            answer_kind=answer_kind,
+            given_kind=given_kind,
+            backwards=edge.backwards,
             length=np.log(max(len(answer), 1)),
-            **{f"answer_{name}": value for name, value in zip(IMAGE_SCORES, seen[at], strict=True)},
-            **{f"given_{name}": value for name, value in zip(IMAGE_SCORES, seen[other], strict=True)},
+            answer_region=shows_answer.region,
+            answer_image=shows_answer.image,
+            answer_label=shows_answer.label,
+            answer_listed=shows_answer.listed,
+            given_region=shows_given.region,
+            given_image=shows_given.image,
+            given_label=shows_given.label,
+            given_listed=shows_given.listed,
             same_ends=_share(answer, given),
-            wording=_share(set(words(step.relation)), set(words(query.text))),
+            wording=_wording(edge, query),
         )
         rows.append([*features, *np.multiply(features, query.points)])
-    return steps, np.array(rows, np.float32).reshape(len(steps), FEATURES)
+    return edges, np.array(rows, np.float32).reshape(len(edges), FEATURES)
 
 
-def _shortlist(index: FactIndex, vectors: TextVectors, image: ImageMatcher, query: FactQuery) -> list[Edge]:
+def _search(index: FactIndex, vectors: TextVectors, image: ImageMatcher, query: FactQuery) -> list[Edge]:
     """Facts that have the question's words, and facts of what the picture shows."""
     terms = content_words(f"{query.text} {query.noun}")
     facts = [*index.search(terms, 2 * SHORTLIST), *index.search(terms, SHORTLIST, within=image.seen)]
     # The things in the picture that best fit the question's noun: for "this animal", the zebra and not the grass.
-    fits = image.scores(image.seen)[:, :2].mean(axis=1) + 2 * vectors.cosines([query.noun or "thing"], image.seen)[0]
-    for at in np.argsort(-fits)[:SUBJECTS]:
+    scores = image.visibility(image.seen) + 2 * vectors.cosines([query.noun or "thing"], image.seen)[0]
+    for at in np.argsort(-scores)[:SUBJECTS]:
         facts += index.search([image.seen[at]], FACTS_OF_SUBJECT if query.points else SHORTLIST)
-    facts = list(dict.fromkeys(facts))
-    # Words and the picture drop most of them, since embedding a fact costs far more than those do.
-    asked, said = _stems(query.text), set(words(query.text))
-    shared = np.array([_share(asked, _stems(fact.text)) for fact in facts])
+    return list(dict.fromkeys(facts))
+
+
+def _shortlist(facts: list[Edge], vectors: TextVectors, image: ImageMatcher, query: FactQuery) -> list[Edge]:
+    """Words and the picture drop most facts, since embedding a fact costs far more than those do."""
+    asked = _stems(query.text)
+    overlap = np.array([_share(asked, _stems(fact.text)) for fact in facts])
     ends = [end for fact in facts for end in (fact.subject, fact.object)]
-    seen = image.scores(ends)[:, :2].mean(axis=1)
+    visibility = image.visibility(ends)
     relations = vectors.cosines([query.text], [fact.relation for fact in facts])[0]
     if query.points:
-        likely = np.flatnonzero(seen > seen.max(initial=0) / 2)
-        seen[likely] += 2 * vectors.cosines([query.noun], [plain_name(ends[at]) for at in likely])[0]
-        relations = 2 * relations + [_share(set(words(fact.relation)), said) / 2 for fact in facts]
-    promise = (1 if query.points else 2) * shared + seen.reshape(-1, 2).max(axis=1) + relations
-    return [facts[at] for at in np.argsort(-promise, kind="stable")[:EMBEDDED]]
+        likely = np.flatnonzero(visibility > visibility.max(initial=0) / 2)
+        visibility[likely] += 2 * vectors.cosines([query.noun], [plain_name(ends[at]) for at in likely])[0]
+        text_scores = overlap + 2 * relations + [_wording(fact, query) / 2 for fact in facts]
+    else:
+        text_scores = 2 * overlap + relations
+    scores = text_scores + visibility.reshape(-1, 2).max(axis=1)
+    return [facts[at] for at in np.argsort(-scores, kind="stable")[:EMBEDDED]]
+
+
+def _wording(edge: Edge, query: FactQuery) -> float:
+    return _share(set(words(edge.relation)), set(words(query.text)))
 
 
 def _stems(text: str) -> set[str]:

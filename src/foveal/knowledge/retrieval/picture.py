@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,16 @@ from foveal.text.words import singular, words
 SURE_LABEL = 0.7  # the detector's confidence from which a label counts
 SEEN_WORDS = 12
 MAX_NAME_WORDS = 3  # a longer phrase is taken for no visible thing
-IMAGE_SCORES = ("region", "image", "label", "listed")  # the columns of `ImageMatcher.scores`
 SCALE = 10  # brings the cosines of a text and a region to about 1
+
+
+class ImageScores(NamedTuple):
+    """How far a picture shows a named thing. Cosines are less that of the mean word."""
+
+    region: float  # its cosine with the best region
+    image: float  # and with the whole image
+    label: float  # the detector's confidence in it
+    listed: float  # whether it is among `ImageMatcher.seen`
 
 
 class ImageMatcher:
@@ -27,13 +36,14 @@ class ImageMatcher:
         self._regions = np.vstack([scene.vector, scene.features])
         self._words, self._vectors = _common_words(feature_store)
         self._baseline = self._regions @ self._vectors.mean(axis=0)
+        self._confidence: dict[str, float] = {}
         self._boxes: dict[str, Box] = {}
-        detections = [(label, score) for label, score in zip(scene.labels, scene.scores, strict=True) if label]
-        for label, score, box in zip(scene.labels, scene.scores, scene.boxes, strict=True):
-            if label and score >= SURE_LABEL:
-                self._boxes.setdefault(label, to_box(box))
+        for label, score, box in zip(scene.labels, scene.scores, scene.boxes, strict=True):  # the most confident first
+            if label:
+                self._confidence.setdefault(plain_name(label), score)
+                if score >= SURE_LABEL:
+                    self._boxes.setdefault(label, to_box(box))
         self.labels = list(self._boxes)
-        self._confidence = {plain_name(label): score for label, score in reversed(detections)}
 
     @property
     def detected(self) -> list[NamedEntity]:
@@ -52,7 +62,7 @@ class ImageMatcher:
         return list(dict.fromkeys([*self.labels, *(plain_name(self._words[index]) for index in best)]))
 
     def scores(self, names: Sequence[str], encoded: int = 0) -> Floats:
-        """N x 4: each name's fit with the best region and the whole image, its detector score, and whether `seen`.
+        """N x 4: the `ImageScores` of each name.
 
         Common words have their vectors at hand. Of the other names, only the first `encoded` are worth the encoder's
         time, and the rest score 0.
@@ -63,12 +73,16 @@ class ImageMatcher:
         vectors = {name: vector for name in short if (vector := estimate(name)) is not None}
         if rare := [name for name in short if name not in vectors][:encoded]:
             vectors.update(zip(rare, self.feature_store.phrases(rare), strict=True))
-        scores = np.zeros((len(names), len(IMAGE_SCORES)), np.float32)
+        scores = np.zeros((len(names), len(ImageScores._fields)), np.float32)
         for row, name in enumerate(plain):
             if name in vectors:
-                fits = SCALE * (self._regions @ vectors[name] - self._baseline)
-                scores[row] = fits.max(), fits[0], self._confidence.get(name, 0), name in self.seen
+                cosines = SCALE * (self._regions @ vectors[name] - self._baseline)
+                scores[row] = ImageScores(cosines.max(), cosines[0], self._confidence.get(name, 0), name in self.seen)
         return scores
+
+    def visibility(self, names: Sequence[str]) -> Floats:
+        """The mean of each name's `region` and `image` scores."""
+        return self.scores(names)[:, :2].mean(axis=1)
 
     def name_of(self, text: str) -> str:
         """What the detector has found is named in the singular: "Zebras" gives "zebra"."""
@@ -82,7 +96,9 @@ def plain_name(text: str) -> str:
     parts = words(text)
     while parts and parts[0] in DETERMINERS:
         parts.pop(0)
-    return " ".join([*parts[:-1], *(IRREGULAR_PLURALS.get(head) or singular(head) for head in parts[-1:])])
+    if parts:
+        parts[-1] = IRREGULAR_PLURALS.get(parts[-1]) or singular(parts[-1])
+    return " ".join(parts)
 
 
 @cache

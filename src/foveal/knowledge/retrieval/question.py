@@ -18,12 +18,12 @@ MAX_HOPS = 3
 RELATIVES = word_set("that which who whom whose where")
 Tokens = tuple[str, ...]
 
-_LOTS = "dozen|hundred|thousand|million|billion|several|few|half|hour|day|week|month|year"
-NUMBER = re.compile(rf"\d|\b({'|'.join(NUMBER_WORDS)}|eleven|twelve|\w+teen|\w+[nrfx]ty|{_LOTS})s?\b", re.IGNORECASE)
+_AMOUNTS = "dozen|hundred|thousand|million|billion|several|few|half|hour|day|week|month|year"
+NUMBER = re.compile(rf"\d|\b({'|'.join(NUMBER_WORDS)}|eleven|twelve|\w+teen|\w+[nrfx]ty|{_AMOUNTS})s?\b", re.I)
 _YEAR = re.compile(r"\b\d{3,4}s?\b|\bcentury\b")
 _ASKS_TIME = re.compile(r"^(\w+ )?(when|(what|which) (year|date|day|month|century))\b")
 _ASKS_NAME = re.compile(r"^(\w+ )?(who|whom|whose|where)\b")
-_ASKS_NUMBER = re.compile(r"how (many|much|long|tall|high|wide|deep|far|fast|hot|cold|old|heavy)\b")
+_ASKS_MEASURE = re.compile(r"how (much|long|tall|high|wide|deep|far|fast|hot|cold|old|heavy)\b")
 _TOKEN = re.compile(r"'s\b|[^\W_]+(?:[-.&'](?!s\b)[^\W_]+)*[+#]*")
 _POLITE = re.compile(r"^(please )?((can|could|would|do) you (please )?)?(tell me|know|say|name|give me)\b", re.I)
 _EMPTY_NOUNS = word_set("thing things")
@@ -32,10 +32,12 @@ _IMPLIED = {"by": "maker", "whose": "owner", "from": "origin", "for": "purpose",
 
 
 def tokenize(question: str) -> Tokens:
+    """The words of a question in its plain form. Any "'s" that is left is a possessive, and a token of its own."""
     text = _POLITE.sub("what is", question.replace("\u2019", "'").strip())
     text = re.sub(r"\b(what|who|where|when|how|that|it)'s\b", r"\1 is", text, flags=re.IGNORECASE)
-    text = re.sub(rf"^what is (?=({'|'.join(ASKING)})\b)", "", text)
-    return tuple(_TOKEN.findall(re.sub(r"(?<=s)'(?= )", "'s", text)))
+    text = re.sub(rf"^what is (?=({'|'.join(ASKING)})\b)", "", text)  # what "tell me where" has become
+    text = re.sub(r"(?<=s)'(?= )", "'s", text)
+    return tuple(_TOKEN.findall(text))
 
 
 def is_content(token: str) -> bool:
@@ -49,7 +51,7 @@ class Clause:
     tokens: Tokens
     is_question: bool = True
 
-    def asked(self, name: str) -> str:
+    def as_question(self, name: str) -> str:
         text = " ".join(name if token == SLOT else token for token in self.tokens).replace(" 's", "'s")
         return f"{text[0].upper()}{text[1:]}?" if self.is_question else f"What is {text}?"
 
@@ -80,17 +82,17 @@ class Clause:
         return not RELATIVES.isdisjoint(inside) or self.lower.count("'s") > 1
 
     @cached_property
+    def inner_phrases(self) -> list["Clause"]:
+        """The phrases around the slot of which the rest of the clause asks something further."""
+        return [inner for inner, outer in self.splits if set(outer.stated_words) - {outer.kind}]
+
+    @property
     def is_nested(self) -> bool:
-        """Whether it has a phrase around the slot, and also asks something of that phrase."""
-        return any(set(outer.stated_words) - {outer.kind} for _, outer in self.splits)
+        return bool(self.inner_phrases)
 
     @property
-    def counts(self) -> bool:
+    def asks_count(self) -> bool:
         return self.lower[:2] == ("how", "many")
-
-    @property
-    def asks_number(self) -> bool:
-        return bool(_ASKS_NUMBER.match(" ".join(self.lower)))
 
     def misfits(self, value: str) -> bool:
         """Whether a value has the wrong form: a date does not say where, nor a name when."""
@@ -98,20 +100,23 @@ class Clause:
         if _ASKS_TIME.match(text):
             return not NUMBER.search(value)
         if _ASKS_NAME.match(text):
-            return bool(_YEAR.search(value)) and len(re.findall(r"[^\W\d]{3,}", value)) <= 1
-        return self.asks_number and not self.counts and not NUMBER.search(value)
+            long_words = re.findall(r"[^\W\d]{3,}", value)  # a date has at most one, its month
+            return bool(_YEAR.search(value)) and len(long_words) <= 1
+        return bool(_ASKS_MEASURE.match(text)) and not NUMBER.search(value)
 
     @cached_property
     def splits(self) -> list[tuple["Clause", "Clause"]]:
         """Each phrase around the slot, such as "the maker of _" or "_'s maker", with the clause that is left."""
         tokens, slot = self.lower, self.lower.index(SLOT)
         is_owner = tokens[slot + 1 : slot + 2] == ("'s",)
-        starts = [start for start in range(slot - 1) if tokens[start] in ("the", "a", "an")] + [slot] * is_owner
+        starts = [start for start in range(slot - 1) if tokens[start] in ("the", "a", "an")]
+        if is_owner:
+            starts.append(slot)
         found = []
         for start in starts:
             ends = range(slot + 1, len(tokens) + 1)
             if not is_owner and tokens[slot - 1] in PREPOSITIONS and RELATIVES.isdisjoint(tokens[start:slot]):
-                ends = ends[:1]
+                ends = ends[:1]  # "the maker of _" is complete
             elif tokens[slot - 1] in RELATIVES and start < slot:  # "the city where _" still lacks its verb
                 ends = ends[1:]
             for end in ends:

@@ -16,11 +16,11 @@ father | mother | spouse husband wife married | child children son daughter kids
 _SENSE_OF = {stem(word): sense for sense, group in enumerate(_SENSES.split("|")) for word in group.split()}
 
 
-def senses(said: Iterable[str]) -> set[int]:
-    return {_SENSE_OF[root] for root in map(stem, said) if root in _SENSE_OF}
+def senses(terms: Iterable[str]) -> set[int]:
+    return {_SENSE_OF[root] for root in map(stem, terms) if root in _SENSE_OF}
 
 
-def conflict(asked: Iterable[str], relation: str) -> bool:
-    """Whether both have a listed sense, and they share none."""
-    meant, given = senses(asked), senses(words(relation))
-    return bool(meant and given and meant.isdisjoint(given))
+def conflict(terms: Iterable[str], relation: str) -> bool:
+    """Whether a question's words and a relation both have a listed sense, and share none."""
+    asked, given = senses(terms), senses(words(relation))
+    return bool(asked and given and asked.isdisjoint(given))

@@ -36,12 +36,15 @@ class TextVectors:
 
     def best_matches(self, words: Sequence[str], others: Sequence[str]) -> Floats:
         """Each word's cosine with the closest of some others. Stems and listed senses overrule the vectors."""
-        table, given = self.cosines(words, others), [(stem(other), senses([other])) for other in others]
+        table = self.cosines(words, others)
+        other_senses = [senses([other]) for other in others]
         for row, word in enumerate(words):
-            meant = senses([word])
-            for column, (root, own) in enumerate(given):
-                if root == stem(word) or (meant and own):
-                    table[row, column] = meant == own
+            sense = senses([word])
+            for column, (other, other_sense) in enumerate(zip(others, other_senses, strict=True)):
+                if stem(word) == stem(other):
+                    table[row, column] = 1
+                elif sense and other_sense:
+                    table[row, column] = sense == other_sense
         return table.max(axis=1, initial=0)
 
     def word_matches(self, words: Sequence[str], text: str) -> Floats:

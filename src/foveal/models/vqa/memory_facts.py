@@ -50,7 +50,7 @@ class Memory(NamedTuple):
 def retrieved(index: FactIndex, vectors: TextVectors, image: ImageMatcher, question: str) -> Memory:
     """Where no entity is named, each retrieved fact leads straight from the picture to its answer."""
     steps, features = candidates(index, vectors, image, question)
-    answers = [image.name_of(step.reached) for step in steps]
+    answers = [image.name_of(step.end_name) for step in steps]
     keys = [normalise(answer) for answer in answers]
     names = {key: answers[keys.index(key)] for key in keys}
     nodes = {key: node for node, key in enumerate(names, PICTURE + 1)}
@@ -93,11 +93,11 @@ class MemoryBuilder:
                     if len(memory.slots) >= self.limit:
                         return memory
                     if not (hop and step.backwards):
-                        memory.slots.append(Slot(nodes[node], relation, number(step.end, step.reached), step))
+                        memory.slots.append(Slot(nodes[node], relation, number(step.end, step.end_name), step))
         return memory
 
     def _read(self, node: str) -> list[tuple[tuple[str, ...], Edge]]:
-        groups = self.index.steps(node, VALUES) if self.index else []
+        groups = self.index.edges(node, VALUES) if self.index else []
         kept = (step for group in groups for step in group if not step.backwards or len(group) <= REVERSED_VALUES)
         return [((*([REVERSED] if step.backwards else []), *words(step.relation)), step) for step in kept]
 

@@ -13,7 +13,7 @@ from foveal.knowledge.entities import EntityLike, Examples, as_named
 from foveal.knowledge.index import Sources
 from foveal.knowledge.retrieval.articles import ArticleReader
 from foveal.knowledge.retrieval.chains import ChainSearch
-from foveal.knowledge.retrieval.inquiry import Inquiry
+from foveal.knowledge.retrieval.qa import KnowledgeQA
 from foveal.knowledge.retrieval.question import tokenize
 from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.perception.image import ImageSource, read_image
@@ -63,8 +63,8 @@ class Knowledge:
         tokens = tokenize(question)
         if not 0 < len(tokens) <= MAX_WORDS:
             raise InputError(f"a question for facts or articles has 1 to {MAX_WORDS} words; got {len(tokens)}")
-        inquiry = Inquiry(self.facts, self.articles, self.device, image, tokens, self.entities(image, entities))
-        answer = _chosen(inquiry.answer(), choices)
+        qa = KnowledgeQA(self.facts, self.articles, self.device, image, tokens, self.entities(image, entities))
+        answer = _chosen(qa.answer(), choices)
         if answer.text or self.facts or self.examples or entities:
             return answer
         seen = look()
