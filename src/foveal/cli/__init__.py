@@ -93,6 +93,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     # NumPy's products here are small. Idle BLAS threads spin, on cores that the networks need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # at the default of 700, collections take a tenth of the imports' time
     atexit.register(gc.freeze)  # a last collection of PyTorch's objects would take half a second
     try:
         app()

@@ -1,6 +1,7 @@
 """`foveal search`, `foveal rank` and `foveal demo`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +22,7 @@ from foveal.cli.shared import (
     printable,
 )
 from foveal.disk import user_path
-from foveal.errors import InputError
+from foveal.errors import FovealError, InputError
 
 if TYPE_CHECKING:
     from foveal.boxes import Box
@@ -60,6 +61,8 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find images by their pictures and their words, each with what matched."""
+    if folder is not None:
+        _preload_text_encoder(query, device)
     from foveal.store.view import days, subfolder
     from foveal.tasks.library import Library
     from foveal.tasks.search import SearchRequest
@@ -135,6 +138,17 @@ def demo(
             print_result(hit, as_json, _line(hit))
         if not hits:
             print_notice("no match")
+
+
+def _preload_text_encoder(query: str, device: str | None) -> None:
+    """The default encoder, which most folders use, loads on another core while the rest of search is imported."""
+    from foveal.perception.extractor import get_extractor
+    from foveal.perception.hub import without_downloads
+    from foveal.perception.pipeline import Pipeline
+    from foveal.perception.runtime.devices import resolve_device
+
+    with suppress(FovealError), without_downloads():  # the search itself reports a fault
+        get_extractor(Pipeline(), resolve_device(device)).text.preload_for(query)
 
 
 def _image_and_box(text: str) -> "tuple[str, Box | None]":

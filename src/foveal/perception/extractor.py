@@ -1,7 +1,7 @@
 """The encoder, the detector and the class-free regions, joined into a scene for each image of a batch."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -154,6 +154,9 @@ class RegionExtractor:
             pixel_boxes = from_unit(boxes[index, : len(vectors)], scene.size_wh)
             completed.append(Scene(scene.size_wh, scene.vector, pixel_boxes, all_labels, scores, vectors))
         return completed
+
+
+get_extractor = cache(RegionExtractor)  # one for each pipeline and device
 
 
 def with_detections(scene: Scene, boxes: Floats, labels: Sequence[str], scores: Floats) -> Scene:

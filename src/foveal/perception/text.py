@@ -40,7 +40,9 @@ def clean_text(text: str) -> str:
 class TextEncoder:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self.length: int = siglip_config(checkpoint).get("text_config", {}).get("max_position_embeddings", 64)
-        self.tower = Network(Graph("text encoder", BUILDERS + "text_tower", (checkpoint,), "int8"), device)
+        self.tower = Network(
+            Graph("text encoder", BUILDERS + "text_tower", (checkpoint,), "int8", snippets=False), device
+        )
         self._checkpoint = checkpoint
         # The first SigLIP has its own tokenizer, which drops punctuation and pads with the end token.
         self._first_generation = (checkpoint.folder / "spiece.model").is_file()
@@ -83,6 +85,12 @@ class TextEncoder:
             self.tower.preload(streams)  # while the tokenizer loads
             vectors.update(zip(new, l2_normalise(self.tower(self.embed_tokens(new), streams=streams)[0]), strict=True))
         return np.array([vectors[text] for text in texts])
+
+    def preload_for(self, text: str) -> None:
+        """Start to load the tower, if this text will need it."""
+        table = phrase_table(self._checkpoint.revision)
+        if not (table and clean_text(text) in table):
+            self.tower.preload()
 
     def estimate(self, phrase: str) -> Floats | None:
         """A noun phrase's vector without a pass of the tower, if the shipped table has its words."""

@@ -17,7 +17,7 @@ from foveal.boxes import Floats, as_boxes, check_box, to_unit
 from foveal.data.precomputed import are_unrelated, feature_signature, features_name, is_precomputed, read_scene
 from foveal.disk import StrPath, cache_dir, home_dir
 from foveal.errors import ImageError, InputError, ModelError
-from foveal.perception.extractor import RegionExtractor
+from foveal.perception.extractor import get_extractor
 from foveal.perception.image import Encoded, ImageSource, Picture, decode, file_status, read_file, read_image
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import cpu_streams, resolve_device
@@ -47,7 +47,7 @@ class FeatureStore:
     def __init__(self, pipeline: Pipeline, device: str) -> None:
         self.pipeline = pipeline
         self.device = device
-        self.extractor = _extractor(pipeline, device)
+        self.extractor = get_extractor(pipeline, device)
         self.store = open_store()
         self.pipeline_id = self.store.pipeline_id(pipeline)
         self._encoder_key = pipeline.encoder, pipeline.encoder_revision, pipeline.version
@@ -258,6 +258,3 @@ def get_feature_store(device: str | None = None, pipeline: Pipeline | None = Non
 @cache
 def _feature_store(pipeline: Pipeline, device: str, _home: Path, _cache: Path, _process: int) -> FeatureStore:
     return (PrecomputedFeatureStore if pipeline.features else FeatureStore)(pipeline, device)
-
-
-_extractor = cache(RegionExtractor)

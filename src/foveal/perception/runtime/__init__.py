@@ -57,6 +57,8 @@ class Graph:
     version: int = 1  # raise it when the builder's result changes
     bf16: bool | None = None  # whether a CPU that has it computes in it; by default, all but int8-weights do
     group: int = 128  # how many activations share a scale with int8-weights, on a CPU with VNNI
+    # Whether OpenVINO generates fused kernels. That doubles the time to load, and repays it only over many tokens.
+    snippets: bool = True
 
     def build(self) -> "Export":
         return pkgutil.resolve_name(self.builder)(*self.arguments)
@@ -210,7 +212,7 @@ def _settings(graph: Graph, streams: int = 1) -> dict[str, Any]:
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": str(graph.group if dynamic and cpu_kind() != "x86" else 0),  # needs VNNI
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
-    }
+    } | ({} if graph.snippets else {"SNIPPETS_MODE": "DISABLE"})
 
 
 def _compiled(graph: Graph) -> Path:
