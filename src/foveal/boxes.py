@@ -50,16 +50,20 @@ def check_box(box: Sequence[float], size_wh: tuple[int, int]) -> Box:
 
 
 def clip(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
-    return np.clip(as_boxes(boxes), 0, as_boxes(size_wh * 2))
+    return np.clip(as_boxes(boxes), 0, _whwh(size_wh))
 
 
 def to_unit(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
     """Pixels to fractions of the image's width and height."""
-    return as_boxes(boxes) / as_boxes(size_wh * 2)
+    return as_boxes(boxes) / _whwh(size_wh)
 
 
 def from_unit(boxes: ArrayLike, size_wh: tuple[float, float]) -> Floats:
-    return as_boxes(boxes) * as_boxes(size_wh * 2)
+    return as_boxes(boxes) * _whwh(size_wh)
+
+
+def _whwh(size_wh: tuple[float, float]) -> Floats:
+    return as_boxes([*size_wh, *size_wh])
 
 
 def from_frames(unit_boxes: ArrayLike, frames: ArrayLike) -> np.ndarray:
@@ -126,22 +130,23 @@ def iou(first: ArrayLike, second: ArrayLike) -> Floats:
 
 def nms(boxes: ArrayLike, threshold: float, groups: ArrayLike | None = None) -> list[int]:
     """Non-maximum suppression of boxes given best first. Only boxes of one group suppress each other."""
-    clashes = iou(boxes, boxes) > threshold
+    overlapping = iou(boxes, boxes) > threshold
     if groups is not None:
-        clashes &= np.asarray(groups)[:, None] == np.asarray(groups)
+        overlapping &= np.asarray(groups)[:, None] == np.asarray(groups)
     kept = []
-    dropped = np.zeros(len(clashes), dtype=bool)
-    for index, row in enumerate(clashes):
+    dropped = np.zeros(len(overlapping), dtype=bool)
+    for index, row in enumerate(overlapping):
         if not dropped[index]:
             kept.append(index)
             dropped |= row
     return kept
 
 
-def grid_boxes(side: int) -> Floats:
-    """The cells of a square grid over the unit square, row by row."""
-    y, x = np.divmod(np.arange(side * side), side)
-    return as_boxes(np.stack([x, y, x + 1, y + 1], axis=1) / side)
+def grid_boxes(rows: int, columns: int | None = None) -> Floats:
+    """The cells of a grid over the unit square, row by row. With no `columns`, it is square."""
+    columns = columns or rows
+    y, x = np.divmod(np.arange(rows * columns), columns)
+    return to_unit(np.stack([x, y, x + 1, y + 1], axis=1), (columns, rows))
 
 
 def cell_weights(unit_boxes: ArrayLike, side: int) -> Floats:

@@ -10,8 +10,8 @@ from foveal.data.read import read_rows
 from foveal.data.rows import BoxRow, ExpressionRow
 from foveal.models.open_vocabulary import OpenVocabulary, ranking_features, text_vector
 from foveal.models.open_vocabulary.assets import TRAINING_IMAGES, DetectCalibration
+from foveal.models.open_vocabulary.box_features import objects_of
 from foveal.models.open_vocabulary.colours import colour_features, colours_in
-from foveal.models.open_vocabulary.regions import objects_of
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import get_feature_store
 from foveal.text.grammar import parse
@@ -35,13 +35,13 @@ def fit(data):
 
 def box_weights(feature_store, rows):
     """Each image is asked for its own classes and for one that it lacks. 0.5 is put where F1 is best."""
-    names, random = set(json.loads(TRAINING_IMAGES.read_bytes())), np.random.default_rng(0)
+    names, rng = set(json.loads(TRAINING_IMAGES.read_bytes())), np.random.default_rng(0)
     features, right, truths = [], [], 0
     for row in [row for row in rows if row.image.name in names][:IMAGES]:
         look, labels = CloserLook(feature_store, row.image), sorted({item.label for item in row.objects})
         detector = OpenVocabulary(look)
-        for label in [*labels, str(random.choice(sorted(set(feature_store.class_names) - set(labels))))]:
-            detector.objects = objects_of(look.scene, without=label if random.random() < UNDETECTED else None)
+        for label in [*labels, str(rng.choice(sorted(set(feature_store.class_names) - set(labels))))]:
+            detector.objects = objects_of(look.scene, without=label if rng.random() < UNDETECTED else None)
             boxes, logits = detector.candidates(text_vector(feature_store, label))
             overlaps = iou(boxes, to_unit([item.box for item in row.objects if item.label == label], look.size_wh))
             hits = np.zeros(len(boxes), bool)

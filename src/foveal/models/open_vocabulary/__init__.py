@@ -6,15 +6,15 @@ import numpy as np
 
 from foveal.boxes import Floats, area, clip, intersection, nms, sizes_wh
 from foveal.models.open_vocabulary.assets import CAL, head_graph, logistic, vectors
+from foveal.models.open_vocabulary.box_features import BoxFeatures, objects_of
 from foveal.models.open_vocabulary.dense import DenseFeatures
-from foveal.models.open_vocabulary.regions import BoxFeatures, objects_of
 from foveal.perception.dino import get_dino
 from foveal.perception.runtime import Network, prepare
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore, get_feature_store
 from foveal.text.lexicon import DETERMINERS
 
-SAME_THING = 0.45  # the IoU above which the weaker of two boxes is left out
+NMS_IOU = 0.45
 ENCLOSED = 0.85  # the share of a box that must lie in another
 MIN_SIDE = 0.003  # of the image's
 
@@ -26,8 +26,9 @@ class OpenVocabulary:
         self.features = with_default_encoder(look.features)
         self.head = _head(self.features.device)
         self.objects = objects_of(look.scene)
-        look = look if self.features is look.features else CloserLook(self.features, look.image)
-        self.regions = BoxFeatures(DenseFeatures(look), vectors("nouns"))
+        if self.features is not look.features:
+            look = CloserLook(self.features, look.image)
+        self.box_features = BoxFeatures(DenseFeatures(look), vectors("nouns"))
 
     def detect(self, phrase: str) -> tuple[Floats, Floats]:
         """Unit boxes and their scores, best first and however weak."""
@@ -41,12 +42,12 @@ class OpenVocabulary:
 
     def candidates(self, text: Floats) -> tuple[Floats, Floats]:
         """Boxes of different things, with the head's logits, best first."""
-        proposals = self.regions.proposals(text, self.objects)
-        logits, offsets = self.head(*self.regions.describe(text, proposals, self.objects))
+        proposals = self.box_features.proposals(text, self.objects)
+        logits, offsets = self.head(*self.box_features.head_inputs(text, proposals, self.objects))
         boxes = clip(proposals + offsets * np.tile(sizes_wh(proposals), 2), (1, 1))
         order = np.argsort(-logits, kind="stable")
         order = order[sizes_wh(boxes[order]).min(axis=1) > MIN_SIDE]
-        order = order[nms(boxes[order], SAME_THING)]
+        order = order[nms(boxes[order], NMS_IOU)]
         return boxes[order], logits[order]
 
 
@@ -58,9 +59,13 @@ def ranking_features(boxes: Floats, logits: Floats) -> Floats:
 
 
 def text_vector(feature_store: FeatureStore, phrase: str) -> Floats:
+    return feature_store.phrases([f"a photo of a {' '.join(without_determiner(phrase))}."])[0]
+
+
+def without_determiner(phrase: str) -> list[str]:
+    """A phrase's words, in lower case."""
     words = phrase.lower().split()
-    noun = " ".join(words[1:] if len(words) > 1 and words[0] in DETERMINERS else words)
-    return feature_store.phrases([f"a photo of a {noun}."])[0]
+    return words[1:] if len(words) > 1 and words[0] in DETERMINERS else words
 
 
 def with_default_encoder(feature_store: FeatureStore) -> FeatureStore:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, as_boxes
-from foveal.models.open_vocabulary import with_default_encoder
+from foveal.models.open_vocabulary import with_default_encoder, without_determiner
 from foveal.models.open_vocabulary.assets import CAL, logistic, vectors
 from foveal.perception.image import ImageSource
 from foveal.store.features import FeatureStore
-from foveal.text.lexicon import BASIC_COLOURS, DETERMINERS
+from foveal.text.lexicon import BASIC_COLOURS
 
 
 def colours_in(words: Iterable[str]) -> list[str]:
@@ -21,10 +21,10 @@ def colours_in(words: Iterable[str]) -> list[str]:
 
 
 def split_colour(phrase: str) -> tuple[str | None, str]:
-    """ "A red car" gives "red" and "car". A phrase that does not start with a colour gives None and itself."""
-    words = phrase.lower().split()
-    first, *rest = words[1:] if len(words) > 1 and words[0] in DETERMINERS else words
-    return (colours_in([first])[0], " ".join(rest)) if rest and colours_in([first]) else (None, phrase)
+    """Split "a red car" into "red" and "car". A phrase that does not start with a colour gives None and itself."""
+    first, *rest = without_determiner(phrase)
+    colours = colours_in([first])
+    return (colours[0], " ".join(rest)) if colours and rest else (None, phrase)
 
 
 def colour_probs(
@@ -38,4 +38,5 @@ def colour_probs(
 def colour_features(feature_store: FeatureStore, image: ImageSource, boxes: ArrayLike) -> Floats:
     """Boxes x colours x 2: each colour's cosine less the mean one, and less the best one."""
     cosines = with_default_encoder(feature_store).crops(image, as_boxes(boxes)) @ vectors("colours").T
-    return 100 * np.stack([cosines - reduce(cosines, axis=1, keepdims=True) for reduce in (np.mean, np.max)], axis=-1)
+    mean, best = cosines.mean(axis=1, keepdims=True), cosines.max(axis=1, keepdims=True)
+    return 100 * np.stack([cosines - mean, cosines - best], axis=-1)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from foveal.boxes import Floats, as_boxes, centres, to_unit
+from foveal.boxes import Floats, as_boxes, centres, grid_boxes
 from foveal.perception.dino import View
 from foveal.scenes import l2_normalise
 from foveal.store.closer_look import CloserLook
@@ -27,7 +27,8 @@ class DenseFeatures:
 
     def __init__(self, look: CloserLook) -> None:
         self.look = look
-        self.size_wh = width, height = look.size_wh
+        self.size_wh = look.size_wh
+        width, height = look.size_wh
         aspect = np.clip(width / height, 1 / MAX_ASPECT, MAX_ASPECT)
         self.grid_hw = round((PATCHES / aspect) ** 0.5), round((PATCHES * aspect) ** 0.5)
         self.view = View(grid_hw=self.grid_hw)
@@ -64,7 +65,9 @@ class DenseFeatures:
         return self.appearance @ self.appearance.T
 
     def _embed(self) -> Floats:
-        encoder, (rows, columns) = self.look.features.extractor.encoder, self.grid_hw
+        """Average the frames' patch states on the fine grid, smooth them, and project each as a region."""
+        encoder = self.look.features.extractor.encoder
+        rows, columns = self.grid_hw
         image = self.look.picture(self.view.min_side).image
         encoded = encoder.encode([encoder.pixels(image, frame) for frame in FRAMES])
         total, coverage = np.zeros((rows, columns, encoder.width), np.float32), np.zeros((rows, columns, 1), np.float32)
@@ -80,21 +83,16 @@ class DenseFeatures:
         from scipy.cluster import hierarchy
         from scipy.spatial import distance
 
-        (rows, columns), cells = self.grid_hw, cell_boxes(self.grid_hw)
+        rows, columns = self.grid_hw
+        cells = grid_boxes(rows, columns)
         separation = distance.pdist(centres(cells) * (columns, rows), "sqeuclidean") / len(cells)
         difference = np.maximum(2 - 2 * distance.squareform(self._cosines, checks=False), 0)
-        boxes = cells.tolist()
-        for first, second in hierarchy.ward(np.sqrt(difference + COMPACTNESS * separation))[:, :2].astype(int).tolist():
+        merges = hierarchy.ward(np.sqrt(difference + COMPACTNESS * separation))[:, :2].astype(int)
+        boxes = cells.tolist()  # SciPy numbers each merged cluster next, so its box is appended
+        for first, second in merges.tolist():
             a, b = boxes[first], boxes[second]
             boxes.append([min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])])
         return as_boxes(np.unique(boxes, axis=0))
-
-
-def cell_boxes(grid_hw: tuple[int, int]) -> Floats:
-    """The patches as unit boxes, row by row."""
-    rows, columns = grid_hw
-    y, x = np.divmod(np.arange(rows * columns), columns)
-    return to_unit(np.stack([x, y, x + 1, y + 1], axis=1), (columns, rows))
 
 
 def interpolation(points: np.ndarray, cells: int) -> Floats:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from foveal.boxes import Floats, intersection
-from foveal.models.open_vocabulary.dense import DenseFeatures, cell_boxes, interpolation
+from foveal.boxes import Floats, grid_boxes, intersection
+from foveal.models.open_vocabulary.dense import DenseFeatures, interpolation
 
 SAMPLES = 48  # along each side of the box
 MARGIN = 2  # patches around the box, which show what is not the thing
@@ -32,8 +32,9 @@ def outline(dense: DenseFeatures, unit_box: Floats) -> list[Floats]:
 
 def _foreground(dense: DenseFeatures, unit_box: Floats) -> np.ndarray:
     """SAMPLES x SAMPLES over the box, by a ridge regression from a patch's state to how much of it the box covers."""
-    (rows, columns), (x1, y1, x2, y2) = dense.grid_hw, unit_box
-    cells = cell_boxes(dense.grid_hw)
+    rows, columns = dense.grid_hw
+    x1, y1, x2, y2 = unit_box
+    cells = grid_boxes(rows, columns)
     window = intersection(unit_box + MARGIN / np.array([-columns, -rows, columns, rows]), cells)[0] > 0
     covered = intersection(unit_box, cells[window])[0] * len(cells)
     states = dense.appearance[window] - dense.appearance[window].mean(axis=0)

@@ -8,10 +8,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from foveal.models.open_vocabulary.assets import WEIGHTS
-from foveal.models.open_vocabulary.regions import CHANNELS, SAMPLES, Summary
+from foveal.models.open_vocabulary.box_features import CHANNELS, SAMPLES, BoxStatistics
 from foveal.perception.runtime import Export
 
-FIELDS = len(Summary._fields)
+FIELDS = len(BoxStatistics._fields)
 MEMBERS = 2
 
 
@@ -30,9 +30,9 @@ class BoxHead(nn.Module):
         self.norm = nn.BatchNorm1d(FIELDS, affine=False)
         self.top = nn.Sequential(nn.Linear(width + FIELDS, width), nn.ReLU(), nn.Linear(width, 5))
 
-    def forward(self, crops: Tensor, summaries: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, crops: Tensor, statistics: Tensor) -> tuple[Tensor, Tensor]:
         """R x C x S x S and R x F give R logits, and R x 4 offsets of x1, y1, x2, y2 in sides of the box."""
-        output = self.top(torch.cat([self.body(crops), self.norm(summaries)], dim=1))
+        output = self.top(torch.cat([self.body(crops), self.norm(statistics)], dim=1))
         return output[:, 0], 0.3 * output[:, 1:]
 
 
@@ -40,12 +40,13 @@ class Ensemble(nn.ModuleList):
     def __init__(self) -> None:
         super().__init__(BoxHead() for _ in range(MEMBERS))
 
-    def forward(self, crops: Tensor, summaries: Tensor) -> tuple[Tensor, Tensor]:
-        logits, offsets = zip(*(member(crops, summaries) for member in self), strict=True)
+    def forward(self, crops: Tensor, statistics: Tensor) -> tuple[Tensor, Tensor]:
+        logits, offsets = zip(*(member(crops, statistics) for member in self), strict=True)
         return torch.stack(logits).mean(dim=0), torch.stack(offsets).mean(dim=0)
 
 
 def build(_weights_digest: str) -> Export:
+    """The digest is an argument so that new weights are converted anew."""
     model = Ensemble()
     model.load_state_dict(load_file(WEIGHTS))
     example = np.zeros((2, CHANNELS, SAMPLES, SAMPLES), np.float32), np.zeros((2, FIELDS), np.float32)
