@@ -17,8 +17,11 @@ from foveal.perception.image import ImageSource, read_image
 from foveal.tasks.outputs import output_path
 
 Colour = tuple[int, int, int]
-PALETTE: tuple[Colour, ...] = ((0, 230, 118), (255, 193, 7), (64, 196, 255), (255, 128, 171), (179, 136, 255))
-PALETTE += ((255, 110, 64), (238, 255, 65), (24, 255, 255), (255, 255, 255), (215, 170, 130))
+WHITE, BACKGROUND = (255, 255, 255), (24, 24, 24)
+PALETTE: tuple[Colour, ...] = (
+    (0, 230, 118), (255, 193, 7), (64, 196, 255), (255, 128, 171), (179, 136, 255),
+    (255, 110, 64), (238, 255, 65), (24, 255, 255), WHITE, (215, 170, 130),
+)  # fmt: skip
 LONG_SIDE = (640, 1600)  # a drawing's least and most
 MASK_ALPHA = 100
 LONGEST_NOTE = 300  # characters
@@ -57,46 +60,48 @@ def save_drawing(picture: Image.Image, out: StrPath) -> None:
 
 
 def draw_boxes(
-    image: ImageSource, marks: Sequence[Mark], notes: Sequence[str | Mark] = (), glow: Floats | None = None
+    image: ImageSource, marks: Sequence[Mark], notes: Sequence[str | Mark] = (), heat_map: Floats | None = None
 ) -> Image.Image:
     """The picture with its marks, the first on top, and lines of `notes` beneath; a Mark's line is in its colour.
 
-    `glow` is a map over the whole picture; the picture is dimmed where it is low.
+    `heat_map` is a map over the whole picture; the picture is dimmed where it is low.
     """
     picture = read_image(image, LONG_SIDE[1])
     scale = float(np.clip(max(picture.size_wh), *LONG_SIDE)) / max(picture.size_wh)
     width, height = (max(1, round(side * scale)) for side in picture.size_wh)
     shown = picture.image.resize((width, height), Image.Resampling.LANCZOS)
-    if glow is not None and glow.max() > 0:
-        light = Image.fromarray(np.uint8(110 + 145 * np.sqrt(glow / glow.max())))
-        shown = Image.composite(shown, Image.new("RGB", shown.size), light.resize(shown.size, Image.Resampling.BICUBIC))
-    tint = ImageDraw.Draw(shown, "RGBA")
+    if heat_map is not None and heat_map.max() > 0:
+        shown = _dimmed(shown, heat_map)
+    overlay = ImageDraw.Draw(shown, "RGBA")
     for mark in marks:
         for polygon in mark.polygons:
-            tint.polygon([value * scale for value in polygon], fill=(*mark.colour, MASK_ALPHA))
+            overlay.polygon([value * scale for value in polygon], fill=(*mark.colour, MASK_ALPHA))
 
-    size = max(width, height) // 42
-    font, pad, line = _font(size), size // 4, round(size * 1.4)
-    room = max(width, LONG_SIDE[0]) if notes else width
-    coloured = [(note, (255, 255, 255)) if isinstance(note, str) else (note.text, note.colour) for note in notes]
-    lines = [(part, colour) for text, colour in coloured for part in _wrap(text, font, room - 4 * pad)]
-    canvas = Image.new("RGB", (room, height + (len(lines) * line + 3 * pad if lines else 0)), (24, 24, 24))
-    margin = (room - width) // 2
+    font_size = max(width, height) // 42
+    font, pad, line_height = _font(font_size), font_size // 4, round(font_size * 1.4)
+    canvas_width = max(width, LONG_SIDE[0]) if notes else width
+    coloured = [(note, WHITE) if isinstance(note, str) else (note.text, note.colour) for note in notes]
+    lines = [(line, colour) for text, colour in coloured for line in _wrap(text, font, canvas_width - 4 * pad)]
+    notes_height = len(lines) * line_height + 3 * pad if lines else 0
+    canvas = Image.new("RGB", (canvas_width, height + notes_height), BACKGROUND)
+    margin = (canvas_width - width) // 2
     canvas.paste(shown, (margin, 0))
-    pen = ImageDraw.Draw(canvas)
+
+    draw = ImageDraw.Draw(canvas)
     frame = (margin, 0, margin + width - 1, height - 1)
     boxes = from_frames(to_unit([mark.box for mark in marks], picture.size_wh), frame).tolist()
+    for mark, box in zip(reversed(marks), reversed(boxes), strict=True):
+        draw.rectangle(box, outline=mark.colour, width=max(2, font_size // 5))
     tags: list[Box] = []
-    for mark, box in reversed([*zip(marks, boxes, strict=True)]):
-        pen.rectangle(box, outline=mark.colour, width=max(2, size // 5))
     for mark, box in zip(marks, boxes, strict=True):
         if mark.text.strip():
-            text = _wrap(mark.text, font, room - 2 * pad)[0]
-            tags.append(_free_place(box, (font.getlength(text) + 2 * pad, line), (room, height), tags))
-            pen.rectangle(tags[-1], fill=mark.colour)
-            pen.text((tags[-1][0] + pad, tags[-1][1] + line / 2), text, "black", font, anchor="lm")
+            text = _wrap(mark.text, font, canvas_width - 2 * pad)[0]
+            tag = _tag_box(box, (font.getlength(text) + 2 * pad, line_height), canvas_width, tags)
+            draw.rectangle(tag, fill=mark.colour)
+            draw.text((tag[0] + pad, tag[1] + line_height / 2), text, "black", font, anchor="lm")
+            tags.append(tag)
     for index, (text, colour) in enumerate(lines):
-        pen.text((2 * pad, height + 2 * pad + index * line), text, colour, font)
+        draw.text((2 * pad, height + 2 * pad + index * line_height), text, colour, font)
     return canvas
 
 
@@ -107,13 +112,19 @@ def draw_legend(image: ImageSource, regions: Sequence[tuple[Box, str]], notes: S
     return draw_boxes(image, marks, [*notes, *legend])
 
 
-def _free_place(box: Sequence[float], tag_wh: tuple[float, float], room_wh: tuple[int, int], taken: list[Box]) -> Box:
+def _dimmed(image: Image.Image, heat_map: Floats) -> Image.Image:
+    brightness = Image.fromarray(np.uint8(110 + 145 * np.sqrt(heat_map / heat_map.max())))
+    return Image.composite(image, Image.new("RGB", image.size), brightness.resize(image.size, Image.Resampling.BICUBIC))
+
+
+def _tag_box(box: Sequence[float], tag_wh: tuple[float, float], canvas_width: int, taken: list[Box]) -> Box:
     """Where a box's tag hides least of the earlier tags: at its top left corner, or else further along or down."""
-    (x1, y1, x2, y2), (width, height) = box, tag_wh
-    lefts = [max(0, min(left, room_wh[0] - width)) for left in (x1, x1 + width, x2 - width)]
+    x1, y1, x2, y2 = box
+    width, height = tag_wh
+    lefts = [max(0, min(left, canvas_width - width)) for left in (x1, x1 + width, x2 - width)]
     tops = [top for top in (y1 - height, y1, y2 - height) if top >= 0]
-    places = [(left, top, left + width, top + height) for top in tops for left in lefts]
-    return places[intersection(places, taken).sum(axis=1).argmin()]
+    options = [(left, top, left + width, top + height) for top in tops for left in lefts]
+    return options[intersection(options, taken).sum(axis=1).argmin()]
 
 
 def _is_drawing(path: Path) -> bool:
