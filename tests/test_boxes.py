@@ -30,11 +30,11 @@ def test_pixels_and_fractions_round_trip(given_boxes, width, height):
 
 @given(unit_boxes, st.floats(0.1, 0.9))
 def test_suppression_drops_exactly_the_boxes_that_a_kept_one_covers(given_boxes, threshold):
-    kept = boxes.suppress(given_boxes, threshold)
+    kept = boxes.nms(given_boxes, threshold)
     overlaps = boxes.iou(given_boxes, given_boxes)
     for index in range(len(given_boxes)):
         assert (index in kept) != any(overlaps[index, other] > threshold for other in kept if other < index)
-    assert boxes.suppress(given_boxes, threshold, np.arange(len(given_boxes))) == list(range(len(given_boxes)))
+    assert boxes.nms(given_boxes, threshold, np.arange(len(given_boxes))) == list(range(len(given_boxes)))
 
 
 @given(unit_boxes, st.integers(1, 14))
@@ -62,7 +62,7 @@ def test_the_forms_of_a_box_agree_with_torchvision_and_lead_back(given_boxes):
 
 @given(unit_boxes, unit_box)
 def test_overlaps_do_not_depend_on_the_frame(given_boxes, frame):
-    moved = boxes.placed(given_boxes, frame)
+    moved = boxes.from_frames(given_boxes, frame)
     assert boxes.iou(moved, moved) == pytest.approx(boxes.iou(given_boxes, given_boxes), abs=2e-3)
     assert boxes.intersection(moved, frame)[:, 0] == pytest.approx(boxes.area(moved), abs=1e-6)
 
@@ -82,12 +82,12 @@ def test_clipping_keeps_the_part_in_the_image_and_rounding_is_the_same_for_many(
 
 
 def test_a_users_box_is_clipped_or_named_as_empty():
-    assert boxes.inside((-10, 5, 20, 500), (100, 50)) == (0, 5, 20, 50)
+    assert boxes.check_box((-10, 5, 20, 500), (100, 50)) == (0, 5, 20, 50)
     for box in [(5, 5, 5, 5), (200, 0, 300, 10), (9, 9, 1, 1)]:
         with pytest.raises(InputError, match="empty within the 100x50 image"):
-            boxes.inside(box, (100, 50))
+            boxes.check_box(box, (100, 50))
     with pytest.raises(InputError, match="finite"):
-        boxes.inside(boxes.parse_box("0,0,nan,1"), (100, 50))
+        boxes.check_box(boxes.parse_box("0,0,nan,1"), (100, 50))
     with pytest.raises(InputError, match="four numbers"):
         boxes.parse_box("1,2,3")
 

@@ -19,13 +19,17 @@ from filelock import FileLock
 
 ASSETS = Path(__file__).with_name("assets")  # shipped weights with their cards, and calibrations
 StrPath = str | os.PathLike[str]
-# The glob that tells Foveal's files from a person's, whose folders may be called `models` or `index` too.
+# Foveal's files have a digest in their names. It tells them from a person's, whose folders may be called `models` too.
 DIGEST = "[0-9a-f]" * 16
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 _OWN_IN_HOME = ("store.sqlite*", "store.lock", f"index/{DIGEST}*", f"detectors/{DIGEST}")
 _OWN_IN_CACHE = (
-    *("architectures.json", "arrays/arrays.*", "locks/[0-9a-f][0-9a-f]"),
-    *(f"knowledge/{DIGEST}*", f"models/*-{DIGEST}*", f"offsets/{DIGEST}.json"),
+    "architectures.json",
+    "arrays/arrays.*",
+    "locks/[0-9a-f][0-9a-f]",
+    f"knowledge/{DIGEST}*",
+    f"models/*-{DIGEST}*",
+    f"offsets/{DIGEST}.json",
 )
 _TEMPORARY = ".foveal-"
 _PARTIAL = ".foveal-partial"
@@ -50,8 +54,9 @@ def cache_dir() -> Path:
 
 def private_folder(folder: Path) -> Path:
     """Make a folder, and any missing above it, for this account alone. One that exists is left as it is."""
-    for missing in [each for each in (folder, *folder.parents) if not os.path.exists(each)][::-1]:
-        missing.mkdir(PRIVATE_FOLDER, exist_ok=True)
+    for each in (*reversed(folder.parents), folder):  # `parents=True` would give those above the default mode
+        if not os.path.exists(each):
+            each.mkdir(PRIVATE_FOLDER, exist_ok=True)
     return folder
 
 
@@ -65,8 +70,8 @@ def make_private(*paths: Path) -> None:
 
 def make_own_files_private() -> None:
     """Releases up to 0.3 left them readable by all, if their folder was."""
-    for root, patterns in ((home_dir(), _OWN_IN_HOME), (cache_dir(), _OWN_IN_CACHE)):
-        for path in [path for pattern in patterns for path in root.glob(pattern)]:
+    for root, pattern in _own_patterns():
+        for path in root.glob(pattern):
             if path.resolve() == path:  # a link leads to another cache
                 make_private(path, *path.glob("*"))
 
@@ -82,7 +87,7 @@ def birth_ns(path: StrPath) -> int | None:
     status = ctypes.create_string_buffer(256)
     if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status) != 0:
         return None
-    fields, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)
+    fields, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)  # stx_mask and stx_btime
     return seconds * 10**9 + nanoseconds if fields & _STATX_BTIME else None
 
 
@@ -120,22 +125,26 @@ def partial_folder(path: Path) -> Iterator[Path]:
 
     It is not hidden, since it may hold copies of photos.
     """
-    for left in (*path.parent.glob(f"*{_PARTIAL}/.lock"), *path.parent.glob(f"{_TEMPORARY}????????/export")):
-        with suppress(OSError), FileLock(left.with_name(".lock"), blocking=False):
-            shutil.rmtree(left.parent)
+    hidden = path.parent.glob(f"{_TEMPORARY}????????/export")  # as earlier releases named them
+    for marker in (*path.parent.glob(f"*{_PARTIAL}/.lock"), *hidden):
+        with suppress(OSError), FileLock(marker.with_name(".lock"), blocking=False):  # one in use is locked
+            shutil.rmtree(marker.parent)
     scratch = tempfile.TemporaryDirectory(_PARTIAL, f"{path.name[:50]}.", path.parent)
     with scratch as folder, FileLock(Path(folder, ".lock")):
         yield Path(folder)
 
 
+def _own_patterns() -> list[tuple[Path, str]]:
+    """Foveal's files, as globs under their roots. The store and the cache may share those with a person's files."""
+    home, cache = home_dir(), cache_dir()
+    return [*((home, pattern) for pattern in _OWN_IN_HOME), *((cache, pattern) for pattern in _OWN_IN_CACHE)]
+
+
 def _is_own(path: Path) -> bool:
-    """The store and the cache may share their folders with a person's files."""
     return any(
-        fnmatchcase(each.relative_to(root).as_posix(), pattern)
-        for root, patterns in ((home_dir(), _OWN_IN_HOME), (cache_dir(), _OWN_IN_CACHE))
+        each.is_relative_to(root) and fnmatchcase(each.relative_to(root).as_posix(), pattern)
+        for root, pattern in _own_patterns()
         for each in (path, path.parent)
-        if each.is_relative_to(root)
-        for pattern in patterns
     )
 
 

@@ -13,7 +13,7 @@ def sigmoid(log_odds: ArrayLike) -> np.ndarray:
 
 
 def softmax(logits: np.ndarray, mask: np.ndarray | bool = True) -> np.ndarray:
-    """Over the last axis. Places that are not `mask` get nothing; each row needs one that is."""
+    """Over the last axis. Where `mask` is false the result is 0, and each row needs one entry that is true."""
     logits = np.where(mask, logits, -np.inf)
-    powers = np.exp(logits - logits.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
+    exps = np.exp(logits - logits.max(-1, keepdims=True))
+    return exps / exps.sum(-1, keepdims=True)

@@ -24,7 +24,6 @@ from foveal.errors import FovealError
 log = logging.getLogger("foveal")
 
 T = TypeVar("T")
-Watcher = Callable[[str, int, int | None], None]  # is told a progress bar's description, count and total
 REPORT_SECONDS = 0.2
 HEARTBEAT_SECONDS = 0.5
 
@@ -39,7 +38,7 @@ class Child:
     Its notices are logged here, and its progress goes to `watch`. Whatever else it prints is not shown.
     """
 
-    def __init__(self, niceness: int = 0, watch: Watcher | None = None) -> None:
+    def __init__(self, niceness: int = 0, watch: progress.Watcher | None = None) -> None:
         self._watch = watch
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115
         # -P keeps the current folder, which is the user's, off the child's import path.

@@ -7,17 +7,19 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 T = TypeVar("T")
-Show = Callable[[int], object]  # is told how many items are finished
+Display = Callable[[int], object]  # is told how many items are finished
+Watcher = Callable[[str, int, int | None], None]  # is told a bar's description, count and total
 LOG_EVERY_SECONDS = 20.0
 _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed} gone, {remaining} left]"
-watchers: list[Callable[[str, int, int | None], None]] = []  # each is told a bar's description, count and total
+watchers: list[Watcher] = []
 
 
 @contextmanager
 def progress(description: str, total: int | None, shown: bool = True) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts finished items."""
     count = 0
-    with (_bar if sys.stderr.isatty() else _lines)(description, total) if shown else nullcontext() as show:
+    display = _bar if sys.stderr.isatty() else _lines
+    with display(description, total) if shown else nullcontext() as show:
 
         def advance(finished: int) -> None:
             nonlocal count
@@ -41,12 +43,12 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
 
 def above_bars() -> AbstractContextManager[object]:
     """What the block prints does not land on a bar's line."""
-    bars = sys.modules.get("tqdm") if sys.stderr.isatty() else None
-    return bars.tqdm.external_write_mode() if bars else nullcontext()
+    tqdm = sys.modules.get("tqdm")  # until it is imported, there is no bar
+    return tqdm.tqdm.external_write_mode() if tqdm and sys.stderr.isatty() else nullcontext()
 
 
 @contextmanager
-def _bar(description: str, total: int | None) -> Iterator[Show]:
+def _bar(description: str, total: int | None) -> Iterator[Display]:
     from tqdm import tqdm
 
     with tqdm(
@@ -56,7 +58,7 @@ def _bar(description: str, total: int | None) -> Iterator[Show]:
 
 
 @contextmanager
-def _lines(description: str, total: int | None) -> Iterator[Show]:
+def _lines(description: str, total: int | None) -> Iterator[Display]:
     last = time.monotonic()
 
     def show(count: int) -> None:

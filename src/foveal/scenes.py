@@ -1,4 +1,4 @@
-"""What one look at an image leaves behind."""
+"""An image's extracted features: its scene of regions, and its grid of patch states."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

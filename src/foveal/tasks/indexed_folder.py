@@ -23,7 +23,7 @@ log = logging.getLogger("foveal")
 
 
 class IndexedFolder:
-    """What `Library` is built on, and what the tasks that work on a whole folder are given."""
+    """`Library` without its `export`, so that exporting and the other tasks on a whole folder can import it."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class IndexedFolder:
         self.folder = user_path(folder).resolve()
         if not self.folder.is_dir():
             raise InputError(f"{os.fspath(folder)} is not a folder")
-        self._choices = encoder, detector, detail
+        self._pipeline_options = encoder, detector, detail
         self._device = device
         self._store = open_store()
         self._view: tuple[FeatureStore, FolderView] | None = None
@@ -91,7 +91,7 @@ class IndexedFolder:
         return self._searchable().narrowed(within).undated
 
     def _pipeline(self, setting: FolderSetting | None) -> Pipeline:
-        return (setting.pipeline if setting else Pipeline()).changed(*self._choices)
+        return (setting.pipeline if setting else Pipeline()).changed(*self._pipeline_options)
 
     def _searchable(self) -> FolderView:
         update_words(self._store, self.folder)  # for a caption that has been set since the last update
@@ -113,9 +113,12 @@ class IndexedFolder:
     def _update(self, quick: bool, thorough: bool, ray: str | None = None) -> UpdateReport:
         """Unless it is `thorough`, a folder that has been indexed stays as quick as it was."""
         last = follow_move(self._store, self.folder)
-        setting = FolderSetting(self.folder, self._pipeline(last), last.quick if last and not thorough else quick)
+        if last and not thorough:
+            quick = last.quick
+        setting = FolderSetting(self.folder, self._pipeline(last), quick)
         report = update_folder(self._store, setting, thorough=thorough, device=self._device, ray=ray)
         update_printed_text(self._store, setting, report.added, thorough)
-        if report.added or thorough:  # which runs no network, and with `ray` the device need not be on this machine
+        if report.added or thorough:
+            # Preparing the view runs no network, and with `ray` the chosen device need not be on this machine.
             FolderView(get_feature_store("cpu", setting.pipeline), self.folder).prepare()
         return report

@@ -1,4 +1,4 @@
-"""The public face of a folder of images."""
+"""`Library`, the public class for a folder of images."""
 
 from typing import TYPE_CHECKING, Any
 
