@@ -27,6 +27,7 @@ refrigerator: fridge; book; clock; vase; scissors; teddy bear: stuffed bear; hai
 _NAMES = {
     word.strip(): entry.partition(":")[0].strip() for entry in _CLASSES.split(";") for word in re.split("[:,]", entry)
 }
+# Phrases that hold a class's word and name no such object: "train track", "orange shirt", "baby elephant".
 _NOT_OBJECTS = (
     r"(?:train (?:track|station|platform)|bus (?:stop|station)|toilet paper|ball (?:game|park)|and orange)s?\b"
     r"|orange(?=[ ,-]+(?!(?:and a|on|in|is|with|next)\b)\w)"
@@ -44,5 +45,7 @@ def named_objects(text: str) -> set[str]:
 def absent_share(candidates: Sequence[str], evidence: Sequence[Iterable[str]]) -> float:
     """The percentage of captions that name an object which none of the image's labels or true captions names."""
     present = [set().union(*map(named_objects, texts)) for texts in evidence]
-    wrong = [bool(named_objects(caption) - there) for caption, there in zip(candidates, present, strict=True)]
-    return 100 * sum(wrong) / len(wrong)
+    hallucinated = [
+        bool(named_objects(caption) - objects) for caption, objects in zip(candidates, present, strict=True)
+    ]
+    return 100 * sum(hallucinated) / len(hallucinated)

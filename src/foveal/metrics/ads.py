@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-TRUE = 3  # statements among the candidates, where an advertisement has that many
+MAX_TRUE = 3  # statements among the candidates, where an advertisement has that many
 
 
 def plain(statement: str) -> str:
@@ -19,13 +19,14 @@ def draw_candidates(statements: Sequence[Sequence[str]], size: int, seed: int = 
     A distractor never equals one of the advertisement's own. Small data may not have enough of them.
     """
     random = np.random.default_rng([seed, size])
-    pool = list({plain(text): text for own in statements for text in own}.items())
+    pool = list({plain(text): text for ad_statements in statements for text in ad_statements}.items())
     drawn = []
-    for own in statements:
-        distinct = {plain(text): text for text in own}
-        true = [list(distinct.values())[at] for at in random.permutation(len(distinct))[:TRUE]]
-        others = [pool[at] for at in random.choice(len(pool), min(len(pool), size + len(distinct)), replace=False)]
-        drawn.append([*true, *(text for key, text in others if key not in distinct)][:size])
+    for ad_statements in statements:
+        distinct = {plain(text): text for text in ad_statements}
+        true = [list(distinct.values())[index] for index in random.permutation(len(distinct))[:MAX_TRUE]]
+        indices = random.choice(len(pool), min(len(pool), size + len(distinct)), replace=False)
+        distractors = [text for key, text in (pool[index] for index in indices) if key not in distinct]
+        drawn.append([*true, *distractors][:size])
     return drawn
 
 
@@ -39,10 +40,13 @@ def ranking_scores(
 def scores_by_ad(
     candidates: Sequence[Sequence[str]], scores: Sequence[ArrayLike], statements: Sequence[Sequence[str]]
 ) -> dict[str, np.ndarray]:
+    """The figures of `ranking_scores`, for each advertisement."""
     figures = []
-    for texts, values, own in zip(candidates, scores, statements, strict=True):
-        known = set(map(plain, own))
+    for texts, values, ad_statements in zip(candidates, scores, statements, strict=True):
+        known = set(map(plain, ad_statements))
         true = np.array([plain(text) in known for text in texts])
-        ranked = true[np.lexsort((true, -np.nan_to_num(np.asarray(values, float), nan=-np.inf)))]
-        figures.append((1 + ranked.argmax() if ranked.any() else 1 + len(texts), ranked[:3].sum(), 100.0 * ranked[0]))
+        order = np.lexsort((true, -np.nan_to_num(np.asarray(values, float), nan=-np.inf)))
+        hits = true[order]
+        rank = 1 + (hits.argmax() if hits.any() else len(texts))
+        figures.append((rank, hits[:3].sum(), 100.0 * hits[0]))
     return dict(zip(("Rank", "Recall@3", "accuracy"), np.array(figures, dtype=float).T, strict=True))

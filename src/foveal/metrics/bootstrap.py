@@ -46,9 +46,14 @@ class Estimate:
 
     def on(self, images: Sequence[Hashable]) -> "Estimate":
         """The same score with these distinct images as its items. The items of other images are left out."""
-        numbers = {image: number for number, image in enumerate(images)}
-        owners = np.array([numbers.get(image, len(images)) for image in self.images])
-        return Estimate(images, lambda weights: self.statistic(np.pad(weights, ((0, 1), (0, 0)))[owners]))
+        image_rows = {image: row for row, image in enumerate(images)}
+        item_rows = np.array([image_rows.get(image, len(images)) for image in self.images])
+
+        def statistic(weights: Weights) -> NDArray[np.float64]:
+            padded = np.pad(weights, ((0, 1), (0, 0)))  # the further row gives other images a weight of 0
+            return self.statistic(padded[item_rows])
+
+        return Estimate(images, statistic)
 
     def interval(self) -> tuple[float, float] | None:
         """The middle 95% of the resamples' scores; None for one image. The draws are the same at every call."""

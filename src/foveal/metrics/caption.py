@@ -32,19 +32,20 @@ def caption_report(
     """That of `score_captions`, and its headline scores for resampling. CIDEr-D keeps the whole set's frequencies."""
     if len(candidates) != len(references) or any(isinstance(group, str) for group in references):
         raise InputError(f"expected a list of references for each of {len(candidates)} candidates")
-    ours = [tokenize(caption) for caption in candidates]
-    theirs = [[tokenize(caption) for caption in group] for group in references]
-    counts, cider = bleu_counts(ours, theirs), CiderD(theirs).score(ours)
+    candidate_tokens = [tokenize(caption) for caption in candidates]
+    reference_tokens = [[tokenize(caption) for caption in group] for group in references]
+    counts = bleu_counts(candidate_tokens, reference_tokens)
+    cider = CiderD(reference_tokens).score(candidate_tokens)
     scores = {f"BLEU-{n}": value for n, value in enumerate(bleu_from(counts.sum(axis=1)).tolist(), 1)}
-    scores |= {"ROUGE-L": rouge_l(ours, theirs), "CIDEr-D": float(cider.mean())}
-    report: dict[str, Any] = {"images": len(ours), "tokeniser": "PTB"}
+    scores |= {"ROUGE-L": rouge_l(candidate_tokens, reference_tokens), "CIDEr-D": float(cider.mean())}
+    report: dict[str, Any] = {"images": len(candidate_tokens), "tokeniser": "PTB"}
     report |= {name: 100 * value for name, value in scores.items()}
     for name in extra:
         try:
-            report[name] = 100 * java.score(name, ours, theirs)
+            report[name] = 100 * java.score(name, candidate_tokens, reference_tokens)
         except FovealError as error:
             report[name] = f"unavailable: {error}"
-    if len(ours) == 1:
+    if len(candidate_tokens) == 1:
         report["note"] = "CIDEr-D is always 0 for one image: it weighs words by how rare they are among the images"
         log.warning(report["note"])
     return report, {"BLEU-4": lambda weights: 100 * bleu_from(counts @ weights)[-1], "CIDEr-D": mean_of(100 * cider)}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from foveal.errors import InputError
-from foveal.metrics.ngrams import LONGEST, UNKNOWN, Counts, Ints, Ngrams, Tokens, lengths, owners
+from foveal.metrics.ngrams import MAX_N, UNKNOWN, Counts, Ints, Ngrams, Tokens, lengths, reference_images
 
 SIGMA = 6.0
 Doubles = NDArray[np.float64]
@@ -19,13 +19,13 @@ class _Table(NamedTuple):
     idf: Doubles  # by n-gram; the extra last entry is for UNKNOWN
     key: Ints  # image * len(idf) + n-gram
     weight: Doubles
-    share: Doubles  # the weight over its reference's norm
+    normalised: Doubles  # the weight over its reference's norm
     length: Ints  # of the weight's reference
 
 
 def _weights(counts: Counts, idf: Doubles) -> tuple[Doubles, Doubles]:
     """Each row's weight, and one over the norm of its sentence (0 for a norm of 0)."""
-    weight = counts.times * idf[counts.gram]
+    weight = counts.frequency * idf[counts.gram]
     norm = np.sqrt(np.bincount(counts.sentence, weight**2))[counts.sentence]
     return weight, np.divide(1, norm, out=np.zeros(len(norm)), where=norm > 0)
 
@@ -40,7 +40,7 @@ class CiderD:
 
     def __init__(self, references: Sequence[Sequence[Tokens]], *, end: Hashable | None = None) -> None:
         self._end = end
-        image = owners(references)
+        image = reference_images(references)
         self._reference_counts = np.bincount(image)
         self._ngrams = Ngrams(self._ended([caption for group in references for caption in group]))
         self._tables = []
@@ -48,8 +48,9 @@ class CiderD:
             key = image[counts.sentence] * (size + 1) + counts.gram
             order = np.argsort(key)
             key = key[order]
-            frequency = np.bincount(key[np.diff(key, prepend=-1) > 0] % (size + 1), minlength=size + 1)
-            idf = np.log(len(references) / np.maximum(frequency, 1))
+            distinct = key[np.diff(key, prepend=-1) > 0]  # an n-gram counts once for each image
+            document_frequency = np.bincount(distinct % (size + 1), minlength=size + 1)
+            idf = np.log(len(references) / np.maximum(document_frequency, 1))
             weight, scale = _weights(counts, idf)
             length = self._ngrams.lengths[counts.sentence]
             self._tables.append(_Table(idf, key, weight[order], (weight * scale)[order], length[order]))
@@ -82,10 +83,10 @@ class CiderD:
             first = np.searchsorted(table.key, key)
             matches = np.searchsorted(table.key, key, side="right") - first
             # Pair each of the candidates' n-grams with every reference of that image that has it.
-            ours = np.repeat(known, matches)
-            theirs = np.arange(len(ours)) + np.repeat(first - (np.cumsum(matches) - matches), matches)
-            sentence = counts.sentence[ours]
-            overlap = np.minimum(weight[ours], table.weight[theirs]) * scale[ours] * table.share[theirs]
-            penalty = np.exp(-((length[sentence] - table.length[theirs]) ** 2) / (2 * SIGMA**2))
+            rows = np.repeat(known, matches)
+            table_rows = np.arange(len(rows)) + np.repeat(first - (np.cumsum(matches) - matches), matches)
+            sentence = counts.sentence[rows]
+            overlap = np.minimum(weight[rows], table.weight[table_rows]) * scale[rows] * table.normalised[table_rows]
+            penalty = np.exp(-((length[sentence] - table.length[table_rows]) ** 2) / (2 * SIGMA**2))
             total += np.bincount(sentence, overlap * penalty, minlength=len(total))
-        return 10 * total / (LONGEST * self._reference_counts[image])
+        return 10 * total / (MAX_N * self._reference_counts[image])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,20 @@ from foveal.metrics.bootstrap import Statistic, observed
 from foveal.metrics.detection import Ranking
 from foveal.metrics.ptb import tokenize
 
-OVERLAPS = (0.3, 0.4, 0.5, 0.6, 0.7)
-PHRASE_SCORES = (0, 0.05, 0.1, 0.15, 0.2, 0.25)
+IOU_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
+METEOR_THRESHOLDS = (0, 0.05, 0.1, 0.15, 0.2, 0.25)
 RECALLS = np.arange(101) / 100
-SAME_BOX = 0.7
+MERGE_IOU = 0.7
+# METEOR 1.5's constants for English.
+RECALL_WEIGHT, PRECISION_WEIGHT = 0.85, 0.15  # in their harmonic mean
+FRAGMENTATION_WEIGHT, FRAGMENTATION_POWER = 0.6, 0.2
+CONTENT_WORD_WEIGHT, FUNCTION_WORD_WEIGHT = 0.75, 0.25
+STEM_WEIGHT = 0.6
 STAND_IN = "stem match (a stand-in for METEOR; not comparable with published figures)"
-_FUNCTION_WORDS = frozenset(
-    ["a", "an", "the", "of", "in", "on", "at", "to", "by", "for", "with", "from", "and", "or", "is", "are", "'s"]
-) | {"his", "her", "its", "their", "this", "that", "some", "other", "one", "two", "up", "out", "over", "into"}
+_FUNCTION_WORDS = {
+    *("a", "an", "the", "of", "in", "on", "at", "to", "by", "for", "with", "from", "and", "or", "is", "are", "'s"),
+    *("his", "her", "its", "their", "this", "that", "some", "other", "one", "two", "up", "out", "over", "into"),
+}
 _stem = cache(snowballstemmer.stemmer("english").stemWord)
 
 Tokens = Sequence[str]
@@ -31,28 +37,45 @@ Scorer = Callable[[Sequence[Tokens], Sequence[Sequence[Tokens]]], Sequence[float
 
 def stem_match(candidate: Tokens, reference: Tokens) -> float:
     """METEOR 1.5's formula and English constants, aligning words by their form and stem only."""
-    links: dict[int, tuple[int, float]] = {}  # for a place in the candidate, its place in the reference and its weight
-    for form, weight in ((str, 1.0), (_stem, 0.6)):
-        for place, word in enumerate(candidate):
-            taken = {other for other, _ in links.values()}
-            free = [at for at, other in enumerate(reference) if at not in taken and form(other) == form(word)]
-            if free and place not in links:
-                following = links[place - 1][0] + 1 if place - 1 in links else None
-                links[place] = following if following in free else free[0], weight
-    if not links:
+    alignment = _align(candidate, reference)
+    if not alignment:
         return 0.0
+    precision = _matched_share(candidate, {link.candidate: link.weight for link in alignment})
+    recall = _matched_share(reference, {link.reference: link.weight for link in alignment})
+    f_mean = precision * recall / (RECALL_WEIGHT * precision + PRECISION_WEIGHT * recall)
 
-    def share(words: Tokens, matched: dict[int, float]) -> float:
-        worth = [0.25 if word in _FUNCTION_WORDS else 0.75 for word in words]
-        return sum(worth[place] * weight for place, weight in matched.items()) / sum(worth)
+    pairs = sorted((link.candidate, link.reference) for link in alignment)
+    chunks = 1 + sum(following != (first + 1, second + 1) for (first, second), following in pairwise(pairs))
+    if chunks == 1 and len(alignment) == len(candidate) == len(reference):
+        return f_mean
+    return f_mean * (1 - FRAGMENTATION_WEIGHT * (chunks / len(alignment)) ** FRAGMENTATION_POWER)
 
-    precision = share(candidate, {place: weight for place, (_, weight) in links.items()})
-    recall = share(reference, dict(links.values()))
-    pairs = sorted((place, at) for place, (at, _) in links.items())
-    chunks = 1 + sum(after != (place + 1, at + 1) for (place, at), after in pairwise(pairs))
-    whole = chunks == 1 and len(links) == len(candidate) == len(reference)
-    penalty = 0 if whole else 0.6 * (chunks / len(links)) ** 0.2
-    return precision * recall / (0.85 * precision + 0.15 * recall) * (1 - penalty)
+
+class _Link(NamedTuple):
+    """Two aligned words, by their indices."""
+
+    candidate: int
+    reference: int
+    weight: float
+
+
+def _align(candidate: Tokens, reference: Tokens) -> list[_Link]:
+    """Greedily: equal words first, and then equal stems. A word continues the chunk before it if it can."""
+    links: dict[int, _Link] = {}
+    for form, weight in ((str, 1.0), (_stem, STEM_WEIGHT)):
+        for index, word in enumerate(candidate):
+            taken = {link.reference for link in links.values()}
+            free = [other for other, text in enumerate(reference) if other not in taken and form(text) == form(word)]
+            if index in links or not free:
+                continue
+            continuation = links[index - 1].reference + 1 if index - 1 in links else -1
+            links[index] = _Link(index, continuation if continuation in free else free[0], weight)
+    return list(links.values())
+
+
+def _matched_share(words: Tokens, match_weights: dict[int, float]) -> float:
+    word_weights = [FUNCTION_WORD_WEIGHT if word in _FUNCTION_WORDS else CONTENT_WORD_WEIGHT for word in words]
+    return sum(word_weights[index] * weight for index, weight in match_weights.items()) / sum(word_weights)
 
 
 def stem_matches(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> list[float]:
@@ -63,20 +86,20 @@ def stem_matches(candidates: Sequence[Tokens], references: Sequence[Sequence[Tok
 def merge_regions(regions: Sequence[tuple[Box, str]]) -> tuple[Floats, list[list[str]]]:
     """True boxes that nearly coincide become their mean box, which keeps all their phrases."""
     boxes = as_boxes([box for box, _ in regions])
-    partners = (iou(boxes, boxes) >= SAME_BOX) | np.eye(len(boxes), dtype=bool)
+    overlapping = (iou(boxes, boxes) >= MERGE_IOU) | np.eye(len(boxes), dtype=bool)
     merged, phrases = [], []
-    while partners.any():
-        group = np.flatnonzero(partners[partners.sum(axis=1).argmax()]).tolist()
+    while overlapping.any():
+        group = np.flatnonzero(overlapping[overlapping.sum(axis=1).argmax()]).tolist()
         merged.append(boxes[group].mean(axis=0))
         phrases.append([regions[index][1] for index in group])
-        partners[group] = partners[:, group] = False
+        overlapping[group] = overlapping[:, group] = False
     return as_boxes(merged), phrases
 
 
-class _Claim(NamedTuple):
+class _Match(NamedTuple):
     image: int
     confidence: float
-    overlap: float  # 0 for a prediction whose box was already claimed
+    overlap: float  # 0 for a prediction whose box was already matched
     text: str
     phrases: list[str]
 
@@ -89,7 +112,7 @@ def dense_map(predictions: Predicted, truths: Truths, scorer: Scorer = stem_matc
 
 def dense_statistics(predictions: Predicted, truths: Truths, scorer: Scorer = stem_matches) -> dict[str, Statistic]:
     """The scores of `dense_map`, for resampling."""
-    claims: list[_Claim] = []
+    matches: list[_Match] = []
     counts = np.zeros(len(truths))
     for image, (predicted, regions) in enumerate(zip(predictions, truths, strict=True)):
         boxes, phrases = merge_regions(regions)
@@ -99,27 +122,28 @@ def dense_statistics(predictions: Predicted, truths: Truths, scorer: Scorer = st
             overlaps = iou(box, boxes)[0]
             best = int(overlaps.argmax()) if overlaps.any() else None
             if best is None or best in taken:
-                claims.append(_Claim(image, confidence, 0, text, []))
+                matches.append(_Match(image, confidence, 0, text, []))
             else:
                 taken.add(best)
-                claims.append(_Claim(image, confidence, float(overlaps[best]), text, phrases[best]))
-    images = np.array([claim.image for claim in claims], dtype=np.intp)
-    overlap, confidence = np.array([(claim.overlap, claim.confidence) for claim in claims]).reshape(-1, 2).T
-    wording = np.zeros(len(claims))
-    if placed := np.flatnonzero(overlap >= OVERLAPS[0]).tolist():
-        wording[placed] = scorer(
-            [tokenize(claims[index].text) for index in placed],
-            [[tokenize(phrase) for phrase in claims[index].phrases] for index in placed],
+                matches.append(_Match(image, confidence, float(overlaps[best]), text, phrases[best]))
+    images = np.array([match.image for match in matches], dtype=np.intp)
+    overlap, confidence = np.array([(match.overlap, match.confidence) for match in matches]).reshape(-1, 2).T
+    meteor = np.zeros(len(matches))
+    if localised := np.flatnonzero(overlap >= IOU_THRESHOLDS[0]).tolist():
+        meteor[localised] = scorer(
+            [tokenize(matches[index].text) for index in localised],
+            [[tokenize(phrase) for phrase in matches[index].phrases] for index in localised],
         )
 
-    def ranking(right: np.ndarray) -> Ranking:
-        order = np.lexsort((right, -confidence))  # of ties, the wrong ones come first
-        return Ranking(images[order], right[None, order], np.zeros((1, len(order)), bool), counts)
+    def ranking(true_positive: np.ndarray) -> Ranking:
+        order = np.lexsort((true_positive, -confidence))  # of ties, the wrong ones come first
+        return Ranking(images[order], true_positive[None, order], np.zeros((1, len(order)), bool), counts)
 
-    def mean_ap(least_scores: Sequence[float]) -> Statistic:
-        rankings = [ranking((overlap >= near) & (wording > least)) for near in OVERLAPS for least in least_scores]
+    def mean_ap(meteor_thresholds: Sequence[float]) -> Statistic:
+        criteria = product(IOU_THRESHOLDS, meteor_thresholds)
+        rankings = [ranking((overlap >= min_iou) & (meteor > min_meteor)) for min_iou, min_meteor in criteria]
         return lambda weights: np.nan_to_num(
             np.mean([one.average_precision(weights, recalls=RECALLS) for one in rankings], axis=0)
         )
 
-    return {"mAP": mean_ap(PHRASE_SCORES), "localisation mAP": mean_ap([-1])}
+    return {"mAP": mean_ap(METEOR_THRESHOLDS), "localisation mAP": mean_ap([-1])}

@@ -16,7 +16,7 @@ from foveal.metrics.bootstrap import Statistic, Weights, mean_where_defined, obs
 Labelled = tuple[str, Box]
 MAX_BOXES = 100  # of each class in an image
 COCO_RECALLS = np.linspace(0, 1, 101)
-OVERLAPS = {"AP": slice(None), "AP50": slice(0, 1), "AP75": slice(5, 6)}  # among the IoUs 0.5, 0.55, ... 0.95
+IOU_RANGES = {"AP": slice(None), "AP50": slice(0, 1), "AP75": slice(5, 6)}  # among the IoUs 0.5, 0.55, ... 0.95
 
 
 @dataclass(frozen=True)
@@ -24,24 +24,31 @@ class Ranking:
     """One class's P predictions, best first, as judged under each of C criteria."""
 
     images: NDArray[np.intp]  # P
-    right: NDArray[np.bool_]  # C x P
-    ignored: NDArray[np.bool_]  # C x P: neither right nor wrong
-    truths: NDArray[np.float64]  # how many true boxes each image has
+    true_positive: NDArray[np.bool_]  # C x P
+    ignored: NDArray[np.bool_]  # C x P: neither a true nor a false positive
+    truth_counts: NDArray[np.float64]  # how many true boxes each image has
 
     def average_precision(
         self, weights: Weights, criteria: slice = slice(None), recalls: NDArray[np.float64] = COCO_RECALLS
     ) -> NDArray[np.float64]:
-        """In percent: the best precision at each recall or above, averaged over the recalls and the criteria."""
-        total, drawn = self.truths @ weights, weights[self.images]
-        seen, each = drawn.cumsum(axis=0), []
-        for right, ignored in zip(self.right[criteria], self.ignored[criteria], strict=True):
-            found = drawn[right].cumsum(axis=0)
-            forgiven = np.pad(drawn[ignored], ((1, 0), (0, 0))).cumsum(axis=0)[ignored.cumsum()[right]]
-            precision = found / np.maximum(seen[right] - forgiven, 1)
-            best = np.maximum.accumulate(precision[::-1], axis=0)[::-1]
-            reached = np.searchsorted(recalls, found / np.maximum(total, 1), side="right")
-            each.append((best * np.diff(reached, axis=0, prepend=0)).sum(axis=0) / len(recalls))
-        return np.where(total > 0, 100 * np.mean(each, axis=0), np.nan)
+        """In percent: the best precision at each recall or above, averaged over the recalls and the criteria.
+
+        The curve has a point at each true positive, and a column for each resample.
+        """
+        truths = self.truth_counts @ weights
+        repeats = weights[self.images]  # of each prediction in each resample
+        predicted = repeats.cumsum(axis=0)
+        per_criterion = []
+        for true_positive, ignored in zip(self.true_positive[criteria], self.ignored[criteria], strict=True):
+            hits = repeats[true_positive].cumsum(axis=0)
+            ignored_totals = np.pad(repeats[ignored], ((1, 0), (0, 0))).cumsum(axis=0)
+            ignored_before = ignored_totals[ignored.cumsum()[true_positive]]
+            precision = hits / np.maximum(predicted[true_positive] - ignored_before, 1)
+            interpolated = np.maximum.accumulate(precision[::-1], axis=0)[::-1]
+            # Each point stands for the recall thresholds that it is the first to reach.
+            reached = np.searchsorted(recalls, hits / np.maximum(truths, 1), side="right")
+            per_criterion.append((interpolated * np.diff(reached, axis=0, prepend=0)).sum(axis=0) / len(recalls))
+        return np.where(truths > 0, 100 * np.mean(per_criterion, axis=0), np.nan)
 
 
 class BoxMatches:
@@ -65,24 +72,25 @@ class BoxMatches:
             *_annotations(ignored, names, iscrowd=1),
             *_annotations(difficult, names, iscrowd=1, difficult=1),
         ]
-        matches = _match([*_annotations(predictions, names, iscrowd=0)], true, self.images, len(names)) if names else {}
+        predicted = list(_annotations(predictions, names, iscrowd=0))
+        matches = _match(predicted, true, self.images, len(names)) if names else {}
         self.rankings = {name: _ranking(matches[index], self.images) for index, name in enumerate(names)}
 
     def statistic(self, name: str) -> Statistic:
         """For AP, AP50 or AP75."""
         return lambda weights: mean_where_defined(
-            [ranking.average_precision(weights, OVERLAPS[name]) for ranking in self.rankings.values()]
+            [ranking.average_precision(weights, IOU_RANGES[name]) for ranking in self.rankings.values()]
         )
 
     def report(self) -> dict[str, float]:
         """AP over IoU 0.5 to 0.95, AP50, AP75, recall, and each class's AP50, in percent; 0 with no true box."""
         if not self.rankings:
-            return dict.fromkeys((*OVERLAPS, "recall"), 0.0)
-        report = {name: observed(self.statistic(name), self.images) for name in OVERLAPS}
-        recalls = [ranking.right.sum(axis=1) / ranking.truths.sum() for ranking in self.rankings.values()]
+            return dict.fromkeys((*IOU_RANGES, "recall"), 0.0)
+        report = {name: observed(self.statistic(name), self.images) for name in IOU_RANGES}
+        recalls = [ranking.true_positive.sum(axis=1) / ranking.truth_counts.sum() for ranking in self.rankings.values()]
         report["recall"] = 100 * float(np.mean(recalls))
         for name, ranking in self.rankings.items():
-            report[f"AP50 {name}"] = ranking.average_precision(np.ones((self.images, 1)), OVERLAPS["AP50"]).item()
+            report[f"AP50 {name}"] = ranking.average_precision(np.ones((self.images, 1)), IOU_RANGES["AP50"]).item()
         return report
 
 
@@ -96,13 +104,13 @@ def average_precision(
     return BoxMatches(predictions, truths, ignored, difficult).report()
 
 
-def _annotations(images: Sequence[Sequence[Any]], names: Sequence[str], **marks: int) -> Iterator[dict[str, Any]]:
+def _annotations(images: Sequence[Sequence[Any]], names: Sequence[str], **flags: int) -> Iterator[dict[str, Any]]:
     ids = {name: index for index, name in enumerate(names)}
     for image_id, image in enumerate(images):
         for label, box, *score in image:
             if label in ids:
                 _, _, width, height = box_xywh = xyxy_to_xywh(box)
-                shape = {"bbox": list(box_xywh), "area": width * height, **marks}
+                shape = {"bbox": list(box_xywh), "area": width * height, **flags}
                 yield {"image_id": image_id, "category_id": ids[label], "score": score[0] if score else 1, **shape}
 
 
@@ -146,9 +154,9 @@ def _match(
 
 def _ranking(results: list[dict[str, Any]], images: int) -> Ranking:
     order = np.argsort([-score for result in results for score in result["dtScores"]], kind="stable")
-    owners = np.repeat([result["image_id"] for result in results], [len(result["dtScores"]) for result in results])
+    image_ids = np.repeat([result["image_id"] for result in results], [len(result["dtScores"]) for result in results])
     matched, ignored = (np.hstack([result[key] for result in results]) > 0 for key in ("dtMatches", "dtIgnore"))
-    truths = np.zeros(images)
+    truth_counts = np.zeros(images)
     for result in results:
-        truths[result["image_id"]] = np.count_nonzero(result["gtIgnore"] == 0)
-    return Ranking(owners[order], (matched & ~ignored)[:, order], ignored[:, order], truths)
+        truth_counts[result["image_id"]] = np.count_nonzero(result["gtIgnore"] == 0)
+    return Ranking(image_ids[order], (matched & ~ignored)[:, order], ignored[:, order], truth_counts)

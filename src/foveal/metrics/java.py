@@ -29,10 +29,10 @@ def _toolkit() -> Path | None:
 def _java_version() -> int | None:
     # Finding it on the PATH is not enough: macOS has a `java` that only offers to install one.
     try:
-        answer = subprocess.run(["java", "-version"], capture_output=True, check=True, timeout=60)
+        process = subprocess.run(["java", "-version"], capture_output=True, check=True, timeout=60)
     except (OSError, subprocess.SubprocessError):
         return None
-    version = re.search(rb'version "(?:1\.)?(\d+)', answer.stderr)
+    version = re.search(rb'version "(?:1\.)?(\d+)', process.stderr)
     return int(version[1]) if version else None
 
 
@@ -58,28 +58,29 @@ def runnable() -> tuple[str, ...]:
     """Those that can run, after a notice for each that cannot. Call it before the captions are made."""
     reasons = unavailable()
     for reason, names in map_reduce(reasons, reasons.get).items():
-        log.warning(
-            "%s %s %s", " and ".join(names), "are unavailable: each" if names[1:] else "is unavailable: it", reason
-        )
+        if len(names) == 1:
+            log.warning("%s is unavailable: it %s", names[0], reason)
+        else:
+            log.warning("%s are unavailable: each %s", " and ".join(names), reason)
     return tuple(name for name in NAMES if name not in reasons)
 
 
-def _meteor(truths: dict[int, list[str]], answers: dict[int, list[str]]) -> tuple[float, list]:
+def _meteor(truths: dict[int, list[str]], results: dict[int, list[str]]) -> tuple[float, list]:
     from pycocoevalcap.meteor.meteor import Meteor
 
     scorer = Meteor()
     try:
-        return scorer.compute_score(truths, answers)
+        return scorer.compute_score(truths, results)
     finally:
         # After a failure the scorer still holds its lock, and its finaliser would wait for that for ever.
         if scorer.lock.locked():
             scorer.lock.release()
 
 
-def _spice(truths: dict[int, list[str]], answers: dict[int, list[str]]) -> tuple[float, list]:
+def _spice(truths: dict[int, list[str]], results: dict[int, list[str]]) -> tuple[float, list]:
     from pycocoevalcap.spice.spice import Spice
 
-    return Spice().compute_score(truths, answers)
+    return Spice().compute_score(truths, results)
 
 
 def score(name: str, candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]) -> float:
@@ -100,8 +101,8 @@ def _run(
     if reason := unavailable().get(name):
         raise FovealError(f"{name} {reason}")
     truths = {index: [" ".join(caption) for caption in group] for index, group in enumerate(references)}
-    answers = {index: [" ".join(caption)] for index, caption in enumerate(candidates)}
+    results = {index: [" ".join(caption)] for index, caption in enumerate(candidates)}
     try:
-        return (_meteor if name == "METEOR" else _spice)(truths, answers)
+        return (_meteor if name == "METEOR" else _spice)(truths, results)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         raise FovealError(f"{name}'s Java program stopped without a score ({error})") from error

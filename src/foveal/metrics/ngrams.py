@@ -11,7 +11,7 @@ from foveal.errors import InputError
 
 Tokens = Sequence[Hashable]
 Ints = NDArray[np.int64]
-LONGEST = 4
+MAX_N = 4
 UNKNOWN = -1
 
 
@@ -20,7 +20,7 @@ class Counts(NamedTuple):
 
     sentence: Ints
     gram: Ints
-    times: Ints
+    frequency: Ints
 
 
 def lengths(sentences: Sequence[Tokens]) -> Ints:
@@ -29,20 +29,20 @@ def lengths(sentences: Sequence[Tokens]) -> Ints:
     return np.fromiter(map(len, sentences), np.int64, len(sentences))
 
 
-def owners(references: Sequence[Sequence[Tokens]]) -> Ints:
+def reference_images(references: Sequence[Sequence[Tokens]]) -> Ints:
     """The image of each reference, once they are laid end to end."""
     if not len(references) or not all(map(len, references)):
         raise InputError("expected one or more images, each with at least one reference caption")
     return np.repeat(np.arange(len(references)), [len(group) for group in references])
 
 
-def _numbered(sentences: Sequence[Tokens]) -> tuple[dict[Hashable, int], Ints]:
+def _token_ids(sentences: Sequence[Tokens]) -> tuple[dict[Hashable, int], Ints]:
     tokens = list(chain.from_iterable(sentences))
     words = {word: number for number, word in enumerate(dict.fromkeys(tokens))}
     return words, np.fromiter(map(words.__getitem__, tokens), np.int64, len(tokens))
 
 
-def _levels(tokens: Ints, sizes: Ints, width: int) -> Iterator[tuple[Ints, Counts]]:
+def _count_ngrams(tokens: Ints, sizes: Ints, width: int) -> Iterator[tuple[Ints, Counts]]:
     """For each n, the sorted keys of the n-grams, and their counts by index into those keys.
 
     A key is the index of the n-gram's first n - 1 words, times `width`, plus its last word. So it fits 64 bits
@@ -52,20 +52,20 @@ def _levels(tokens: Ints, sizes: Ints, width: int) -> Iterator[tuple[Ints, Count
     end = np.cumsum(sizes)[sentence]
     start = np.arange(len(tokens))
     gram = np.zeros(len(tokens), np.int64)
-    for offset in range(LONGEST):
+    for offset in range(MAX_N):
         fits = start + offset < end[start]
         start = start[fits]
         keys, gram = np.unique(gram[fits] * width + tokens[start + offset], return_inverse=True)
-        pairs, times = np.unique(sentence[start] * len(keys) + gram, return_counts=True)
-        yield keys, Counts(pairs // max(len(keys), 1), pairs % max(len(keys), 1), times)
+        pairs, frequencies = np.unique(sentence[start] * len(keys) + gram, return_counts=True)
+        yield keys, Counts(pairs // max(len(keys), 1), pairs % max(len(keys), 1), frequencies)
 
 
-def find(keys: Ints, wanted: Ints) -> Ints:
-    """The index of each wanted value in the sorted keys, or UNKNOWN."""
+def find(keys: Ints, queries: Ints) -> Ints:
+    """The index of each query in the sorted keys, or UNKNOWN."""
     if not len(keys):
-        return np.full(len(wanted), UNKNOWN)
-    at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    return np.where(keys[at] == wanted, at, UNKNOWN)
+        return np.full(len(queries), UNKNOWN)
+    indices = np.minimum(np.searchsorted(keys, queries), len(keys) - 1)
+    return np.where(keys[indices] == queries, indices, UNKNOWN)
 
 
 class Ngrams:
@@ -73,19 +73,21 @@ class Ngrams:
 
     def __init__(self, sentences: Sequence[Tokens]) -> None:
         self.lengths = lengths(sentences)
-        self._words, tokens = _numbered(sentences)
-        levels = list(_levels(tokens, self.lengths, len(self._words)))
-        self._keys = [keys for keys, _ in levels]
-        self.counts = [counts for _, counts in levels]
+        self._words, tokens = _token_ids(sentences)
+        by_n = list(_count_ngrams(tokens, self.lengths, len(self._words)))
+        self._keys = [keys for keys, _ in by_n]
+        self.counts = [counts for _, counts in by_n]
         self.sizes = [len(keys) for keys in self._keys]
 
     def count(self, sentences: Sequence[Tokens]) -> Iterator[Counts]:
         """Other sentences' counts for each n. An n-gram that no reference has keeps its row, as UNKNOWN."""
-        words, tokens = _numbered(sentences)
+        words, tokens = _token_ids(sentences)
         known_words = np.array([self._words.get(word, UNKNOWN) for word in words], np.int64)
-        known = np.zeros(1, np.int64)
-        for own, (keys, counts) in zip(self._keys, _levels(tokens, lengths(sentences), len(words)), strict=True):
-            head, last = np.divmod(keys, max(len(words), 1))
-            head, last = known[head], known_words[last]
-            known = find(own, np.where((head == UNKNOWN) | (last == UNKNOWN), UNKNOWN, head * len(self._words) + last))
+        known = np.zeros(1, np.int64)  # the references' index for each of these sentences' (n - 1)-grams
+        by_n = _count_ngrams(tokens, lengths(sentences), len(words))
+        for reference_keys, (keys, counts) in zip(self._keys, by_n, strict=True):
+            prefix, last = np.divmod(keys, max(len(words), 1))
+            prefix, last = known[prefix], known_words[last]
+            is_new = (prefix == UNKNOWN) | (last == UNKNOWN)
+            known = find(reference_keys, np.where(is_new, UNKNOWN, prefix * len(self._words) + last))
             yield counts._replace(gram=known[counts.gram])

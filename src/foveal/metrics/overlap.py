@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.metrics.ngrams import LONGEST, UNKNOWN, Ngrams, Tokens, find, owners
+from foveal.metrics.ngrams import MAX_N, UNKNOWN, Ngrams, Tokens, find, reference_images
 
 BETA = 1.2
 # The toolkit's guards against dividing by zero.
@@ -19,16 +19,19 @@ def bleu(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -
 
 def bleu_counts(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> NDArray[np.float64]:
     """9 x candidates: the matched n-grams for each n, all the n-grams for each n, and the closest reference length."""
-    image = owners(references)
+    image = reference_images(references)
     ngrams = Ngrams([caption for group in references for caption in group])
     matched, totals = [], []
-    for ours, theirs, size in zip(ngrams.count(candidates), ngrams.counts, ngrams.sizes, strict=True):
-        keys, key_of = np.unique(image[theirs.sentence] * size + theirs.gram, return_inverse=True)
-        most = np.zeros(len(keys) + 1, np.int64)  # the extra last entry is for UNKNOWN
-        np.maximum.at(most, key_of, theirs.times)
-        at = find(keys, np.where(ours.gram == UNKNOWN, UNKNOWN, ours.sentence * size + ours.gram))
-        matched.append(np.bincount(ours.sentence, np.minimum(ours.times, most[at]), len(candidates)))
-        totals.append(np.bincount(ours.sentence, ours.times, len(candidates)))
+    by_n = zip(ngrams.count(candidates), ngrams.counts, ngrams.sizes, strict=True)
+    for (sentence, gram, frequency), reference_grams, size in by_n:
+        # A candidate's count of an n-gram is clipped to its largest count in one of the image's references.
+        reference_keys = image[reference_grams.sentence] * size + reference_grams.gram
+        keys, key_indices = np.unique(reference_keys, return_inverse=True)
+        max_counts = np.zeros(len(keys) + 1, np.int64)  # the extra last entry is for UNKNOWN
+        np.maximum.at(max_counts, key_indices, reference_grams.frequency)
+        indices = find(keys, np.where(gram == UNKNOWN, UNKNOWN, sentence * size + gram))
+        matched.append(np.bincount(sentence, np.minimum(frequency, max_counts[indices]), len(candidates)))
+        totals.append(np.bincount(sentence, frequency, len(candidates)))
     closest = [
         min((abs(len(caption) - len(candidate)), len(caption)) for caption in group)[1]
         for candidate, group in zip(candidates, references, strict=True)
@@ -38,20 +41,20 @@ def bleu_counts(candidates: Sequence[Tokens], references: Sequence[Sequence[Toke
 
 def bleu_from(counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """BLEU-1 to BLEU-4 from `bleu_counts` summed over a corpus, or with a column for each of several."""
-    matched, totals, closest = counts[:LONGEST], counts[LONGEST:-1], counts[-1]
+    matched, totals, closest = counts[:MAX_N], counts[MAX_N:-1], counts[-1]
     brevity = np.exp(np.minimum(0, 1 - (closest + SMALL) / (totals[0] + TINY)))
     products = np.cumprod((matched + TINY) / (totals + SMALL), axis=0)
     return np.array([brevity * product ** (1 / n) for n, product in enumerate(products, 1)])
 
 
-def _common_length(first: Tokens, second: Tokens) -> int:
+def _lcs_length(first: Tokens, second: Tokens) -> int:
     """The length of the longest common subsequence, with a row of the usual table held in one integer's bits."""
-    places: dict[Hashable, int] = {}
+    positions: dict[Hashable, int] = {}
     for index, token in enumerate(first):
-        places[token] = places.get(token, 0) | 1 << index
+        positions[token] = positions.get(token, 0) | 1 << index
     row = full = (1 << len(first)) - 1
     for token in second:
-        matched = row & places.get(token, 0)
+        matched = row & positions.get(token, 0)
         row = ((row + matched) | (row - matched)) & full
     return len(first) - row.bit_count()
 
@@ -60,7 +63,7 @@ def rouge_l(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
     """The mean F score, in which precision and recall are each the best over the image's references."""
     total = 0.0
     for candidate, group in zip(candidates, references, strict=True):
-        common = [(shared, len(caption)) for caption in group if (shared := _common_length(candidate, caption))]
+        common = [(shared, len(caption)) for caption in group if (shared := _lcs_length(candidate, caption))]
         if common:
             precision = max(shared for shared, _ in common) / len(candidate)
             recall = max(shared / length for shared, length in common)

@@ -60,12 +60,12 @@ _JOINED = frozenset({"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"})
 
 
 def _scan(chunk: str, following: str) -> list[str]:
+    """The tokens of a text without spaces. Some rules look ahead into the `following` one."""
     tokens, start = [], 0
     text = f"{chunk} {following}"
     while start < len(chunk):
-        match = max(
-            filter(None, (rule.match(text, start, start + _LONGEST_TOKEN) for rule in _RULES)), key=re.Match.end
-        )
+        matches = filter(None, (rule.match(text, start, start + _LONGEST_TOKEN) for rule in _RULES))
+        match = max(matches, key=re.Match.end)
         token = match[match.lastindex or 0]
         start += len(token)
         if not _DROPPED.fullmatch(token):

@@ -28,7 +28,9 @@ def recall_at_k(scores: ArrayLike, owners: ArrayLike, ks: Sequence[int] = KS) ->
     of captions, and is a hit if one of them is in its top K. An image with none is only a distractor.
     """
     report = {
-        f"{way}_r@{k}": 100 * float(np.mean(rank <= k)) for way, rank in ranks(scores, owners).items() for k in ks
+        f"{direction}_r@{k}": 100 * float(np.mean(rank <= k))
+        for direction, rank in ranks(scores, owners).items()
+        for k in ks
     }
     return report | {"rsum": sum(report.values())}
 
@@ -58,16 +60,17 @@ def ranks(scores: ArrayLike, owners: ArrayLike) -> dict[str, NDArray[np.floating
 
 def recall_statistics(by_text: ArrayLike, by_image: ArrayLike, owners: NDArray[np.intp]) -> dict[str, Statistic]:
     """R@1 both ways and `rsum`, for resampling the queries by image. Each query still searches the whole gallery."""
-    of_text, of_image = ranks(by_text, owners)["text_to_image"], ranks(by_image, owners)["image_to_text"]
+    text_ranks = ranks(by_text, owners)["text_to_image"]
+    image_ranks = ranks(by_image, owners)["image_to_text"]
 
     def recall(rank: NDArray[np.floating], images: NDArray[np.intp], ks: Sequence[int]) -> Statistic:
         mean = mean_of(100 * np.less_equal.outer(rank, ks).sum(axis=1))
         return lambda weights: mean(weights[images])
 
-    text_sum, image_sum = recall(of_text, owners, KS), recall(of_image, np.unique(owners), KS)
+    text_sum, image_sum = recall(text_ranks, owners, KS), recall(image_ranks, np.unique(owners), KS)
     return {
-        "text_to_image_r@1": recall(of_text, owners, [1]),
-        "image_to_text_r@1": recall(of_image, np.unique(owners), [1]),
+        "text_to_image_r@1": recall(text_ranks, owners, [1]),
+        "image_to_text_r@1": recall(image_ranks, np.unique(owners), [1]),
         "rsum": lambda weights: text_sum(weights) + image_sum(weights),
     }
 
@@ -75,8 +78,8 @@ def recall_statistics(by_text: ArrayLike, by_image: ArrayLike, owners: NDArray[n
 def recall_both_ways(by_text: ArrayLike, by_image: ArrayLike, owners: ArrayLike) -> dict[str, float]:
     """`recall_at_k` for a search that ranks images by one matrix of scores and captions by another."""
     report: dict[str, float] = {}
-    for way, scores in (("text_to_image", by_text), ("image_to_text", by_image)):
-        report |= {name: value for name, value in recall_at_k(scores, owners).items() if name.startswith(way)}
+    for direction, scores in (("text_to_image", by_text), ("image_to_text", by_image)):
+        report |= {name: value for name, value in recall_at_k(scores, owners).items() if name.startswith(direction)}
     return report | {"rsum": sum(report.values())}
 
 
@@ -117,17 +120,17 @@ def average_precision(scores: ArrayLike, relevant: ArrayLike) -> float:
 
 
 def ap_statistic(scores: ArrayLike, relevant: ArrayLike) -> Statistic:
-    values, wanted = _scores(scores), np.asarray(relevant, dtype=bool)
-    if values.ndim != 1 or values.shape != wanted.shape:
-        raise InputError(f"expected one score and one relevance per item; got {values.shape} and {wanted.shape}")
-    order = np.lexsort((wanted, -values))
-    order = order[: 1 + np.flatnonzero(wanted[order]).max(initial=0)]  # what follows the last hit changes nothing
-    hits = wanted[order]
+    values, is_relevant = _scores(scores), np.asarray(relevant, dtype=bool)
+    if values.ndim != 1 or values.shape != is_relevant.shape:
+        raise InputError(f"expected one score and one relevance per item; got {values.shape} and {is_relevant.shape}")
+    order = np.lexsort((is_relevant, -values))
+    order = order[: 1 + np.flatnonzero(is_relevant[order]).max(initial=0)]  # what follows the last hit changes nothing
+    hits = is_relevant[order]
 
     def statistic(weights: Weights) -> NDArray[np.float64]:
-        drawn = weights[order]
-        precision = drawn[hits].cumsum(axis=0) / np.maximum(drawn.cumsum(axis=0)[hits], 1)
-        total = drawn[hits].sum(axis=0)
-        return np.where(total > 0, 100 * (precision * drawn[hits]).sum(axis=0) / np.maximum(total, 1), np.nan)
+        repeats = weights[order]
+        precision = repeats[hits].cumsum(axis=0) / np.maximum(repeats.cumsum(axis=0)[hits], 1)
+        total = repeats[hits].sum(axis=0)
+        return np.where(total > 0, 100 * (precision * repeats[hits]).sum(axis=0) / np.maximum(total, 1), np.nan)
 
     return statistic

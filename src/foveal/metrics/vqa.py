@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
+from foveal.text.words import stem
+
 Protocol = Literal["official", "normalised", "stemmed", "a-okvqa"]
 PROTOCOLS: dict[Protocol, str] = {
     "official": "mean of min(1, matches/3) with each annotator left out; answers normalised unless all agree",
@@ -27,10 +29,10 @@ _ENDINGS = {
     "n't've": "could had might should would",
     "'d've": "he it she somebody someone something there they we who you y'all",
 }
-_CONTRACTIONS = [stem + ending for ending, stems in _ENDINGS.items() for stem in stems.split()]
+_CONTRACTIONS = [word + ending for ending, words in _ENDINGS.items() for word in words.split()]
 _CONTRACTIONS += ["ma'am", "o'clock", "'twas", "y'all", "y'all'll", "'ow's'at"]
 # The official table restores a contraction that lacks one apostrophe, and has this one the wrong way round.
-_WORDS = {word[:at] + word[at + 1 :]: word for word in _CONTRACTIONS for at, mark in enumerate(word) if mark == "'"}
+_WORDS = {word[:i] + word[i + 1 :]: word for word in _CONTRACTIONS for i, mark in enumerate(word) if mark == "'"}
 _WORDS |= {"somebody'd": "somebodyd", "none": "0"} | {word: str(number) for number, word in enumerate(NUMBER_WORDS)}
 
 
@@ -40,7 +42,8 @@ def normalise(answer: str) -> str:
     written = text = _trimmed(answer)
     in_number = re.search(r"\d,\d", written)
     for mark in _MARKS:
-        text = text.replace(mark, "" if in_number or f"{mark} " in written or f" {mark}" in written else " ")
+        beside_space = f"{mark} " in written or f" {mark}" in written
+        text = text.replace(mark, "" if in_number or beside_space else " ")
     words = re.sub(r"\.(?!\d)", "", text).lower().split()
     return " ".join(_WORDS.get(word, word) for word in words if word not in ("a", "an", "the"))
 
@@ -68,21 +71,16 @@ def accuracy(prediction: str, answers: Sequence[str], protocol: Protocol = "norm
     if protocol != "official" or few or len(set(texts[1:])) > 1:
         texts = [normalise(text) for text in texts]
     if protocol == "stemmed":
-        texts = [_stemmed(text) for text in texts]
+        texts = [" ".join(map(stem, text.split())) for text in texts]
     return credit(texts[1:].count(texts[0]), len(answers))
 
 
 def answer_type(answers: Sequence[str]) -> str:
     """VQA's three types, judged by the commonest answer."""
     [(commonest, _)] = votes(answers).most_common(1)
-    return "yes/no" if commonest in ("yes", "no") else "number" if commonest.isdecimal() else "other"
-
-
-@lru_cache(maxsize=2**16)
-def _stemmed(answer: str) -> str:
-    import snowballstemmer  # slow to import, and answering a question does not need it
-
-    return " ".join(snowballstemmer.stemmer("porter").stemWords(answer.split()))
+    if commonest in ("yes", "no"):
+        return "yes/no"
+    return "number" if commonest.isdecimal() else "other"
 
 
 def _trimmed(answer: str) -> str:
