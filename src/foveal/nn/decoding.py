@@ -66,10 +66,10 @@ def previous_words(tokens: Tensor) -> Tensor:
     return F.pad(tokens[..., :-1], (1, 0), value=START)
 
 
-def word_statistics(tokens: np.ndarray, words: int) -> tuple[np.ndarray, Tensor]:
+def word_statistics(tokens: np.ndarray, vocabulary_size: int) -> tuple[np.ndarray, Tensor]:
     """From the training tokens in one row: how often each word is used, and whether it is a bad ending."""
-    counts = np.bincount(tokens[tokens != PAD], minlength=words)
-    endings = np.bincount(tokens[:-1][tokens[1:] == END], minlength=words)
+    counts = np.bincount(tokens[tokens != PAD], minlength=vocabulary_size)
+    endings = np.bincount(tokens[:-1][tokens[1:] == END], minlength=vocabulary_size)
     return counts, torch.from_numpy(endings < MIN_ENDING_RATE * counts)
 
 
@@ -78,8 +78,8 @@ def log_prior(counts: np.ndarray) -> Tensor:
     return torch.from_numpy(np.log((counts + 0.5) / counts.sum()))
 
 
-def banned_tokens(words: int) -> Tensor:
-    return torch.isin(torch.arange(words), torch.tensor([PAD, START, UNKNOWN]))
+def banned_tokens(vocabulary_size: int) -> Tensor:
+    return torch.isin(torch.arange(vocabulary_size), torch.tensor([PAD, START, UNKNOWN]))
 
 
 def greedy(step: Step, state: DecoderState, constraints: Constraints) -> list[Decoded]:
@@ -97,49 +97,47 @@ def beam_search(
     the length limit, the caption is the prefix after which the end token was likeliest, not the cut-off text.
     """
     count, device = len(state.shared[0]), state.shared[0].device
-    images = torch.arange(count, device=device)
+    images = torch.arange(count, device=device)  # those that are still in the batch
     words = torch.full((count, 1, 1), START, device=device)  # B x K x (1 + T)
     beam_scores = torch.zeros(count, 1, device=device)  # B x K log-probabilities
-    attentions: Tensor | None = None  # B x K x T x R
-    ended, prefixes = _BestHypotheses(count, device), _BestHypotheses(count, device)
+    attentions = torch.empty(0, device=device)  # B x K x T x R, from the first step on
+    finished, prefixes = _BestHypotheses(count, device), _BestHypotheses(count, device)
 
     for length in range(constraints.max_words + 1):
         logits, attention, state = step(state, words[..., -1])
         log_probs = logits.float().log_softmax(dim=-1)
-        attentions = (
-            attention[:, :, None] if attentions is None else torch.cat([attentions, attention[:, :, None]], dim=2)
-        )
-        end_log_probs = log_probs[..., END].clone()
-        complete = beam_scores + end_log_probs
+        attention = attention[:, :, None]
+        attentions = torch.cat([attentions, attention], dim=2) if length else attention
+
+        # Keep the prefix that would end best, in case no beam ends.
         if length:
-            end_scores = end_log_probs - BAD_ENDING_PENALTY * constraints.bad_endings[words[..., -1]]
-            prefixes.update(
-                images, end_scores.masked_fill(beam_scores == NEG_INF, NEG_INF), complete, words, attentions
-            )
+            end_log_probs = log_probs[..., END]
+            end_ranks = end_log_probs - BAD_ENDING_PENALTY * constraints.bad_endings[words[..., -1]]
+            end_ranks = end_ranks.masked_fill(beam_scores == NEG_INF, NEG_INF)
+            prefixes.update(images, end_ranks, beam_scores + end_log_probs, words, attentions)
 
+        # Extend the beams, and set aside those that end here.
         _apply_constraints(log_probs, words, constraints)
-        beam_scores, choices = (beam_scores[..., None] + log_probs).flatten(1).topk(min(width, log_probs[0].numel()))
-        parents, chosen = choices // log_probs.shape[-1], choices % log_probs.shape[-1]
+        candidates = (beam_scores[..., None] + log_probs).flatten(1)  # B x KV
+        beam_scores, indices = candidates.topk(min(width, candidates.shape[1]))
+        parents, next_words = indices // log_probs.shape[-1], indices % log_probs.shape[-1]
         words, attentions = _reorder(words, parents), _reorder(attentions, parents)
+        ends = next_words == END
         ranks = _rank(beam_scores, length + 1, length_power)
-        ending = chosen == END
-        ended.update(images, ranks.masked_fill(~ending, NEG_INF), beam_scores, words, attentions)
+        finished.update(images, ranks.masked_fill(~ends, NEG_INF), beam_scores, words, attentions)
+        beam_scores = beam_scores.masked_fill(ends, NEG_INF)
+        words = torch.cat([words, next_words[..., None]], dim=-1)
+        if width > 1:
+            state = state.reorder_beams(parents)
 
-        beam_scores = beam_scores.masked_fill(ending, NEG_INF)
-        words = torch.cat([words, chosen[..., None]], dim=-1)
-        state = state.reorder_beams(parents) if width > 1 else state
-        active = _rank(beam_scores.amax(dim=1), length + 2, length_power) > ended.ranks[images]  # if it ended next
+        # An image stays while its best beam, if it ended next, would beat its best finished caption.
+        active = _rank(beam_scores.amax(dim=1), length + 2, length_power) > finished.ranks[images]
         if not active.any():
             break
         if not active.all():
-            images, words, beam_scores, attentions = (
-                images[active],
-                words[active],
-                beam_scores[active],
-                attentions[active],
-            )
-            state = state.select_images(active)
-    return [ended.captions.get(image) or prefixes.captions[image] for image in range(count)]
+            images, state = images[active], state.select_images(active)
+            words, beam_scores, attentions = words[active], beam_scores[active], attentions[active]
+    return [finished.captions.get(image) or prefixes.captions[image] for image in range(count)]
 
 
 def _rank(log_probs: Tensor, length: int, power: float) -> Tensor:
@@ -200,12 +198,13 @@ def _apply_constraints(log_probs: Tensor, words: Tensor, constraints: Constraint
     """Rule out, in place, whatever may not follow `words` (B x K x (1 + T), from the start token on)."""
     length, last = words.shape[-1] - 1, words[..., -1]
     may_end = ~constraints.bad_endings[last] & (length > 0)
-    end = log_probs[..., END].masked_fill(~may_end, NEG_INF)
+    end_log_probs = log_probs[..., END].masked_fill(~may_end, NEG_INF)
     log_probs.masked_fill_(constraints.banned_tokens | (length == constraints.max_words), NEG_INF)
-    repeats = (words[..., :-2] == words[..., -2:-1]) & (words[..., 1:-1] == last[..., None])
-    log_probs.scatter_(-1, torch.where(repeats, words[..., 2:], START), NEG_INF)
+    # Wherever the last two words occurred before, the word that followed them is blocked. START is banned anyway.
+    same_bigram = (words[..., :-2] == words[..., -2:-1]) & (words[..., 1:-1] == last[..., None])
+    log_probs.scatter_(-1, torch.where(same_bigram, words[..., 2:], START), NEG_INF)
     log_probs.scatter_(-1, last[..., None], NEG_INF)
-    log_probs[..., END] = end
+    log_probs[..., END] = end_log_probs
 
 
 class _BestHypotheses:
@@ -216,6 +215,7 @@ class _BestHypotheses:
         self.captions: dict[int, Decoded] = {}
 
     def update(self, images: Tensor, ranks: Tensor, beam_scores: Tensor, words: Tensor, attentions: Tensor) -> None:
+        """Keep each image's best beam, by B x K `ranks`, if it beats the caption that is held."""
         top, beams = ranks.max(dim=1)
         rows = (top > self.ranks[images]).nonzero()[:, 0]
         self.ranks[images[rows]] = top[rows]

@@ -23,13 +23,15 @@ def sinusoids(values: Tensor, frequencies: int, base: float) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
-def relative_offsets(boxes: Tensor) -> Tensor:
-    """The log distance and log size ratio of box j as seen from box i: B x R x 4 -> B x R x R x 4.
-
-    Sizes are the true ones with a small floor. The authors' release adds 1 to each, which swamps unit boxes.
-    """
+def _centres_and_sizes(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """Sizes are the true ones with a small floor. The authors' release adds 1 to each, which swamps unit boxes."""
     low, high = boxes.float().chunk(2, dim=-1)
-    centre, size = (low + high) / 2, (high - low).clamp(min=MIN_SIDE)
+    return (low + high) / 2, (high - low).clamp(min=MIN_SIDE)
+
+
+def relative_offsets(boxes: Tensor) -> Tensor:
+    """The log distance and log size ratio of box j as seen from box i: B x R x 4 -> B x R x R x 4."""
+    centre, size = _centres_and_sizes(boxes)
     distance = (centre[:, :, None] - centre[:, None]).abs() / size[:, :, None]
     return torch.cat([distance.clamp(min=MIN_OFFSET), size[:, :, None] / size[:, None]], dim=-1).log()
 
@@ -39,8 +41,7 @@ def signed_offsets(boxes: Tensor) -> Tensor:
 
     These are not in the paper, whose distances are the same to the left as to the right, and above as below.
     """
-    low, high = boxes.float().chunk(2, dim=-1)
-    centre, size = (low + high) / 2, (high - low).clamp(min=MIN_SIDE)
+    centre, size = _centres_and_sizes(boxes)
     offset = centre[:, None] - centre[:, :, None]
     return torch.cat([2 * offset / (size[:, None] + size[:, :, None]), 2 * offset], dim=-1).tanh()
 
@@ -62,6 +63,6 @@ class GeometryScores(nn.Module):
         nn.init.ones_(self.affinity.bias)
 
     def forward(self, pairs: Tensor) -> Tensor:
-        """What `embed_pairs` gives -> B x H x R x R."""
+        """B x R x R x features, from `embed_pairs` -> B x H x R x R."""
         with torch.autocast(pairs.device.type, enabled=False):
             return self.affinity(pairs).clamp(min=MIN_AFFINITY).log().permute(0, 3, 1, 2)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 Cell = Literal["gru", "lstm"]
+BATCH_NORM_MOMENTUM = 0.1
 
 
 def dot_products(first: Tensor, second: Tensor) -> Tensor:
@@ -61,7 +62,7 @@ class NormedLinear(nn.Module):
 
 
 class MaskedBatchNorm(nn.Module):
-    """Batch norm over the real rows of ... x D. Padding never enters the statistics."""
+    """Batch norm over the unpadded rows of ... x D. Padding never enters the statistics."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -76,8 +77,8 @@ class MaskedBatchNorm(nn.Module):
         if self.training and len(rows := values[mask].float()) > 1:
             mean = rows.mean(0)
             variance = (rows - mean).square().mean(0)
-            self.mean.lerp_(mean.detach(), 0.1)
-            self.variance.lerp_(variance.detach(), 0.1)
+            self.mean.lerp_(mean.detach(), BATCH_NORM_MOMENTUM)
+            self.variance.lerp_(variance.detach(), BATCH_NORM_MOMENTUM)
         factor = self.weight * (variance + 1e-5).rsqrt()
         return values * factor + (self.bias - mean * factor)
 
@@ -92,9 +93,9 @@ class Recurrent(nn.Module):
         self.backwards = rnn(input_width, hidden_width, batch_first=True) if bidirectional else None
 
     def forward(self, inputs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """B x T x D and B x T give the states, B x T x H, and the last real one, B x H. If bidirectional, H is doubled.
+        """B x T x D and B x T give the states, B x T x H, and the last one before padding, B x H.
 
-        States at padding mean nothing, nor does the last state of a sequence that is all padding.
+        If bidirectional, H is doubled. States at padding mean nothing, nor does the last of an empty sequence.
         """
         steps = torch.arange(mask.shape[1], device=mask.device)
         reversed_steps = (mask.sum(1, keepdim=True) - 1 - steps).clamp(min=0)[..., None]
@@ -108,6 +109,5 @@ class Recurrent(nn.Module):
             if self.backwards is None:
                 return forward_states, reverse(forward_states)[:, 0]
             backward_states = reverse(self.backwards(reverse(inputs))[0])
-        return torch.cat([forward_states, backward_states], -1), torch.cat(
-            [reverse(forward_states)[:, 0], backward_states[:, 0]], -1
-        )
+        last = torch.cat([reverse(forward_states)[:, 0], backward_states[:, 0]], -1)
+        return torch.cat([forward_states, backward_states], -1), last
