@@ -1,6 +1,6 @@
 """What the trained captioners share: their examples, cross-entropy and self-critical losses, and validation.
 
-B images, K captions of each, T tokens, N real tokens in a batch, R regions, D features, V vocabulary entries.
+B images, K captions of each, T tokens, N unpadded tokens in a batch, R regions, D features, V vocabulary entries.
 """
 
 import logging
@@ -37,6 +37,7 @@ log = logging.getLogger("foveal")
 CROSS_ENTROPY, SELF_CRITICAL = "cross-entropy", "self-critical"
 BEAM = 3
 STATISTICS_IMAGES = 2000
+MAX_UNKNOWN_SHARE = 0.1  # of the words in fine-tuning, above which there is a warning
 
 
 @dataclass(frozen=True)
@@ -84,14 +85,14 @@ Config = TypeVar("Config", bound=CaptionConfig)
 
 
 def small_stages(
-    epochs: float, batch_size: int, rate: float, warmup_steps: int, tuning_rate: float
+    epochs: float, batch_size: int, learning_rate: float, warmup_steps: int, self_critical_rate: float
 ) -> dict[str, Schedule]:
-    """The schedule of a `small` preset. `tuning_rate` is the self-critical stage's; the rest is cross-entropy's."""
+    """The schedule of a `small` preset. All arguments but the last are the cross-entropy stage's."""
     return {
         CROSS_ENTROPY: Schedule(
-            epochs,
-            batch_size,
-            rate,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
             beta2=0.98,
             weight_decay=0.1,
             warmup_steps=warmup_steps,
@@ -99,7 +100,9 @@ def small_stages(
             validate_every=2,
             min_steps=300,
         ),
-        SELF_CRITICAL: Schedule(2, 32, tuning_rate, warmup_steps=20, clip_norm=10, validate_every=0.5),
+        SELF_CRITICAL: Schedule(
+            epochs=2, batch_size=32, learning_rate=self_critical_rate, warmup_steps=20, clip_norm=10, validate_every=0.5
+        ),
     }
 
 
@@ -126,13 +129,13 @@ class Captioner(Model[Config, CaptionBatch]):
         self.scaler = FeatureScaler(spec.feature_width)
         self.feature_dropout = nn.Dropout(config.feature_dropout)
         self.dropout = nn.Dropout(config.dropout)
-        words = len(spec.vocabulary)
-        self.embed_words = nn.Embedding(words, config.width)
+        vocabulary_size = len(spec.vocabulary)
+        self.embed_words = nn.Embedding(vocabulary_size, config.width)
         nn.init.normal_(self.embed_words.weight, std=config.width**-0.5 / 2)
-        self.unembed = None if config.tie_embeddings else nn.Linear(config.width, words, bias=False)
-        self.word_bias = nn.Parameter(torch.zeros(words))
-        self.bad_endings: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
-        self.banned_tokens = nn.Buffer(decoding.banned_tokens(words), persistent=False)
+        self.unembed = None if config.tie_embeddings else nn.Linear(config.width, vocabulary_size, bias=False)
+        self.word_bias = nn.Parameter(torch.zeros(vocabulary_size))
+        self.bad_endings: Tensor = nn.Buffer(torch.zeros(vocabulary_size, dtype=torch.bool))
+        self.banned_tokens = nn.Buffer(decoding.banned_tokens(vocabulary_size), persistent=False)
         self.reward: CiderD | None = None
 
     @abstractmethod
@@ -141,7 +144,7 @@ class Captioner(Model[Config, CaptionBatch]):
 
     @abstractmethod
     def teacher_force(self, state: DecoderState, words: Tensor, mask: Tensor) -> Tensor:
-        """Teacher forcing: the output after each real word of B x K x T, as N x width in row-major order."""
+        """Teacher forcing: the output after each unpadded word of B x K x T, as N x width in row-major order."""
 
     @abstractmethod
     def decode_step(self, state: DecoderState, words: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
@@ -166,6 +169,7 @@ class Captioner(Model[Config, CaptionBatch]):
         counts = np.sort([*Counter(word for words in sentences for word in words).values()])[::-1]
         if not len(counts):
             raise InputError("the captions hold no words to learn from")
+        # The commonest words are kept, until they cover enough of the text.
         min_count = counts[np.searchsorted(counts.cumsum(), config.coverage * counts.sum())]
         vocabulary = Vocabulary.build(sentences, min_count, config.max_vocabulary)
         return DataSpec(len(feature_store.scene(rows[0].image).vector), vocabulary)
@@ -176,9 +180,11 @@ class Captioner(Model[Config, CaptionBatch]):
         captioned = [(row.image, references) for row in rows if (references := _references(row))]
         if len(captioned) < len(rows):
             log.warning("Skipping %d of the images, whose captions hold no words.", len(rows) - len(captioned))
-        long = sum(len(words) > self.config.max_words for _, references in captioned for words in references)
-        if training and long:
-            log.warning("Only the first max_words=%d words of %d captions are learned.", self.config.max_words, long)
+        truncated = sum(len(words) > self.config.max_words for _, references in captioned for words in references)
+        if training and truncated:
+            log.warning(
+                "Only the first max_words=%d words of %d captions are learned.", self.config.max_words, truncated
+            )
         scenes = feature_store.scenes([image for image, _ in captioned])
         return OnDemand(range(len(captioned)), lambda row: self.example(scenes[row], captioned[row][1], row))
 
@@ -194,17 +200,22 @@ class Captioner(Model[Config, CaptionBatch]):
         feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
-        references, each = zip(*((example.references, example.tokens.ravel()) for example in examples), strict=True)
-        self.reward, tokens = CiderD(references, end="<end>"), np.concatenate(each)
-        counts, bad_endings = decoding.word_statistics(tokens, len(self.bad_endings))
+        references, tokens = [], []
+        for example in examples:  # in one pass, since each is built on demand
+            references.append(example.references)
+            tokens.append(example.tokens.ravel())
+        self.reward = CiderD(references, end="<end>")  # type: ignore[arg-type]
+        counts, bad_endings = decoding.word_statistics(np.concatenate(tokens), len(self.spec.vocabulary))
         bad_endings = bad_endings.to(self.bad_endings)
         if fresh:
             self.scaler.fit([example.features for example in subsample(examples, STATISTICS_IMAGES)])
             self.bad_endings.copy_(bad_endings)
             self.word_bias.data.copy_(decoding.log_prior(counts))
         else:
-            self.bad_endings &= bad_endings | torch.from_numpy(counts == 0).to(self.bad_endings)
-            if (unknown := counts[UNKNOWN] / counts.sum()) > 0.1:
+            # A word is no longer a bad ending once the new captions end on it.
+            unused = torch.from_numpy(counts == 0).to(self.bad_endings)
+            self.bad_endings &= bad_endings | unused
+            if (unknown := counts[UNKNOWN] / counts.sum()) > MAX_UNKNOWN_SHARE:
                 log.warning("The earlier run's vocabulary lacks %.0f%% of the words, which stay unsaid.", 100 * unknown)
 
     def init_state(self, batch: CaptionBatch) -> DecoderState:
@@ -219,7 +230,7 @@ class Captioner(Model[Config, CaptionBatch]):
         return Constraints(self.config.max_words, self.banned_tokens, self.bad_endings)
 
     def predict(self, state: DecoderState, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits for each real token given those before it (N x V), and which of B x K x T are real."""
+        """The logits for each unpadded token given those before it (N x V), and the tokens' mask (B x K x T)."""
         mask = token_mask(tokens)
         return self.logits(self.teacher_force(state, previous_words(tokens), mask)), mask
 
@@ -250,8 +261,8 @@ class Captioner(Model[Config, CaptionBatch]):
         if self.config.baseline == "mean":
             baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
         else:
-            found = decoding.greedy(self.step, state, self.constraints)
-            baseline = self.rewards([[*caption.words, END] for caption in found], batch.row)[:, None]
+            greedy = decoding.greedy(self.step, state, self.constraints)
+            baseline = self.rewards([[*caption.words, END] for caption in greedy], batch.row)[:, None]
         loss = self.policy_loss(state, tokens, (rewards - baseline).to(tokens.device, torch.float32))
         self.train(training)
         return loss
@@ -286,4 +297,5 @@ class Captioner(Model[Config, CaptionBatch]):
 
 
 def _references(row: CaptionRow) -> list[list[str]]:
-    return [[*map(sys.intern, words)] for caption in row.captions if (words := tokenize(caption))]
+    """The words are interned, since the reward keeps all the training captions in memory."""
+    return [list(map(sys.intern, words)) for caption in row.captions if (words := tokenize(caption))]

@@ -3,7 +3,7 @@
 Neither the paper nor its code was available, so the equations of ASFA and AORA here are our reading of the
 authors' description. docs/models/captioners.md sets them out.
 
-B images, R regions, K captions of each, T tokens, N real tokens, H heads, W the width, C = W / H.
+B images, R regions, K captions of each, T tokens, N unpadded tokens, H heads, W the width, C = W / H.
 """
 
 from dataclasses import dataclass
@@ -66,7 +66,8 @@ class SoftForeground(nn.Module):
 
     def forward(self, regions: Tensor, mask: Tensor) -> Tensor:
         """B x R x W and B x R -> B x R x W."""
-        return regions * (1 + mask.sum(dim=1, keepdim=True) * self.weights(regions, mask))[..., None] / 2
+        importance = mask.sum(dim=1, keepdim=True) * self.weights(regions, mask)  # 1 on average
+        return regions * (1 + importance)[..., None] / 2
 
 
 class RelationGate(nn.Module):
@@ -113,14 +114,14 @@ class RelationLayer(nn.Module):
         return masked_softmax(logits, mask[:, None, None]), values
 
     def forward(self, regions: Tensor, pairs: Tensor | None, mask: Tensor) -> Tensor:
-        """B x R x W, the embedded pairs of boxes and B x R -> B x R x W."""
+        """B x R x W, the embedded pairs of boxes (B x R x R x features) and B x R -> B x R x W."""
         weights, values = self.attend(regions, pairs, mask)
         regions = self.norms[0](regions + self.dropout(self.output(merge_heads(weights @ values))))
         return self.norms[1](regions + self.dropout(self.feed_forward(regions)))
 
 
 class DecoderLayer(nn.Module):
-    """A pre-norm Transformer decoder layer. Its matrix products see only real tokens, never padding."""
+    """A pre-norm Transformer decoder layer. Its matrix products never see padding."""
 
     def __init__(self, config: FineFormerConfig) -> None:
         super().__init__()
@@ -146,20 +147,23 @@ class DecoderLayer(nn.Module):
         Returns the new tokens, their attention to the regions (B x H x KT x R), and the keys and values of all
         words so far (B x K x 2H x words x C).
         """
+        # Causal attention among each caption's words.
         projected = split_heads(packing.pad(self.query_key_value(self.norms[0](tokens))), 3 * self.heads)
-        queries, words = projected.split([self.heads, 2 * self.heads], dim=2)
-        words = words if past is None else torch.cat([past, words], dim=-2)
-        keys, values = words.chunk(2, dim=2)
+        queries, cache = projected.split([self.heads, 2 * self.heads], dim=2)
+        if past is not None:
+            cache = torch.cat([past, cache], dim=-2)
+        keys, values = cache.chunk(2, dim=2)
         new, total = queries.shape[-2], keys.shape[-2]
         causal_mask = torch.ones(new, total, dtype=torch.bool, device=mask.device).tril(total - new)
         attended = merge_heads(dot_attention(queries, keys, causal_mask) @ values)
         tokens = tokens + self.dropout(self.word_output(packing.pack(attended)))
 
+        # Attention from the words of all an image's captions to its regions.
         queries = split_heads(packing.pad(self.region_query(self.norms[1](tokens))).flatten(1, 2), self.heads)
         keys, values = memory.chunk(2, dim=1)
         attention = dot_attention(queries, keys, mask[:, None, None])
         tokens = tokens + self.dropout(self.region_output(packing.pack(merge_heads(attention @ values))))
-        return tokens + self.dropout(self.feed_forward(self.norms[2](tokens))), attention, words
+        return tokens + self.dropout(self.feed_forward(self.norms[2](tokens))), attention, cache
 
 
 class FineFormer(Captioner[FineFormerConfig]):
@@ -168,7 +172,7 @@ class FineFormer(Captioner[FineFormerConfig]):
     presets: ClassVar = {
         "small": Preset(
             FineFormerConfig(signed_offsets=True),
-            small_stages(epochs=6, batch_size=16, rate=1.5e-3, warmup_steps=100, tuning_rate=1e-4),
+            small_stages(epochs=6, batch_size=16, learning_rate=1.5e-3, warmup_steps=100, self_critical_rate=1e-4),
         ),
         "paper": Preset(
             FineFormerConfig(
@@ -211,6 +215,7 @@ class FineFormer(Captioner[FineFormerConfig]):
         return DecoderState((mask, image_vector, *(layer.project_memory(regions) for layer in self.decoder)))
 
     def _decode(self, state: DecoderState, words: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor], DecoderState]:
+        """B x K x T words and their mask give N x W outputs, each layer's attention to the regions, and the state."""
         region_mask, image_vector, *memories = state.shared
         width, offset = self.config.width, state.past[0].shape[-2] if state.past else 0
         positions = sinusoids(torch.arange(offset, offset + words.shape[-1], device=words.device), width // 2, 10_000)

@@ -1,6 +1,6 @@
 """The Up-Down captioner (Anderson et al., CVPR 2018): an attention LSTM and a language LSTM.
 
-B images, R regions, K captions of each, T tokens, N real tokens, W the LSTMs' width.
+B images, R regions, K captions of each, T tokens, N unpadded tokens, W the LSTMs' width.
 """
 
 from dataclasses import dataclass
@@ -49,7 +49,8 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
 
     presets: ClassVar = {
         "small": Preset(
-            UpDownConfig(), small_stages(epochs=3, batch_size=24, rate=4e-3, warmup_steps=50, tuning_rate=3e-4)
+            UpDownConfig(),
+            small_stages(epochs=3, batch_size=24, learning_rate=4e-3, warmup_steps=50, self_critical_rate=3e-4),
         ),
         "paper": Preset(
             UpDownConfig(**PAPER_SETTINGS, width=1000, region_width=0, attention_width=512, dropout=0.0),
@@ -89,7 +90,7 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
         """One step, given the words' part of the attention LSTM's input: B x K x 4W."""
         mask, regions, keys, image = state.shared
         zeros = word_inputs.new_zeros(*word_inputs.shape[:2], self.config.width)
-        h_att, c_att, h_lang, c_lang = state.past or (zeros, zeros.float()) * 2
+        h_att, c_att, h_lang, c_lang = state.past or (zeros, zeros.float(), zeros, zeros.float())
         gates = word_inputs + image[:, None] + self.attention_gates(torch.cat([h_lang, h_att], dim=-1))
         h_att, c_att = lstm(gates, c_att)
         if self.config.attention:
@@ -103,15 +104,17 @@ class UpDownCaptioner(Captioner[UpDownConfig]):
     def teacher_force(self, state: DecoderState, words: Tensor, mask: Tensor) -> Tensor:
         """Images are put in order of their longest caption, so that each leaves the loop when that is read."""
         lengths, order = mask.any(dim=1).sum(dim=1).sort(descending=True, stable=True)
-        counts = (lengths > torch.arange(int(lengths[0]), device=words.device)[:, None]).sum(dim=1).tolist()
-        steps = [words[order[:count], :, position] for position, count in enumerate(counts)]
+        positions = torch.arange(int(lengths[0]), device=words.device)
+        batch_sizes = (lengths > positions[:, None]).sum(dim=1).tolist()  # as in a PackedSequence
+        packed_words = torch.cat([words[order[:size], :, position] for position, size in enumerate(batch_sizes)])
         state, outputs = state.select_images(order), []
-        for word_inputs in self._word_inputs(torch.cat(steps)).split(counts):
+        for word_inputs in self._word_inputs(packed_words).split(batch_sizes):
             if len(word_inputs) < len(state.shared[0]):
                 state = state.select_images(slice(len(word_inputs)))
             output, _, state = self._lstm_step(state, word_inputs)
-            outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(word_inputs))))
-        return Packing(mask[..., : len(counts)]).pack(torch.stack(outputs, dim=2).index_select(0, order.argsort()))
+            outputs.append(F.pad(output, (0, 0, 0, 0, 0, len(words) - len(word_inputs))))  # back to B x K x W
+        unsorted = torch.stack(outputs, dim=2).index_select(0, order.argsort())
+        return Packing(mask[..., : len(batch_sizes)]).pack(unsorted)
 
     def decode_step(self, state: DecoderState, words: Tensor) -> tuple[Tensor, Tensor, DecoderState]:
         return self._lstm_step(state, self._word_inputs(words))
