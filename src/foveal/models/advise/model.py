@@ -31,7 +31,11 @@ from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import Vocabulary, commonest
 
 OBJECT = "object:"  # before a detector's class, in the vocabulary
-STATEMENT_TOKENS, CAPTIONS, CAPTION_TOKENS, CANDIDATES = 30, 5, 10, 50
+MAX_STATEMENT_TOKENS = 30
+MAX_CAPTIONS = 5
+MAX_CAPTION_TOKENS = 10
+CANDIDATES = 50  # statements that each ad ranks in validation
+CLASS_FREE_PRIORITY = 0.5  # such a region is read before a detection with a lower score
 
 
 class StatementEvidence(NamedTuple):
@@ -63,8 +67,8 @@ class Advise(Model[AdviseConfig, AdBatch]):
 
     def __init__(self, config: AdviseConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        words, symbols = spec.vocabulary.words, len(spec.labels)
-        self.objects = [word.removeprefix(OBJECT) for word in words if word.startswith(OBJECT)]
+        symbols = len(spec.labels)
+        self.objects = [word.removeprefix(OBJECT) for word in spec.vocabulary.words if word.startswith(OBJECT)]
         self.embedding = JointEmbedding(config, spec)
         self.classifier = None
         if symbols and config.knowledge == "classifier":
@@ -91,6 +95,7 @@ class Advise(Model[AdviseConfig, AdBatch]):
     def build_spec(cls, config: AdviseConfig, rows: Sequence[AdRow], feature_store: FeatureStore) -> DataSpec:
         scenes = feature_store.scenes([row.image for row in rows])
         texts = [tokenize(text) for row in rows for text in (*row.statements, *row.dense_captions)]
+        # On so few ads that no word has `min_count` uses, all words are kept.
         words = Vocabulary.build(texts, config.min_count).words or Vocabulary.build(texts).words
         objects: Iterable[str] = ()
         if config.knowledge == "words":
@@ -110,25 +115,29 @@ class Advise(Model[AdviseConfig, AdBatch]):
     def init_from_data(
         self, rows: Sequence[AdRow], examples: Sequence[AdBatch[np.ndarray]], feature_store: FeatureStore, fresh: bool
     ) -> None:
-        if fresh and self.related_words.numel():
+        if not fresh:
+            return
+        if self.related_words.numel():
             symbols, objects = zip(*((example.symbols, example.objects) for example in examples), strict=True)
             related = find_related_words(np.stack(symbols), np.stack(objects), self.config.related_words)
             self.related_words.copy_(torch.from_numpy(related))
-        if fresh and self.config.word_start == "encoder":
+        if self.config.word_start == "encoder":
             words = [word.removeprefix(OBJECT) for word in self.spec.vocabulary.words]
             vectors = torch.from_numpy(feature_store.phrases([*words, *self.spec.labels]))
             self.embedding.init_from_vectors(vectors[: len(words)], vectors[len(words) :], self.spec.aligned)
 
     def symbol_probs(self, batch: AdBatch) -> Tensor:
-        """B x K independent probabilities, through which no gradient flows."""
+        """B x K independent probabilities, through which no gradient flows. All are 0 until the branch is on."""
         if self.classifier is not None:
-            return self._symbol_logits(batch).sigmoid().detach()
-        if not self.related_words.numel():
-            return torch.zeros_like(batch.symbols)
-        return (batch.objects[:, None] * self.related_words).amax(-1)
+            probs = self._symbol_logits(batch).sigmoid().detach()
+        elif self.related_words.numel():
+            probs = (batch.objects[:, None] * self.related_words).amax(-1)
+        else:
+            probs = torch.zeros_like(batch.symbols)
+        return self.knowledge_on * probs
 
     def encode(self, batch: AdBatch) -> AdviseOutput:
-        return self.embedding(batch, self.knowledge_on * self.symbol_probs(batch))
+        return self.embedding(batch, self.symbol_probs(batch))
 
     def forward(self, batch: AdBatch) -> Tensor:
         """B x S cosines of each ad with its own statements; 0 for padding."""
@@ -137,11 +146,12 @@ class Advise(Model[AdviseConfig, AdBatch]):
 
     def loss(self, batch: AdBatch, stage: str) -> Tensor:
         """The classifier learns by its own loss beside the embedding. The second stage trains confidences alone."""
-        self.knowledge_on.fill_(stage == "knowledge")
-        if stage == "knowledge":
+        is_knowledge_stage = stage == "knowledge"
+        self.knowledge_on.fill_(is_knowledge_stage)
+        if is_knowledge_stage:
             self.eval()
-        total = self.embedding.loss(batch, self.knowledge_on * self.symbol_probs(batch), frozen=stage == "knowledge")
-        if self.classifier is not None and stage != "knowledge":
+        total = self.embedding.loss(batch, self.symbol_probs(batch), frozen=is_knowledge_stage)
+        if self.classifier is not None and not is_knowledge_stage:
             errors = F.binary_cross_entropy_with_logits(self._symbol_logits(batch), batch.symbols, reduction="none")
             total = total + mean_where(errors.sum(1), batch.symbols.any(1))
         return total
@@ -154,8 +164,9 @@ class Advise(Model[AdviseConfig, AdBatch]):
             truth += batch.texts
             images.append(self.encode(batch).image)
         candidates = draw_candidates(truth, CANDIDATES)
-        rows = {text: row for row, text in enumerate(dict.fromkeys(text for texts in candidates for text in texts))}
-        tokens = torch.from_numpy(self._tokens(list(rows))).to(self.knowledge_on.device)
+        distinct = list(dict.fromkeys(text for texts in candidates for text in texts))
+        rows = {text: row for row, text in enumerate(distinct)}
+        tokens = torch.from_numpy(self._tokens(distinct)).to(self.knowledge_on.device)
         vectors = self.embedding.statements(tokens).float().cpu().numpy()
         ads = torch.cat(images).float().cpu().numpy()
         scores = [vectors[[rows[text] for text in texts]] @ ad for ad, texts in zip(ads, candidates, strict=True)]
@@ -166,37 +177,45 @@ class Advise(Model[AdviseConfig, AdBatch]):
         """Score statements against an ad, which needs neither its dense captions nor its symbols."""
         batch = collate([self._example(scene, AdRow(Path(), tuple(statements)))], self.knowledge_on.device)
         output = self.encode(batch)
-        texts, indices = output.statements[0], [None, *self._salient(scene)]
-        regions = [indices[best] for best in (texts @ output.regions[0].T).argmax(1).tolist()]
-        likely = self.knowledge_on * self.symbol_probs(batch)[0] >= 0.5
-        symbols = [
-            tuple(self.spec.labels[k] for k in (-row).argsort().tolist() if likely[k] and row[k] > 0)
-            for row in texts @ output.symbols[0].T
-        ]
-        return StatementEvidence((texts @ output.image[0]).cpu().numpy(), regions, symbols)
+        vectors = output.statements[0]
+        scene_indices = [None, *self._salient(scene)]
+        regions = [scene_indices[best] for best in (vectors @ output.regions[0].T).argmax(1).tolist()]
+        is_likely = self.symbol_probs(batch)[0] >= 0.5
+        symbols = []
+        for contributions in vectors @ output.symbols[0].T:
+            order = (-contributions).argsort().tolist()
+            symbols.append(tuple(self.spec.labels[k] for k in order if is_likely[k] and contributions[k] > 0))
+        return StatementEvidence((vectors @ output.image[0]).cpu().numpy(), regions, symbols)
 
     def _symbol_logits(self, batch: AdBatch) -> Tensor:
         assert self.classifier is not None
         return self.classifier(F.layer_norm(batch.features[:, 0], batch.features.shape[-1:])).float()
 
     def _tokens(self, texts: Sequence[str]) -> np.ndarray:
-        return pad_ids(self.spec.vocabulary.encode(tokenize(text)[:STATEMENT_TOKENS]) for text in texts)
+        return pad_ids(self.spec.vocabulary.encode(tokenize(text)[:MAX_STATEMENT_TOKENS]) for text in texts)
 
     def _salient(self, scene: Scene) -> list[int]:
-        """Symbol regions, sure detections, class-free regions, then doubtful detections."""
-        detections = zip(scene.labels, scene.scores, strict=True)
-        priority = [0.5 if label is None else score + (label == SYMBOL_CLASS) for label, score in detections]
-        return np.argsort(np.negative(priority), kind="stable")[: self.config.regions - 1].tolist()
+        """The indices of the regions that are read beside the whole image."""
+        priorities = [_priority(label, score) for label, score in zip(scene.labels, scene.scores, strict=True)]
+        return np.argsort(np.negative(priorities), kind="stable")[: self.config.regions - 1].tolist()
 
     def _example(self, scene: Scene, row: AdRow) -> AdBatch[np.ndarray]:
         features, _, mask = read_regions(scene, self._salient(scene))
         best_scores = dict(zip(scene.labels[::-1], scene.scores[::-1], strict=True))  # the best comes last
         objects = np.array([best_scores.get(name, 0) for name in self.objects], np.float32)
-        phrases = list(dict.fromkeys(row.dense_captions))[:CAPTIONS]
-        words = [word for phrase in phrases for word in tokenize(phrase)[:CAPTION_TOKENS]]
-        captions, names = np.array(self.spec.vocabulary.encode(words), np.int64), _symbols(row)
+        phrases = list(dict.fromkeys(row.dense_captions))[:MAX_CAPTIONS]
+        words = [word for phrase in phrases for word in tokenize(phrase)[:MAX_CAPTION_TOKENS]]
+        captions = np.array(self.spec.vocabulary.encode(words), np.int64)
+        names = _symbols(row)
         symbols = np.array([name in names for name in self.spec.labels], np.float32)
         return AdBatch(features, mask, objects, self._tokens(row.statements), captions, symbols, row.statements)
+
+
+def _priority(label: str | None, score: float) -> float:
+    """Symbol regions come first, then confident detections, class-free regions, and the other detections."""
+    if label is None:
+        return CLASS_FREE_PRIORITY
+    return 1 + score if label == SYMBOL_CLASS else score
 
 
 def _symbols(row: AdRow) -> set[str]:
@@ -211,4 +230,5 @@ def find_related_words(symbols: np.ndarray, objects: np.ndarray, count: int) -> 
     correlations = first.T @ second
     # A weak partner would trigger the symbol as fully as the best one does.
     strong = correlations >= np.maximum(correlations.max(axis=1, keepdims=True) / 2, 1e-3)
-    return (strong & ((-correlations).argsort(axis=1).argsort(axis=1) < count)).astype(np.float32)
+    ranks = (-correlations).argsort(axis=1).argsort(axis=1)
+    return (strong & (ranks < count)).astype(np.float32)
