@@ -15,8 +15,10 @@ from foveal.data.write import write_jsonl
 from foveal.models.open_vocabulary.assets import FOLDER
 from foveal.perception.dino import Dino
 from foveal.perception.encoder import ImageEncoder
+from foveal.perception.tiles import TILES
 from foveal.scenes import Scene
-from foveal.tasks.detect.classes import fuse, stored_boxes
+from foveal.tasks.detect.classes import WHOLE, FrameDetections, fuse, stored_boxes, tiles_to_look_at
+from foveal.tasks.indexed_folder import IndexedFolder
 
 weights = pytest.mark.weights
 HELMET, HAIR = (278, 343, 505, 512), (150, 15, 300, 130)
@@ -104,6 +106,18 @@ def test_the_command_a_folder_and_an_export_agree(cli, home, samples, tmp_path):
 
 
 @weights
+def test_a_folder_gives_each_box_of_a_class_whatever_search_thinks(home, samples, tmp_path, monkeypatch):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for name in ("coffee", "chelsea"):
+        Image.open(samples[name]).resize((1800, 1200)).save(folder / f"{name}.jpg")
+    monkeypatch.setattr(IndexedFolder, "search", lambda *_, **__: [])
+    found = foveal.detect(folder, ["cup", "cat"], masks=False)
+    alone = [one for path in folder.iterdir() for one in foveal.detect(path, ["cup", "cat"], masks=False)]
+    assert {one.label for one in found} == {"cup", "cat"} and set(found) == set(alone)
+
+
+@weights
 def test_eval_counts_what_is_found_and_scores_masks(samples, tmp_path):
     x1, y1, x2, y2 = HELMET
     helmet = {"label": "helmet", "box": HELMET, "polygons": [[x1, y1, x2, y1, x2, y2, x1, y2]]}
@@ -140,11 +154,24 @@ def test_one_thing_gets_one_box():
 @given(st.floats(0.1, 0.99))
 def test_frames_that_agree_give_one_box_with_a_higher_score(score):
     boxes, scores = as_boxes([(0.1, 0.1, 0.2, 0.3), (0.1, 0.1, 0.21, 0.3)]), np.float32([score, score])
-    [alone] = fuse(boxes[:1], scores[:1], np.zeros(1), np.zeros(1))
-    [both] = fuse(boxes, scores, np.zeros(2), np.arange(2))
+
+    def looks(first, second):
+        """The whole image's detections and a tile's, each given as the classes of its boxes."""
+        return [
+            FrameDetections(frame, boxes[[index] * len(classes)], scores[: len(classes)], np.array(classes))
+            for index, (frame, classes) in enumerate([(WHOLE, first), (TILES[0], second)])
+        ]
+
+    [alone], [both] = fuse(looks([0], [])), fuse(looks([0], [0]))
     assert 0.2 < both[2] < 0.21 and alone[4] < both[4] <= score
-    assert len(fuse(boxes, scores, np.arange(2), np.arange(2))) == 2
-    assert len(fuse(boxes[:0], scores[:0], np.zeros(0), np.zeros(0))) == 0
+    assert len(fuse(looks([0], [1]))) == 2 and len(fuse(looks([], []))) == 0
+
+
+def test_only_tiles_with_small_things_are_looked_at():
+    large, corner, middle = (0.1, 0.1, 0.5, 0.5), (0.9, 0.9, 0.95, 0.95), (0.5, 0.5, 0.55, 0.55)
+    assert len(tiles_to_look_at(as_boxes([large]), 1)) == len(tiles_to_look_at(as_boxes([]), 1)) == 0
+    assert tiles_to_look_at(as_boxes([large, corner, middle]), 1).tolist() == [TILES[3].tolist()]
+    assert len(tiles_to_look_at(as_boxes([corner, middle]), 3)) == 0
 
 
 def test_the_shipped_head_is_small_and_has_its_card():

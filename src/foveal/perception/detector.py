@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from foveal.boxes import Floats, ScoredBox, from_unit, to_box
+from foveal.boxes import Floats, ScoredBox, area, clip, cxcywh_to_xyxy, from_unit, to_box
 from foveal.errors import ModelError
 from foveal.perception.batched import Array, areas, asarray_like, best_first, ious, namespace, nms, take, valid_first
 from foveal.perception.encoder import BUILDERS
@@ -76,6 +76,14 @@ class Detector:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         return np.asarray(image.resize(self.fixed_wh or input_size(image.size), Image.Resampling.BILINEAR))
+
+    def candidates(self, image: Image.Image, streams: int = 1) -> Detections:
+        """Every query's box that scores MIN_SCORE or more, however many there are and however they overlap."""
+        [probs], [boxes_cxcywh] = self.network(self.pixels(image)[None], streams=streams)
+        probs, boxes = probs[:, list(self.names)], clip(cxcywh_to_xyxy(boxes_cxcywh), (1, 1))
+        kept, names = (probs.max(axis=1) >= MIN_SCORE) & (area(boxes) > 0), list(self.names.values())
+        labels = tuple(names[index] for index in probs[kept].argmax(axis=1))
+        return Detections(boxes[kept], labels, probs[kept].max(axis=1))
 
     def detect(self, pixels: Sequence[np.ndarray], streams: int = 1) -> DetectionBatch:
         """On a GPU, inputs of one size go through the network together."""

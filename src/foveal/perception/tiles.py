@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.boxes import as_boxes, from_frames, from_unit, nms, to_unit
+from foveal.boxes import Floats, as_boxes, from_frames, from_unit, nms, to_unit
 from foveal.perception.image import Picture
 from foveal.scenes import Scene
 
@@ -23,13 +23,19 @@ def cut_tiles(picture: Picture) -> list[Picture]:
     return [Picture(crop, crop.size) for crop in crops]
 
 
+def is_cut(unit_boxes: Floats, frame: Floats) -> np.ndarray:
+    """Which of a tile's boxes, as fractions of the tile, reach one of its edges that is not the image's."""
+    edges = [0, 0, 1, 1]
+    return ((np.abs(unit_boxes - edges) < EDGE) & (frame != edges)).any(axis=1)
+
+
 def join_tiles(whole: Scene, tiles: Sequence[Scene]) -> Scene:
     if not tiles:
         return whole
     boxes, labels, scores, features = [whole.boxes], [*whole.labels], [whole.scores], [whole.features]
     for frame, tile in zip(TILES, tiles, strict=True):
         within = to_unit(tile.boxes, tile.size_wh)
-        cut = ((np.abs(within - [0, 0, 1, 1]) < EDGE) & (frame != [0, 0, 1, 1])).any(axis=1)
+        cut = is_cut(within, frame)
         detected = np.array([label is not None for label in tile.labels], bool)
         kept = np.concatenate([np.flatnonzero(detected & ~cut), np.flatnonzero(~detected)[:CLASS_FREE_PER_TILE]])
         boxes.append(from_unit(np.vstack([from_frames(within[kept], frame), frame]), whole.size_wh))

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 from cachetools import LRUCache
@@ -14,6 +13,7 @@ from foveal.perception.image import ImageSource, Picture
 from foveal.scenes import Scene
 from foveal.store.cache import as_cached
 from foveal.store.features import FeatureStore, LazyImage
+from foveal.threads import unlocked_property
 
 MIN_SIDE = 600  # enough for most views, so that an image is seldom decoded twice
 _BASE = 1024  # half precision holds whole numbers up to this exactly
@@ -24,12 +24,15 @@ _lock = threading.Lock()
 class CloserLook:
     """One image. It is decoded only if an array is missing, and again only if more detail is needed.
 
-    A caller that has the image's `scene` saves reading it again.
+    A caller that has the image's `scene` saves reading it again. `streams` says how many images share the CPU's cores.
     """
 
-    def __init__(self, features: FeatureStore, image: ImageSource, scene: Scene | None = None) -> None:
+    def __init__(
+        self, features: FeatureStore, image: ImageSource, scene: Scene | None = None, streams: int = 1
+    ) -> None:
         self.features = features
         self.image = image
+        self.streams = streams
         self._scene = scene
         self._picture: Picture | None = None
         self._min_side = 0
@@ -39,7 +42,7 @@ class CloserLook:
         self._scene = self._scene or self.features.scene(self.image)
         return self._scene
 
-    @cached_property
+    @unlocked_property
     def size_wh(self) -> tuple[int, int]:
         if self._scene:
             return self._scene.size_wh
@@ -51,7 +54,7 @@ class CloserLook:
         """DINOv2's patch states for a view, rows x columns x 384. A flipped view's are in mirrored order."""
         states = self.cached(
             (dino.NAME, dino.REVISION, *map(float, view.unit_box), view.flip, *map(int, view.grid_hw)),
-            lambda: self.features.extractor.dino.encode(self.picture(view.min_side).image, view),
+            lambda: self.features.extractor.dino.encode(self.picture(view.min_side).image, view, self.streams),
         )
         return states.reshape(*view.grid_hw, dino.WIDTH)
 
@@ -75,6 +78,6 @@ class CloserLook:
                     _in_memory[key] = array
         return array
 
-    @cached_property
+    @unlocked_property
     def _source(self) -> LazyImage:
         return self.features.lazy_image(self.image)

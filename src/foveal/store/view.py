@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import date
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -106,6 +106,14 @@ class FolderView:
             scores = np.concatenate([estimate(index.gallery(chunk)) for chunk in chunks])
             ids = index.scene_ids[_best(indices, scores, size)]
         yield from self._load(ids)
+
+    def files_with_class(self, classes: Collection[str]) -> list[Listed]:
+        """The files whose scenes hold a detection of any of these classes, however weak."""
+        indices = [self.feature_store.class_names.index(name) for name in classes]
+        scene_ids: list[int] = []
+        for gallery in self._load(self.scene_ids):
+            scene_ids += gallery.scene_ids[np.isin(gallery.classes, indices).any(axis=1)].tolist()
+        return [file for copies in self.files_of(scene_ids).values() for file, _ in copies]
 
     def prepare(self) -> None:
         """Bring the vector index up to date now, so that the next search does not have to."""

@@ -4,14 +4,13 @@ SigLIP knows what things are called, and DINOv2 where they end. So SigLIP's patc
 that DINOv2 finds alike, as in ProxyCLIP (Lan et al. 2024). H x W = G patches, D features.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from foveal.boxes import Floats, as_boxes, centres, grid_boxes
 from foveal.perception.dino import View
 from foveal.scenes import l2_normalise
 from foveal.store.closer_look import CloserLook
+from foveal.threads import unlocked_property
 
 VERSION = 1  # of what is cached
 PATCHES = 1200
@@ -33,7 +32,7 @@ class DenseFeatures:
         self.grid_hw = round((PATCHES / aspect) ** 0.5), round((PATCHES * aspect) ** 0.5)
         self.view = View(grid_hw=self.grid_hw)
 
-    @cached_property
+    @unlocked_property
     def appearance(self) -> Floats:
         """G x 384: DINOv2's states less their mean, at unit length."""
         patches = self.look.patches(self.view).reshape(self.grid_hw[0] * self.grid_hw[1], -1)
@@ -49,18 +48,18 @@ class DenseFeatures:
         """The same for the whole image and for each tile."""
         return self._vectors[: len(FRAMES)]
 
-    @cached_property
+    @unlocked_property
     def segments(self) -> Floats:
         """The unit boxes of the groups in a Ward clustering of the patches, at every level."""
         return as_boxes(self.look.cached(("segments", VERSION), self._cluster))
 
-    @cached_property
+    @unlocked_property
     def _vectors(self) -> Floats:
         features = self.look.features
         key = ("dense", VERSION, features.pipeline.encoder, features.pipeline.encoder_revision)
         return self.look.cached(key, self._embed).reshape(-1, features.extractor.encoder.width)
 
-    @cached_property
+    @unlocked_property
     def _cosines(self) -> Floats:
         return self.appearance @ self.appearance.T
 
@@ -69,7 +68,7 @@ class DenseFeatures:
         encoder = self.look.features.extractor.encoder
         rows, columns = self.grid_hw
         image = self.look.picture(self.view.min_side).image
-        encoded = encoder.encode([encoder.pixels(image, frame) for frame in FRAMES])
+        encoded = encoder.encode([encoder.pixels(image, frame) for frame in FRAMES], self.look.streams)
         total, coverage = np.zeros((rows, columns, encoder.width), np.float32), np.zeros((rows, columns, 1), np.float32)
         for (x1, y1, x2, y2), (_, grid) in zip(FRAMES, encoded, strict=True):
             down, across = _upsampling(rows, y1, y2, grid.side), _upsampling(columns, x1, x2, grid.side)
@@ -77,7 +76,8 @@ class DenseFeatures:
             coverage[..., 0] += np.outer(down.sum(axis=1), across.sum(axis=1))
         weights = np.exp(SHARPNESS * (self._cosines - 1))
         smoothed = weights / weights.sum(axis=1, keepdims=True) @ (total / coverage).reshape(rows * columns, -1)
-        return np.vstack([*(vector for vector, _ in encoded), l2_normalise(encoder.head(smoothed)[0])])
+        [embeddings] = encoder.head(smoothed, streams=self.look.streams)
+        return np.vstack([*(vector for vector, _ in encoded), l2_normalise(embeddings)])
 
     def _cluster(self) -> Floats:
         from scipy.cluster import hierarchy

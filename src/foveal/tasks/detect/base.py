@@ -1,7 +1,7 @@
 """The interface through which every detector serves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from foveal.boxes import Box, ScoredBox, to_unit
@@ -18,6 +18,7 @@ class Detector(ABC):
     classes: tuple[str, ...] = ()  # what it finds when nothing is named
     min_score = 0.5  # the default
     shortlisted = True  # whether search understands its labels, and so can choose a folder's images for it
+    threaded = True  # whether it works on several of a folder's images at once
 
     def __init__(self, feature_store: FeatureStore) -> None:
         self.feature_store = feature_store
@@ -30,6 +31,10 @@ class Detector(ABC):
     def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[ScoredBox]:
         """Boxes for some labels, or else for its classes, in any order. Weaker ones may be among them."""
 
+    def scene_classes(self, label: str) -> Collection[str]:
+        """The classes of which a scene must have one for a label to be found, or none if a scene cannot tell."""
+        return ()
+
     def detect(
         self,
         image: ImageSource,
@@ -37,13 +42,15 @@ class Detector(ABC):
         min_score: float | None = None,
         masks: bool = False,
         scene: Scene | None = None,
+        streams: int = 1,
     ) -> list[Detection]:
         """One image's detections, best first. `labels` are results of `label`. A `scene` saves reading it."""
         min_score = self.min_score if min_score is None else min_score
-        look, path = CloserLook(self.feature_store, image, scene), image if isinstance(image, Path) else None
+        look = CloserLook(self.feature_store, image, scene, streams)
         found = [(label, box, round(score, 4)) for label, box, score in self.find(look, labels, min_score)]
         found = sorted((one for one in found if one[2] >= min_score), key=lambda one: -one[2])
         outlines = masks_of(look, [box for _, box, _ in found]) if masks and found else [None] * len(found)
+        path = image if isinstance(image, Path) else None
         return [Detection(*one, mask, path) for one, mask in zip(found, outlines, strict=True)]
 
 

@@ -1,7 +1,6 @@
 """The default detector: the pipeline's own for its classes, and the box head on a closer look for any other thing."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Collection, Sequence
 
 from foveal.boxes import ScoredBox, from_unit, to_boxes
 from foveal.models.open_vocabulary import OpenVocabulary
@@ -12,6 +11,7 @@ from foveal.store.features import FeatureStore
 from foveal.tasks.detect.base import Detector
 from foveal.tasks.detect.classes import class_boxes
 from foveal.tasks.search.scoring import text_term
+from foveal.threads import unlocked_property
 
 
 class DefaultDetector(Detector):
@@ -29,6 +29,13 @@ class DefaultDetector(Detector):
             index = term.class_index if term.trained_index is None else term.trained_index
             self._labels[text] = text if index is None else self.classes[index]
         return self._labels[text]
+
+    def scene_classes(self, label: str) -> Collection[str]:
+        _, noun = self._colour_and_noun(label)
+        trained = self.feature_store.extractor.trained_labels.values()
+        if noun in trained:
+            return trained  # the others may have filled the scene
+        return [noun] if noun in self.classes else []
 
     def find(self, look: CloserLook, labels: Sequence[str] | None, min_score: float) -> list[ScoredBox]:
         image = _Image(look)
@@ -65,11 +72,11 @@ class _Image:
     def __init__(self, look: CloserLook) -> None:
         self.look = look
 
-    @cached_property
+    @unlocked_property
     def class_boxes(self) -> list[ScoredBox]:
         return class_boxes(self.look)
 
-    @cached_property
+    @unlocked_property
     def _open(self) -> OpenVocabulary:
         return OpenVocabulary(self.look)
 

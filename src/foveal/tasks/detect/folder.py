@@ -1,4 +1,4 @@
-"""A detector over an indexed folder. It is given only the images that search shortlists."""
+"""A detector over an indexed folder. It is given only the images that may show what is asked for."""
 
 import logging
 import os
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from foveal.errors import ImageError
 from foveal.perception.image import file_status
+from foveal.perception.runtime.devices import cpu_streams
 from foveal.progress import track
 from foveal.scenes import Scene
 from foveal.store.database import Listed
@@ -17,6 +18,7 @@ from foveal.store.records import Stamp
 from foveal.tasks.detect.base import Detector
 from foveal.tasks.detect.detection import Detection
 from foveal.tasks.indexed_folder import IndexedFolder
+from foveal.threads import thread_map
 
 log = logging.getLogger("foveal")
 
@@ -43,32 +45,45 @@ class FolderDetector:
     ) -> None:
         self._always = always
         self.detector, self.labels, self.min_score = detector, labels, min_score
-        self._shortlist = _shortlist(library, labels, min_score) if labels and detector.shortlisted else None
-        if labels and self._shortlist is not None:
+        self._shortlist = None
+        if labels and detector.shortlisted:
+            self._shortlist = _shortlist(library, detector, labels, min_score)
             self._shortlist |= {path: list(labels) for path in always}
         self.selection = Selection(detector.feature_store, library.folder, self._shortlist)
 
     def detect(self, masks: bool, vectors: bool = False) -> Iterator[Detected]:
         """Image by image, in order of path. The scenes have their vectors only if `vectors` asks for them."""
-        for file, scene in track(self.selection.scenes(vectors), "Detecting", self.selection.count):
-            path, labels = Path(file.path), self._shortlist[file.path] if self._shortlist else self.labels
-            try:
-                scene = scene or self.detector.feature_store.scene(path)  # another process may have just replaced it
-                detections = self.detector.detect(path, labels, self.min_score, masks, scene)
-            except ImageError as error:
-                log.warning("skipped %s", error)
-                continue
-            if detections or self.labels is None or file.path in self._always:
-                yield Detected(file, scene, detections)
+        count, streams = self.selection.count, cpu_streams()
+        streams = streams if self.detector.threaded and count >= streams else 1
+        results = thread_map(lambda job: self._detect_in(*job, masks, streams), self.selection.scenes(vectors), streams)
+        yield from filter(None, track(results, "Detecting", count))
+
+    def _detect_in(self, file: Listed, scene: Scene | None, masks: bool, streams: int) -> Detected | None:
+        path, labels = Path(file.path), self._shortlist[file.path] if self._shortlist else self.labels
+        try:
+            scene = scene or self.detector.feature_store.scene(path)  # another process may have just replaced it
+            detections = self.detector.detect(path, labels, self.min_score, masks, scene, streams)
+        except ImageError as error:
+            log.warning("skipped %s", error)
+            return None
+        if detections or self.labels is None or file.path in self._always:
+            return Detected(file, scene, detections)
+        return None
 
 
-def _shortlist(library: IndexedFolder, labels: Sequence[str], min_score: float | None) -> dict[str, list[str]]:
-    """By path, the labels that an image may show."""
+def _shortlist(
+    library: IndexedFolder, detector: Detector, labels: Sequence[str], min_score: float | None
+) -> dict[str, list[str]]:
+    """By path, the labels that an image may show. Search speaks for other things, and for images without regions."""
     least = SHORTLIST_SCORE if min_score is None else min(min_score, SHORTLIST_SCORE)
+    _, view = library.current_view()
     wanted = defaultdict(list)
     for label in labels:
-        for hit in library.search(label, None, min_score=least, words=False):
-            wanted[os.fspath(hit.image)].append(label)
+        paths = {os.fspath(hit.image) for hit in library.search(label, None, min_score=least, words=False)}
+        if classes := detector.scene_classes(label):
+            paths.update(file.path for file in view.files_with_class(classes))
+        for path in paths:
+            wanted[path].append(label)
     return wanted
 
 

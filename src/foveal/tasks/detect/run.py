@@ -31,4 +31,4 @@ class RunDetector(Detector):
 
 def run_boxes(network: TrainedDetector, look: CloserLook) -> list[ScoredBox]:
     proposals = to_unit(look.scene.boxes, look.size_wh) if network.needs_proposals else ()
-    return network.detect(look, proposals).listed(look.size_wh)
+    return network.detect(look, proposals, look.streams).listed(look.size_wh)

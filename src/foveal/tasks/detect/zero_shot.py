@@ -20,6 +20,7 @@ SAME_THING = 0.5  # the IoU above which the weaker of two boxes is left out
 
 class ZeroShotDetector(Detector):
     min_score = 0.25  # their scores run low, and are not probabilities
+    threaded = False  # PyTorch takes every core for one image
 
     def __init__(self, feature_store: FeatureStore, checkpoint: Checkpoint) -> None:
         from transformers.models.auto.modeling_auto import MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES as KINDS

@@ -12,15 +12,17 @@ from foveal.data import export as writers
 from foveal.data.export import Item
 from foveal.disk import StrPath, partial_folder, user_path
 from foveal.errors import ImageError, InputError, check_min_score
+from foveal.perception.runtime.devices import cpu_streams
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.tasks.caption import caption_files
 from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.detect.detectors import check_names, detector_for, labels_for
-from foveal.tasks.detect.folder import PAGE, FolderDetector
+from foveal.tasks.detect.folder import PAGE, Detected, FolderDetector
 from foveal.tasks.export.images import StoredCaptions, box_vectors, upright_copy
 from foveal.tasks.export.reviewed import Corrections, Exported
 from foveal.tasks.indexed_folder import IndexedFolder
+from foveal.threads import thread_map
 
 log = logging.getLogger("foveal")
 
@@ -115,22 +117,28 @@ def export(
         return ExportReport(path, format, 0, 0)
     stored_captions = StoredCaptions(feature_store, library.folder, captioner_key(None))
 
-    def items() -> Iterator[Item]:
+    def captioned() -> Iterator[tuple[Detected, str | None]]:
         for page in chunked(found.detect(masks, vectors), PAGE):
             files = [detected.file for detected in page]
             texts = {} if format == "yolo" else stored_captions.of(files)
             if captions and (lacking := [Path(file.path) for file in files if file.path not in texts]):
                 _make_captions(lacking, feature_store.device)
                 texts = stored_captions.of(files)
-            for file, scene, detections in page:
-                try:
-                    boxes = corrections.applied(Path(file.path), detections, masks)
-                    if boxes or labels is None:
-                        yield _item(feature_store, Path(file.path), scene, boxes, texts.get(file.path), vectors)
-                except ImageError as error:
-                    log.warning("skipped %s", error)
+            yield from ((detected, texts.get(detected.file.path)) for detected in page)
 
-    return _write(items(), path, format, library.folder, corrections.classes, vectors)
+    def item(detected: Detected, caption: str | None) -> Item | None:
+        image = Path(detected.file.path)
+        try:
+            boxes = corrections.applied(image, detected.detections, masks)
+            if boxes or labels is None:
+                return _item(feature_store, image, detected.scene, boxes, caption, vectors)
+        except ImageError as error:
+            log.warning("skipped %s", error)
+        return None
+
+    # A box that is not one of the scene's regions needs the encoder for its vector.
+    items = thread_map(lambda pair: item(*pair), captioned(), cpu_streams() if vectors else 1)
+    return _write(filter(None, items), path, format, library.folder, corrections.classes, vectors)
 
 
 def _item(
