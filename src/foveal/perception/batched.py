@@ -1,7 +1,7 @@
 """Operations on a batch of images' boxes and patches, written once for NumPy on the CPU and PyTorch on a GPU.
 
 Only functions that both libraries spell alike are used. Every image has the same number of rows, and a mask says which
-are real. Axes: B images, N and M boxes, P points, K clusters.
+are valid. Axes: B images, N and M boxes, P points, K clusters.
 """
 
 import sys
@@ -32,12 +32,13 @@ def take(indices: Array, *arrays: Array) -> list[Array]:
 
 
 def best_first(scores: Array, mask: Array) -> Array:
-    """B x N indices: the real rows by falling score, equals in their own order, and then the rest."""
+    """B x N indices: the valid rows by falling score, equals in their own order, and then the rest."""
     xp = namespace(scores)
     return xp.argsort(xp.where(mask, -scores, xp.inf), axis=1, stable=True)
 
 
 def valid_first(mask: Array) -> Array:
+    """B x N indices: the valid rows in their own order, and then the rest."""
     return best_first(0.0 * mask, mask)
 
 
@@ -90,8 +91,9 @@ def _ward_tree(gram: Array) -> tuple[Array, Array]:
     """
     xp, device = namespace(gram), gram.device
     images = xp.arange(len(gram), device=device)[:, None]
-    first_points = 0 * images + xp.arange(gram.shape[1], device=device)
-    sizes, parents, costs = xp.ones_like(gram[:, 0]), first_points + 0, xp.full_like(gram[:, 0], xp.inf)
+    first_points = xp.tile(xp.arange(gram.shape[1], device=device), (len(gram), 1))
+    parents = xp.asarray(first_points, copy=True)
+    sizes, costs = xp.ones_like(gram[:, 0]), xp.full_like(gram[:, 0], xp.inf)
     for _ in range(gram.shape[1] - 1):
         own = xp.arange(gram.shape[1], device=device)
         # `gram` holds the products of the clusters' means. A cluster of size 0 is padding, infinitely far from all.
@@ -103,17 +105,18 @@ def _ward_tree(gram: Array) -> tuple[Array, Array]:
         cost = merge_costs[images, own, nearest]
         mutual = (nearest[images, nearest] == own) & (cost < xp.inf)
 
-        ends = mutual & (nearest < own)
-        parents[images, first_points] = xp.where(ends, first_points[images, nearest], parents[images, first_points])
-        costs[images, first_points] = xp.where(ends, cost, costs[images, first_points])
+        merged = mutual & (nearest < own)  # of each pair, the later cluster joins the earlier
+        parents[images, first_points] = xp.where(merged, first_points[images, nearest], parents[images, first_points])
+        costs[images, first_points] = xp.where(merged, cost, costs[images, first_points])
         added = mutual * sizes[images, nearest]
-        shares, sizes = added / (sizes + added).clip(min=1), (sizes + added) * ~ends
+        shares = added / (sizes + added).clip(min=1)
+        sizes = (sizes + added) * ~merged
         remaining = int((sizes > 0).sum(axis=1).max())
         if remaining == 1:
             break
         kept = valid_first(sizes > 0)[:, :remaining]
         first_points, sizes, nearest, shares = take(kept, first_points, sizes, nearest, shares)
-        for _ in ("rows", "columns"):
+        for _ in ("rows", "columns"):  # a merged cluster's mean is a weighted mean, and so are its products
             rows = gram[images, kept]
             gram = (rows + shares[:, :, None] * (gram[images, nearest] - rows)).mT
     return parents, costs

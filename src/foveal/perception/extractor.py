@@ -88,7 +88,10 @@ class RegionExtractor:
         networks = [self.encoder.tower, self.encoder.head, self.text.tower]
         if regions:
             networks.append(self.detector.network)
-        return [network.graph for network in networks] + (self.trained.graphs() if regions and self.trained else [])
+        graphs = [network.graph for network in networks]
+        if regions and self.trained:
+            graphs += self.trained.graphs()
+        return graphs
 
     def prepare(self, regions: bool = True) -> None:
         """Download and convert whatever is missing, all in one go."""
@@ -125,7 +128,8 @@ class RegionExtractor:
         detector_pixels = [self.detector.pixels(picture.image) for picture in pictures] if regions else []
         with device_lock(self.device):
             vectors, early, last = self.encoder.tower.on_device(encoder_pixels, streams=streams)
-            scenes = list(map(Scene.without_regions, (p.size_wh for p in pictures), l2_normalise(to_numpy(vectors))))
+            sizes_wh = [picture.size_wh for picture in pictures]
+            scenes = list(map(Scene.without_regions, sizes_wh, l2_normalise(to_numpy(vectors))))
             if regions:
                 scenes = self._with_regions(scenes, last, self.detector.detect(detector_pixels, streams), streams)
         grids = [LazyGrid(self.device, early, last, index) for index in range(len(pictures))]
@@ -166,16 +170,14 @@ def with_detections(scene: Scene, boxes: Floats, labels: Sequence[str], scores: 
     """
     if not labels:
         return scene
-    overlaps = iou(boxes, np.vstack([scene.boxes, (0, 0, *scene.size_wh)]))
+    overlaps = iou(boxes, np.vstack([scene.boxes, (0, 0, *scene.size_wh)]))  # the whole image comes last
     same = (overlaps[:, :-1] > SAME_OBJECT) & (np.array(labels, object)[:, None] == np.array(scene.labels, object))
     new = np.flatnonzero(~same.any(axis=1))
     weights = (overlaps[new] / np.maximum(overlaps[new].max(axis=1, keepdims=True), 1e-12)) ** 4
     features = np.vstack([scene.features, l2_normalise(weights @ np.vstack([scene.features, scene.vector]))])
     all_scores = np.concatenate([np.maximum(scene.scores, (same * scores[:, None]).max(axis=0)), scores[new]])
-    all_boxes, all_labels = (
-        np.vstack([scene.boxes, boxes[new]]),
-        [*scene.labels, *(labels[index] for index in new.tolist())],
-    )
+    all_boxes = np.vstack([scene.boxes, boxes[new]])
+    all_labels = [*scene.labels, *(labels[index] for index in new.tolist())]
     order = np.argsort(-all_scores, kind="stable")
     ordered_labels = tuple(all_labels[index] for index in order)
     return Scene(scene.size_wh, scene.vector, all_boxes[order], ordered_labels, all_scores[order], features[order])

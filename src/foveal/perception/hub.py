@@ -21,7 +21,7 @@ from foveal.errors import ModelError
 log = logging.getLogger("foveal")
 
 FILES = ("*.json", "*.model", "*.txt", "*.jinja", "model*.safetensors")
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _may_download = ContextVar("may_download", default=True)
 
 
@@ -37,8 +37,8 @@ class Checkpoint:
 
     def file_of(self, tensor: str) -> Path:
         """The weights file that holds a tensor."""
-        sharded = (self.folder / _WEIGHTS[1]).is_file()
-        return self.folder / (self.read_json(_WEIGHTS[1])["weight_map"][tensor] if sharded else _WEIGHTS[0])
+        is_sharded = (self.folder / _SHARD_INDEX).is_file()
+        return self.folder / (self.read_json(_SHARD_INDEX)["weight_map"][tensor] if is_sharded else _WEIGHTS)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -111,10 +111,10 @@ def load_pretrained(model_class: Any, checkpoint: Checkpoint, **options: Any) ->
 
 
 def _has_weights(folder: Path) -> bool:
-    if (folder / _WEIGHTS[1]).is_file():
-        shards = json.loads((folder / _WEIGHTS[1]).read_bytes())["weight_map"].values()
+    if (folder / _SHARD_INDEX).is_file():
+        shards = json.loads((folder / _SHARD_INDEX).read_bytes())["weight_map"].values()
         return all((folder / shard).is_file() for shard in set(shards))
-    return (folder / _WEIGHTS[0]).is_file() and (folder / "config.json").is_file()
+    return (folder / _WEIGHTS).is_file() and (folder / "config.json").is_file()
 
 
 def _model_files(names: Sequence[str]) -> list[str]:
@@ -202,11 +202,11 @@ def _download_file(name: str, file: str, revision: str | None, force: bool = Fal
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils import tqdm
 
-    class PassingBar(tqdm):
+    class TransientBar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"leave": False, "desc": "Downloading"})
 
-    return Path(hf_hub_download(name, file, revision=revision, force_download=force, tqdm_class=PassingBar))
+    return Path(hf_hub_download(name, file, revision=revision, force_download=force, tqdm_class=TransientBar))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from foveal.perception.runtime.devices import core_limit
 LONG_SIDE = 1280  # a larger picture is reduced to this
 MAX_ASPECT = 8
 INSTALL = 'pip install "foveal[ocr]"'
-_one_at_a_time = threading.Lock()  # the engine has one request for each network
+_engine_lock = threading.Lock()  # the engine has one request for each network
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def preload() -> None:
     """Start to load the engine, which takes one core for a second, so that other work can go on."""
 
     def load() -> None:
-        with _one_at_a_time:
+        with _engine_lock:
             _engine()
 
     if not _engine.cache_info().currsize:
@@ -72,14 +72,14 @@ def read_text(image: ImageSource, min_confidence: float = 0.0) -> list[TextLine]
     # The engine enlarges the short side, which would make a strip enormous.
     least = max(32, max(shown.size) // MAX_ASPECT)
     padding = (0, max(0, least - shown.height)), (0, max(0, least - shown.width)), (0, 0)
-    with _one_at_a_time:
+    with _engine_lock:
         found = _engine()(np.pad(np.asarray(shown)[..., ::-1], padding, mode="edge"))  # it takes arrays as BGR
     if not getattr(found, "txts", None):
         return []
     boxes = to_unit(np.hstack([found.boxes.min(axis=1), found.boxes.max(axis=1)]), shown.size).clip(0, 1)
-    placed = zip(found.txts, from_unit(boxes, picture.size_wh), found.scores, strict=True)
+    lines = zip(found.txts, from_unit(boxes, picture.size_wh), found.scores, strict=True)
     return [
-        TextLine(text.strip(), to_box(box)) for text, box, score in placed if text.strip() and score >= min_confidence
+        TextLine(text.strip(), to_box(box)) for text, box, score in lines if text.strip() and score >= min_confidence
     ]
 
 

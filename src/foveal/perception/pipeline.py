@@ -39,31 +39,35 @@ class Pipeline:
         """
         changes: dict[str, Any] = {} if detail is None else {"detail": detail}
         if detector is not None and is_run(detector):
-            changes["trained"], detector = keep(detector), None
+            changes["trained"] = keep(detector)
+            detector = None
         elif detector is not None:
             changes["trained"] = None
         for part, name in (("encoder", encoder), ("detector", detector)):
             if name is not None:
-                default = getattr(Pipeline, f"{part}_revision") if name == getattr(Pipeline, part) else None
-                checkpoint = fetch(name, default)
+                checkpoint = fetch(name, _PINNED.get(name))
                 changes |= {part: checkpoint.name, f"{part}_revision": checkpoint.revision}
         return replace(self, **changes)
 
-    def index_command(self, folder: object, current: "Pipeline | None" = None) -> str:
+    def index_command(self, folder: object, current: "Pipeline") -> str:
         """The command that takes a folder from its current pipeline to this one."""
-        words, commands = ["foveal", "index", str(folder)], []
-        if current is None or current.encoder != self.encoder:
-            words += ["--encoder", self.encoder]
-        renamed = current is None or current.detector != self.detector or bool(current.trained and not self.trained)
-        if renamed:
-            words += ["--detector", self.detector]
-        if current is None or current.detail != self.detail:
-            words.append("--detail" if self.detail else "--no-detail")
-        if self.trained and (renamed or current is None or current.trained != self.trained):
-            if renamed:  # --detector names one thing at a time
-                commands, words = [words], words[:3]
-            words += ["--detector", str(kept_folder(self.trained))]
-        return " && ".join(map(shlex.join, [*commands, words]))
+        options = []
+        if current.encoder != self.encoder:
+            options += ["--encoder", self.encoder]
+        # Naming the base detector also removes a trained one.
+        names_base = current.detector != self.detector or bool(current.trained and not self.trained)
+        if names_base:
+            options += ["--detector", self.detector]
+        if current.detail != self.detail:
+            options.append("--detail" if self.detail else "--no-detail")
+        commands = [options]
+        if self.trained:
+            run = ["--detector", str(kept_folder(self.trained))]
+            if names_base:  # --detector names one thing at a time
+                commands.append(run)
+            elif current.trained != self.trained:
+                options += run
+        return " && ".join(shlex.join(["foveal", "index", str(folder), *command]) for command in commands)
 
     def to_json(self) -> dict[str, Any]:
         """Stores are keyed by this, so a part that is not in use is left out."""
@@ -74,3 +78,6 @@ class Pipeline:
         if fields.get("version", VERSION) > VERSION or not fields.keys() <= asdict(cls()).keys():
             raise ModelError(f"the pipeline {fields} comes from a newer Foveal; upgrade to use it")
         return cls(**fields)
+
+
+_PINNED = {Pipeline.encoder: Pipeline.encoder_revision, Pipeline.detector: Pipeline.detector_revision}

@@ -139,7 +139,7 @@ class BoxFeatures:
     def _inside_and_around(self, values: Floats, boxes: Floats) -> tuple[Floats, Floats]:
         """A map's mean in each box, and in the rest of the box's crop."""
         inside, crop = self._means(values, boxes), self._means(values, _scaled(boxes, CONTEXT))
-        return inside, np.maximum(crop * CONTEXT**2 - inside, 0) / (CONTEXT**2 - 1)
+        return inside, (crop * CONTEXT**2 - inside).clip(min=0) / np.float32(CONTEXT**2 - 1)
 
     def _means(self, values: Floats, boxes: Floats) -> Floats:
         down, across = self._roi_align(boxes, 1)
