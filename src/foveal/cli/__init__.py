@@ -37,7 +37,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_RENAMED: dict[object, str] = {evaluate.evaluate: "eval", label.import_boxes: "import"}  # Python has these words
+# These two commands' names are taken in Python.
+_RENAMED: dict[object, str] = {evaluate.evaluate: "eval", label.import_boxes: "import"}
 for _command in (
     search.search,
     library.index,

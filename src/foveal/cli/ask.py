@@ -25,7 +25,7 @@ from foveal.disk import user_path
 from foveal.errors import ImageError, InputError
 
 if TYPE_CHECKING:
-    from foveal.tasks.ask.vlm import Answer
+    from foveal.answers import Answer
 
 
 def ask(
@@ -68,8 +68,9 @@ def ask(
     if answer.note:
         print_notice(answer.note)
     if not answer.text:
-        for line in () if as_json else lines:
-            print_notice(line)
+        if not as_json:
+            for line in lines:
+                print_notice(line)
         raise typer.Exit(NO_MATCH)
 
 

@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import BAD_INPUT, NO_MATCH, Device, Json, ModelOrVlm, Ray, print_notice, print_result, printable
+from foveal.cli.shared import (
+    BAD_INPUT,
+    NO_MATCH,
+    Device,
+    Json,
+    ModelOrVlm,
+    Ray,
+    print_notice,
+    print_result,
+    tab_separated,
+)
+from foveal.disk import user_path
 from foveal.errors import InputError
 
 
@@ -43,7 +54,7 @@ def caption(
         return
     if not paths:
         raise InputError("name at least one image or folder")
-    one_file = len(paths) == 1 and not paths[0].is_dir()
+    one_file = len(paths) == 1 and not user_path(paths[0]).is_dir()
     if revert or text is not None:
         if not one_file or (revert and text is not None):
             raise InputError("give either --set or --revert, and one image file")
@@ -65,17 +76,15 @@ def caption(
             fields = [result.text] if one_file else [str(result.path), result.text]
             if result.keywords:
                 fields.append(", ".join(result.keywords))
-            print_result(result, as_json, "\t".join(map(printable, fields)))
+            print_result(result, as_json, tab_separated(fields))
         elif one_file:
             raise result
         else:
             failed += 1
             print_notice(f"skipped {result}")
     if failed or write:
-        print_notice(
-            f"{done} captioned"
-            + f", with their {write} sidecars" * bool(write and done)
-            + f", {failed} skipped" * bool(failed)
-        )
+        sidecars = f", with their {write} sidecars" if write and done else ""
+        skipped = f", {failed} skipped" if failed else ""
+        print_notice(f"{done} captioned{sidecars}{skipped}")
     if not done:
         raise typer.Exit(BAD_INPUT)

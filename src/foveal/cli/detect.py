@@ -10,16 +10,14 @@ from foveal.cli.shared import (
     Device,
     Json,
     MinScore,
+    ModelOrDetector,
     check_order,
     format_box,
     print_notice,
     print_result,
-    printable,
+    tab_separated,
 )
-
-ModelOrDetector = Annotated[
-    str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a transformers zero-shot detector.")
-]
+from foveal.disk import user_path
 
 
 def detect(
@@ -37,12 +35,14 @@ def detect(
 
     for text in what or ():
         check_order(path, text, "detect PATH WHAT...")
-    count, folder = 0, path.expanduser().is_dir()
+    count, is_folder = 0, user_path(path).is_dir()
     masks = masks or as_json  # JSON has every field of the Python result
     for found in detect_each(path, what or (), model=model, min_score=min_score, masks=masks, draw=draw, device=device):
         count += 1
-        fields = [f"{found.score:.2f}", format_box(found.box), found.label, *([found.path] if folder else [])]
-        print_result(found, as_json, "\t".join(map(printable, fields)))
+        fields = [f"{found.score:.2f}", format_box(found.box), found.label]
+        if is_folder:
+            fields.append(str(found.path))
+        print_result(found, as_json, tab_separated(fields))
     if not count:
         print_notice(f"No match{', so nothing is drawn' if draw else ''}. A lower --min-score gives weaker boxes.")
         raise typer.Exit(NO_MATCH)

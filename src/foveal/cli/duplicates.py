@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.library import list_failures
-from foveal.cli.shared import NO_MATCH, Device, Json, NoUpdate, print_notice, print_result, printable
+from foveal.cli.shared import NO_MATCH, Device, Json, NoUpdate, print_failures, print_notice, print_result, printable
 
 
 def duplicates(
@@ -20,7 +19,7 @@ def duplicates(
     from foveal.tasks.library import Library
 
     if not no_update:
-        list_failures(Library(folder, device=device).refresh().failed)
+        print_failures(Library(folder, device=device).refresh().failed)
     groups = duplicates(folder, update=False)
     if not groups:
         print_notice("no duplicates")

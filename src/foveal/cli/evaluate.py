@@ -49,10 +49,10 @@ def _lines(report: dict[str, Any]) -> list[str]:
     """An interval goes on the line of its score."""
     from foveal.evaluation.intervals import INTERVAL
 
-    figures = {name: value for name, value in report.items() if name == name.removesuffix(INTERVAL)}
+    figures = {name: value for name, value in report.items() if not name.endswith(INTERVAL)}
     width, lines = max(map(len, figures)), []
     for name, value in figures.items():
-        line = f"{name:{width}}  {format(value, '.2f' if isinstance(value, float) else '')}"
+        line = f"{name:{width}}  " + (f"{value:.2f}" if isinstance(value, float) else str(value))
         if interval := report.get(name + INTERVAL):
             line += f"  (95% interval {interval[0]:.2f} to {interval[1]:.2f})"
         lines.append(line)

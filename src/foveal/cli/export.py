@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foveal.cli.detect import ModelOrDetector
-from foveal.cli.library import list_failures
 from foveal.cli.shared import (
     NO_MATCH,
     Device,
     Json,
     MinScore,
+    ModelOrDetector,
     NoUpdate,
     check_order,
+    print_failures,
     print_notice,
     print_result,
     printable,
@@ -56,7 +56,7 @@ def export(
         return _report(export_reviews(folder, out, format), library.folder, as_json)
     check_export(library.folder, out, format, query, min_score, captions or bool(vectors), masks)
     if not no_update:
-        list_failures(library.refresh().failed)
+        print_failures(library.refresh().failed)
     report = export(
         library,
         out,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import Device, Json, Model, format_box, print_result, printable
+from foveal.cli.shared import Device, Json, Model, format_box, print_result, tab_separated
 
 
 def interpret(
@@ -27,4 +27,4 @@ def interpret(
     for one in interpret(image, texts, ocr=ocr, draw=draw, model=model, device=device):
         box = format_box(one.box or ())
         fields = [f"{one.score:.2f}", one.text, box or "-", ",".join(one.symbols) or "-", one.printed or "-"]
-        print_result(one, as_json, "\t".join(map(printable, fields)))
+        print_result(one, as_json, tab_separated(fields))

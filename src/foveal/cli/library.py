@@ -1,17 +1,26 @@
 """`foveal index`, `status`, `prune`, `download`, `undo` and `reattach`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foveal.cli.shared import Detector, Device, Json, Ray, print_notice, print_result, printable
+from foveal.cli.shared import (
+    Detector,
+    Device,
+    Json,
+    Ray,
+    print_failures,
+    print_notice,
+    print_result,
+    printable,
+    tab_separated,
+)
 from foveal.errors import InputError
 
 if TYPE_CHECKING:
     from foveal.store.reviews import Annotations
-    from foveal.tasks.index import Failure
+    from foveal.tasks.maintenance import FolderStatus
 
 MOST_LISTED = 20
 OneFolder = Annotated[Path | None, typer.Argument(help="Only this folder. Default: all.")]
@@ -34,43 +43,48 @@ def index(
 
     if quick and detail:
         raise InputError("choose --quick or --detail, not both")
-    report = Library(folder, encoder=encoder, detector=detector, detail=detail, device=device).update(
-        quick=quick, ray=ray
-    )
-    list_failures(report.failed)
+    library = Library(folder, encoder=encoder, detector=detector, detail=detail, device=device)
+    report = library.update(quick=quick, ray=ray)
+    print_failures(report.failed)
     counts = f"{report.added} added, {report.unchanged} unchanged, {report.missing} missing"
     print_result(report, as_json, "\n".join([f"{counts}, {len(report.failed)} failed", *_not_read(report.unreadable)]))
 
 
 def status(folder: OneFolder = None, as_json: Json = False) -> None:
     """Show what is stored, how large it is, and which files failed."""
-    from foveal.tasks import maintenance as upkeep
+    from foveal.tasks import maintenance
 
-    state = upkeep.status(folder)
+    state = maintenance.status(folder)
     lines = [
         f"store: {state.home} ({state.scenes} scenes, {state.store_bytes / 1e6:.1f} MB)",
         f"  your own work: {state.edits} edited captions, {state.reviews} reviewed boxes",
         *(f"  not where it was last seen: {path}" for path in state.lost[:MOST_LISTED]),
-        *[f"  and {len(state.lost) - MOST_LISTED} more, which --json lists"] * (len(state.lost) > MOST_LISTED),
-        f"cache: {state.cache} ({state.cache_bytes / 1e6:.1f} MB)",
     ]
+    if len(state.lost) > MOST_LISTED:
+        lines.append(f"  and {len(state.lost) - MOST_LISTED} more, which --json lists")
+    lines.append(f"cache: {state.cache} ({state.cache_bytes / 1e6:.1f} MB)")
     for known in state.folders:
-        if not known.present:
-            lines.append(f"{known.path}: {known.images} images (not there now; `foveal prune FOLDER` forgets them)")
-            continue
-        lines += [
-            f"{known.path}: {known.images} images ({known.without_regions} without regions), "
-            f"{known.missing} missing, {len(known.failed)} failed",
-            f"  {known.pipeline.encoder}, {known.pipeline.detector}{', detail' * known.pipeline.detail}"
-            + (
-                f", trained detector {known.pipeline.trained} ({', '.join(known.trained_classes)})"
-                if known.pipeline.trained
-                else ""
-            ),
-            *(f"  {line}" for line in _not_read(known.unreadable)),
-            *(f"  failed: {failure.path}: {failure.cause}" for failure in known.failed),
-        ]
-    print_result(state, as_json, "\n".join(map(printable, lines if state.folders else [*lines, "nothing is indexed"])))
+        lines += _folder_lines(known)
+    if not state.folders:
+        lines.append("nothing is indexed")
+    print_result(state, as_json, "\n".join(map(printable, lines)))
+
+
+def _folder_lines(folder: "FolderStatus") -> list[str]:
+    images = f"{folder.path}: {folder.images} images"
+    if not folder.present:
+        return [f"{images} (not there now; `foveal prune FOLDER` forgets them)"]
+    pipeline = [folder.pipeline.encoder, folder.pipeline.detector]
+    if folder.pipeline.detail:
+        pipeline.append("detail")
+    if folder.pipeline.trained:
+        pipeline.append(f"trained detector {folder.pipeline.trained} ({', '.join(folder.trained_classes)})")
+    return [
+        f"{images} ({folder.without_regions} without regions), {folder.missing} missing, {len(folder.failed)} failed",
+        f"  {', '.join(pipeline)}",
+        *(f"  {line}" for line in _not_read(folder.unreadable)),
+        *(f"  failed: {failure.path}: {failure.cause}" for failure in folder.failed),
+    ]
 
 
 def prune(
@@ -79,9 +93,9 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Forget files that are gone. A folder that cannot be reached is left alone, unless you name it."""
-    from foveal.tasks import maintenance as upkeep
+    from foveal.tasks import maintenance
 
-    report = upkeep.prune(folder, cache=cache)
+    report = maintenance.prune(folder, cache=cache)
     for away in report.unreachable:
         print_notice(f"left alone, since it may be on an unplugged drive: {away}; name it to forget its files")
     freed = f", and deleted {report.model_bytes / 1e6:.1f} MB of unused models" if report.model_bytes else ""
@@ -90,9 +104,9 @@ def prune(
 
 def download(device: Device = None) -> None:
     """Fetch every default model, for use offline. For the CPU, it converts them too."""
-    from foveal.tasks import maintenance as upkeep
+    from foveal.tasks import maintenance
 
-    upkeep.download(device)
+    maintenance.download(device)
     print_notice("every default model is ready")
 
 
@@ -125,9 +139,4 @@ def reattach(
 
 def _show_work(work: "Annotations", as_json: bool) -> None:
     parts = [work.path, f"{len(work.reviews)} reviewed boxes", work.caption or "no edited caption"]
-    print_result(work, as_json, "\t".join(map(printable, parts)))
-
-
-def list_failures(failures: Iterable["Failure"]) -> None:
-    for failure in failures:
-        print_notice(f"failed: {failure.path}: {failure.cause}")
+    print_result(work, as_json, tab_separated(parts))

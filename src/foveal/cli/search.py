@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foveal.cli.library import list_failures
 from foveal.cli.shared import (
     NO_MATCH,
     Device,
@@ -17,9 +16,10 @@ from foveal.cli.shared import (
     NoUpdate,
     check_order,
     format_box,
+    print_failures,
     print_notice,
     print_result,
-    printable,
+    tab_separated,
 )
 from foveal.disk import user_path
 from foveal.errors import FovealError, InputError
@@ -71,14 +71,16 @@ def search(
         raise InputError('give a query and a folder, as in: foveal search "red umbrella" ~/Pictures')
     if folder is not None:
         check_order(folder, query, "search QUERY FOLDER")
-    text, count = None if folder is None else query, None if everything else k
+    text = None if folder is None else query  # with --like alone, the one argument is the folder
+    count = None if everything else k
     example, box = _image_and_box(like) if like is not None else (None, None)
-    SearchRequest(text, count, example, box, exclude or (), min_score, model=model)  # refuse it before indexing
+    # A bad request, subfolder or date is refused here, before any time goes on indexing.
+    SearchRequest(text, count, example, box, exclude or (), min_score, model=model)
     library = Library(folder or query, device=device)
     subfolder(library.folder, within)
     days(since, until)
     if not no_update:
-        list_failures(library.refresh().failed)
+        print_failures(library.refresh().failed)
     hits = library.search(
         text,
         count,
@@ -117,7 +119,7 @@ def rank(
     listed = [] if file is None else read_sentences(file)
     for found in rank(image, [*(sentences or ()), *listed], k, explain=explain, model=model, device=device):
         fields = [f"{found.score:.2f}", found.text, *map(_phrase, found.phrases), *map(_relation, found.relations)]
-        print_result(found, as_json, "\t".join(map(printable, fields)))
+        print_result(found, as_json, tab_separated(fields))
 
 
 def demo(
@@ -171,7 +173,7 @@ def _line(hit: "Hit") -> str:
         fields += [f"{name}={value:.3f}" for name, value in vars(hit.explanation).items() if isinstance(value, float)]
         fields += map(_phrase, hit.explanation.phrases)
         fields += map(_relation, hit.explanation.relations)
-    return "\t".join(map(printable, fields))
+    return tab_separated(fields)
 
 
 def _match(match: "Reason") -> str:
@@ -179,8 +181,10 @@ def _match(match: "Reason") -> str:
     if not match.text:
         return match.source
     text = " ".join(match.text.split())
-    start = max(0, min(text.find(match.words[0]) - EXCERPT // 3, len(text) - EXCERPT)) if match.words else 0
-    before, after = "…" if start else "", "…" if start + EXCERPT < len(text) else ""
+    first_match = text.find(match.words[0]) if match.words else 0
+    start = max(0, min(first_match - EXCERPT // 3, len(text) - EXCERPT))
+    before = "…" if start > 0 else ""
+    after = "…" if start + EXCERPT < len(text) else ""
     return f'{match.source}="{before}{text[start : start + EXCERPT]}{after}"'
 
 

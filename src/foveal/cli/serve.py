@@ -46,8 +46,7 @@ def serve(
     browser = Browser(folder, runs=model or (), facts=facts, articles=articles, examples=examples, device=device)
     server = make_server(create_app(browser, access, update=not no_update))
     with listen(host, port) as listener:
-        name = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, f"[{host}]" if ":" in host else host)
-        url = f"http://{name}:{listener.getsockname()[1]}/"
+        url = f"http://{_url_host(host)}:{listener.getsockname()[1]}/"
         shown = f"{url}?token={made}" if made else url  # a token that was given is not repeated in logs
         print_result({"url": shown, "token": made}, as_json, printable(shown))
         print_notice(f"Serving {browser.folder}. Ctrl+C stops.")
@@ -61,3 +60,9 @@ def serve(
                 signal.signal(ending, lambda *_: setattr(server, "should_exit", True))
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])
+
+
+def _url_host(host: str) -> str:
+    if host in ("0.0.0.0", "::"):
+        return "localhost"
+    return f"[{host}]" if ":" in host else host

@@ -5,12 +5,15 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from foveal.errors import InputError
 from foveal.progress import above_bars
+
+if TYPE_CHECKING:
+    from foveal.tasks.index import Failure
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 Device = Annotated[
@@ -22,6 +25,9 @@ Detector = Annotated[
 ]
 Model = Annotated[str | None, typer.Option(metavar="RUN", help="A trained run's folder.")]
 ModelOrVlm = Annotated[str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a SmolVLM checkpoint.")]
+ModelOrDetector = Annotated[
+    str | None, typer.Option(metavar="RUN|NAME", help="A trained run, or a transformers zero-shot detector.")
+]
 MinScore = Annotated[
     float | None,
     typer.Option(metavar="S", help="Leave out weaker matches. From 0, which keeps all, to 1. Default: 0.5."),
@@ -43,15 +49,22 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 def read_settings(settings: list[str] | None) -> dict[str, str]:
     """The values of `--set KEY=VALUE`, by key."""
+    values = {}
     for setting in settings or ():
-        if "=" not in setting:
+        key, equals, value = setting.partition("=")
+        if not equals:
             raise InputError(f"--set takes KEY=VALUE; got {setting!r}")
-    return {key.strip(): value for key, _, value in (setting.partition("=") for setting in settings or ())}
+        values[key.strip()] = value
+    return values
 
 
 def printable(text: object) -> str:
     """Text for one terminal line: control characters and undecodable bytes appear as escapes."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def tab_separated(fields: Iterable[object]) -> str:
+    return "\t".join(map(printable, fields))
 
 
 def check_order(path: Path, text: str, usage: str) -> None:
@@ -76,3 +89,8 @@ def print_result(result: Any, as_json: bool, line: str) -> None:
 def print_notice(message: object) -> None:
     with above_bars():
         print(printable(message), file=sys.stderr)
+
+
+def print_failures(failures: Iterable["Failure"]) -> None:
+    for failure in failures:
+        print_notice(f"failed: {failure.path}: {failure.cause}")

@@ -49,10 +49,8 @@ def train(
         detector=detector,
         device=device,
     )
-    kept = ", ".join(
-        f"{key} {format(value, '.4g' if isinstance(value, float) else '')}" for key, value in report.best.items()
-    )
     if Distributed.from_env().is_main:
+        kept = ", ".join(f"{key} {_format_value(value, digits=4)}" for key, value in report.best.items())
         print_result(report, as_json, printable(f"{report.run}: kept {kept}"))
         option = "--detector" if read_run(report.run).task == "detect" else "--model"
         print_notice(f"To use it, give {option} {report.run}")
@@ -67,13 +65,17 @@ def models(
 
     for info in models(name):
         lines = [f"{info.name}: {info.summary}", f"  task   {info.task}", f"  data   {info.data}"]
-        for preset in info.settings if name else ():
-            values = " ".join(f"{key}={_shown(value)}" for key, value in info.settings[preset].items())
+        presets = info.settings if name else {}
+        for preset, settings in presets.items():
+            values = " ".join(f"{key}={_format_value(value)}" for key, value in settings.items())
             lines += textwrap.wrap(
                 values, 100, initial_indent=f"  {preset:7}", subsequent_indent=" " * 9, break_on_hyphens=False
             )
         print_result(info, as_json, "\n".join(lines))
 
 
-def _shown(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
+def _format_value(value: object, digits: int = 6) -> str:
+    """As `--set` takes it."""
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
