@@ -18,7 +18,7 @@ from foveal.scenes import Scene, l2_normalise
 from foveal.store.features import get_feature_store
 from foveal.tasks.describe.phrasebook import modified, phrasebook
 from foveal.tasks.describe.regions import Description, _name, told_apart
-from foveal.tasks.draw import PALETTE, _free_place, draw_legend
+from foveal.tasks.draw import PALETTE, _tag_box, draw_legend
 from foveal.training.fit import fit
 from foveal.training.run import read_run
 
@@ -99,7 +99,7 @@ def test_no_phrase_is_given_twice_and_none_is_lost(found):
 def test_tags_of_boxes_with_one_corner_do_not_hide_each_other():
     tags = []
     for _ in range(4):
-        tags.append(_free_place((0, 0, 300, 200), (20, 20), (640, 480), tags))
+        tags.append(_tag_box((0, 0, 300, 200), (20, 20), 640, tags))
     assert intersection(tags, tags).sum() == 4 * 400 and tags[1] == (20, 0, 40, 20)
     picture = np.asarray(draw_legend(Image.new("RGB", (640, 480)), [((0, 0, 300, 200), "a dog")] * 10))
     assert all((np.abs(picture[480:] - np.array(colour)).max(axis=2) < 30).any() for colour in PALETTE)
