@@ -8,13 +8,11 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from search import QUERIES
-from timing import arguments, compare, empty_store, seconds
+from timing import arguments, compare, core_seconds, empty_store, seconds
 
 import foveal
 from foveal.data.folders import find_images
@@ -30,27 +28,19 @@ from foveal.tasks.search.shortlist import rough_scores
 
 NOISE = 0.5  # the length of what is added to each unit vector
 LEVELS = 250  # of int8 for a length of 1, which leaves room for the noise
-WORDS = [
-    "cat",
-    "pizza",
-    "bicycle",
-    "a lake",
-    "yellow flowers",
-    "a hat",
-    "snow",
-    "a wooden fence",
-    "sunglasses",
-    "a flag",
-]
-SENTENCES = ["a train at a station", "two children playing in a fountain", "a woman cutting a cake at a table"]
+QUERIES = [
+    "giraffe", "scarf", "cat", "pizza", "bicycle", "a lake", "yellow flowers", "a hat", "snow", "a wooden fence",
+    "sunglasses", "a flag", "red umbrella", "a dog asleep on a sofa", "two people skiing down a steep slope",
+    "a train at a station", "two children playing in a fountain", "a woman cutting a cake at a table",
+]  # fmt: skip
 
 
 class Copier:
     def __init__(self, scenes):
-        self.random = np.random.default_rng(0)
+        self.rng = np.random.default_rng(0)
         self.packed = [PackedScene.of(scene) for scene in scenes]
         self.vectors = [self.rounded(np.vstack([scene.vector, scene.features]), 100) for scene in scenes]
-        noise = NOISE * l2_normalise(self.random.standard_normal((20_000, len(scenes[0].vector)), np.float32))
+        noise = NOISE * l2_normalise(self.rng.standard_normal((20_000, len(scenes[0].vector)), np.float32))
         self.noise = self.rounded(noise, 27).ravel()
 
     @staticmethod
@@ -63,15 +53,13 @@ class Copier:
         for start in range(0, len(numbers), 1000):
             files, new = [], []
             for number in numbers[start : start + 1000]:
-                path, content = (
-                    f"{folder}/{number // 100_000}/{number // 1000}/{number}.jpg",
-                    content_key(b"%d" % number),
-                )
+                path = f"{folder}/{number // 100_000}/{number // 1000}/{number}.jpg"
+                content = content_key(b"%d" % number)
                 if not files or not number % 1000:
                     os.makedirs(os.path.dirname(path), exist_ok=True)
                 os.close(os.open(path, os.O_CREAT))
                 vectors = self.vectors[number % len(self.packed)].ravel()
-                noisy = vectors + self.noise[self.random.integers(len(self.noise) - len(vectors)) :][: len(vectors)]
+                noisy = vectors + self.noise[self.rng.integers(len(self.noise) - len(vectors)) :][: len(vectors)]
                 files.append(FileRecord(path, os.stat(path), content))
                 packed = self.packed[number % len(self.packed)]._replace(vectors=noisy.tobytes())
                 new.append(NewScene(content, False, packed))
@@ -105,7 +93,7 @@ def query_time(folder, texts):
     return statistics.median(seconds(lambda text=text: library.search(text, min_score=0)) for text in texts)
 
 
-def process_time(*words):
+def command_time(*words):
     command = [sys.executable, "-m", "foveal", *words]
     return seconds(lambda: subprocess.run(command, check=True, capture_output=True), 3)
 
@@ -127,12 +115,11 @@ def main():
     with ExitStack() as stack:
         scratch = (options.keep or stack.enter_context(empty_store())).resolve()
         os.environ["FOVEAL_HOME"] = str(scratch / "home")
-        large, texts = scratch / "photos", [*QUERIES, *WORDS, *SENTENCES]
+        large, texts = scratch / "photos", QUERIES
         if not large.exists():
             copier.fill(large, range(options.count))
-            started = time.process_time()
-            FolderView(get_feature_store("cpu"), large).prepare()
-            print(f"{len(photos)} photos; building the index: {time.process_time() - started:.0f} CPU-seconds")
+            took = core_seconds(FolderView(get_feature_store("cpu"), large).prepare)
+            print(f"{len(photos)} photos; building the index: {took:.0f} core-seconds")
         if options.only in (None, "recall"):
             shares = recall(large, texts)
             print(*(f"{text}: {share:.1f}" for text, share in zip(texts, shares, strict=True) if share < 1), sep="\n")
@@ -144,10 +131,10 @@ def main():
 def time_it(copier, large, texts):
     small, count = large / "0" / "0", foveal.status(large).folders[0].images
     compare("a query", "1,000 images", query_time(small, texts), query_time(large, texts))
-    searches = [process_time("search", "cat", folder, "--no-update", "--device", "cpu") for folder in (small, large)]
+    searches = [command_time("search", "cat", folder, "--no-update", "--device", "cpu") for folder in (small, large)]
     compare("the search process", "1,000 images", *searches)
     print(f"its peak memory, with the mapped index: {peak_memory(large):.2f} GB")
-    compare("the status process", "1,000 images", process_time("status", small), process_time("status", large))
+    compare("the status process", "1,000 images", command_time("status", small), command_time("status", large))
     library = foveal.Library(large / "0", device="cpu")
     walk, update = seconds(lambda: bare_walk(library.folder), 3), seconds(library.update, 3)
     compare(f"an update of {min(count, 100_000)} unchanged files", "a bare walk", walk, update)

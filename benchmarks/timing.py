@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 CAPPED = "ONEDNN_MAX_CPU_ISA" in os.environ  # ONNX Runtime and PyTorch ignore it, so OpenVINO is then the baseline
@@ -31,14 +32,17 @@ def photos(data, count, skip=0):
     return sorted((data / "coco" / "photos").glob("*.jpg"))[skip : skip + count]
 
 
-def seconds(work, repeats=1):
-    """The median wall time of a call."""
+def seconds(work, repeats=1, clock=time.perf_counter):
+    """The median time of a call, by default on the wall clock."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times)
+
+
+core_seconds = partial(seconds, clock=time.process_time)
 
 
 @contextmanager
