@@ -6,8 +6,7 @@ Each image's first caption is scored against its others.
 """
 
 import argparse
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+from timing import core_seconds
 
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
@@ -26,16 +26,6 @@ from foveal.metrics.ptb import tokenize
 FILES = ("coco/captions.val.jsonl", "flickr8k/captions.val.jsonl")
 NAMES = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr-D")
 REWARD_IMAGES, SAMPLES = 50, 5
-
-
-def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """The least of a few runs. Both sides use one thread, so CPU time is also wall time on a quiet machine."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def for_toolkit(groups: list[list[list[str]]]) -> tuple[dict[int, list[str]], dict[int, list[str]]]:
@@ -54,7 +44,8 @@ def speed(captions: list[tuple[str, ...]]) -> None:
         f"reward for {len(samples)} samples": (batch, lambda: reward.score(samples, images)),
     }
     for name, (texts, work) in jobs.items():
-        theirs, ours = cpu_seconds(lambda texts=texts: Cider().compute_score(*texts)), cpu_seconds(work)
+        # Both sides use one thread, so core time is also wall time on a quiet machine.
+        theirs, ours = core_seconds(partial(Cider().compute_score, *texts), 3), core_seconds(work, 3)
         print(
             f"  CIDEr-D, {name}: pycocoevalcap {theirs * 1e3:.1f} ms, Foveal {ours * 1e3:.1f} ms, {theirs / ours:.1f}x"
         )

@@ -1,18 +1,11 @@
 """`foveal.detect` for a thing outside the classes, against a full index of the same image; then a second noun."""
 
 import statistics
-import time
 from functools import partial
 
-from timing import arguments, empty_cache, empty_store, photos
+from timing import arguments, core_seconds, empty_cache, empty_store, photos
 
 import foveal
-
-
-def core_seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def main():

@@ -12,9 +12,12 @@ from foveal import progress
 def timed(files, **options):
     """The seconds for each image once the first tenth is done, and those until the first image."""
     ticks = {}
-    progress.watchers[:] = [
-        lambda name, count, total: name == "Indexing" and ticks.update({count: time.perf_counter()})
-    ]
+
+    def watch(description, count, total):
+        if description == "Indexing":
+            ticks[count] = time.perf_counter()
+
+    progress.watchers[:] = [watch]
     with empty_store() as scratch:
         (scratch / "photos").mkdir()
         for file in files:

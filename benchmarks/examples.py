@@ -18,22 +18,21 @@ from foveal.knowledge.entities import Examples
 from foveal.store.features import get_feature_store
 
 
-def altered(image, box, draw):
+def altered(image, box, rng):
     x1, y1, x2, y2 = box
     reach = (x2 - x1) / 8, (y2 - y1) / 8
     corners = [x1, y1, x1, y2, x2, y2, x2, y1]
-    moved = [value + reach[at % 2] * draw.uniform(-1, 1) for at, value in enumerate(corners)]
+    moved = [value + reach[at % 2] * rng.uniform(-1, 1) for at, value in enumerate(corners)]
     cut = image.transform((int(x2 - x1), int(y2 - y1)), Image.Transform.QUAD, moved, Image.Resampling.BICUBIC)
-    return ImageEnhance.Brightness(ImageEnhance.Color(cut).enhance(draw.uniform(0.6, 1.4))).enhance(
-        draw.uniform(0.7, 1.3)
-    )
+    recoloured = ImageEnhance.Color(cut).enhance(rng.uniform(0.6, 1.4))
+    return ImageEnhance.Brightness(recoloured).enhance(rng.uniform(0.7, 1.3))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("boxes", type=Path)
     parser.add_argument("--count", type=int, default=40, help="examples; as many further images have none")
-    arguments, draw, things = parser.parse_args(), random.Random(0), []
+    arguments, rng, things = parser.parse_args(), random.Random(0), []
     for row in read_rows(arguments.boxes, BoxRow):
         image = Image.open(row.image).convert("RGB")
         own = [thing for thing in row.objects if thing.label != "person"]
@@ -44,7 +43,7 @@ def main():
     with empty_store() as scratch:
         (folder := scratch / "examples").mkdir()
         for path, image, box in things[::2]:
-            altered(image, box, draw).save(folder / f"{path.stem}.png")
+            altered(image, box, rng).save(folder / f"{path.stem}.png")
         examples = Examples(folder, get_feature_store())
         found = [(path.stem, {entity.name for entity in examples.match(path)}) for path, _, _ in things]
     print(f"{len(examples.names)} examples kept; {sum(own in names for own, names in found)} found in their own image")

@@ -6,13 +6,12 @@ needs neither downloads nor data. With --host it needs no GPU either, and gives 
 
 import argparse
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
-from timing import compare, empty_store, seconds
+from timing import compare, core_seconds, empty_store, seconds
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import DetrForObjectDetection, DetrImageProcessor, SiglipImageProcessor, SiglipVisionModel
 
@@ -30,10 +29,10 @@ from support.synthetic import save_public_architectures
 
 def write_photos(folder, count, seed):
     folder.mkdir()
-    random, photos = np.random.default_rng(seed), [Image.open(path).convert("RGB") for path in sample_photos()]
+    rng, photos = np.random.default_rng(seed), [Image.open(path).convert("RGB") for path in sample_photos()]
     for index in range(count):
         photo = photos[index % len(photos)]
-        box = (*random.uniform(0, 60, 2), *(photo.size - random.uniform(0, 60, 2)))
+        box = (*rng.uniform(0, 60, 2), *(photo.size - rng.uniform(0, 60, 2)))
         photo.resize((640, 480), Image.BILINEAR, box).save(folder / f"{index}.jpg", quality=92)
     return folder
 
@@ -88,12 +87,7 @@ def host_time():
         device.recorded = iter(device.results)
 
     def milliseconds(work):
-        times = []
-        for _ in range(9):
-            start = time.process_time()
-            work()
-            times.append(time.process_time() - start)
-        return 1e3 * np.median(times) / len(pictures)
+        return 1e3 * core_seconds(work, 9) / len(pictures)
 
     extractor.extract(pictures)  # the stand-ins make their outputs once
     resizing, pixels = milliseconds(resize), resize()
@@ -116,12 +110,8 @@ def main():
         foveal.Library(write_photos(scratch / "warm", 512, 0), **models, device="cuda").update()
         library = foveal.Library(write_photos(scratch / "photos", count, 1), **models, device="cuda")
         ours = seconds(library.update) / count
-        compare(
-            f"index on {torch.cuda.get_device_name()}, per image",
-            "transformers",
-            baseline(models, library.folder),
-            ours,
-        )
+        theirs = baseline(models, library.folder)
+        compare(f"index on {torch.cuda.get_device_name()}, per image", "transformers", theirs, ours)
         library.search("a dog")
         print(f"a query: {seconds(lambda: library.search('a dog'), 20) * 1e3:.1f} ms")
 

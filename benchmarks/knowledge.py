@@ -5,14 +5,12 @@ answer and its support, and reuses nothing but the loaded models. The baseline i
 """
 
 import json
-import os
 import statistics
 from itertools import cycle, islice
 
-from timing import arguments, compare, empty_store, photos, seconds
+from timing import arguments, compare, empty_cache, empty_store, photos, seconds
 
 import foveal
-from foveal.disk import cache_dir
 from foveal.tasks.ask.knowledge import Knowledge
 
 UNNAMED = [
@@ -26,7 +24,8 @@ def write_facts(source, target, count):
     facts = [line.split("\t") for line in source.read_text(encoding="utf-8").splitlines()[1:]]
     with target.open("w", encoding="utf-8") as file:
         for at, (subject, relation, value) in enumerate(islice(cycle(facts), count)):
-            file.write(f"{subject}{f' {at}' * (at >= len(facts))}\t{relation}\t{value}\n")
+            name = subject if at < len(facts) else f"{subject} {at}"
+            file.write(f"{name}\t{relation}\t{value}\n")
     placed = {subject for subject, relation, _ in facts if relation == "is located in"}
     born = [subject for subject, relation, value in facts if relation == "was born in" and value in placed]
     return [("Where is the city where this person was born located?", [name]) for name in born]
@@ -36,7 +35,8 @@ def write_articles(source, target, count):
     articles = [json.loads(line) for line in source.read_text(encoding="utf-8").splitlines()]
     with target.open("w", encoding="utf-8") as file:
         for at, article in enumerate(islice(cycle(articles), count)):
-            file.write(json.dumps(article | {"title": article["title"] + f" {at}" * (at >= len(articles))}) + "\n")
+            title = article["title"] if at < len(articles) else f"{article['title']} {at}"
+            file.write(json.dumps(article | {"title": title}) + "\n")
     return [("What is this commonly used for?", [article["title"]]) for article in articles[::50]]
 
 
@@ -46,10 +46,8 @@ def main():
     parser.add_argument("--articles", type=int, default=100_000)
     options = parser.parse_args()
     first, *others = photos(options.data, options.count + 1)
-    models = cache_dir() / "models"
     with empty_store() as scratch:
-        os.environ["FOVEAL_CACHE"] = str(scratch)
-        (scratch / "models").symlink_to(models)
+        empty_cache(scratch)
         question = "What is this commonly used for?"
         foveal.ask(first, question)
         plain = statistics.median(seconds(lambda photo=photo: foveal.ask(photo, question)) for photo in others)

@@ -17,33 +17,33 @@ SMALLEST = 160  # pixels on the longer side: a thumbnail
 HELD_OUT = 400  # pairs, on which the thresholds are fitted and the whitening is not
 
 
-def resized(image, random):
-    scale = max(random.uniform(0.25, 0.8), min(0.8, SMALLEST / max(image.size)))
+def resized(image, rng):
+    scale = max(rng.uniform(0.25, 0.8), min(0.8, SMALLEST / max(image.size)))
     return image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.LANCZOS)
 
 
-def recoloured(image, random):
+def recoloured(image, rng):
     hue, saturation, value = image.convert("HSV").split()
-    shift = int(random.integers(10, 60))
+    shift = int(rng.integers(10, 60))
     choices = [
         image.convert("L"),
         ImageOps.colorize(image.convert("L"), "#2b1a08", "#fff0d0"),
-        ImageEnhance.Brightness(image).enhance(random.uniform(0.6, 1.4)),
+        ImageEnhance.Brightness(image).enhance(rng.uniform(0.6, 1.4)),
         ImageEnhance.Contrast(ImageEnhance.Color(image).enhance(1.7)).enhance(1.3),
         Image.merge("HSV", (hue.point(lambda level: (level + shift) % 256), saturation, value)),
     ]
-    return choices[random.integers(len(choices))].convert("RGB")
+    return choices[rng.integers(len(choices))].convert("RGB")
 
 
-def cropped(image, random):
+def cropped(image, rng):
     """It keeps 65% to 95% of each side, anywhere in the picture."""
-    kept = random.uniform(0.65, 0.95, 2) * image.size
-    corner = random.uniform(0, 1, 2) * (image.size - kept)
+    kept = rng.uniform(0.65, 0.95, 2) * image.size
+    corner = rng.uniform(0, 1, 2) * (image.size - kept)
     return image.crop((*corner, *(corner + kept)))
 
 
-def combined(image, random):
-    return resized(recoloured(cropped(image, random), random), random)
+def combined(image, rng):
+    return resized(recoloured(cropped(image, rng), rng), rng)
 
 
 KINDS = {"exact": None, "resized": resized, "recoloured": recoloured, "cropped": cropped, "combined": combined}
@@ -51,13 +51,13 @@ KINDS = {"exact": None, "resized": resized, "recoloured": recoloured, "cropped":
 
 def write_copies(photos: list[Path], folder: Path, seed: int = 0) -> dict[Path, tuple[Path, str]]:
     """One copy of each photo, of each kind in turn. Returns every copy's photo and kind."""
-    random, copies = np.random.default_rng(seed), {}
+    rng, copies = np.random.default_rng(seed), {}
     folder.mkdir(parents=True, exist_ok=True)
     for index, photo in enumerate(photos):
         kind = list(KINDS)[index % len(KINDS)]
         copy = folder / f"{kind}-{photo.stem}.jpg"
         if alter := KINDS[kind]:
-            alter(Image.open(photo).convert("RGB"), random).save(copy, quality=int(random.integers(50, 95)))
+            alter(Image.open(photo).convert("RGB"), rng).save(copy, quality=int(rng.integers(50, 95)))
         else:
             shutil.copyfile(photo, copy)
         copies[copy] = photo, kind

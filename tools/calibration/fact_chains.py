@@ -39,25 +39,25 @@ def catalogue():
 
 
 def random_graph(data):
-    table, draw, values = _table("fact_wordings.toml"), random.Random(0), defaultdict(list)
+    table, rng, values = _table("fact_wordings.toml"), random.Random(0), defaultdict(list)
     wordings = {relation: text.split(" | ") for relation, text in table["wordings"].items()}
     for fact in read_facts(data / "knowledge/facts.tsv"):
         values[fact.relation].append(fact)
     subjects = sorted({fact.subject for own in values.values() for fact in own})
     objects = {relation: sorted({fact.object for fact in own}) for relation, own in values.items()} | table["values"]
-    graph = defaultdict(lambda: {name: draw.choice(objects[name]) for name in draw.sample(list(wordings), 5)})
+    graph = defaultdict(lambda: {name: rng.choice(objects[name]) for name in rng.sample(list(wordings), 5)})
     questions = []
     while len(questions) < QUESTIONS:
-        start = node = draw.choice(subjects)
-        text, hops = "this", draw.choice([1, 2])
-        missing = draw.randint(1, hops) if draw.random() < UNANSWERABLE else 0  # the hop that no fact gives
+        start = node = rng.choice(subjects)
+        text, hops = "this", rng.choice([1, 2])
+        missing = rng.randint(1, hops) if rng.random() < UNANSWERABLE else 0  # the hop that no fact gives
         for hop in range(1, hops + 1):
             own, lacking = graph[node or start], hop == missing
-            relation = draw.choice([name for name in wordings if (name in own) != lacking])
+            relation = rng.choice([name for name in wordings if (name in own) != lacking])
             fitting = [wording for wording in wordings[relation] if wording.endswith("?") == (hop == hops)]
-            wording = draw.choice([*fitting, f"X {relation} what?" if hop == hops else f"the thing that X {relation}"])
+            wording = rng.choice([*fitting, f"X {relation} what?" if hop == hops else f"the thing that X {relation}"])
             if wording.startswith("<") and not lacking:
-                subject = draw.choice(subjects)
+                subject = rng.choice(subjects)
                 graph[subject][relation], node = node or start, subject
             else:
                 node = own.get(relation, "")
