@@ -17,7 +17,7 @@ from foveal.errors import InputError
 from foveal.metrics.vqa import normalise
 from foveal.models.settings import PositiveFloat, PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.base import PictureAnswerer, QuestionGate, answer_words, scatter_answers, small_stage
+from foveal.models.vqa.base import SMALL_SCHEDULE, PictureAnswerer, QuestionGate, answer_words, scatter_answers
 from foveal.models.vqa.examples import PAPER_SETTINGS, SMALL_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import additive_logits, pool
 from foveal.nn.layers import Recurrent, dot_products
@@ -27,7 +27,7 @@ from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import PAD, UNKNOWN
 
-MAPS = 2
+GLIMPSES = 2  # attention maps, side by side
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class AnswerEmbeddingConfig(AnswerConfig):
 
 
 class Mlp(nn.Module):
+    """Two layers. The second is a convolution of width 1, since nn.Linear has no groups."""
+
     def __init__(self, input_width: int, config: AnswerEmbeddingConfig) -> None:
         super().__init__()
         self.first = nn.Sequential(nn.Linear(input_width, config.hidden), nn.LeakyReLU(), nn.Dropout(config.dropout))
@@ -62,7 +64,7 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
     """Embeds answers by their words, so it can choose one that it never saw in training."""
 
     presets: ClassVar = {
-        "small": Preset(AnswerEmbeddingConfig(**SMALL_SETTINGS), small_stage()),
+        "small": Preset(AnswerEmbeddingConfig(**SMALL_SETTINGS), {"answers": SMALL_SCHEDULE}),
         "paper": Preset(
             AnswerEmbeddingConfig(
                 **PAPER_SETTINGS,
@@ -76,18 +78,20 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
                 groups=64,
                 temperature=0.01,
             ),
-            {"answers": Schedule(50, 128, 1e-3, decay="exponential")},
+            {"answers": Schedule(epochs=50, batch_size=128, learning_rate=1e-3, decay="exponential")},
         ),
     }
 
     def __init__(self, config: AnswerEmbeddingConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
-        half, question_width = config.width // 2, config.width if self.attends else config.word_width
+        half = config.width // 2
+        question_width = config.width if self.attends else config.word_width
         if self.attends:
             self.question = Recurrent(config.word_width, half, "lstm", bidirectional=True)
-            self.keys, self.query = nn.Linear(self.region_width, half, bias=False), nn.Linear(config.width, half)
-            self.maps = nn.Linear(half, MAPS, bias=False)
-        self.joint = Mlp((MAPS if self.attends else 1) * self.region_width + question_width, config)
+            self.keys = nn.Linear(self.region_width, half, bias=False)
+            self.query = nn.Linear(config.width, half)
+            self.maps = nn.Linear(half, GLIMPSES, bias=False)
+        self.joint = Mlp((GLIMPSES if self.attends else 1) * self.region_width + question_width, config)
         if config.answer_encoder == "mean":
             self.answer_mlp = Mlp(config.word_width, config)
         else:
@@ -140,9 +144,9 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
         vectors = self.word_table[ids]
         if new := [row for row, word_id in enumerate(ids) if word_id == UNKNOWN]:
             vectors[new] = self.centred(feature_store.extractor.text.encode([words[row] for row in new]))
-        numbers = {word: number for number, word in enumerate(words, 1)}
-        lines = pad_ids([numbers[word] for word in answer] for answer in tokenised)
-        indices = torch.from_numpy(lines - 1).to(vectors.device)
+        local_ids = {word: number for number, word in enumerate(words, 1)}  # 0 is padding
+        padded = pad_ids([local_ids[word] for word in answer] for answer in tokenised)
+        indices = torch.from_numpy(padded - 1).to(vectors.device)
         return self.encode_answers(vectors[indices], indices >= 0)
 
     def forward(self, batch: QuestionBatch) -> tuple[Tensor, Tensor]:
@@ -152,9 +156,10 @@ class AnswerEmbedding(PictureAnswerer[AnswerEmbeddingConfig]):
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
         vote_shares = scatter_answers(batch, batch.vote_shares, len(self.spec.labels))
-        own = vote_shares.any(0)
-        count = min(max(self.config.candidates, int(own.sum())), len(own))
-        chosen = (own + torch.rand_like(vote_shares[0])).topk(count).indices
+        in_batch = vote_shares.any(0)
+        # The batch's own answers get keys above 1, so that all are chosen, and random others fill the rest.
+        count = min(max(self.config.candidates, int(in_batch.sum())), len(in_batch))
+        chosen = (in_batch + torch.rand_like(vote_shares[0])).topk(count).indices
         logits = dot_products(self.encode_questions(batch)[0], self.encode_labels(chosen))
         return F.cross_entropy(logits, vote_shares[:, chosen])
 

@@ -1,7 +1,7 @@
 """How a trained run answers questions, and the targets and scores that every such model shares."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +17,7 @@ from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import commonest
 
 METRIC = "accuracy"
+ANNOTATORS = 10  # of a question in VQA
 COVERAGE = 0.9  # the share of the questions whose commonest answer should be among the labels
 
 
@@ -45,13 +46,14 @@ def covering_votes(rows: Sequence[Any]) -> int:
     """The largest `min_votes` that keeps the commonest answers of `COVERAGE` of the questions."""
     answered = [row for row in rows if isinstance(row, QuestionRow) and row.answers]
     counts = Counter(_all_votes(answered))
-    kept_until = [counts[votes(row.answers).most_common(1)[0][0]] for row in answered]
-    return int(np.quantile(kept_until or [0], 1 - COVERAGE, method="lower"))
+    best_answers = [votes(row.answers).most_common(1)[0][0] for row in answered]
+    return int(np.quantile([counts[answer] for answer in best_answers] or [0], 1 - COVERAGE, method="lower"))
 
 
-def _all_votes(rows: Sequence[QuestionRow]) -> Iterable[str]:
-    answers = (normalise(answer) for row in rows for answer in row.answers * max(1, 10 // max(1, len(row.answers))))
-    return filter(None, answers)
+def _all_votes(rows: Sequence[QuestionRow]) -> Iterator[str]:
+    for row in rows:
+        repeats = max(1, ANNOTATORS // max(1, len(row.answers)))
+        yield from filter(None, map(normalise, row.answers * repeats))
 
 
 def targets(answers: Sequence[str], label_ids: dict[str, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -83,10 +85,9 @@ def attended(scene: Scene, weights: Sequence[float], limit: int, min_weight: flo
     """The regions that drew most attention, and at least one. `weights` starts with the whole image's."""
     boxes, labels = pixel_boxes(scene), ["the whole picture", *scene.labels]
     order = np.argsort(np.negative(weights[: len(boxes)]), kind="stable")[:limit].tolist()
-    return [
-        Evidence(
-            "region" if index else "image", labels[index] or "a region", to_box(boxes[index]), round(weights[index], 3)
-        )
-        for index in order
-        if weights[index] >= min_weight or index == order[0]
-    ]
+    kept = order[:1] + [index for index in order[1:] if weights[index] >= min_weight]
+    evidence = []
+    for index in kept:
+        label, box = labels[index] or "a region", to_box(boxes[index])
+        evidence.append(Evidence("region" if index else "image", label, box, round(weights[index], 3)))
+    return evidence

@@ -37,11 +37,9 @@ STATISTICS_EXAMPLES = 2000
 EVIDENCE_REGIONS = 5
 MIN_EVIDENCE_WEIGHT = 0.05  # of the attention, for a region to be given as evidence
 HINT_GAIN = 4.0  # a few hints must count beside hundreds of features
-
-
-def small_stage(learning_rate: float = 3e-3) -> dict[str, Schedule]:
-    schedule = Schedule(12, 64, learning_rate, weight_decay=0.1, warmup_steps=20, clip_norm=5, min_steps=200)
-    return {"answers": schedule}
+SMALL_SCHEDULE = Schedule(
+    epochs=12, batch_size=64, learning_rate=3e-3, weight_decay=0.1, warmup_steps=20, clip_norm=5, min_steps=200
+)
 
 
 class EmbeddedInputs(NamedTuple):
@@ -78,7 +76,8 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         self.project = nn.Linear(spec.feature_width, config.region_width) if config.region_width else None
         self.embed_hints = nn.Linear(len(ATTENTION_INIT), self.region_width, bias=False) if config.hints else None
         self.hint_attention = nn.Parameter(torch.tensor(ATTENTION_INIT)) if config.hints and self.attends else None
-        self.dropout, self.feature_dropout = nn.Dropout(config.dropout), nn.Dropout(config.feature_dropout)
+        self.dropout = nn.Dropout(config.dropout)
+        self.feature_dropout = nn.Dropout(config.feature_dropout)
 
     @property
     def attends(self) -> bool:
@@ -119,8 +118,9 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         self, rows: Sequence[QuestionRow], feature_store: FeatureStore, training: bool
     ) -> Sequence[QuestionBatch[np.ndarray]]:
         builder = ExampleBuilder(self.config, self.spec, feature_store)
-        learnable = [row for row in rows if not training or not builder.label_ids.keys().isdisjoint(votes(row.answers))]
-        return builder.examples(learnable)
+        if training:  # a question with none of its answers among the labels teaches nothing
+            rows = [row for row in rows if any(answer in builder.label_ids for answer in votes(row.answers))]
+        return builder.examples(rows)
 
     def init_from_data(
         self,
@@ -129,19 +129,22 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
-        if fresh:
-            sample = subsample(examples, STATISTICS_EXAMPLES)
-            self.scaler.fit([example.features for example in sample])
-            totals = np.full(len(self.spec.labels), 0.5)
-            for example in sample:
-                totals[example.answers] += example.vote_shares
-            # Otherwise the first steps bend every layer towards the answers' frequencies.
-            for module in self.modules():
-                if isinstance(module, Classifier):
-                    module.linear.bias.data.copy_(torch.from_numpy(np.log(totals / totals.sum())))
-            vectors = feature_store.phrases(self.spec.vocabulary.words)
-            self.word_mean.copy_(torch.from_numpy(vectors.mean(0)))
-            self.word_table[UNKNOWN + 1 :] = self.centred(vectors)
+        if not fresh:
+            return
+        sample = subsample(examples, STATISTICS_EXAMPLES)
+        self.scaler.fit([example.features for example in sample])
+
+        # The biases start at the answers' log frequencies. Otherwise the first steps bend every layer towards those.
+        totals = np.full(len(self.spec.labels), 0.5)
+        for example in sample:
+            totals[example.answers] += example.vote_shares
+        for module in self.modules():
+            if isinstance(module, Classifier):
+                module.linear.bias.data.copy_(torch.from_numpy(np.log(totals / totals.sum())))
+
+        vectors = feature_store.phrases(self.spec.vocabulary.words)
+        self.word_mean.copy_(torch.from_numpy(vectors.mean(0)))
+        self.word_table[UNKNOWN + 1 :] = self.centred(vectors)  # the special tokens keep a zero vector
 
     def centred(self, vectors: Floats | Tensor) -> Tensor:
         """The text encoder's vectors without what all words share, at length 1."""
@@ -165,7 +168,9 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         regions = self.project(regions) if self.project else regions
         attention_bias = torch.zeros_like(scaled[..., 0])
         if self.embed_hints:
-            similarity = masked_max(scaled @ vectors.mT, mask[:, None])[0] if self.zero_shot else attention_bias
+            similarity = torch.zeros_like(attention_bias)  # of each region with its closest word
+            if self.zero_shot:
+                similarity = masked_max(scaled @ vectors.mT, mask[:, None])[0]
             hints = torch.cat([batch.hints, similarity[..., None] / HINT_GAIN], -1)
             regions = regions + self.embed_hints(HINT_GAIN * hints)
             if self.hint_attention is not None:
@@ -207,8 +212,12 @@ class PictureAnswerer(Model[Config, QuestionBatch]):
         return [choose(self.spec.labels, scores, question.choices, evidence) for question, scores, evidence in scored]
 
     def evidence(self, scenes: Sequence[Scene], attention: Tensor) -> list[list[Evidence]]:
-        pairs = zip(scenes, attention.tolist(), strict=True)
-        return [attended(*pair, EVIDENCE_REGIONS, MIN_EVIDENCE_WEIGHT) if self.config.image else [] for pair in pairs]
+        if not self.config.image:
+            return [[] for _ in scenes]
+        return [
+            attended(scene, weights, EVIDENCE_REGIONS, MIN_EVIDENCE_WEIGHT)
+            for scene, weights in zip(scenes, attention.tolist(), strict=True)
+        ]
 
 
 class Classifier(nn.Module):
@@ -221,11 +230,13 @@ class Classifier(nn.Module):
         self.question_gate = QuestionGate(question_width) if model.zero_shot else None
 
     def forward(self, hidden: Tensor, question: Tensor, pooled: Tensor, labels: Tensor) -> Tensor:
-        """B x width, B x Q, attended features B x D and label vectors A x E give B x A."""
+        """B x width, B x question_width, attended features B x D and label vectors A x E give B x A."""
         logits = self.linear(hidden)
         if self.to_words:
             logits = logits + self.to_words(hidden) @ labels.T
-        return logits + self.question_gate(question, pooled) @ labels.T if self.question_gate else logits
+        if self.question_gate:
+            logits = logits + self.question_gate(question, pooled) @ labels.T
+        return logits
 
 
 class QuestionGate(nn.Module):

@@ -5,7 +5,7 @@ B questions, R regions, D features, H hints, T words, E text features, K answers
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -24,6 +24,7 @@ from foveal.text.vocabulary import UNKNOWN
 from foveal.text.words import split_words
 
 CACHE_BYTES = 256 * 2**20  # of examples already built
+Example = TypeVar("Example", bound=tuple)
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,7 @@ class ExampleBuilder:
     def examples(self, rows: Sequence[QuestionRow]) -> Sequence[QuestionBatch[np.ndarray]]:
         scenes = self.feature_store.scenes([row.image for row in rows])
         self.encode_new_words([row.question for row in rows], self.feature_store.phrases)
-
-        @cached(LRUCache(CACHE_BYTES, lambda example: example.features.nbytes + example.word_vectors.nbytes))
-        def make(index: int) -> QuestionBatch[np.ndarray]:
-            return self.example(scenes[index], rows[index].question, rows[index].answers)
-
-        return OnDemand(range(len(rows)), make)
+        return cached_examples(len(rows), lambda i: self.example(scenes[i], rows[i].question, rows[i].answers))
 
     def encode_new_words(self, questions: Sequence[str], encode: Callable[[Sequence[str]], Floats]) -> None:
         """With `open_vocabulary`, find a vector for each word that has none yet."""
@@ -108,7 +104,8 @@ class ExampleBuilder:
 
     def example(self, scene: Scene, question: str, answers: tuple[str, ...] = ()) -> QuestionBatch[np.ndarray]:
         features, boxes, mask = read_regions(scene, slice(self.config.max_regions if self.config.image else 0))
-        features, hints = features.astype(np.float16), region_hints(scene, boxes, question, self.class_names)
+        features = features.astype(np.float16)
+        hints = region_hints(scene, boxes, question, self.class_names)
         if not self.config.image:
             features, hints = np.zeros_like(features), np.zeros_like(hints)
         # A user's words are encoded in memory, since `phrases` would write them to disk.
@@ -116,6 +113,18 @@ class ExampleBuilder:
         words = self._words(question)
         ids = np.array(self.vocabulary.encode(words) or [UNKNOWN])
         vectors = np.zeros((len(ids), self.text_width), np.float16)
-        for vector, word in zip(vectors, words, strict=False):
-            vector[:] = self.new_words.get(word, 0)
+        for index, word in enumerate(words):
+            vectors[index] = self.new_words.get(word, 0)
         return QuestionBatch(features, hints, mask, ids, vectors, *targets(answers, self.label_ids), answers)  # type: ignore[arg-type]
+
+
+def cached_examples(count: int, build: Callable[[int], Example]) -> Sequence[Example]:
+    """Examples that are built on demand from their index. The latest are kept, up to `CACHE_BYTES`."""
+    return OnDemand(range(count), cached(LRUCache(CACHE_BYTES, _array_bytes))(build))
+
+
+def _array_bytes(value: object) -> int:
+    """Of an array, or of the arrays in nested tuples."""
+    if isinstance(value, tuple):
+        return sum(map(_array_bytes, value))
+    return value.nbytes if isinstance(value, np.ndarray) else 0

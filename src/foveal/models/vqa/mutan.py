@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from foveal.models.settings import PositiveInt, Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.base import Classifier, EmbeddedInputs, PictureAnswerer, scatter_answers, small_stage
+from foveal.models.vqa.base import SMALL_SCHEDULE, Classifier, EmbeddedInputs, PictureAnswerer, scatter_answers
 from foveal.models.vqa.examples import PAPER_SETTINGS, SMALL_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
@@ -51,7 +51,8 @@ class Concat(nn.Module):
 
     def __init__(self, question_width: int, image_width: int, width: int) -> None:
         super().__init__()
-        self.question, self.image = nn.Linear(question_width, width), nn.Linear(image_width, width, bias=False)
+        self.question = nn.Linear(question_width, width)
+        self.image = nn.Linear(image_width, width, bias=False)
 
     def forward(self, question: Tensor, image: Tensor) -> Tensor:
         """... x Q and ... x V, whose leading axes broadcast, give ... x width."""
@@ -71,7 +72,9 @@ class Fusion(nn.Module):
 
     def forward(self, question: Tensor, image: Tensor) -> Tensor:
         """... x width and ... x image_width, whose leading axes broadcast, give ... x fused."""
-        return self.core(torch.tanh(self.question(self.dropout(question))), torch.tanh(self.image(self.dropout(image))))
+        question = self.question(self.dropout(question)).tanh()
+        image = self.image(self.dropout(image)).tanh()
+        return self.core(question, image)
 
 
 class Glimpses(nn.Module):
@@ -84,33 +87,31 @@ class Glimpses(nn.Module):
         self.maps = nn.Linear(config.fused, self.count, bias=False) if config.attention else None
 
     def forward(self, question: Tensor, inputs: EmbeddedInputs) -> tuple[Tensor, Tensor]:
-        """The pooled regions, joined: B x (G region_width); and the mean of the maps, B x R."""
+        """B x width gives the pooled regions, joined: B x (G region_width); and the mean of the maps, B x R."""
         if self.fusion is None or self.maps is None:
-            return inputs.regions[:, 0], F.pad(
-                torch.ones_like(inputs.attention_bias[:, :1]), (0, inputs.mask.shape[1] - 1)
-            )
-        logits = (
-            self.maps(torch.tanh(self.fusion(question[:, None], inputs.regions))).mT + inputs.attention_bias[:, None]
-        )
-        maps = masked_softmax(logits, inputs.mask[:, None])
+            weights = torch.zeros_like(inputs.attention_bias)
+            weights[:, 0] = 1
+            return inputs.regions[:, 0], weights
+        fused = self.fusion(question[:, None], inputs.regions).tanh()
+        maps = masked_softmax(self.maps(fused).mT + inputs.attention_bias[:, None], inputs.mask[:, None])
         return pool(maps, inputs.regions), maps.mean(1)
 
 
 def answer_loss(logits: Tensor, batch: QuestionBatch, sample: bool) -> Tensor:
-    """Cross-entropy against the annotators' answers."""
-    vote_shares = scatter_answers(batch, batch.vote_shares, logits.shape[1])
+    """Cross-entropy against the annotators' answers, or with `sample` against one that is drawn by its votes."""
+    targets = scatter_answers(batch, batch.vote_shares, logits.shape[1])
     if sample:
-        vote_shares = F.one_hot(
-            torch.multinomial(vote_shares + 1e-12, 1)[:, 0], vote_shares.shape[1]
-        ) * vote_shares.sum(1, keepdim=True)
-    return F.cross_entropy(logits.float(), vote_shares)
+        # A question may have no answer among the labels. It draws any, and its target stays 0.
+        drawn = torch.multinomial(targets + 1e-12, 1)[:, 0]
+        targets = F.one_hot(drawn, targets.shape[1]) * targets.sum(1, keepdim=True)
+    return F.cross_entropy(logits.float(), targets)
 
 
 class Mutan(PictureAnswerer[MutanConfig]):
     """Answers from a fixed list by a low-rank bilinear fusion of question and image, with or without attention."""
 
     presets: ClassVar = {
-        "small": Preset(MutanConfig(**SMALL_SETTINGS), small_stage()),
+        "small": Preset(MutanConfig(**SMALL_SETTINGS), {"answers": SMALL_SCHEDULE}),
         "paper": Preset(
             MutanConfig(
                 **PAPER_SETTINGS,
@@ -125,7 +126,7 @@ class Mutan(PictureAnswerer[MutanConfig]):
                 rank=5,
                 sample_answer=True,
             ),
-            {"answers": Schedule(100, 128, 1e-4, decay="none", patience=10)},
+            {"answers": Schedule(epochs=100, batch_size=128, learning_rate=1e-4, decay="none", patience=10)},
         ),
     }
 

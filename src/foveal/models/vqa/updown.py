@@ -12,11 +12,13 @@ from torch.nn import functional as F
 
 from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.base import Classifier, PictureAnswerer, scatter_answers, small_stage
+from foveal.models.vqa.base import SMALL_SCHEDULE, Classifier, PictureAnswerer, scatter_answers
 from foveal.models.vqa.examples import PAPER_SETTINGS, SMALL_SETTINGS, AnswerConfig, QuestionBatch
 from foveal.nn.attention import pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import masked_softmax
+
+PAPER_SCHEDULE = Schedule(epochs=30, batch_size=512, learning_rate=2e-3, decay="none", clip_norm=0.25, patience=3)
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,18 @@ class GatedTanh(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """... x input_width -> ... x width."""
-        content, gate = self.both(values).chunk(2, -1)
-        return torch.tanh(content) * torch.sigmoid(gate)
+        value, gate = self.both(values).chunk(2, -1)
+        return torch.tanh(value) * torch.sigmoid(gate)
 
 
 class UpDownVqa(PictureAnswerer[UpDownVqaConfig]):
     """Answers from a fixed list, with top-down attention over regions and gated tanh layers."""
 
     presets: ClassVar = {
-        "small": Preset(UpDownVqaConfig(**SMALL_SETTINGS), small_stage()),
+        "small": Preset(UpDownVqaConfig(**SMALL_SETTINGS), {"answers": SMALL_SCHEDULE}),
         "paper": Preset(
             UpDownVqaConfig(**PAPER_SETTINGS, width=512, word_width=300, dropout=0.0, min_votes=90),
-            {"answers": Schedule(30, 512, 2e-3, decay="none", clip_norm=0.25, patience=3)},
+            {"answers": PAPER_SCHEDULE},
         ),
     }
 
@@ -61,9 +63,9 @@ class UpDownVqa(PictureAnswerer[UpDownVqaConfig]):
         """B x A logits, and the B x R weights of the regions."""
         inputs = self.embed_inputs(batch)
         question = self.question(inputs.words, inputs.word_mask)[1]
-        tiled = question[:, None].expand(-1, inputs.regions.shape[1], -1)
         logits = torch.zeros_like(inputs.attention_bias)
         if self.config.attention:
+            tiled = question[:, None].expand(-1, inputs.regions.shape[1], -1)
             logits = self.attend(torch.cat([inputs.regions, tiled], -1))[..., 0] + inputs.attention_bias
         weights = masked_softmax(logits, inputs.mask)
         joint = self.from_question(question) * self.from_image(pool(weights, inputs.regions))
@@ -75,5 +77,5 @@ class UpDownVqa(PictureAnswerer[UpDownVqaConfig]):
 
     def loss(self, batch: QuestionBatch, stage: str) -> Tensor:
         logits = self(batch)[0]
-        soft = scatter_answers(batch, batch.accuracies, logits.shape[1])
-        return F.binary_cross_entropy_with_logits(logits.float(), soft, reduction="sum") / len(logits)
+        soft_targets = scatter_answers(batch, batch.accuracies, logits.shape[1])
+        return F.binary_cross_entropy_with_logits(logits.float(), soft_targets, reduction="sum") / len(logits)
