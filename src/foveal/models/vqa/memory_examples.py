@@ -17,7 +17,7 @@ from foveal.knowledge.retrieval.vectors import TextVectors
 from foveal.metrics.vqa import normalise
 from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.models.spec import DataSpec
-from foveal.models.vqa.memory_facts import NOWHERE, REVERSED, Memory, MemoryBuilder, retrieved, wordings
+from foveal.models.vqa.memory_facts import NOWHERE, REVERSED, Memory, MemoryBuilder, retrieved_memory, wordings
 from foveal.nn.padding import Array, pad_ids
 from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import UNKNOWN
@@ -47,7 +47,7 @@ class MemoryBatch(NamedTuple, Generic[Array]):
     word_vectors: Array  # B x T x E
     wordings: Array  # B x U x T; for `pretrained`, B x U x 1, which is 1 for a fact that is read backwards
     wording_vectors: Array  # B x U x E
-    wording: Array  # B x M: each fact's index among the wordings
+    wording_ids: Array  # B x M: each fact's index among the wordings
     features: Array  # B x M x F; zero but for retrieved facts
     starts: Array  # B x M: nodes
     ends: Array  # B x M
@@ -58,27 +58,28 @@ class MemoryBatch(NamedTuple, Generic[Array]):
 
 
 class MemoryExamples:
+    """Makes examples for one model from one index of facts."""
+
     def __init__(
         self, config: MemoryConfig, spec: DataSpec, index: FactIndex | None, feature_store: FeatureStore
     ) -> None:
         self.config, self.spec, self.index, self.feature_store = config, spec, index, feature_store
-        self.around, self.vectors = (
-            MemoryBuilder(index, config.hops, config.max_facts),
-            TextVectors(feature_store.device),
-        )
+        self.build_memory = MemoryBuilder(index, config.hops, config.max_facts)
+        self.vectors = TextVectors(feature_store.device)
         self.label_ids = {label: index for index, label in enumerate(spec.labels)}
 
     def __call__(self, question: Question, answers: tuple[str, ...] = ()) -> MemoryBatch[np.ndarray]:
-        memory, distinct = self._memory(question), dict[tuple[str, ...], int]()
-        wording = [distinct.setdefault(text, len(distinct)) for text in wordings(memory, self.config.linked)]
+        memory = self._memory(question)
+        distinct: dict[tuple[str, ...], int] = {}  # many facts share a wording, which is encoded once
+        wording_ids = [distinct.setdefault(text, len(distinct)) for text in wordings(memory, self.config.linked)]
         # One fact of padding, so that no axis is ever empty.
         starts, ends = np.array([(slot.start, slot.end) for slot in memory.slots] + [(NOWHERE, NOWHERE)]).T
         features = np.zeros((len(starts), 0), np.float32)
         if memory.features is not None:
             features = np.pad(memory.features, [(0, 1), (0, 0)])
         return MemoryBatch(
-            *self._texts(memory.question[:MAX_WORDS], [text[:MAX_WORDS] for text in distinct] or [()]),
-            np.array([*wording, 0]),
+            *self._encode_texts(memory.question[:MAX_WORDS], [text[:MAX_WORDS] for text in distinct] or [()]),
+            np.array([*wording_ids, 0]),
             features,
             starts,
             ends,
@@ -90,13 +91,14 @@ class MemoryExamples:
 
     def _memory(self, question: Question) -> Memory:
         if question.entities or not (self.config.pretrained and self.index):
-            return self.around(question.text, question.entities)
+            return self.build_memory(question.text, question.entities)
         image = ImageMatcher(self.feature_store, self.feature_store.scene(question.image))
-        return retrieved(self.index, self.vectors, image, question.text)
+        return retrieved_memory(self.index, self.vectors, image, question.text)
 
-    def _texts(
+    def _encode_texts(
         self, question: Sequence[str], facts: Sequence[tuple[str, ...]]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The fields of a `MemoryBatch` from `words` to `wording_vectors`."""
         if not self.config.pretrained:
             ids = np.array(self.spec.vocabulary.encode(question) or [UNKNOWN])
             fact_ids = pad_ids(map(self.spec.vocabulary.encode, facts))
@@ -107,12 +109,12 @@ class MemoryExamples:
         return np.full(len(states), UNKNOWN), states, backwards, vectors.astype(np.float16)
 
     def _targets(self, memory: Memory, answers: Sequence[str]) -> np.ndarray:
-        right = set(map(normalise, answers))
+        normalised = set(map(normalise, answers))
         labels = np.zeros(len(self.label_ids), np.float32)
-        labels[[self.label_ids[answer] for answer in right if answer in self.label_ids]] = 1
+        labels[[self.label_ids[answer] for answer in normalised if answer in self.label_ids]] = 1
         if not self.config.linked:
             return labels
-        nodes = [bool(name) and normalise(name) in right for name in memory.names]
+        nodes = [bool(name) and normalise(name) in normalised for name in memory.names]
         if memory.features is not None and not any(nodes):  # "zebras" for "zebra" is no reason to give up
             nodes = [bool(name) and plain_name(name) in map(plain_name, answers) for name in memory.names]
         return np.concatenate([labels, nodes], dtype=np.float32)

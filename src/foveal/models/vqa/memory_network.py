@@ -6,16 +6,15 @@ also carries which nodes it joins. Attention then flows along the facts, and the
 With `pretrained`, the question and the facts' wordings come from a frozen sentence encoder. A fact's logit is then a
 learned residual on its cosine with the words that a hop attends to, or for a retrieved fact on the default's logit.
 
-B questions, T words, M facts, U distinct wordings of facts, N nodes, A labels, D features.
+B questions, T words, M facts, U distinct wordings of facts, N nodes, A labels, K hops, D features.
 """
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from cachetools import LRUCache, cached
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -30,20 +29,28 @@ from foveal.models.base import Model, collate, subsample
 from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.models.vqa.answering import METRIC, choose, score
-from foveal.models.vqa.examples import CACHE_BYTES
+from foveal.models.vqa.examples import cached_examples
 from foveal.models.vqa.memory_examples import MemoryBatch, MemoryConfig, MemoryExamples
-from foveal.models.vqa.memory_facts import NOWHERE, PICTURE, Memory, MemoryBuilder, trace, wordings
+from foveal.models.vqa.memory_facts import NOWHERE, PICTURE, Memory, MemoryBuilder, evidence_path, wordings
 from foveal.nn.attention import attend, pool
 from foveal.nn.layers import Recurrent
 from foveal.nn.masking import mean_where
 from foveal.perception.reading import WORD_WIDTH
-from foveal.scenes import OnDemand
 from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import PAD, UNKNOWN, Vocabulary, commonest
 
 SAMPLED_ROWS = 2000  # whose memories give the facts' words
-LOGIT_LIMIT = 15.0
+LOGIT_LIMIT = 15.0  # logits are exponentiated with no maximum subtracted, so they are capped
 COSINE_SCALE = 20.0
+WORDING_GAIN = 4.0  # a unit vector's entries are small beside the flag for a fact that is read backwards
+# Retrieved facts are one hop from the picture, and need only a small correction to their logits.
+RETRIEVAL_SETTINGS = {"hops": 1, "learning_rate": 5e-4, "min_steps": 150, "withheld": 0.05}
+
+
+class MemoryOutput(NamedTuple):
+    probs: Tensor  # B x (A + N): of the labels, and then of the nodes
+    flows: Tensor  # B x K x M: each hop's attention on the facts
+    stays: Tensor  # B x K x N: what stayed at each node; without `linked`, N is 0
 
 
 class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
@@ -54,10 +61,13 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     metric = METRIC
     uses_knowledge = True
     presets: ClassVar = {
-        "small": Preset(MemoryConfig(pretrained=True), {"answers": Schedule(3, 32, 5e-3, clip_norm=1, min_steps=600)}),
+        "small": Preset(
+            MemoryConfig(pretrained=True),
+            {"answers": Schedule(epochs=3, batch_size=32, learning_rate=5e-3, clip_norm=1, min_steps=600)},
+        ),
         "paper": Preset(
             MemoryConfig(width=300, linked=False, max_answers=50_000, min_count=1, word_dropout=0, withheld=0),
-            {"answers": Schedule(50, 32, 1e-3, decay="none", patience=5)},
+            {"answers": Schedule(epochs=50, batch_size=32, learning_rate=1e-3, decay="none", patience=5)},
         ),
     }
 
@@ -65,7 +75,8 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         super().__init__(config, spec)
         width, half = config.width, (config.width + 1) // 2
         if config.pretrained:
-            self.project, self.project_fact = nn.Linear(WORD_WIDTH, width), nn.Linear(WORD_WIDTH + 1, 2 * half)
+            self.project = nn.Linear(WORD_WIDTH, width)
+            self.project_fact = nn.Linear(WORD_WIDTH + 1, 2 * half)
             self.question = Recurrent(width, half, "lstm", bidirectional=True)
         else:
             self.embed = nn.Embedding(len(spec.vocabulary), width, PAD)
@@ -74,8 +85,8 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         self.classify = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, len(spec.labels)))
         if config.linked:  # one more hop than `hops`: the first leads from the picture to an entity
             self.focus = nn.ModuleList(nn.Linear(width, 2 * half) for _ in range(config.hops + 1))
-            self.aim = nn.Linear(2 * half + width, width + 2)  # a query, and the logits of staying and of giving up
-            self.gate = nn.Linear(width, 1)
+            self.aim = nn.Linear(2 * half + width, width + 2)  # a query, and the logits of staying and of declining
+            self.gate = nn.Linear(width, 1)  # whether the answer is a label, and not a node
         if config.linked and config.pretrained:
             self.prior = nn.Parameter(torch.from_numpy(facts.weights()))
             self.cosine = nn.Parameter(torch.tensor([1.0, -0.3, -0.1]))  # its scale, a bias, and a bias for backwards
@@ -89,11 +100,11 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     def resolve_preset(
         cls, preset: Preset[MemoryConfig], rows: Sequence[QuestionRow], overridden: Collection[str], fresh: bool
     ) -> Preset[MemoryConfig]:
-        """Retrieved facts are one hop from the picture, and need only a small correction to their logits."""
+        """Rows without entities get retrieved facts, and with them the `RETRIEVAL_SETTINGS`."""
         if not fresh or not preset.config.pretrained or any(row.entities for row in rows):
             return preset
-        gentle = {"hops": 1, "learning_rate": 5e-4, "min_steps": 150, "withheld": 0.05}
-        return preset.changed({k: v for k, v in gentle.items() if all(k != key.split(".")[-1] for key in overridden)})
+        user_keys = {key.rpartition(".")[2] for key in overridden}  # without a stage's name
+        return preset.changed({key: value for key, value in RETRIEVAL_SETTINGS.items() if key not in user_keys})
 
     @classmethod
     def build_spec(cls, config: MemoryConfig, rows: Sequence[QuestionRow], feature_store: FeatureStore) -> DataSpec:
@@ -104,10 +115,11 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             )
         texts: list[Sequence[str]] = []
         if not config.pretrained:
-            texts += [MemoryBuilder(None, 0, 0)(row.question, row.entities).question for row in rows]
-            around = MemoryBuilder(index, config.hops, config.max_facts)
+            without_facts = MemoryBuilder(None, hops=0, max_facts=0)
+            texts += [without_facts(row.question, row.entities).question for row in rows]
+            build_memory = MemoryBuilder(index, config.hops, config.max_facts)
             for row in subsample(rows, SAMPLED_ROWS):
-                texts += set(wordings(around(row.question, row.entities), config.linked))
+                texts += set(wordings(build_memory(row.question, row.entities), config.linked))
         answers = [answer for row in rows for answer in row.answers]
         if config.linked:  # what the facts can name needs no label
             shown = {entity.name for row in rows for entity in row.entities}
@@ -121,30 +133,17 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
     ) -> Sequence[MemoryBatch[np.ndarray]]:
         index = Sources.of_setting("facts", self.config.facts).facts
         example = MemoryExamples(self.config, self.spec, index, feature_store)
+        return cached_examples(len(rows), lambda i: example(Question.of(rows[i]), rows[i].answers))
 
-        @cached(LRUCache(CACHE_BYTES, _bytes))
-        def make(at: int) -> MemoryBatch[np.ndarray]:
-            return example(Question.of(rows[at]), rows[at].answers)
-
-        return OnDemand(range(len(rows)), make)
-
-    def forward(self, batch: MemoryBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """The probabilities of the labels and then the nodes, B x (A + N); and for each of K hops the attention on
-        facts, B x K x M, and what stayed at each node, B x K x N."""
+    def forward(self, batch: MemoryBatch) -> MemoryOutput:
+        """B x (A + N) probabilities, and the attention of each hop."""
         with torch.autocast(batch.words.device.type, enabled=False):
             words, codes = self._embed(batch)
             states, last = self.question(words, batch.words != PAD)
             query, keys, values = self.query(last), self.key(codes), self.value(codes)
             if self.config.linked:
                 return self._walk(batch, query, states, keys, values)
-            spread, attention = batch.wording[..., None].expand(-1, -1, keys.shape[-1]), []
-            keys, values = keys.gather(1, spread), values.gather(1, spread)
-            for _ in range(self.config.hops):
-                found, weights = attend(query, keys, values, batch.mask)
-                query = query + found
-                attention.append(weights)
-            stays = query.new_zeros(len(query), len(attention), 0)
-            return self.classify(query).softmax(-1), torch.stack(attention, 1), stays
+            return self._attend(batch, query, keys, values)
 
     def _embed(self, batch: MemoryBatch) -> tuple[Tensor, Tensor]:
         """The question's words, B x T x D, and a code for each wording, B x U x D."""
@@ -153,71 +152,95 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
             dropped = (torch.rand(dropped.shape) < self.config.word_dropout).to(dropped)
         if self.config.pretrained:
             words = self.project(batch.word_vectors.float()) * ~dropped[..., None]
-            return words, self.project_fact(torch.cat([4 * batch.wording_vectors.float(), batch.wordings], -1))
+            wording_inputs = torch.cat([WORDING_GAIN * batch.wording_vectors.float(), batch.wordings], -1)
+            return words, self.project_fact(wording_inputs)
         distinct, indices = batch.wordings.flatten(0, 1).unique(dim=0, return_inverse=True)
-        codes = F.embedding(indices.view(batch.wordings.shape[:2]), self.fact(self.embed(distinct), distinct != PAD)[1])
+        _, distinct_codes = self.fact(self.embed(distinct), distinct != PAD)
+        codes = F.embedding(indices.view(batch.wordings.shape[:2]), distinct_codes)
         return self.embed(batch.words.masked_fill(dropped & (batch.words != PAD), UNKNOWN)), codes
+
+    def _attend(self, batch: MemoryBatch, query: Tensor, keys: Tensor, values: Tensor) -> MemoryOutput:
+        """The paper's hops: the query, B x D, adds what it reads from the wordings' keys and values, B x U x D."""
+        indices = batch.wording_ids[..., None].expand(-1, -1, keys.shape[-1])
+        keys, values = keys.gather(1, indices), values.gather(1, indices)  # B x M x D
+        attention = []
+        for _ in range(self.config.hops):
+            context, weights = attend(query, keys, values, batch.mask)
+            query = query + context
+            attention.append(weights)
+        stays = query.new_zeros(len(query), len(attention), 0)
+        return MemoryOutput(self.classify(query).softmax(-1), torch.stack(attention, 1), stays)
+
+    def _walk(self, batch: MemoryBatch, query: Tensor, states: Tensor, keys: Tensor, values: Tensor) -> MemoryOutput:
+        """A random walk from the picture. At each hop, a softmax at each node chooses a fact, to stay, or to decline.
+
+        `query` is B x D, the question's `states` are B x T x D, and the wordings' `keys` and `values` are B x U x D.
+        """
+        nodes = batch.targets.shape[1] - len(self.spec.labels)
+        node_probs = F.one_hot(torch.full_like(batch.starts[:, 0], PICTURE), nodes).float()
+        nowhere = F.one_hot(torch.tensor(NOWHERE, device=query.device), nodes)
+        flows, stays = [], []
+        for hop, project_query in enumerate(self.focus):
+            # Each hop attends to its own words of the question, and scores the facts by them.
+            context, word_attention = attend(project_query(query), states, states, batch.words != PAD)
+            fact_query, action_logits = self.aim(torch.cat([context, query], -1)).split([keys.shape[-1], 2], -1)
+            logits = _soft_cap((keys @ fact_query[..., None])[..., 0]).gather(1, batch.wording_ids)
+            if self.config.pretrained:
+                logits = self._pretrained_logits(batch, word_attention, logits).clamp(max=2 * LOGIT_LIMIT)
+
+            follow = logits.exp() * batch.mask
+            stay, decline = _soft_cap(action_logits).exp().split(1, -1)
+            if hop == 0:  # the picture is no answer
+                stay = 0 * stay
+            denominators = torch.zeros_like(node_probs).scatter_add(1, batch.starts, follow) + stay + decline
+            scales = node_probs / denominators
+            flow, stayed = scales.gather(1, batch.starts) * follow, scales * stay
+            node_probs = stayed.scatter_add(1, batch.ends, flow) + nowhere * (scales * decline).sum(1, keepdim=True)
+
+            wording_weights = torch.zeros_like(keys[..., 0]).scatter_add(1, batch.wording_ids, flow)
+            query = query + pool(wording_weights, values)
+            flows.append(flow)
+            stays.append(stayed)
+        label_prob = torch.sigmoid(self.gate(query))
+        probs = torch.cat([label_prob * self.classify(query).softmax(-1), (1 - label_prob) * node_probs], -1)
+        return MemoryOutput(probs, torch.stack(flows, 1), torch.stack(stays, 1))
 
     def _pretrained_logits(self, batch: MemoryBatch, attention: Tensor, residual: Tensor) -> Tensor:
         """B x M, from a hop's attention on the question's words, B x T, and the learned logits, B x M."""
-        read = F.normalize(pool(attention, batch.word_vectors.float()), dim=-1)
-        cosines = (batch.wording_vectors.float() @ read[..., None])[..., 0]
-        scale, bias, backwards = COSINE_SCALE * self.cosine
-        by_wording = (scale * cosines + bias + backwards * batch.wordings[..., 0]).gather(1, batch.wording)
+        attended = F.normalize(pool(attention, batch.word_vectors.float()), dim=-1)
+        cosines = (batch.wording_vectors.float() @ attended[..., None])[..., 0]
+        scale, bias, backwards_bias = COSINE_SCALE * self.cosine
+        by_wording = (scale * cosines + bias + backwards_bias * batch.wordings[..., 0]).gather(1, batch.wording_ids)
         if self.training:
             residual = residual * (torch.rand(len(residual), 1) >= self.config.key_dropout).to(residual)
         by_features = batch.features @ self.prior[: batch.features.shape[-1]]
-        return residual + torch.where(batch.features.any(-1), by_features, by_wording)
-
-    def _walk(
-        self, batch: MemoryBatch, query: Tensor, states: Tensor, keys: Tensor, values: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """At each hop, a node shares its attention among its own facts, staying where it is, and giving up."""
-        count = batch.targets.shape[1] - len(self.spec.labels)
-        at = F.one_hot(torch.full_like(batch.starts[:, 0], PICTURE), count).float()
-        nowhere = F.one_hot(torch.tensor(NOWHERE, device=at.device), count)
-        flows, stays = [], []
-        for hop, focus in enumerate(self.focus):
-            read, attention = attend(focus(query), states, states, batch.words != PAD)
-            aim, options = self.aim(torch.cat([read, query], -1)).split([keys.shape[-1], 2], -1)
-            logits = _limited((keys @ aim[..., None])[..., 0]).gather(1, batch.wording)
-            if self.config.pretrained:
-                logits = self._pretrained_logits(batch, attention, logits).clamp(max=2 * LOGIT_LIMIT)
-            follow = logits.exp() * batch.mask
-            stay, leave = _limited(options).exp().split(1, -1)
-            if hop == 0:
-                stay = 0 * stay
-            share = at / (torch.zeros_like(at).scatter_add(1, batch.starts, follow) + stay + leave)
-            flows.append(share.gather(1, batch.starts) * follow)
-            stays.append(share * stay)
-            at = stays[-1].scatter_add(1, batch.ends, flows[-1]) + nowhere * (share * leave).sum(1, keepdim=True)
-            used = torch.zeros_like(keys[..., 0]).scatter_add(1, batch.wording, flows[-1])
-            query = query + pool(used, values)
-        listed = torch.sigmoid(self.gate(query))
-        probs = torch.cat([listed * self.classify(query).softmax(-1), (1 - listed) * at], -1)
-        return probs, torch.stack(flows, 1), torch.stack(stays, 1)
+        is_retrieved = batch.features.any(-1)
+        return residual + torch.where(is_retrieved, by_features, by_wording)
 
     def loss(self, batch: MemoryBatch, stage: str) -> Tensor:
+        """The negative log of the probability of any right answer."""
         if self.config.linked:
             batch = self._withhold(batch)
-        return -mean_where((self(batch)[0] * batch.targets).sum(1).add(1e-8).log(), batch.targets.any(1))
+        correct_probs = (self(batch).probs * batch.targets).sum(1)
+        return -mean_where((correct_probs + 1e-8).log(), batch.targets.any(1))
 
     def _withhold(self, batch: MemoryBatch) -> MemoryBatch:
         """Take away the facts that lead to some answers. Those questions, and any without one, should end nowhere."""
-        labels = len(self.spec.labels)
-        leads = (batch.targets[:, labels:].gather(1, batch.ends) > 0) & batch.mask
-        chosen = (torch.rand(len(leads), 1) < self.config.withheld).to(leads) & leads.any(1, keepdim=True)
-        targets = batch.targets * ~chosen
-        targets[:, labels + NOWHERE] = ~targets.any(1)
-        return batch._replace(mask=batch.mask & ~(leads & chosen), targets=targets)
+        first_node = len(self.spec.labels)
+        supporting = (batch.targets[:, first_node:].gather(1, batch.ends) > 0) & batch.mask
+        drawn = (torch.rand(len(supporting), 1) < self.config.withheld).to(supporting)
+        withheld = drawn & supporting.any(1, keepdim=True)
+        targets = batch.targets * ~withheld
+        targets[:, first_node + NOWHERE] = ~targets.any(1)
+        return batch._replace(mask=batch.mask & ~(supporting & withheld), targets=targets)
 
     def validate(self, batches: Iterable[MemoryBatch]) -> dict[str, float]:
         predictions: list[str] = []
         truth: list[tuple[str, ...]] = []
         for batch in batches:
-            outputs = zip(batch.memory, self(batch)[0].cpu().numpy(), strict=True)
-            scores = [self._scores(memory, probs) for memory, probs in outputs]
-            predictions += [max(own, key=own.__getitem__, default="") for own in scores]
+            for memory, probs in zip(batch.memory, self(batch).probs.cpu().numpy(), strict=True):
+                scores = self._scores(memory, probs)
+                predictions.append(max(scores, key=scores.__getitem__, default=""))
             truth += batch.truth
         return score(predictions, truth)
 
@@ -234,33 +257,31 @@ class MemoryNetwork(Model[MemoryConfig, MemoryBatch]):
         outputs = (output.cpu().numpy() for output in self(batch))
         return [self._answer(*parts) for parts in zip(questions, batch.memory, *outputs, strict=True)]
 
-    def _answer(self, asked: Question, memory: Memory, probs: Floats, flows: Floats, stays: Floats) -> Answer:
+    def _answer(self, question: Question, memory: Memory, probs: Floats, flows: Floats, stays: Floats) -> Answer:
         if not memory.slots:
             return Answer.none("nothing supports an answer: name what the question is about with --entity")
         if not (scores := self._scores(memory, probs)):
             return Answer.none("nothing supports an answer")
-        answer = choose([*map(normalise, scores)] if asked.choices else [*scores], [*scores.values()], asked.choices)
+        labels = [normalise(text) if question.choices else text for text in scores]
+        answer = choose(labels, list(scores.values()), question.choices)
         if not answer.score:
             return Answer.none("nothing supports any of the choices")
         texts = [*self.spec.labels, *memory.names][: len(probs)]
-        same = [at for at, text in enumerate(texts) if text and normalise(text) == normalise(answer.text)]
-        node = max(same, key=probs.__getitem__) - len(self.spec.labels)
-        return replace(answer, evidence=trace(memory.slots, flows, stays, node))
+        matching = [index for index, text in enumerate(texts) if text and normalise(text) == normalise(answer.text)]
+        best = max(matching, key=probs.__getitem__)
+        node = best - len(self.spec.labels) if best >= len(self.spec.labels) else None
+        return replace(answer, evidence=evidence_path(memory.slots, flows, stays, node))
 
     def _scores(self, memory: Memory, probs: Floats) -> dict[str, float]:
         """Each answer's probability. Empty if the network gives none."""
         scores: dict[str, float] = {}
         for text, prob in zip([*self.spec.labels, *memory.names], probs.tolist(), strict=False):
             scores[text] = scores.get(text, 0) + prob
-        nowhere = scores.pop("", 0)
-        # A new wording or many like facts spread the probability, so the best need not outweigh giving up.
-        least = facts.calibration().min_score if self.config.pretrained else nowhere
-        return scores if max(scores.values()) >= least else {}
+        declined = scores.pop("", 0)  # the first two nodes have no name
+        # A new wording or many like facts spread the probability, so the best need not outweigh declining.
+        min_score = facts.calibration().min_score if self.config.pretrained else declined
+        return scores if max(scores.values()) >= min_score else {}
 
 
-def _limited(logits: Tensor) -> Tensor:
+def _soft_cap(logits: Tensor) -> Tensor:
     return LOGIT_LIMIT * torch.tanh(logits / LOGIT_LIMIT)
-
-
-def _bytes(example: MemoryBatch[np.ndarray]) -> int:
-    return sum(getattr(part, "nbytes", 0) for part in example)
