@@ -15,7 +15,7 @@ from foveal.knowledge.index import Sources
 from foveal.models.base import collate
 from foveal.models.registry import architecture
 from foveal.models.settings import recorded
-from foveal.models.vqa.article_examples import Line, best_sentences, line_arrays, queries
+from foveal.models.vqa.article_lines import Line, best_sentences, line_arrays, queries
 from foveal.models.vqa.article_spans import span_labels
 from foveal.models.vqa.articlenet import ArticleLogits, word_scores
 from foveal.store.features import get_feature_store

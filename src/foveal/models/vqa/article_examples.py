@@ -1,99 +1,99 @@
-"""ArticleNet's retrieval, and the retrieved text as arrays. This does not import torch."""
+"""ArticleNet's settings, and a question with its retrieved lines as arrays. The axes are those of `articlenet`."""
 
-import zlib
-from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import combinations
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Annotated, Generic, NamedTuple
 
 import numpy as np
 
-from foveal.knowledge.index.articles import ArticleIndex, Passage
+from foveal.errors import InputError
+from foveal.knowledge.index import Sources
+from foveal.knowledge.retrieval.facts import FactQuery
+from foveal.knowledge.retrieval.picture import ImageMatcher
+from foveal.knowledge.retrieval.vectors import TextVectors
+from foveal.models.settings import PositiveInt, at_least
+from foveal.models.spec import DataSpec
+from foveal.models.vqa.article_lines import Line, WordRetriever, line_arrays, query_words
+from foveal.models.vqa.article_spans import SpanRetriever, Spans, span_labels, span_texts
+from foveal.models.vqa.examples import ExampleBuilder, QuestionBatch
+from foveal.models.vqa.mutan import MutanConfig
+from foveal.nn.padding import Array
 from foveal.scenes import Scene
-from foveal.text.lexicon import FUNCTION_WORDS
-from foveal.text.words import content_words, stem, words
-
-MAX_QUERY_WORDS = 14
-MAX_LINE_WORDS = 40
-SURE_LABEL = 0.5
-WORD_HINTS = 4
+from foveal.store.features import FeatureStore
 
 
-class Line(NamedTuple):
-    """An article's title or one of its sentences."""
-
-    text: str
-    article: int
-    is_title: bool
-    citation: str
-
-    @property
-    def words(self) -> list[str]:
-        return words(self.text)[:MAX_LINE_WORDS]
-
-
-def query_words(question: str, scene: Scene, labels: int) -> list[str]:
-    """The question's content words, and the detector's surest labels."""
-    seen = dict.fromkeys(label for label, score in zip(scene.labels, scene.scores, strict=True) if score >= SURE_LABEL)
-    sure = [label for label in seen if label][:labels]
-    return list(dict.fromkeys([*content_words(question)[: MAX_QUERY_WORDS - len(sure)], *sure]))
+@dataclass(frozen=True)
+class ArticleConfig(MutanConfig):
+    articles: str = field(default="", metadata={"path": True})  # the collection to train with
+    pretrained: bool = False  # retrieve by meaning, read pretrained word vectors, and answer with a span
+    mutan: bool = False  # MUTAN answers too, with the best sentences as its memory
+    article_width: PositiveInt = 48
+    max_sentences: PositiveInt = 8  # that are read, if `pretrained`; the next four apply otherwise
+    buckets: Annotated[int, at_least(2)] = 16_384  # rows of the table of the articles' words
+    max_articles: PositiveInt = 16
+    sentences: PositiveInt = 5  # of each article
+    query_labels: int = 3
+    memories: PositiveInt = 20
+    hops: PositiveInt = 2
 
 
-def queries(terms: Sequence[str]) -> list[tuple[str, ...]]:
-    """Every word, and every pair."""
-    return [*combinations(terms, 1), *combinations(terms, 2)]
+class ArticleBatch(NamedTuple, Generic[Array]):
+    """Without `pretrained`, E and L are 0. With it, `words` is only a mask."""
+
+    questions: Sequence[QuestionBatch[np.ndarray]]  # B examples, which the model collates
+    words: Array  # B x S x T
+    hints: Array  # B x S x T x H
+    in_answer: Array  # B x S x T: the word is part of an answer
+    vectors: Array  # B x S x T x E
+    is_span: Array  # B x S x T x L
+    is_answer_span: Array  # B x S x T x L
+    article: Array  # B x S: the index of each line's article
+    is_title: Array  # B x S
+    lines: Sequence[Sequence[Line]]
+    spans: Sequence[Spans]
 
 
-def best_sentences(sentences: Sequence[str], terms: Sequence[str], count: int) -> list[str]:
-    """By distinct query words, then by their occurrences, then by position."""
-    wanted = {stem(word) for term in terms for word in words(term)}
+class ArticleExamples:
+    """Makes examples for one model from one collection of articles."""
 
-    def rank(sentence: str) -> tuple[int, int]:
-        found = [word for word in map(stem, words(sentence)) if word in wanted]
-        return -len(set(found)), -len(found)
+    def __init__(self, config: ArticleConfig, spec: DataSpec, sources: Sources, feature_store: FeatureStore) -> None:
+        if sources.articles is None or sources.facts:
+            raise InputError("this run answers from articles, and not from facts; give them with --articles")
+        if config.pretrained and not spec.aligned:
+            raise InputError("precomputed features cannot be compared with words; add --set pretrained=false")
+        self.config, self.feature_store = config, feature_store
+        self.builder = ExampleBuilder(config, spec, feature_store)
+        self.by_words = WordRetriever(sources.articles, config.max_articles, config.sentences)
+        self.by_meaning = SpanRetriever(sources.articles, TextVectors(feature_store.device), config.max_sentences)
 
-    return sorted(sentences, key=rank)[:count]
-
-
-class Retriever:
-    def __init__(self, index: ArticleIndex, articles: int, sentences: int) -> None:
-        self.index, self.articles, self.sentences = index, articles, sentences
-        self._top = lru_cache(20_000)(self._search)
-
-    def __call__(self, terms: Sequence[str]) -> list[Line]:
-        """Each query fetches one article. Where there are too many, those that most queries fetch are kept."""
-        votes = Counter(passage for query in queries(terms) for passage in self._top(query))
-        lines = []
-        for number, (passage, _) in enumerate(votes.most_common(self.articles)):
-            texts = [passage.title, *best_sentences(passage.sentences, terms, self.sentences)]
-            lines += [Line(text, number, not at, passage.citation) for at, text in enumerate(texts) if words(text)]
-        return lines
-
-    def _search(self, query: tuple[str, ...]) -> list[Passage]:
-        own = self.index.titled(" ".join(query), limit=1)
-        return own or self.index.search(*([term] for term in query), limit=1)
-
-
-def line_arrays(
-    lines: Sequence[Line], terms: Sequence[str], answers: Sequence[str], buckets: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For S lines of T words: their ids, S x T; hints about them, S x T x H; and which are part of an answer, S x T.
-
-    An id is a hash of the stem, so that any collection of articles can be read with one table.
-    """
-    stems = [[stem(word) for word in line.words] for line in lines]
-    shape = len(lines) or 1, max([1, *map(len, stems)])
-    ids, hints, right = np.zeros(shape, np.int64), np.zeros((*shape, WORD_HINTS), np.float32), np.zeros(shape, bool)
-    asked = {stem(word) for term in terms for word in words(term)}
-    runs = [run for answer in set(answers) if (run := [stem(word) for word in words(answer)])]
-    spread = Counter(
-        word for _, word in {(line.article, w) for line, own in zip(lines, stems, strict=True) for w in own}
-    )
-    for row, (line, own) in enumerate(zip(lines, stems, strict=True)):
-        for at, (word, root) in enumerate(zip(line.words, own, strict=True)):
-            ids[row, at] = 1 + zlib.crc32(root.encode()) % (buckets - 1)
-            hints[row, at] = root in asked, word in FUNCTION_WORDS, line.is_title, np.log(spread[root])
-            for run in runs:
-                right[row, at : at + len(run)] |= own[at : at + len(run)] == run
-    return ids, hints, right
+    def __call__(
+        self, scene: Scene, question: str, answers: tuple[str, ...] = (), names: Sequence[str] = ()
+    ) -> ArticleBatch[np.ndarray]:
+        spans: Spans = {}
+        if self.config.pretrained:
+            query, image = FactQuery.of(question), ImageMatcher(self.feature_store, scene)
+            lines = self.by_meaning.lines(query, image, names)
+            vectors, hints = self.by_meaning.arrays(lines, query, image)
+            ids, spans = vectors.any(-1).astype(np.int64), span_texts(lines, image)
+            is_span, is_answer_span = span_labels(spans, answers, ids.shape)
+            in_answer = np.zeros(ids.shape, bool)
+            for row, first, further in np.argwhere(is_answer_span):
+                in_answer[row, first : first + further + 1] = True
+        else:
+            terms = [*names, *query_words(question, scene, self.config.query_labels)]
+            lines = self.by_words.lines(terms)
+            ids, hints, in_answer = line_arrays(lines, terms, answers, self.config.buckets)
+            vectors = is_span = is_answer_span = np.zeros((*ids.shape, 0), bool)
+        return ArticleBatch(
+            questions=self.builder.example(scene, question, answers),  # type: ignore[arg-type]
+            words=ids,
+            hints=hints,
+            in_answer=in_answer,
+            vectors=vectors,
+            is_span=is_span,
+            is_answer_span=is_answer_span,
+            article=np.array([line.article for line in lines] or [0]),
+            is_title=np.array([line.is_title for line in lines] or [False]),
+            lines=lines,  # type: ignore[arg-type]
+            spans=spans,  # type: ignore[arg-type]
+        )
