@@ -19,7 +19,7 @@ from foveal.models.detection.densecap import DenseCap
 from foveal.models.detection.examples import unpadded
 from foveal.models.detection.faster_rcnn import FasterRcnn
 from foveal.models.detection.localisation import (
-    REFINER,
+    BOX_CODER,
     Proposer,
     RegionConfig,
     bilinear_sample,
@@ -80,7 +80,7 @@ def test_encoding_then_decoding_returns_the_box(seed):
     regions, truth = random_boxes(5), random_boxes(3)
     targets = localisation.refinement_targets(regions, truth, torch.tensor([2, 0]))
     expected = torch.cat([truth[[2, 0]], regions[2:]])
-    torch.testing.assert_close(REFINER.decode_single(targets, regions), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(BOX_CODER.decode_single(targets, regions), expected, atol=1e-3, rtol=0)
 
 
 @given(seeds)
@@ -165,7 +165,7 @@ def test_the_fast_mode_learns_from_given_proposals():
 def test_truncated_svd_loses_only_the_dropped_singular_values(rank):
     torch.manual_seed(0)
     layer = nn.Linear(12, 8)
-    first, second = factored = localisation.truncated(layer, rank)
+    first, second = factored = localisation.truncated_svd(layer, rank)
     error = (second.weight @ first.weight - layer.weight).square().sum()
     torch.testing.assert_close(error, torch.linalg.svdvals(layer.weight)[rank:].square().sum())
     if rank >= 8:

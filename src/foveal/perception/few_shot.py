@@ -16,14 +16,17 @@ from foveal.probs import sigmoid
 CELLS = 2  # a patch predicts for 2 x 2 cells, so that small things side by side stay apart
 DILATIONS = (1, 2, 3)
 MAX_LOG_DISTANCE = 4.0
+# How a box's left, top, right and bottom distances change places when its grid is mirrored or transposed.
+MIRROR_X, MIRROR_Y, TRANSPOSE = [2, 1, 0, 3], [0, 3, 2, 1], [1, 0, 3, 2]
 MIN_PROB = 0.05  # of a cell that votes
 MAX_VOTERS = 6000  # of one class
 MAX_PEAKS = 1000
-AGREE_IOU = 0.5  # a cell supports a box that its own overlaps so much
-AVERAGE_IOU = 0.7  # and above this its own is averaged in
+SUPPORT_IOU = 0.5  # a cell supports a box that its own overlaps so much
+VOTE_IOU = 0.7  # and above this its own box is averaged in
 SUPPORT_POWER = 0.25
 NMS_IOU = 0.55
 NESTED_PENALTY = 0.6  # of the score of a box that lies in or around a better one
+_FLIPS = {(): [0, 1, 2, 3], (1,): MIRROR_X, (0,): MIRROR_Y, (0, 1): [2, 3, 0, 1]}  # by the axes that are mirrored
 
 
 class Cells(NamedTuple):
@@ -50,29 +53,31 @@ class FewShotHead:
         per_level = [self.cells(level_patches(look, level)) for level in reversed(self.levels)]
         cells = Cells(*map(np.concatenate, zip(*per_level, strict=True)))
         per_class = [vote(cells, index) for index in range(len(self.names))]
-        boxes, votes = map(np.concatenate, zip(*per_class, strict=True))
+        boxes, raw_scores = map(np.concatenate, zip(*per_class, strict=True))
         classes = np.repeat(np.arange(len(self.names)), [len(found) for found, _ in per_class])
-        scores = sigmoid(self.weights["score_slope"] * np.log(votes) + self.weights["score_bias"][classes])
-        scores = _exclusive(boxes, scores, classes)
+        scores = sigmoid(self.weights["score_slope"] * np.log(raw_scores) + self.weights["score_bias"][classes])
+        scores = _share_between_classes(boxes, scores, classes)
         order = np.argsort(-scores, kind="stable")
         return Detections(boxes[order], tuple(self.names[index] for index in classes[order]), scores[order])
 
     def cells(self, patches: Floats) -> Cells:
         """One level's predictions, averaged over the grid's four mirror images."""
         states, logits, distances = self.project(patches), [], []
-        for axes, sides in ((), [0, 1, 2, 3]), ((1,), [2, 1, 0, 3]), ((0,), [0, 3, 2, 1]), ((0, 1), [2, 3, 0, 1]):
+        for axes, sides in _FLIPS.items():
             outputs = np.flip(self.outputs(np.flip(states, axes)), axes)
             logits.append(outputs[..., :-4])
             distances.append(np.exp(np.minimum(outputs[..., -4:], MAX_LOG_DISTANCE))[..., sides])
-        probs, (rows, columns) = sigmoid(np.mean(logits, axis=0)), patches.shape[:2]
+        probs = sigmoid(np.mean(logits, axis=0))
 
+        rows, columns = patches.shape[:2]
         y, x = (np.indices(probs.shape[:2], np.float32) + 0.5) / CELLS
         boxes = as_boxes(np.stack([x, y, x, y], axis=-1) + np.mean(distances, axis=0) * [-1, -1, 1, 1])
-        is_peak = probs >= np.max(_neighbours(probs, 1), axis=0)
+        is_peak = probs >= np.max(_shifted(probs, 1), axis=0)
         unit_boxes = clip(boxes / [columns, rows, columns, rows], (1, 1))
         return Cells(unit_boxes, area(boxes), probs.reshape(len(boxes), -1), is_peak.reshape(len(boxes), -1))
 
     def project(self, patches: Floats) -> Floats:
+        """H x W x D patches to layer-normalised H x W x width states."""
         states = self._linear("project", (patches - self.weights["mean"]) / self.weights["deviation"])
         return (states - states.mean(-1, keepdims=True)) / np.sqrt(states.var(-1, keepdims=True) + 1e-5)
 
@@ -80,8 +85,8 @@ class FewShotHead:
         """Projected patches to each cell's K logits and 4 log distances: 2H x 2W x (K + 4)."""
         for index, dilation in enumerate(DILATIONS):
             kernel = self.weights[f"convs.{index}.weight"].transpose(2, 3, 1, 0)
-            around = np.concatenate(_neighbours(np.maximum(states, 0), dilation), axis=-1)
-            convolved = around.reshape(-1, around.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+            windows = np.concatenate(_shifted(np.maximum(states, 0), dilation), axis=-1)
+            convolved = windows.reshape(-1, windows.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
             states = states + convolved.reshape(states.shape) + self.weights[f"convs.{index}.bias"]
         rows, columns = states.shape[:2]
         outputs = self._linear("predict", np.maximum(states, 0)).reshape(rows, columns, CELLS, CELLS, -1)
@@ -93,7 +98,7 @@ class FewShotHead:
 
 
 def vote(cells: Cells, index: int) -> tuple[Floats, Floats]:
-    """One class's unit boxes and their uncalibrated scores.
+    """One class's unit boxes and their uncalibrated scores, by box voting.
 
     Each peak's box is averaged with those that nearly equal it, at any level, and scored by how many cells agree.
     """
@@ -103,31 +108,33 @@ def vote(cells: Cells, index: int) -> tuple[Floats, Floats]:
     peaks = voters[cells.is_peak[voters, index]][:MAX_PEAKS]
     if not len(peaks):
         return as_boxes(()), np.zeros(0, np.float32)
-    proposed = cells.unit_boxes[voters]
+    voter_boxes = cells.unit_boxes[voters]
 
-    weights = (iou(cells.unit_boxes[peaks], proposed) > AVERAGE_IOU) * probs[voters] ** 2
-    boxes = as_boxes(weights @ proposed / weights.sum(axis=1, keepdims=True))
-    overlaps = iou(boxes, proposed)
-    support = ((overlaps > AGREE_IOU) * overlaps**2) @ (probs[voters] / cells.patch_areas[voters])
+    weights = (iou(cells.unit_boxes[peaks], voter_boxes) > VOTE_IOU) * probs[voters] ** 2
+    boxes = as_boxes(weights @ voter_boxes / weights.sum(axis=1, keepdims=True))
+    overlaps = iou(boxes, voter_boxes)
+    # A large box has more cells, so a cell's vote is divided by its box's area.
+    support = ((overlaps > SUPPORT_IOU) * overlaps**2) @ (probs[voters] / cells.patch_areas[voters])
     scores = probs[peaks] * np.maximum(support, 1e-6) ** SUPPORT_POWER
 
     order = np.argsort(-scores, kind="stable")
     order = order[nms(boxes[order], NMS_IOU)]
     boxes, areas = boxes[order], area(boxes[order])
+    # For each box and its better ones, the most that the smaller of the two lies inside the other.
     nested = np.tril(intersection(boxes, boxes) / np.minimum(areas[:, None], areas), -1).max(axis=1)
     return boxes, (scores[order] * (1 - NESTED_PENALTY * nested**2)).astype(np.float32)
 
 
-def _exclusive(boxes: Floats, scores: Floats, classes: np.ndarray) -> Floats:
+def _share_between_classes(boxes: Floats, scores: Floats, classes: np.ndarray) -> Floats:
     """A thing has one class, so the scores that the classes give to it add up to at most 1."""
     totals = scores.copy()
     for index in np.unique(classes):
-        own = classes == index
-        totals[~own] += ((iou(boxes[~own], boxes[own]) > AVERAGE_IOU) * scores[own]).max(axis=1)
+        in_class = classes == index
+        totals[~in_class] += ((iou(boxes[~in_class], boxes[in_class]) > VOTE_IOU) * scores[in_class]).max(axis=1)
     return scores / totals.clip(min=1)
 
 
-def _neighbours(grid: Floats, step: int) -> list[Floats]:
+def _shifted(grid: Floats, step: int) -> list[Floats]:
     """Nine shifted copies of H x W x D values, in the order of a 3 x 3 kernel. Beyond the edge they are zero."""
     rows, columns = grid.shape[:2]
     padded, shifts = np.pad(grid, ((step, step), (step, step), (0, 0))), (0, step, 2 * step)

@@ -24,7 +24,8 @@ from foveal.perception.hub import Checkpoint
 from foveal.perception.pyramid import Look, levels_between, min_side
 from foveal.perception.runtime import Graph, Network
 
-FILES = ("model.safetensors", "config.json")  # of a run; the config is copied last, and marks a whole copy
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+FILES = WEIGHTS, CONFIG  # of a run; the config is copied last, and marks a whole copy
 # An empty file in a copy, until a run is trained on its regions. Only such a copy is pruned.
 SPARE = "no-run-needs-this"
 DINO_BACKBONE = "dinov2-small"
@@ -59,9 +60,9 @@ class FewShotDetector(TrainedDetector):
         levels = levels_between(record["config"]["coarsest"], record["config"]["finest"])
         self.min_side = min_side(levels[-1])
         try:
-            self.head = FewShotHead(load((run.folder / FILES[0]).read_bytes()), self.names, levels)
+            self.head = FewShotHead(load((run.folder / WEIGHTS).read_bytes()), self.names, levels)
         except (OSError, SafetensorError, ValueError) as error:
-            raise ModelError(f"{run.folder / FILES[0]}: cannot be loaded into few-shot: {error}") from error
+            raise ModelError(f"{run.folder / WEIGHTS}: cannot be loaded into few-shot: {error}") from error
 
     def graphs(self) -> list[Graph]:
         return [get_dino(self.device).network.graph]
@@ -75,8 +76,10 @@ class FasterRcnnDetector(TrainedDetector):
         config, self.names = record["config"], tuple(record["facts"]["labels"])
         self.min_side, self.nms_iou, self.backbone = config["side"], config["nms_iou"], config["backbone"]
         self.needs_proposals = config["mode"] == "fast"
+        if svd_rank is None:
+            svd_rank = config["svd_rank"]
         # The converted network is found by the digest alone, so a run and its copy share it.
-        arguments = Checkpoint("run", run.revision, run.folder), config["svd_rank"] if svd_rank is None else svd_rank
+        arguments = Checkpoint("run", run.revision, run.folder), svd_rank
         self.network = Network(Graph("trained detector", "foveal.tasks.detect.faster_rcnn:export", arguments), device)
 
     def graphs(self) -> list[Graph]:
@@ -99,7 +102,7 @@ _DETECTORS = {"few-shot": FewShotDetector, "faster-rcnn": FasterRcnnDetector}
 def load_detector(folder: Path, digest: str, device: str, svd_rank: int | None = None) -> TrainedDetector:
     """`svd_rank` takes the place of the run's own setting."""
     run = Checkpoint(os.path.abspath(folder), digest, folder.absolute())
-    record = run.read_json(FILES[1])
+    record = run.read_json(CONFIG)
     with run.reading():
         if record["model"] not in _DETECTORS:
             raise ModelError(
@@ -122,16 +125,17 @@ def square_pixels(image: Image.Image, side: int) -> np.ndarray:
 def select(probs: Floats, unit_boxes: Floats, names: tuple[str, ...], nms_iou: float) -> Detections:
     """R x K probabilities and R x K x 4 boxes to detections, most confident first, suppressed class by class."""
     scores, boxes = probs.ravel(), clip(unit_boxes, (1, 1))
+    classes = np.arange(len(scores)) % len(names)
     order = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
     order = order[(scores[order] >= MIN_SCORE) & (area(boxes[order]) > 0)]
-    order = order[nms(boxes[order], nms_iou, order % len(names))[:MAX_DETECTIONS]]
-    return Detections(boxes[order], tuple(names[index % len(names)] for index in order), scores[order])
+    order = order[nms(boxes[order], nms_iou, classes[order])[:MAX_DETECTIONS]]
+    return Detections(boxes[order], tuple(names[index] for index in classes[order]), scores[order])
 
 
 def is_run(name: StrPath) -> bool:
     """Whether a name is a run folder of Foveal's, and not a transformers checkpoint."""
     try:
-        return {"format", "task", "facts"} <= set(json.loads((user_path(name) / FILES[1]).read_bytes()))
+        return {"format", "task", "facts"} <= set(json.loads((user_path(name) / CONFIG).read_bytes()))
     except (OSError, ValueError, TypeError):
         return False
 
@@ -143,7 +147,8 @@ def run_digest(folder: Path) -> str:
 def keep(run: StrPath) -> str:
     """Copy a run into the store's folder, unless it is there, and return its digest."""
     contents = _contents(user_path(run))
-    copy = kept_folder(digest := _digest(contents))
+    digest = _digest(contents)
+    copy = kept_folder(digest)
     try:
         if not copy.is_dir():
             (private_folder(copy) / SPARE).touch(PRIVATE_FILE)
@@ -174,10 +179,11 @@ def kept_detector(digest: str, device: str) -> TrainedDetector:
 
 def _contents(folder: Path) -> list[bytes]:
     try:
-        record = json.loads(config := (folder / FILES[1]).read_bytes())
+        config = (folder / CONFIG).read_bytes()
+        record = json.loads(config)
         if record["task"] != "detect":
             raise ModelError(f"{folder}: is a model for `foveal {record['task']}`, not a detector")
-        return [(folder / FILES[0]).read_bytes(), config]
+        return [(folder / WEIGHTS).read_bytes(), config]
     except OSError as error:
         raise ModelError(f"{error.filename}: {error.strerror}; if training was cut short, use --resume") from error
 

@@ -24,7 +24,7 @@ PRETRAINED = {
     "detr-resnet50": (Pipeline.detector, Pipeline.detector_revision, "model.backbone.conv_encoder.model."),
 }
 _CHANNELS = {"detr-resnet50": (1024, 2048), "resnet18": (256, 512), "tiny": (32, 32)}  # of the last two stages
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which both ResNets expect
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which both ResNets expect
 
 
 class Backbone(nn.Module):
@@ -32,7 +32,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: BackboneName, width: int, frozen_stages: int) -> None:
         super().__init__()
-        self.name, self.out_channels = name, width
+        self.name = name
         self.stages = _tiny() if name == "tiny" else _resnet(name)
         if name != "tiny":
             self.stages[:frozen_stages].requires_grad_(False)
@@ -88,8 +88,8 @@ class PatchBackbone(nn.Module):
 
 def normalised(pixels: Tensor) -> Tensor:
     """B x S x S x 3 bytes to B x 3 x S x S floats."""
-    mean, deviation = (255 * torch.tensor(values, device=pixels.device) for values in (_MEAN, _DEVIATION))
-    return ((pixels.float() - mean) / deviation).permute(0, 3, 1, 2)
+    mean, std = (255 * torch.tensor(values, device=pixels.device) for values in (_MEAN, _STD))
+    return ((pixels.float() - mean) / std).permute(0, 3, 1, 2)
 
 
 def _resnet(name: BackboneName) -> nn.Sequential:

@@ -1,4 +1,4 @@
-"""DenseCap (Johnson, Karpathy and Fei-Fei, CVPR 2016): one pass finds regions and says a phrase about each.
+"""DenseCap (Johnson, Karpathy and Fei-Fei, CVPR 2016): one pass finds regions and captions each.
 
 B images, R regions, T tokens, V vocabulary entries, E the width of a region's code. Boxes are in pixels of the square
 input, until `describe` hands them out.
@@ -6,7 +6,7 @@ input, until `describe` hands them out.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -23,10 +23,10 @@ from foveal.metrics.dense import dense_map
 from foveal.metrics.ptb import tokenize
 from foveal.models.base import Model
 from foveal.models.detection.backbones import STAGES, BackboneName
-from foveal.models.detection.examples import Annotated, BoxBatch, box_examples, unpadded
+from foveal.models.detection.examples import AnnotatedImage, BoxBatch, box_examples, unpadded
 from foveal.models.detection.localisation import (
-    PUBLISHED,
-    REFINER,
+    BOX_CODER,
+    PAPER_SETTINGS,
     Proposer,
     RegionConfig,
     Stages,
@@ -41,10 +41,8 @@ from foveal.nn import decoding
 from foveal.nn.decoding import Constraints, Decoded, DecoderState, token_mask
 from foveal.perception.image import ImageSource, read_image
 from foveal.perception.trained import DINO_BACKBONE, square_pixels
+from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from foveal.store.features import FeatureStore
 
 DescribedRegion = tuple[Box, str, float]
 
@@ -75,7 +73,7 @@ class DenseCapConfig(RegionConfig):
 
 
 PAPER = DenseCapConfig(
-    **PUBLISHED,
+    **PAPER_SETTINGS,
     candidates=12000,
     proposals=1000,
     samples=256,
@@ -91,27 +89,41 @@ PAPER = DenseCapConfig(
     offset_penalty=5e-5,
     box_gradient=1.0,
 )
+_PAPER_SCHEDULE = Schedule(epochs=8, batch_size=1, learning_rate=1e-5, weight_decay=1e-6, decay="none")
+_SMALL_SCHEDULE = Schedule(
+    epochs=2,
+    batch_size=8,
+    learning_rate=1.5e-3,
+    beta2=0.99,
+    weight_decay=0.05,
+    warmup_steps=50,
+    clip_norm=5,
+    min_steps=400,
+)
 
 
 class PhraseModel(nn.Module):
     """An LSTM that reads a region's code, then the start token, then the words."""
 
-    def __init__(self, config: DenseCapConfig, words: int) -> None:
+    def __init__(self, config: DenseCapConfig, vocabulary_size: int) -> None:
         super().__init__()
         width = config.language_width
         self.embed_code = nn.Sequential(nn.Linear(config.hidden_width, width), nn.ReLU())
-        self.embed_words = nn.Embedding(words, width)
+        self.embed_words = nn.Embedding(vocabulary_size, width)
         nn.init.normal_(self.embed_words.weight, std=0.2)
         self.lstm = nn.LSTMCell(width, width)
-        self.lstm.bias_hh.data[width : 2 * width] += 2  # it starts by not forgetting the region
-        self.unembed = nn.Linear(width, words)
-        self.max_words, self.repeat = config.max_words, float(config.code_at_every_word)
-        self.banned_tokens: Tensor = nn.Buffer(decoding.banned_tokens(words), persistent=False)
-        self.bad_endings: Tensor = nn.Buffer(torch.zeros(words, dtype=torch.bool))
+        self.lstm.bias_hh.data[width : 2 * width] += 2  # the forget gate starts open, so the region is kept
+        self.unembed = nn.Linear(width, vocabulary_size)
+        self.max_words, self.code_at_every_word = config.max_words, config.code_at_every_word
+        self.banned_tokens: Tensor = nn.Buffer(decoding.banned_tokens(vocabulary_size), persistent=False)
+        self.bad_endings: Tensor = nn.Buffer(torch.zeros(vocabulary_size, dtype=torch.bool))
 
     def start(self, codes: Tensor) -> DecoderState:
-        hidden, cell = self.lstm(region := self.embed_code(codes))
-        return DecoderState((self.repeat * region,), (hidden[:, None], cell[:, None]))
+        """The state after R x E codes. Its shared part is added to every word's embedding."""
+        region = self.embed_code(codes)
+        hidden, cell = self.lstm(region)
+        added = region if self.code_at_every_word else torch.zeros_like(region)
+        return DecoderState((added,), (hidden[:, None], cell[:, None]))
 
     def advance(self, state: DecoderState, words: Tensor) -> DecoderState:
         """Read one word of each phrase (R x 1). The first of the new state's `past` is the output."""
@@ -125,19 +137,19 @@ class PhraseModel(nn.Module):
         return logits, logits[..., :0], state  # it attends to nothing
 
     def loss(self, codes: Tensor, tokens: Tensor) -> Tensor:
-        """The mean cross-entropy of the real tokens (R x T), given R x E codes."""
+        """The mean cross-entropy of the unpadded tokens (R x T), given R x E codes."""
         mask = token_mask(tokens)
         state, outputs = self.start(codes), []
-        for words in decoding.previous_words(tokens).T[: int(mask.any(dim=0).sum())]:
+        longest = int(mask.any(dim=0).sum())
+        for words in decoding.previous_words(tokens).T[:longest]:
             state = self.advance(state, words[:, None])
             outputs.append(state.past[0])
-        hidden = torch.cat(outputs, dim=1)[mask[:, : len(outputs)]]
+        hidden = torch.cat(outputs, dim=1)[mask[:, :longest]]
         return F.cross_entropy(self.unembed(hidden), tokens[mask])
 
     def generate(self, codes: Tensor) -> list[Decoded]:
-        return decoding.greedy(
-            self.step, self.start(codes), Constraints(self.max_words, self.banned_tokens, self.bad_endings)
-        )
+        constraints = Constraints(self.max_words, self.banned_tokens, self.bad_endings)
+        return decoding.greedy(self.step, self.start(codes), constraints)
 
 
 class DenseCap(Model[DenseCapConfig, BoxBatch]):
@@ -147,15 +159,8 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
     reads = RegionRow
     metric = "mAP"
     presets: ClassVar = {
-        "small": Preset(
-            DenseCapConfig(),
-            {
-                "train": Schedule(
-                    2, 8, 1.5e-3, beta2=0.99, weight_decay=0.05, warmup_steps=50, clip_norm=5, min_steps=400
-                )
-            },
-        ),
-        "paper": Preset(PAPER, {"train": Schedule(8, 1, 1e-5, weight_decay=1e-6, decay="none")}),
+        "small": Preset(DenseCapConfig(), {"train": _SMALL_SCHEDULE}),
+        "paper": Preset(PAPER, {"train": _PAPER_SCHEDULE}),
     }
 
     def __init__(self, config: DenseCapConfig, spec: DataSpec) -> None:
@@ -173,16 +178,20 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         self.language = PhraseModel(config, len(spec.vocabulary))
 
     @classmethod
-    def build_spec(cls, config: DenseCapConfig, rows: Sequence[RegionRow], feature_store: "FeatureStore") -> DataSpec:
-        vocabulary = Vocabulary.build((tokenize(r.phrase) for row in rows for r in row.regions), config.min_count)
+    def build_spec(cls, config: DenseCapConfig, rows: Sequence[RegionRow], feature_store: FeatureStore) -> DataSpec:
+        phrases = (tokenize(region.phrase) for row in rows for region in row.regions)
+        vocabulary = Vocabulary.build(phrases, config.min_count)
         if not vocabulary.words:
             raise InputError(f"no word of the phrases occurs min_count={config.min_count} times; lower it with --set")
         return DataSpec(config.width, vocabulary)
 
     def examples(
-        self, rows: Sequence[RegionRow], feature_store: "FeatureStore", training: bool
+        self, rows: Sequence[RegionRow], feature_store: FeatureStore, training: bool
     ) -> Sequence[BoxBatch[np.ndarray]]:
-        items = [Annotated(row.image, [r.box for r in row.regions], [r.phrase for r in row.regions]) for row in rows]
+        items = [
+            AnnotatedImage(row.image, [region.box for region in row.regions], [region.phrase for region in row.regions])
+            for row in rows
+        ]
         return box_examples(items, self.config.side, self.encode)
 
     def encode(self, phrases: Sequence[str]) -> np.ndarray:
@@ -192,15 +201,15 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         self,
         rows: Sequence[RegionRow],
         examples: Sequence[BoxBatch[np.ndarray]],
-        feature_store: "FeatureStore",
+        feature_store: FeatureStore,
         fresh: bool,
     ) -> None:
         if fresh:
             self.backbone.load_pretrained()
             tokens = self.encode([region.phrase for row in rows for region in row.regions])
-            uses, bad_endings = decoding.word_statistics(tokens.ravel(), len(self.spec.vocabulary))
+            counts, bad_endings = decoding.word_statistics(tokens.ravel(), len(self.spec.vocabulary))
             self.language.bad_endings.copy_(bad_endings)
-            self.language.unembed.bias.data.copy_(decoding.log_prior(uses))
+            self.language.unembed.bias.data.copy_(decoding.log_prior(counts))
 
     def rate_factor(self, parameter_name: str) -> float:
         return 2.0 if parameter_name.startswith("language") else self.config.rate_factor(parameter_name)
@@ -217,23 +226,26 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         features, truths = self.backbone.encode(batch.inputs), unpadded(batch.boxes, batch.mask)
         objectness, proposal_offsets = self.proposer.score(features)
         regions, foreground, targets, tokens = [], [], [], []
-        for *scored, truth, phrases in zip(objectness, proposal_offsets, truths, batch.targets, strict=True):
-            boxes, matches = sample_regions(self.proposer.propose(*scored), truth, self.config)
+        for index, truth in enumerate(truths):
+            proposals = self.proposer.propose(objectness[index], proposal_offsets[index])
+            boxes, matches = sample_regions(proposals, truth, self.config)
             foreground.append((torch.arange(len(boxes), device=boxes.device) < len(matches)).long())
             # Background boxes are held still. They would learn to leave the image, where they are easy to classify.
-            share = self.config.box_gradient * foreground[-1][:, None]
-            regions.append(boxes.detach() + share * (boxes - boxes.detach()))
+            gradient_scale = self.config.box_gradient * foreground[-1][:, None]
+            regions.append(boxes.detach() + gradient_scale * (boxes - boxes.detach()))
             targets.append(refinement_targets(boxes, truth, matches))
-            tokens.append(phrases[matches])
+            tokens.append(batch.targets[index][matches])
         codes, logits, offsets = self.recognise(features, regions)
-        parts = [
+        box_losses = [
             *self.proposer.losses(objectness, proposal_offsets, truths),
             *fastrcnn_loss(logits, offsets, foreground, targets),
         ]
-        localisation = self.config.localisation_weight * torch.stack(parts).sum()
+        localisation = self.config.localisation_weight * torch.stack(box_losses).sum()
         localisation += self.config.offset_penalty * proposal_offsets.square().sum() / (2 * len(proposal_offsets))
         codes = codes[torch.cat(foreground).bool()]
-        return localisation, self.language.loss(codes, torch.cat(tokens)) if len(codes) else codes.sum()
+        if not len(codes):  # with no foreground, this is a zero that has a gradient
+            return localisation, codes.sum()
+        return localisation, self.language.loss(codes, torch.cat(tokens))
 
     def loss(self, batch: BoxBatch, stage: str) -> Tensor:
         localisation, captions = self.losses(batch)
@@ -245,15 +257,16 @@ class DenseCap(Model[DenseCapConfig, BoxBatch]):
         proposals = self.proposer.propose(objectness, proposal_offsets)
         codes, logits, offsets = self.recognise([features], [proposals])
         scores = logits.softmax(dim=-1)[:, 1]
-        boxes = REFINER.decode_single(offsets[:, 4:], proposals).clamp(0, self.config.side)
-        boxes = torch.where((boxes[:, 2:] > boxes[:, :2]).all(dim=1, keepdim=True), boxes, proposals)
+        boxes = BOX_CODER.decode_single(offsets[:, 4:], proposals).clamp(0, self.config.side)
+        has_area = (boxes[:, 2:] > boxes[:, :2]).all(dim=1, keepdim=True)
+        boxes = torch.where(has_area, boxes, proposals)
         kept = nms(boxes, scores, self.config.nms_iou)[: self.config.max_regions]
         return scores[kept], boxes[kept], codes[kept]
 
     def forward(self, batch: BoxBatch) -> tuple[Tensor, ...]:
         """`locate` for each image, padded with zeros: B x R, B x R x 4 and B x R x E."""
         found = map(self.locate, self.backbone.encode(batch.inputs))
-        return tuple(pad_sequence([*part], batch_first=True) for part in zip(*found, strict=True))
+        return tuple(pad_sequence(list(part), batch_first=True) for part in zip(*found, strict=True))
 
     def validate(self, batches: Iterable[BoxBatch]) -> dict[str, float]:
         predictions, truths = [], []

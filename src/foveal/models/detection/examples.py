@@ -38,7 +38,9 @@ def unpadded(boxes: Tensor, mask: Tensor) -> list[Tensor]:
     return [image_boxes[image_mask] for image_boxes, image_mask in zip(boxes, mask, strict=True)]
 
 
-class Annotated(NamedTuple):
+class AnnotatedImage(NamedTuple):
+    """An image with its true boxes in pixels, and their labels or phrases."""
+
     image: Path
     boxes: Sequence[Box]
     names: Sequence[str]
@@ -46,7 +48,7 @@ class Annotated(NamedTuple):
 
 
 def box_examples(
-    items: Sequence[Annotated],
+    items: Sequence[AnnotatedImage],
     side: int,
     encode: Callable[[Sequence[str]], np.ndarray],
     patches: Callable[[Path], np.ndarray] | None = None,
@@ -57,25 +59,26 @@ def box_examples(
     """
     with ThreadPoolExecutor(cpu_streams()) as pool:
         sizes = pool.map(lambda item: read_image(item.image, min_side=1).size_wh, items)
-        squared = [
+        square_boxes = [
             from_unit(clip(to_unit(item.boxes, size_wh), (1, 1)), (side, side))
             for item, size_wh in zip(track(items, "Checking images"), sizes, strict=True)
         ]
-    if outside := [item.image for item, boxes in zip(items, squared, strict=True) if not area(boxes).all()]:
+    outside = [item.image for item, boxes in zip(items, square_boxes, strict=True) if not area(boxes).all()]
+    if outside:
         log.warning("%s: skipped: a box outside its image (in %d images)", outside[0], len(outside))
 
     def example(index: int) -> BoxBatch[np.ndarray]:
-        item, kept = items[index], np.flatnonzero(area(squared[index]))
+        item, kept = items[index], np.flatnonzero(area(square_boxes[index]))
         names = [item.names[number] for number in kept.tolist()]
         proposals = from_unit(item.unit_proposals, (side, side))
         return BoxBatch(
-            patches(item.image) if patches else square_pixels(read_image(item.image, side).image, side),
-            squared[index][kept],
-            np.ones(len(kept), bool),
-            encode(names),
-            names,
-            proposals,
-            np.ones(len(proposals), bool),
+            inputs=patches(item.image) if patches else square_pixels(read_image(item.image, side).image, side),
+            boxes=square_boxes[index][kept],
+            mask=np.ones(len(kept), bool),
+            targets=encode(names),
+            names=names,
+            proposals=proposals,
+            proposal_mask=np.ones(len(proposals), bool),
         )
 
     return OnDemand(range(len(items)), example)

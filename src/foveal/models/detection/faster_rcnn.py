@@ -1,6 +1,7 @@
 """Faster R-CNN (Ren et al., NeurIPS 2015), and Fast R-CNN (Girshick, ICCV 2015) on given proposals.
 
-B images, R regions, K classes. Class 0 is the background. Boxes are in pixels of the square input.
+B images, R regions, K classes, C channels, P bins a side. Class 0 is the background.
+Boxes are in pixels of the square input.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,17 +21,17 @@ from foveal.data.rows import BoxRow
 from foveal.metrics.detection import average_precision
 from foveal.models.base import Model
 from foveal.models.detection.classes import check_known, class_labels
-from foveal.models.detection.examples import Annotated, BoxBatch, box_examples, unpadded
+from foveal.models.detection.examples import AnnotatedImage, BoxBatch, box_examples, unpadded
 from foveal.models.detection.localisation import (
-    PUBLISHED,
-    REFINER,
+    BOX_CODER,
+    PAPER_SETTINGS,
     Proposer,
     RegionConfig,
     box_predictor,
     refinement_targets,
     roi_align,
     sample_regions,
-    truncated,
+    truncated_svd,
 )
 from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
@@ -47,7 +48,7 @@ class FasterRcnnConfig(RegionConfig):
     svd_rank: int = 0  # at inference, of the first large layer, and four times the second's; 0 keeps them whole
 
 
-PAPER = FasterRcnnConfig(**PUBLISHED, anchor_sizes=3, candidates=6000, proposals=300, samples=64)
+PAPER = FasterRcnnConfig(**PAPER_SETTINGS, anchor_sizes=3, candidates=6000, proposals=300, samples=64)
 
 
 class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
@@ -84,7 +85,10 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
         classes = {label: index for index, label in enumerate(self.spec.labels, 1)}
         if training:
             check_known(rows, self.spec.labels)
-        items = [Annotated(row.image, [o.box for o in row.objects], [o.label for o in row.objects]) for row in rows]
+        items = [
+            AnnotatedImage(row.image, [item.box for item in row.objects], [item.label for item in row.objects])
+            for row in rows
+        ]
         if self.proposer is None:
             scenes = feature_store.scenes([row.image for row in rows])
             items = [
@@ -117,7 +121,7 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
         """`detect` for each image, padded with zeros: B x R x K and B x R x K x 4."""
         features = self.backbone.encode(batch.inputs)
         probs, boxes = zip(*map(self.detect, features, unpadded(batch.proposals, batch.proposal_mask)), strict=True)
-        return pad_sequence([*probs], batch_first=True), pad_sequence([*boxes], batch_first=True)
+        return pad_sequence(list(probs), batch_first=True), pad_sequence(list(boxes), batch_first=True)
 
     def detect(self, features: Tensor, proposals: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """One image's feature map to each proposal's class probabilities (R x K) and unit boxes (R x K x 4)."""
@@ -126,10 +130,11 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
             proposals = self.proposer.propose(logits[0], offsets[0])
         assert proposals is not None
         logits, offsets = self.classify(roi_align(features, proposals, self.config.bins))
-        boxes = REFINER.decode_single(offsets[:, 4:], proposals).unflatten(1, (len(self.spec.labels), 4))
+        boxes = BOX_CODER.decode_single(offsets[:, 4:], proposals).unflatten(1, (len(self.spec.labels), 4))
         return logits.softmax(dim=-1)[:, 1:], boxes / self.config.side
 
     def classify(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """R x C x P x P region features to logits, R x (1 + K), and offsets, R x 4(1 + K)."""
         logits, offsets = self.predictor(self.head(pooled))
         return logits.float(), offsets.float()
 
@@ -150,34 +155,36 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
             labels.append(nn.functional.pad(classes[matches], (0, len(regions) - len(matches))))
             targets.append(refinement_targets(regions, truth, matches))
         logits, offsets = self.classify(torch.cat(pooled))
-        losses += fastrcnn_loss(logits, offsets, labels, targets) if len(logits) else [logits.sum()]
+        if len(logits):
+            losses += fastrcnn_loss(logits, offsets, labels, targets)
+        else:  # with no region, this is a zero that has a gradient
+            losses.append(logits.sum())
         return torch.stack(losses).sum()
 
     def validate(self, batches: Iterable[BoxBatch]) -> dict[str, float]:
         truths, predictions = [], []
         for batch in batches:
-            for truth, names, *outputs in zip(
-                unpadded(batch.boxes, batch.mask), batch.names, *self(batch), strict=True
-            ):
-                probs, boxes = (output.cpu().numpy() for output in outputs)
-                found = select(probs, boxes, self.spec.labels, self.config.nms_iou)
-                truths.append(list(zip(names, truth.tolist(), strict=True)))
+            probs, boxes = (output.cpu().numpy() for output in self(batch))
+            for index, truth in enumerate(unpadded(batch.boxes, batch.mask)):
+                found = select(probs[index], boxes[index], self.spec.labels, self.config.nms_iou)
                 predictions.append(found.listed((self.config.side, self.config.side)))
+                truths.append(list(zip(batch.names[index], truth.tolist(), strict=True)))
         report = average_precision(predictions, truths)
         return {key: report[key] for key in ("AP50", "AP")}
 
     def truncate(self, rank: int) -> None:
         """Factor the two large layers, for inference. The ranks are in the paper's proportion, 1,024 to 256."""
-        self.head.fc6, self.head.fc7 = truncated(self.head.fc6, rank), truncated(self.head.fc7, max(rank // 4, 1))
+        self.head.fc6 = truncated_svd(self.head.fc6, rank)
+        self.head.fc7 = truncated_svd(self.head.fc7, max(rank // 4, 1))
 
 
 def _flipped(batch: BoxBatch, side: int) -> BoxBatch:
     """The batch with a random half of its images mirrored."""
-    chosen = (torch.rand(len(batch.inputs)) < 0.5).to(batch.inputs.device)[:, None, None]
+    flip = (torch.rand(len(batch.inputs)) < 0.5).to(batch.inputs.device)[:, None, None]
 
     def mirrored(boxes: Tensor) -> Tensor:
         x1, y1, x2, y2 = boxes.unbind(-1)
-        return torch.where(chosen, torch.stack([side - x2, y1, side - x1, y2], dim=-1), boxes)
+        return torch.where(flip, torch.stack([side - x2, y1, side - x1, y2], dim=-1), boxes)
 
-    inputs = torch.where(chosen[..., None], batch.inputs.flip(2), batch.inputs)
+    inputs = torch.where(flip[..., None], batch.inputs.flip(2), batch.inputs)
     return batch._replace(inputs=inputs, boxes=mirrored(batch.boxes), proposals=mirrored(batch.proposals))

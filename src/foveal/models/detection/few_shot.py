@@ -36,14 +36,16 @@ from foveal.scenes import OnDemand
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore
 
-HELD_BYTES = 500e6  # of patches; the others are read from the cache for each chip
+CACHE_BYTES = 500e6  # of patches; the others are read from the cache for each chip
 SCRAMBLED_SHARE = 0.2
 BOX_WEIGHT = 2.0
 L1_WEIGHT = 0.5
+STATISTICS_CHIPS = 100
+SIZING_IMAGES = 200  # whose boxes choose the levels
 # The levels are chosen so that boxes span about so many patches.
 TYPICAL_AT_COARSEST, LARGE_AT_COARSEST = 4.5, 8.0
 TYPICAL_AT_FINEST, SMALL_AT_FINEST = 10.0, 3.0
-CHEAP_LEVEL, COSTLY_LEVEL = 32, 64  # only small boxes go beyond the first, and only a setting beyond the second
+MAX_TYPICAL_LEVEL, MAX_SMALL_LEVEL = 32, 64  # finer levels are slow, so only a setting chooses them
 
 
 @dataclass(frozen=True)
@@ -89,10 +91,6 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
         "small": Preset(FewShotConfig(), {"train": _SCHEDULE}, RunOptions(holdout=0)),
         "paper": Preset(FewShotConfig(width=128), {"train": replace(_SCHEDULE, epochs=4)}, RunOptions(holdout=0)),
     }
-    mean: Tensor
-    deviation: Tensor
-    score_slope: Tensor
-    score_bias: Tensor  # K
 
     def __init__(self, config: FewShotConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
@@ -100,13 +98,13 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
         self.project = nn.Linear(spec.feature_width, width)
         self.convs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=step, dilation=step) for step in DILATIONS)
         self.predict = nn.Linear(width, CELLS**2 * (classes + 4))
-        with torch.no_grad():  # at first, every cell sees little chance of a box four patches wide
+        with torch.no_grad():  # at first, every cell predicts a low probability and a box four patches wide
             self.predict.weight *= 0.1
             self.predict.bias.copy_(torch.tensor([-3.0] * classes + [math.log(2)] * 4).repeat(CELLS**2))
-        self.register_buffer("mean", torch.zeros(spec.feature_width))
-        self.register_buffer("deviation", torch.ones(()))
-        self.register_buffer("score_slope", torch.ones(()))
-        self.register_buffer("score_bias", torch.zeros(classes))
+        self.mean: Tensor = nn.Buffer(torch.zeros(spec.feature_width))
+        self.deviation: Tensor = nn.Buffer(torch.ones(()))
+        self.score_slope: Tensor = nn.Buffer(torch.ones(()))
+        self.score_bias: Tensor = nn.Buffer(torch.zeros(classes))
 
     @classmethod
     def resolve_preset(
@@ -114,9 +112,10 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
     ) -> Preset[FewShotConfig]:
         if not fresh:
             return preset
-        chosen = dict(zip(("coarsest", "finest"), choose_levels(rows), strict=True))
+        coarsest, finest = choose_levels(rows)
         if "coarsest" in overridden:
-            chosen["finest"] = max(chosen["finest"], preset.config.coarsest)
+            finest = max(finest, preset.config.coarsest)
+        chosen = {"coarsest": coarsest, "finest": finest}
         return preset.changed({key: level for key, level in chosen.items() if key not in overridden})
 
     @classmethod
@@ -135,18 +134,19 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
         ]
         for image in track(images, "Encoding images"):
             look = image.look()
-            for level in reversed(levels):
+            for level in reversed(levels):  # the finest comes first, so that the image is decoded once
                 level_patches(look, level)
 
-        @cached(LRUCache(HELD_BYTES, lambda array: array.nbytes))
+        @cached(LRUCache(CACHE_BYTES, lambda array: array.nbytes))
         def patches(image: LabelledImage, level: int) -> Floats:
             return level_patches(image.look(), level)
 
         def chip(index: int) -> ChipBatch[np.ndarray]:
             image, random = images[index % len(images)], np.random.default_rng(index)
             level = levels[random.integers(len(levels))]
-            size_range = 0 if level == levels[-1] else MIN_SIZE, math.inf if level == levels[0] else MAX_SIZE
-            cut = cut_chip(image, patches(image, level), size_range, random)
+            min_size = 0 if level == levels[-1] else MIN_SIZE
+            max_size = math.inf if level == levels[0] else MAX_SIZE
+            cut = cut_chip(image, patches(image, level), (min_size, max_size), random)
             # An image that is not complete shows little background, without which a run sees its class everywhere.
             if training and not image.complete.all() and random.random() < SCRAMBLED_SHARE:
                 return scrambled(cut, random)
@@ -164,7 +164,7 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
     ) -> None:
         if not fresh:
             return
-        patches = np.concatenate([chip.patches[chip.mask] for chip in examples[: min(len(examples), 100)]])
+        patches = np.concatenate([chip.patches[chip.mask] for chip in examples[:STATISTICS_CHIPS]])
         self.mean.copy_(torch.from_numpy(patches.mean(axis=0)))
         self.deviation.fill_(max(float((patches - patches.mean(axis=0)).std()), 1e-3))
         calibration = read_calibration("few_shot", ScoreCalibration)
@@ -180,20 +180,22 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
         for conv in self.convs:
             states = states + conv(states.relu() * batch.mask[:, None])
         outputs = self.predict(states.relu().permute(0, 2, 3, 1)).float()
+        # Each patch's outputs are laid out as its cells, as in a pixel shuffle.
         outputs = outputs.unflatten(-1, (CELLS, CELLS, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
         return outputs[..., :-4], outputs[..., -4:].clamp(max=MAX_LOG_DISTANCE)
 
     def loss(self, batch: ChipBatch, stage: str) -> Tensor:
+        """The quality focal loss on the classes, and GIoU and L1 losses on the boxes of the positive cells."""
         logits, log_distances = self(batch)
         positive = batch.box_weights > 0
         predicted, true, weights = log_distances[positive], batch.distances[positive], batch.box_weights[positive]
-        overlaps, giou = _iou_and_giou(predicted.exp(), true)
+        ious, giou = _iou_and_giou(predicted.exp(), true)
         box_losses = 1 - giou + L1_WEIGHT * (predicted - true.log()).abs().mean(dim=-1)
 
-        quality = torch.zeros_like(batch.box_weights).masked_scatter(positive, overlaps.detach())
+        quality = torch.zeros_like(batch.box_weights).masked_scatter(positive, ious.detach())
         targets = batch.targets * quality[..., None]
-        focus = (logits.sigmoid() - targets) ** 2
-        class_losses = focus * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        modulation = (logits.sigmoid() - targets) ** 2
+        class_losses = modulation * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         total = (batch.class_weights * class_losses).sum() + BOX_WEIGHT * (weights * box_losses).sum()
         return total / weights.sum().clamp(min=1)
 
@@ -215,22 +217,22 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
 def choose_levels(rows: Sequence[BoxRow]) -> tuple[int, int]:
     """The coarsest and the finest level that the sizes of each class's boxes call for. There are at least three."""
     sizes: dict[str, list[float]] = {}
-    for row in subsample([row for row in rows if row.objects], 200):
+    for row in subsample([row for row in rows if row.objects], SIZING_IMAGES):
         unit_boxes = to_unit([item.box for item in row.objects], read_image(row.image, min_side=1).size_wh)
         for item, size in zip(row.objects, np.sqrt(area(clip(unit_boxes, (1, 1)))).tolist(), strict=True):
             if size:
                 sizes.setdefault(item.label, []).append(size)
     if not sizes:
         return FewShotConfig.coarsest, FewShotConfig.finest
-    typical = [np.median(found) for found in sizes.values()]
-    small = min(np.quantile(found, 0.1) for found in sizes.values())
-    large = max(np.quantile(found, 0.9) for found in sizes.values())
+    typical = [np.median(class_sizes) for class_sizes in sizes.values()]
+    small = min(np.quantile(class_sizes, 0.1) for class_sizes in sizes.values())
+    large = max(np.quantile(class_sizes, 0.9) for class_sizes in sizes.values())
 
     def nearest(level: float) -> int:
         return int(np.abs(np.log(np.divide(LEVELS, level))).argmin())
 
-    for_typical = min(TYPICAL_AT_FINEST / min(typical), CHEAP_LEVEL)
-    for_small = min(SMALL_AT_FINEST / small, COSTLY_LEVEL)
+    for_typical = min(TYPICAL_AT_FINEST / min(typical), MAX_TYPICAL_LEVEL)
+    for_small = min(SMALL_AT_FINEST / small, MAX_SMALL_LEVEL)
     finest = max(nearest(max(for_typical, for_small)), 2)
     coarsest = nearest(min(TYPICAL_AT_COARSEST / max(typical), LARGE_AT_COARSEST / large))
     return LEVELS[min(coarsest, finest - 2)], LEVELS[finest]
@@ -243,6 +245,6 @@ def _iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         left, top, right, bottom = distances.unbind(-1)
         return (left + right) * (top + bottom)
 
-    shared, hull = box_area(torch.minimum(first, second)), box_area(torch.maximum(first, second))
-    union = box_area(first) + box_area(second) - shared
-    return shared / union, shared / union - (hull - union) / hull
+    intersection, hull = box_area(torch.minimum(first, second)), box_area(torch.maximum(first, second))
+    union = box_area(first) + box_area(second) - intersection
+    return intersection / union, intersection / union - (hull - union) / hull

@@ -21,10 +21,11 @@ from foveal.models.detection.backbones import STAGES, Backbone, BackboneName, Pa
 from foveal.models.settings import PositiveFloat, PositiveFraction, PositiveInt, Settings, at_most
 from foveal.perception.trained import DINO_BACKBONE, STRIDE
 
-ASPECTS = (0.5, 1.0, 2.0)
+ASPECT_RATIOS = (0.5, 1.0, 2.0)
 PROPOSAL_NMS = 0.7
 MIN_SIDE = 1.0
-REFINER = BoxCoder((10.0, 10.0, 5.0, 5.0))  # the second stage's offsets are standardised
+FOREGROUND, BACKGROUND, IGNORED = 1, 0, -1  # as torchvision's sampler reads them
+BOX_CODER = BoxCoder((10.0, 10.0, 5.0, 5.0))  # the second stage's offsets are standardised
 Stages = Annotated[int, at_most(STAGES)]
 
 
@@ -72,7 +73,7 @@ class RegionConfig(Settings):
 
 
 # What both papers do, where the defaults above differ. A ResNet-50 stands in for their VGG-16.
-PUBLISHED: dict[str, Any] = {
+PAPER_SETTINGS: dict[str, Any] = {
     "backbone": "detr-resnet50",
     "frozen_stages": 2,
     "backbone_rate": 1.0,
@@ -90,13 +91,11 @@ PUBLISHED: dict[str, Any] = {
 class Proposer(RegionProposalNetwork):
     """torchvision's region proposal network on a fixed grid. Its proposals keep their gradient."""
 
-    anchors: Tensor  # A x 4, cell by cell
-
     def __init__(self, config: RegionConfig) -> None:
         sizes = tuple(config.largest_anchor / 2**halvings for halvings in reversed(range(config.anchor_sizes)))
         super().__init__(
-            AnchorGenerator((sizes,), (ASPECTS,)),
-            RPNHead(config.width, len(sizes) * len(ASPECTS)),
+            AnchorGenerator((sizes,), (ASPECT_RATIOS,)),
+            RPNHead(config.width, len(sizes) * len(ASPECT_RATIOS)),
             fg_iou_thresh=0.7,
             bg_iou_thresh=0.3,
             batch_size_per_image=config.anchor_samples,
@@ -105,10 +104,10 @@ class Proposer(RegionProposalNetwork):
             post_nms_top_n={"training": config.train_proposals, "testing": config.proposals},
             nms_thresh=PROPOSAL_NMS,
         )
-        self.side, self.min_size = config.side, MIN_SIDE
+        self.side = config.side
         image, grid = (torch.empty(1, 1, side, side) for side in (config.side, config.side // STRIDE))
         [anchors] = self.anchor_generator(ImageList(image, [(config.side, config.side)]), [grid])
-        self.register_buffer("anchors", anchors, persistent=False)
+        self.anchors: Tensor = nn.Buffer(anchors, persistent=False)  # A x 4, cell by cell
 
     def score(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """B x C x H x W to each anchor's objectness logit (B x A) and offsets (B x A x 4)."""
@@ -139,15 +138,10 @@ def sample_regions(proposals: Tensor, truth: Tensor, config: RegionConfig) -> tu
     """
     boxes = torch.cat([proposals, truth])
     if len(truth):
-        overlaps = box_iou(truth, proposals.detach())
-        order = torch.randperm(len(truth)).to(truth.device)  # one box may be listed twice, with two phrases
-        matches = (
-            Matcher(config.foreground_iou, config.background_iou)(overlaps[order]) if len(proposals) else order[:0]
-        )
-        labels = torch.where(matches >= 0, 1, torch.where(matches == Matcher.BELOW_LOW_THRESHOLD, 0, -1))
-        labels[overlaps.amax(dim=0) < config.min_background_iou] = -1
-        labels = torch.cat([labels, torch.ones_like(order)])
-        matches = torch.cat([order[matches.clamp(min=0)], torch.arange(len(truth), device=truth.device)])
+        labels, matches = _label_proposals(proposals.detach(), truth, config)
+        # Each true box is a foreground region of its own.
+        indices = torch.arange(len(truth), device=truth.device)
+        labels, matches = torch.cat([labels, torch.full_like(indices, FOREGROUND)]), torch.cat([matches, indices])
     else:
         labels = matches = torch.zeros(len(boxes), dtype=torch.long, device=boxes.device)
     [foreground], [background] = BalancedPositiveNegativeSampler(config.samples, config.foreground_share)([labels])
@@ -155,11 +149,25 @@ def sample_regions(proposals: Tensor, truth: Tensor, config: RegionConfig) -> tu
     return torch.cat([boxes[foreground], boxes[background]]), matches[foreground]
 
 
+def _label_proposals(proposals: Tensor, truth: Tensor, config: RegionConfig) -> tuple[Tensor, Tensor]:
+    """Each proposal's label, and for a foreground one the index of its true box."""
+    order = torch.randperm(len(truth)).to(truth.device)  # one box may be listed twice, with two phrases
+    if not len(proposals):
+        return order[:0], order[:0]
+    overlaps = box_iou(truth[order], proposals)
+    matches = Matcher(config.foreground_iou, config.background_iou)(overlaps)
+    labels = torch.full_like(matches, IGNORED)
+    labels[matches >= 0] = FOREGROUND
+    labels[matches == Matcher.BELOW_LOW_THRESHOLD] = BACKGROUND
+    labels[overlaps.amax(dim=0) < config.min_background_iou] = IGNORED
+    return labels, order[matches.clamp(min=0)]
+
+
 def box_predictor(width: int, classes: int) -> FastRCNNPredictor:
     """From a region's code to logits and offsets, for the background and each class."""
     predictor = FastRCNNPredictor(width, 1 + classes)
-    for layer, deviation in ((predictor.cls_score, 0.01), (predictor.bbox_pred, 0.001)):
-        nn.init.normal_(layer.weight, std=deviation)
+    for layer, std in ((predictor.cls_score, 0.01), (predictor.bbox_pred, 0.001)):
+        nn.init.normal_(layer.weight, std=std)
         nn.init.zeros_(layer.bias)
     return predictor
 
@@ -167,16 +175,16 @@ def box_predictor(width: int, classes: int) -> FastRCNNPredictor:
 def refinement_targets(regions: Tensor, truth: Tensor, matches: Tensor) -> Tensor:
     """R x 4 offsets from `sample_regions`' boxes to their true boxes; zero for the background."""
     targets = torch.zeros_like(regions.detach())
-    targets[: len(matches)] = REFINER.encode_single(truth[matches], regions[: len(matches)].detach())
+    targets[: len(matches)] = BOX_CODER.encode_single(truth[matches], regions[: len(matches)].detach())
     return targets
 
 
-def tent(points: Tensor, cells: int) -> Tensor:
+def linear_weights(points: Tensor, cells: int) -> Tensor:
     """Each point's linear interpolation weights over a row of cells, whose centres are 0, 1, ...: ... x cells."""
     return (1 - (points[..., None] - torch.arange(cells, device=points.device)).abs()).clamp(min=0)
 
 
-def weighted_cells(features: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def interpolate(features: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """C x H x W features, with weights R x P x H and R x P x W, to R x C x P x P.
 
     Bilinear interpolation is separable, so two matrix products do it. They are quicker than a gather, have a
@@ -198,20 +206,20 @@ def _points(boxes: Tensor, fractions: Tensor) -> tuple[Tensor, Tensor]:
 def bilinear_sample(features: Tensor, boxes: Tensor, bins: int) -> Tensor:
     """DenseCap's sampling: a grid of points from edge to edge of each box. Beyond the map it reads zero."""
     ys, xs = _points(boxes, torch.linspace(0, 1, bins, device=boxes.device))
-    return weighted_cells(features, tent(ys, features.shape[1]), tent(xs, features.shape[2]))
+    return interpolate(features, linear_weights(ys, features.shape[1]), linear_weights(xs, features.shape[2]))
 
 
 def roi_align(features: Tensor, boxes: Tensor, bins: int) -> Tensor:
     """The mean of 2 x 2 points in each bin, as torchvision's aligned RoIAlign gives it."""
     points = _points(boxes, (torch.arange(2 * bins, device=boxes.device) + 0.5) / (2 * bins))
     rows, columns = (
-        tent(along.clamp(0, cells - 1), cells).reshape(-1, bins, 2, cells).mean(dim=2)
-        for along, cells in zip(points, features.shape[1:], strict=True)
+        linear_weights(coordinates.clamp(0, cells - 1), cells).reshape(-1, bins, 2, cells).mean(dim=2)
+        for coordinates, cells in zip(points, features.shape[1:], strict=True)
     )
-    return weighted_cells(features, rows, columns)
+    return interpolate(features, rows, columns)
 
 
-def truncated(layer: nn.Linear, rank: int) -> nn.Module:
+def truncated_svd(layer: nn.Linear, rank: int) -> nn.Module:
     """A layer as two thinner ones, from its `rank` largest singular values."""
     left, values, right = torch.linalg.svd(layer.weight.detach(), full_matrices=False)
     rank = min(rank, len(values))
