@@ -48,6 +48,7 @@ def add_scenes(folder, count):
 
 def report(folder, copies):
     verify.match.cache_clear()
+    verify.differ_in_detail.cache_clear()
     verify.sketch_of.cache_clear()
     wall, core = time.perf_counter(), time.process_time()
     groups = duplicates(folder, update=False)

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 import foveal
 from foveal.errors import InputError
@@ -162,3 +162,42 @@ def test_a_raw_file_comes_before_a_picture_that_is_larger_than_its_preview(all_a
     (tmp_path / "a.dng").write_bytes(dng(cat.resize((384, 256)), cat.resize((384, 256))))
     cat.save(tmp_path / "developed.jpg")
     assert [copy.path.name for copy in foveal.duplicates(tmp_path)[0]] == ["a.dng", "developed.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("name", "box", "size", "resample"),
+    [
+        ("large.jpg", None, (1024, 1024), Image.Resampling.BICUBIC),
+        ("large.png", None, (700, 700), Image.Resampling.NEAREST),
+        ("large crop.jpg", (40, 30, 440, 430), (1080, 1080), Image.Resampling.LANCZOS),
+    ],
+)
+def test_an_enlarged_copy_is_not_the_best(all_alike, tmp_path, samples, name, box, size, resample):
+    photo = Image.open(samples["astronaut"]).convert("RGB")
+    photo.crop(box).resize(size, resample).save(tmp_path / name, quality=90)
+    photo.resize((300, 300)).save(tmp_path / "small.jpg")
+    photo.save(tmp_path / "original.png")
+    assert [copy.path.name for copy in foveal.duplicates(tmp_path)[0]] == ["original.png", "small.jpg", name]
+
+
+def test_a_soft_original_is_no_enlargement(all_alike, tmp_path, samples):
+    soft = np.asarray(Image.open(samples["astronaut"]).convert("RGB").filter(ImageFilter.GaussianBlur(1)))
+    photo = Image.fromarray((soft + np.random.default_rng(0).normal(0, 1.5, soft.shape)).clip(0, 255).astype(np.uint8))
+    photo.resize((256, 256), Image.Resampling.LANCZOS).save(tmp_path / "half.png")
+    photo.save(tmp_path / "original.jpg", quality=92)
+    assert [copy.path.name for copy in foveal.duplicates(tmp_path)[0]] == ["original.jpg", "half.png"]
+
+
+def test_shots_that_differ_in_a_blink_are_not_copies_even_through_a_thumbnail(all_alike, tmp_path, samples):
+    group = Image.new("RGB", (1536, 1024))
+    for x, y in np.ndindex(3, 2):
+        group.paste(Image.open(samples["astronaut"]).rotate(x * y), (512 * x, 512 * y))
+    group.save(tmp_path / "open.jpg", quality=92)
+    group.resize((300, 200)).save(tmp_path / "thumbnail.jpg", quality=92)
+    for x in (198, 241):
+        ImageDraw.Draw(group).ellipse((x, 97, x + 11, 105), fill=(205, 165, 140))
+    group.save(tmp_path / "shut.jpg", quality=92)
+    [[_, other]] = foveal.duplicates(tmp_path)
+    assert other.path.name == "thumbnail.jpg"
+    hits = [foveal.Hit(tmp_path / name, 1, (0, 0, 1, 1), None) for name in ("open.jpg", "shut.jpg")]
+    assert len(foveal.fold_copies(hits, tmp_path)) == 1  # where nothing is deleted, a quick look will do

@@ -2,11 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -21,9 +21,11 @@ from foveal.progress import track
 from foveal.store.database import Listed, Store, open_store
 from foveal.store.members import members
 from foveal.tasks.duplicates.candidates import descriptors, similar_pairs
-from foveal.tasks.duplicates.verify import match, sketch_of, thresholds
+from foveal.tasks.duplicates.verify import Match, differ_in_detail, is_enlargement, match, sketch_of, thresholds
 from foveal.tasks.library import Library
 from foveal.tasks.search.hits import Hit, is_unchanged
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 COMPRESSED = 0.5  # of the bytes of a copy with as many pixels: such a file has probably lost detail
 
@@ -50,11 +52,12 @@ def duplicates(folder: StrPath, *, update: bool = True, device: str | None = Non
 
     # Files with the same bytes share a scene. Other copies have scenes that are near, and pixels that line up.
     scene_ids, counts = np.unique(members(store, store.pipeline_id(pipeline), library.folder), return_counts=True)
-    groups, crops = _group(store, pipeline, library.folder, scene_ids.tolist())
+    groups, crops = _group(store, pipeline, library.folder, scene_ids.tolist(), strict=True)
     for scene_id in scene_ids[counts > 1].tolist():
         groups.add(scene_id)
 
-    ranked = [_best_first(store, library.folder, group, crops) for group in groups.subsets()]
+    subsets = groups.subsets()
+    ranked = _in_threads(lambda group: _best_first(store, library.folder, group, crops), subsets, "Choosing the best")
     return sorted((group for group in ranked if len(group) > 1), key=lambda group: group[0].path)
 
 
@@ -63,7 +66,7 @@ def fold_copies(hits: Sequence[Hit], folder: StrPath) -> list[list[Hit]]:
     store, root = open_store(), user_path(folder).resolve()
     pipeline = _pipeline(store, root)
     scene_ids = [_scene_at(store, pipeline, os.fspath(hit.image)) for hit in hits]
-    groups, _ = _group(store, pipeline, root, sorted({scene_id for scene_id in scene_ids if scene_id}))
+    groups, _ = _group(store, pipeline, root, sorted({scene_id for scene_id in scene_ids if scene_id}), strict=False)
     folded = defaultdict(list)
     for index, (hit, scene_id) in enumerate(zip(hits, scene_ids, strict=True)):
         folded[groups[scene_id] if scene_id in groups else scene_id or -1 - index].append(hit)
@@ -82,8 +85,8 @@ def _scene_at(store: Store, pipeline: Pipeline, path: str) -> int | None:
     return rows[0][0] if rows else None
 
 
-def _group(store: Store, pipeline: Pipeline, folder: Path, scene_ids: list[int]) -> _Grouping:
-    """Join the scenes that are altered copies of one another."""
+def _group(store: Store, pipeline: Pipeline, folder: Path, scene_ids: list[int], *, strict: bool) -> _Grouping:
+    """Join the scenes that are altered copies of one another. Unless `strict`, only pages are compared in detail."""
     grouping = _Grouping(DisjointSet(), set())
     if len(scene_ids) < 2:
         return grouping
@@ -96,18 +99,35 @@ def _group(store: Store, pipeline: Pipeline, folder: Path, scene_ids: list[int])
             files[scene_id] = file
     pairs = [(first, second) for first, second in candidates.tolist() if first in files and second in files]
 
+    def compare(pair: tuple[int, int]) -> tuple[Match | None, bool]:
+        found = match(files[pair[0]], files[pair[1]])
+        return found, found is not None and (strict or found.are_pages) and differ_in_detail(found)
+
+    results = list(zip(pairs, _in_threads(compare, pairs, "Comparing pictures"), strict=True))
+    unlike = defaultdict(set)
+    for (first, second), (_, differs) in results:
+        if differs:
+            unlike[first].add(second)
+            unlike[second].add(first)
+    for (first, second), (found, differs) in results:
+        if found and not differs:
+            grouping.groups.add(first)
+            grouping.groups.add(second)
+            # A thumbnail may match two shots that differ, and must not join them.
+            others = grouping.groups.subset(second)
+            if not any(unlike[member] & others for member in grouping.groups.subset(first)):
+                grouping.groups.merge(first, second)
+                if found.is_crop:
+                    grouping.crops.add(first if found.inner.content == files[first].content else second)
+    return grouping
+
+
+def _in_threads(work: Callable[[Item], Result], items: Sequence[Item], title: str) -> list[Result]:
     pool = ThreadPoolExecutor(cpu_streams())
     try:
-        matches = pool.map(lambda pair: match(files[pair[0]], files[pair[1]]), pairs)
-        for pair, found in zip(track(pairs, "Comparing pictures"), matches, strict=True):
-            if found:
-                grouping.groups.add(pair[0])
-                grouping.groups.add(pair[1])
-                grouping.groups.merge(*pair)
-                grouping.crops.update(scene_id for scene_id, is_crop in zip(pair, found, strict=True) if is_crop)
+        return list(track(pool.map(work, items), title, len(items)))
     finally:
         pool.shutdown(cancel_futures=True)
-    return grouping
 
 
 def _is_document(store: Store, pipeline: Pipeline, file: Listed) -> bool:
@@ -119,20 +139,25 @@ def _is_document(store: Store, pipeline: Pipeline, file: Listed) -> bool:
 
 
 def _best_first(store: Store, folder: Path, scene_ids: set[int], crops: set[int]) -> list[Copy]:
-    """A raw file wins, and then the most pixels. A tie goes against a crop, grey, far fewer bytes and a newer file."""
+    """A raw file wins, and then the most pixels, unless they are an enlargement's.
+
+    A tie goes against a crop, grey, far fewer bytes and a newer file.
+    """
     scenes, ranked = store.packed_scenes(list(scene_ids), vectors=False), []
     files_of = {scene_id: _distinct_files(files) for scene_id, files in store.files_of(list(scenes), folder).items()}
     pixels = {scene_id: scene.width * scene.height for scene_id, scene in scenes.items()}
     largest: dict[int, int] = defaultdict(int)  # the bytes of the largest file with each number of pixels
     for scene_id, files in files_of.items():
         largest[pixels[scene_id]] = max([largest[pixels[scene_id]], *(file.stamp.size for file in files)])
+    enlarged = _enlargements({scene_id: files[0] for scene_id, files in files_of.items() if files}, pixels)
     for scene_id, files in files_of.items():
         sketch = sketch_of(files[0]) if files and len(scenes) > 1 else None
         for file in files:
             is_compressed = file.stamp.size < COMPRESSED * largest[pixels[scene_id]]
             is_developed = suffix_of(file.path) not in RAW_SUFFIXES  # a raw file's pixels are only its preview's
-            losses = is_developed, -pixels[scene_id], scene_id in crops, bool(sketch and sketch.is_grey), is_compressed
-            ranked.append(((*losses, file.stamp.modified_ns, len(file.path), file.path), scene_id, file))
+            size = is_developed, scene_id in enlarged, -pixels[scene_id]
+            losses = scene_id in crops, bool(sketch and sketch.is_grey), is_compressed
+            ranked.append(((*size, *losses, file.stamp.modified_ns, len(file.path), file.path), scene_id, file))
 
     copies: list[Copy] = []
     seen: set[int] = set()
@@ -141,6 +166,16 @@ def _best_first(store: Store, folder: Path, scene_ids: set[int], crops: set[int]
         copies.append(Copy(Path(file.path), _kind(scene_id, seen, crops), size_wh, file.stamp.size))
         seen.add(scene_id)
     return copies
+
+
+def _enlargements(files: dict[int, Listed], pixels: dict[int, int]) -> set[int]:
+    """The scenes that were scaled up from another, from the largest down to the first that was not."""
+    enlarged = set()
+    for large in sorted(files, key=pixels.__getitem__, reverse=True):
+        if not any(is_enlargement(files[large], files[small]) for small in files if pixels[small] < pixels[large]):
+            break
+        enlarged.add(large)
+    return enlarged
 
 
 def _kind(scene_id: int, seen: set[int], crops: set[int]) -> Literal["best", "exact", "cropped", "altered"]:

@@ -12,13 +12,16 @@ from scipy import fft, ndimage
 from foveal.boxes import Floats
 
 SIDE = 256  # of the grey copies that are compared
-PAGE_SIDE = 1024  # at which one changed figure of a form shows
+DETAIL_SIDE = 1024  # at which a blink, or one changed figure of a form, shows
 COARSE_SIDE = 40  # at which every position is tried
 SCALES = 0.935 ** np.arange(13)  # of a crop, from the largest that fits down to 45% of that
 CELL = 12  # pixels a side
 NOISE = 0.15  # of a picture's usual edge: fainter differences do not count
 HOPELESS = 0.4  # a correlation that refining will not turn into a match
 LEAST_MARK, MARK_FACTOR = 2, 4  # a changed mark's squared difference passes this, plus so many times that of other ink
+TILE, TILES = 96, 4  # an enlargement is judged by so many tiles a side, each of so many pixels
+FILTERS = (Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
+DETAIL_BAND = (0.75, 1.15)  # the frequencies around the highest that the smaller picture can hold, which is 1
 _WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
 
 
@@ -59,14 +62,43 @@ def is_page(sketched: Image.Image) -> bool:
 
 
 def has_changed_mark(outer: Image.Image, inner: Image.Image, box: Floats) -> bool:
-    """Whether two grey pages differ at one spot, and far more than resizing and compression make their ink differ."""
-    box = _refine(outer, inner, box, PAGE_SIDE // 2)
+    """Whether two grey pictures differ at one spot, far more than resizing and compression make their edges differ."""
+    box = _refine(outer, inner, box, DETAIL_SIDE // 2)
     shorter = min(((box[2:] - box[:2]) * outer.size).max(), max(inner.size))
-    size = _size(inner, min(PAGE_SIDE, round(shorter / 2)))  # halving averages out JPEG's noise
+    size = _size(inner, min(DETAIL_SIDE, round(shorter / 2)))  # halving averages out JPEG's noise
     first, second = _edges(_pixels(outer, size, box)), _edges(_pixels(inner, size))
     differences = ndimage.uniform_filter((first - second) ** 2, 3)
     is_ink = np.abs(first) >= min(2, np.abs(first).max())
     return bool(differences.max() > LEAST_MARK + MARK_FACTOR * np.percentile(differences[is_ink], 99))
+
+
+def unexplained_detail(large: Image.Image, small: Image.Image, box: Floats | None) -> float:
+    """The share of a grey picture's fine detail that scaling up a smaller one, or its `box`, does not give.
+
+    It is near 0 for an enlargement. The reverse does not hold, since making a copy smaller loses detail.
+    """
+    if box is None:
+        corners = _WHOLE * np.tile(small.size, 2)
+    else:
+        corners = (_refine(small, large, box, DETAIL_SIDE // 2) * np.tile(small.size, 2)).round()
+    scale = (corners[2:] - corners[:2]) / large.size
+    if scale.max() >= 1 or min(large.size) < TILE:
+        return 1.0
+    xs, ys = (np.linspace(0, side - TILE, TILES).round() for side in large.size)
+    tiles = [np.array([x, y, x + TILE, y + TILE]) for x in xs for y in ys]
+    boxes = [tuple(np.minimum(tile * np.tile(scale, 2) + np.tile(corners[:2], 2), small.size * 2)) for tile in tiles]
+    frequencies = 2 * np.maximum(np.abs(fft.fftfreq(TILE))[:, None], fft.rfftfreq(TILE)) / scale.max()
+    in_band = (frequencies > DETAIL_BAND[0]) & (frequencies <= DETAIL_BAND[1])
+
+    def detail(images: list[Image.Image]) -> np.ndarray:
+        pixels = np.array(images, np.float32)
+        pixels -= pixels.mean(axis=(1, 2), keepdims=True)
+        return fft.rfft2(pixels * np.outer(np.hanning(TILE), np.hanning(TILE)))[:, in_band].ravel()
+
+    own = detail([large.crop(tuple(tile)) for tile in tiles])
+    scaled_up = [detail([small.resize((TILE, TILE), kind, part) for part in boxes]) for kind in FILTERS]
+    cosines = [np.vdot(own, other).real / (np.linalg.norm(own) * np.linalg.norm(other) + 1e-6) for other in scaled_up]
+    return float(1 - max(cosines) ** 2)
 
 
 def _locate(outer: Image.Image, inner: Image.Image) -> tuple[Floats, float]:

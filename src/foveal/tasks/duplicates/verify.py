@@ -15,7 +15,7 @@ from foveal.errors import ImageError
 from foveal.perception.image import read_image
 from foveal.store.database import Listed
 from foveal.tasks.duplicates.align import (
-    PAGE_SIDE,
+    DETAIL_SIDE,
     SIDE,
     Overlay,
     has_changed_mark,
@@ -23,11 +23,13 @@ from foveal.tasks.duplicates.align import (
     overlay_crop,
     overlay_whole,
     sketch,
+    unexplained_detail,
 )
 
 log = logging.getLogger("foveal")
 
 WHOLE = 0.97  # of the other picture's area: a copy that covers less is a crop
+ENLARGED = 0.17  # of its detail: a true original, even a soft one, has more that a smaller copy cannot supply
 GREY = 4  # of 255: the most that the channels of a grey picture differ by, on average
 # Pictures that are this alike overall have been through little, so one unlike cell is a real difference.
 NEARLY_EQUAL, NEARLY_EQUAL_CELL = 0.995, 0.6
@@ -53,11 +55,17 @@ class Sketch(NamedTuple):
     is_grey: bool
 
 
-class Crops(NamedTuple):
-    """Which of two copies shows only a part of the other."""
+class Match(NamedTuple):
+    """Two files whose sketches line up."""
 
-    first: bool
-    second: bool
+    outer: Listed
+    inner: Listed
+    overlay: Overlay
+    are_pages: bool
+
+    @property
+    def is_crop(self) -> bool:
+        return self.overlay.area < WHOLE
 
 
 @cached(LRUCache(1000), key=lambda file: file.content, lock=threading.Lock())
@@ -70,28 +78,39 @@ def sketch_of(file: Listed) -> Sketch | None:
     return Sketch(sketch(image), bool(np.ptp(np.asarray(image.resize((16, 16))), axis=2).mean() <= GREY))
 
 
-@cached(LRUCache(10_000), key=lambda first, second: (first.content, second.content), lock=threading.Lock())
-def match(first: Listed, second: Listed) -> Crops | None:
-    """None unless one file is a copy of the other."""
+@cached(LRUCache(10_000), key=lambda *files: tuple((file.path, file.content) for file in files), lock=threading.Lock())
+def match(first: Listed, second: Listed) -> Match | None:
+    """None unless one file looks like a copy of the other."""
     if not ((one := sketch_of(first)) and (other := sketch_of(second))):
         return None
     a, b = one.image, other.image
     if _is_copy(overlay := overlay_whole(a, b)) or _is_copy(overlay := overlay_crop(a, b)):
-        outer, inner, crops = first, second, Crops(False, overlay.area < WHOLE)
-    elif _is_copy(overlay := overlay_crop(b, a)):
-        outer, inner, crops = second, first, Crops(overlay.area < WHOLE, False)
-    else:
-        return None
-    return None if is_page(a) and is_page(b) and _pages_differ(outer, inner, overlay) else crops
+        return Match(first, second, overlay, is_page(a) and is_page(b))
+    if _is_copy(overlay := overlay_crop(b, a)):
+        return Match(second, first, overlay, is_page(a) and is_page(b))
+    return None
 
 
-def _pages_differ(outer: Listed, inner: Listed, overlay: Overlay) -> bool:
-    """Two forms may differ in one figure, which their sketches are too small to show."""
+@cached(LRUCache(10_000), key=lambda found: (found.outer.content, found.inner.content), lock=threading.Lock())
+def differ_in_detail(found: Match) -> bool:
+    """Two forms may differ in one figure, and two shots in a blink, which their sketches are too small to show."""
     try:
-        first, second = (read_image(file.path, 2 * PAGE_SIDE).image.convert("L") for file in (outer, inner))
+        images = [read_image(file.path, 2 * DETAIL_SIDE).image for file in (found.outer, found.inner)]
     except ImageError:  # it has just gone
         return True
-    return has_changed_mark(first, second, overlay.box)
+    return has_changed_mark(images[0].convert("L"), images[1].convert("L"), found.overlay.box)
+
+
+def is_enlargement(large: Listed, small: Listed) -> bool:
+    """Whether a file has more pixels than another only because it was scaled up from it, or from a part of it."""
+    found = match(small, large)
+    if found is None or (found.is_crop and found.outer == large):
+        return False
+    try:
+        images = [read_image(file.path).image.convert("L") for file in (large, small)]
+    except ImageError:
+        return False
+    return unexplained_detail(*images, found.overlay.box if found.is_crop else None) < ENLARGED
 
 
 def _is_copy(overlay: Overlay) -> bool:
