@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageEnhance, ImageFont
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 import foveal
 from foveal import annotations, export_edits, export_reviews, review_box, set_caption
@@ -136,14 +136,26 @@ def test_a_drive_that_comes_back_has_the_work_that_it_left_with(a, tmp_path):
     assert (annotations(a).caption, annotations(backup).caption) == ("On the drive", "On the backup")
 
 
-def test_a_brightened_photo_is_named_and_counted_until_it_is_reattached(a, tmp_path, caplog):
+def test_a_retouched_photo_is_named_and_counted_until_it_is_reattached(a, tmp_path, caplog):
     review_box(a, "red", PATCH), review_box(save(marked(90), a.with_name("b.jpg")), "red", PATCH)
-    save(ImageEnhance.Brightness(marked()).enhance(1.4).resize((400, 600)), a)
+    save(ImageOps.expand(marked().crop((0, 0, 200, 280)), (0, 0, 0, 20), "white").resize((400, 600)), a)
     assert exported(a.parent, tmp_path / "first.json") == (["b.jpg"], 1)
     assert f"{a}: its picture has changed" in caplog.text and "foveal reattach" in caplog.text
     review_box(a, "new", OTHER)
     assert [review.box for review in foveal.reattach(a).reviews] == [(40, 60, 160, 240), OTHER]
     assert exported(a.parent, tmp_path / "second.json") == (["a.jpg", "b.jpg"], 0)
+
+
+@pytest.mark.parametrize("name", ["astronaut", "chelsea", "coffee"])
+@pytest.mark.parametrize("edit", [ImageEnhance.Brightness, ImageEnhance.Contrast])
+@pytest.mark.parametrize("factor", [0.7, 1.3])
+def test_a_photo_keeps_its_reviews_in_other_tones_but_not_once_a_part_has_moved(tmp_path, samples, name, edit, factor):
+    photo = Image.open(samples[name]).convert("RGB")
+    review_box(path := save(photo, tmp_path / "a.jpg"), "thing", PATCH)
+    edited = edit(photo).enhance(factor)
+    assert labels(save(edited, path)) == ["thing"]
+    edited.paste(edited.crop((150, 90, 250, 190)), (180, 110))
+    assert labels(save(edited, path)) == labels(save(Image.new("RGB", photo.size, "white"), path)) == []
 
 
 def form(path, name, number, **options):
