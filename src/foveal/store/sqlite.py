@@ -21,6 +21,8 @@ from foveal.errors import FovealError
 
 BUSY_SECONDS = 120
 NEARLY_FULL_BYTES = 2**20  # with less than this free, a failed write is put down to the disk
+NETWORK_FILE_SYSTEMS = frozenset({"nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "ceph", "beegfs", "fuse.glusterfs"})
+MOUNTS = Path("/proc/self/mounts")  # on Linux
 Ids = NDArray[np.int64]
 
 
@@ -56,6 +58,9 @@ class Database:
             connection = _connect(self.path)
             weakref.finalize(self, _close, connection, self._lock, process)
             connection.execute("PRAGMA synchronous = NORMAL")
+            if is_on_network(self.path):
+                with suppress(sqlite3.OperationalError):  # it is read-only, or an earlier release has it open
+                    connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_mode = DELETE")
             connection.execute("PRAGMA secure_delete = ON")  # so that what is deleted cannot be read from the file
             self._connections[process] = connection
         return self._connections[process]
@@ -111,7 +116,9 @@ class Database:
         version = self._version()
         if version > len(migrations):
             raise FovealError(f"{self.path} has format {version}, from a newer Foveal; upgrade to open it")
-        self._connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+        self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        if not is_on_network(self.path):
+            self._connection.executescript("PRAGMA journal_mode = WAL")
         for reached, script in enumerate(migrations[version:], start=version + 1):
             self._connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {reached}; COMMIT")
 
@@ -148,8 +155,20 @@ def named_error(path: Path, error: sqlite3.DatabaseError | OSError) -> FovealErr
     return FovealError(f"{path}: {error}")
 
 
+def is_on_network(path: Path) -> bool:
+    """There the write-ahead log is not used: it needs shared memory, so two machines would damage the file."""
+    try:
+        mounts = [line.split()[1:3] for line in os.fsdecode(MOUNTS.read_bytes()).splitlines()]
+    except OSError:
+        return False
+    real = os.path.join(os.path.realpath(path), "")
+    kinds = {os.path.join(point.replace("\\040", " "), ""): kind for point, kind in mounts}
+    nearest = max((point for point in kinds if real.startswith(point)), key=len, default="")
+    return kinds.get(nearest) in NETWORK_FILE_SYSTEMS
+
+
 def delete_database(path: Path) -> None:
-    for suffix in ("-wal", "-shm", ""):
+    for suffix in ("-wal", "-shm", "-journal", ""):
         path.with_name(path.name + suffix).unlink(missing_ok=True)
 
 
