@@ -12,7 +12,7 @@ from foveal.data.pictures import split_page
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow
 from foveal.perception import ocr
-from foveal.perception.image import contents, read_file
+from foveal.perception.image import pdf, read_file, tiff
 from foveal.perception.pipeline import Pipeline
 from foveal.store import archive, sidecar_stamps
 from foveal.store.catalogue import Catalogue, Scope
@@ -66,14 +66,24 @@ def test_every_page_is_indexed_once(folder, photos, seen, name, format, monkeypa
     assert indexed(folder) == [f"b{name}", f"b{name}#page=2"]
 
 
-def test_pages_past_the_limit_are_left_out_with_a_warning(folder, photos, seen, monkeypatch, cli):
-    monkeypatch.setattr(contents, "MAX_PAGES", 2)
-    monkeypatch.setattr(archive, "MAX_PAGES", 2)
-    (folder / "a.pdf").write_bytes(document(photos, "PDF"))
+@pytest.mark.parametrize(("name", "format", "reader"), [("a.pdf", "PDF", pdf), ("a.tif", "TIFF", tiff)])
+def test_pages_past_the_limit_stay_listed_as_failed(folder, photos, seen, monkeypatch, cli, name, format, reader):
+    monkeypatch.setattr(reader, "MAX_PAGES", 1)
+    (folder / name).write_bytes(document(photos, format))
     (folder / "bad.pdf").write_bytes(b"%PDF-1.4")
-    result = cli("index", folder)
-    out, err = result.stdout, result.stderr
-    assert out.startswith("2 added") and "only its first 2 pages" in err and "bad.pdf: cannot be decoded" in err
+    for start in ("1 added", "0 added"):
+        result = cli("index", folder)
+        assert result.stdout.startswith(start) and "2 failed" in result.stdout and "bad.pdf: cannot be" in result.stderr
+        assert f"{name}#page=2: cannot be decoded: this and the later pages are over the limit" in result.stderr
+
+
+def test_a_document_that_an_earlier_release_cut_short_gains_its_pages(folder, photos, seen, monkeypatch):
+    monkeypatch.setattr(archive, "CUT_COUNT", 2)
+    (folder / "a.pdf").write_bytes(document(photos, "PDF"))
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "count_pages", lambda path: 2)
+        foveal.Library(folder).update()
+    assert counts(foveal.Library(folder).update()) == (1, 2, 0, 0)
 
 
 def test_a_raw_file_and_its_jpeg_are_one_picture(folder, photos, seen):

@@ -1,6 +1,5 @@
 """The pictures in a folder's files: one for each page of a document, and none for a raw file that has its JPEG."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -25,16 +24,15 @@ from foveal.data.pictures import (
 )
 from foveal.errors import ImageError
 from foveal.perception.image import file_status
-from foveal.perception.image.contents import MAX_PAGES, count_pages, is_same_shot
+from foveal.perception.image.contents import count_pages, is_same_shot
 from foveal.perception.runtime.devices import cpu_streams
 from foveal.progress import track
 from foveal.store.database import Store, path_range
 from foveal.store.records import Entry, Stamp
 from foveal.store.sidecar_stamps import SidecarStamps
 
-log = logging.getLogger("foveal")
-
 TWIN_SUFFIXES = frozenset({".jpg", ".jpeg", ".heic", ".heif", ".hif"})  # what cameras write beside a raw file
+CUT_COUNT = 1000  # release 0.4 stored this for any longer document, so such a count is taken again
 _NOT_ONE_PICTURE = PAGED_SUFFIXES | RAW_SUFFIXES | UNREADABLE_SUFFIXES
 _NOT_PLAIN = _NOT_ONE_PICTURE | SIDECAR_SUFFIXES
 
@@ -112,7 +110,7 @@ class Archive:
         for (path, _), (_, twin) in stored.items():
             if twin and os.path.exists(twin):  # the pair has parted, and is not merely on an unplugged drive
                 self._store.query("DELETE FROM page_counts WHERE path = ?", [os.fsencode(path)])
-        if not (new := [file for file in files if file.path not in counts]):
+        if not (new := [file for file in files if counts.get(file.path, CUT_COUNT) == CUT_COUNT]):
             return counts
         pool = ThreadPoolExecutor(cpu_streams())
         try:
@@ -161,9 +159,6 @@ def _pictures_in(file: _File) -> int | None:
     try:
         if file.twin:
             return 0 if is_same_shot(file.path, file.twin) else 1
-        pages = count_pages(file.path)
+        return count_pages(file.path)
     except ImageError:
         return None
-    if pages > MAX_PAGES:
-        log.warning("%s: only its first %s pages are indexed, which is the limit", file.path, f"{MAX_PAGES:,}")
-    return min(pages, MAX_PAGES)

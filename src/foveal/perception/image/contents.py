@@ -10,21 +10,20 @@ from foveal.errors import ImageError
 from foveal.perception.image import file_status, pdf, read_image, tiff
 from foveal.perception.image.files import MAX_FILE_BYTES
 
-MAX_PAGES = 1000
 SAME_SHOT = 0.9  # the least correlation of a raw file's preview and its JPEG, both tiny and grey
 _TINY = 24
 
 
 def count_pages(path: str) -> int:
-    """Of a TIFF, it counts no further than one past the limit."""
+    """The first page past the limit counts too. It cannot be decoded, and so stays listed among the failed files."""
     if file_status(path).st_size > MAX_FILE_BYTES:
         return 1
     try:
         with open(path, "rb") as file:
             start = file.read(1024)
         if pdf.is_pdf(start):
-            return max(1, pdf.count_pdf_pages(path))
-        return tiff.count_tiff_pages(path, MAX_PAGES + 1) if start.startswith(tiff.STARTS) else 1
+            return min(max(1, pdf.count_pdf_pages(path)), pdf.MAX_PAGES + 1)
+        return tiff.count_tiff_pages(path) if start.startswith(tiff.STARTS) else 1
     except Exception as error:  # parsers raise many kinds of error on damaged files
         raise ImageError(path, str(error)) from error
 

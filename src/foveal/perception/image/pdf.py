@@ -13,6 +13,7 @@ from foveal.boxes import Box, to_box
 from foveal.data.pictures import PDFIUM_LOCK
 
 DPI = 200  # a page's pixels, in which its boxes are given
+MAX_PAGES = 10_000
 MAX_SIDE = 4096  # a poster is drawn at less
 MAX_CHARACTERS = 100_000  # of a page's text
 _POINTS_PER_INCH = 72
@@ -32,6 +33,8 @@ def draw_page(data: bytes, number: int, min_side: int | None) -> tuple[Image.Ima
     with _opened(data) as document:
         if number > len(document):
             raise ValueError(f"it has no page {number}")
+        if number > MAX_PAGES:
+            raise ValueError(f"this and the later pages are over the limit of {MAX_PAGES:,}; divide the file")
         document.init_forms()  # or what has been filled in would be left out
         with closing(document[number - 1]) as page:
             scale, (width, height) = _scale_and_size(page)

@@ -14,14 +14,16 @@ from foveal.data.headers import MAX_PIXELS, UNREADABLE, open_header
 from foveal.perception.image.colour import to_8_bits
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+MAX_PAGES = 1000  # each is found by stepping over those before it
 MAX_DIRECTORIES = 10_000  # pages, previews and masks together
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # photometric interpretations
 _PREMULTIPLIED, _ALPHA = 1, 2  # extra samples
 
 
-def count_tiff_pages(path: str, limit: int) -> int:
+def count_tiff_pages(path: str) -> int:
+    """It counts no further than one past the limit."""
     with _opened(path) as tiff:
-        return sum(1 for _ in islice(_pages(tiff), limit))
+        return sum(1 for _ in islice(_pages(tiff), MAX_PAGES + 1))
 
 
 def is_plain_tiff(data: bytes) -> bool:
@@ -37,6 +39,8 @@ def open_tiff(data: bytes, number: int) -> Image.Image:
         page = next(islice(_pages(tiff), number - 1, None), None)
         if page is None:
             raise ValueError(f"it has no page {number}")
+        if number > MAX_PAGES:
+            raise ValueError(f"this and the later pages are over the limit of {MAX_PAGES:,}; divide the file")
         if page.imagewidth * page.imagelength > MAX_PIXELS:
             raise Image.DecompressionBombError
         grey_or_rgb = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
