@@ -330,3 +330,11 @@ def test_a_detectors_label_files_are_not_captions(save, tmp_path):
     assert row_kind(tmp_path) is ImageRow
     with pytest.raises(InputError, match="found images without labels"):
         captions(tmp_path)
+
+
+def test_an_export_of_edits_is_read_without_the_captions_of_lost_pictures(tmp_path, caplog):
+    (tmp_path / "a.jpg").touch()
+    rows = [{"last_seen": "b.jpg", "captions": ["Gone."]}, {"image": "a.jpg", "captions": ["Here."]}]
+    (path := tmp_path / "edits.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert [row.captions for row in read_rows(path, CaptionRow)] == [("Here.",)]
+    assert "line 1: skipped: a caption whose picture has gone" in caplog.text

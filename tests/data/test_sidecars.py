@@ -1,6 +1,8 @@
+import io
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -118,3 +120,28 @@ def test_exiftool_agrees(tmp_path):
     assert (second["XMP-dc:Subject"], second["XMP-xmp:Rating"]) == ("holiday", 3)
     exiftool("-XMP-iptcCore:AltTextAccessibility=Our cat", new)
     assert read_sidecar(new) == {"alt text": "Our cat", "description": text}
+
+
+@pytest.mark.parametrize("words", ["Short.", "Far longer words than the sidecar had. " * 9 + "End."])
+def test_another_accounts_sidecar_is_whole_if_its_rewrite_is_cut_short(tmp_path, monkeypatch, words):
+    write_sidecar(path := tmp_path / "a.xmp", {"description": "Words of middling length."})
+
+    def refuse(*_):
+        raise PermissionError
+
+    class Interrupted(io.BufferedRandom):
+        def truncate(self, size=None):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("shutil.copystat", refuse)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        opened = Path.open
+        patch.setattr(
+            Path,
+            "open",
+            lambda self, mode="r", *more, **named: (
+                Interrupted(io.FileIO(self, "r+")) if mode == "r+b" else opened(self, mode, *more, **named)
+            ),
+        )
+        write_sidecar(path, {"description": words})
+    assert read_sidecar(path) == {"description": words}

@@ -54,6 +54,7 @@ class DataSet:
         entry, check = KINDS[kind], Check(labelled)
         with building(self.path):
             records = in_split(self._records(for_boxes=kind is BoxRow), split, self.path, kind is not ImageRow)
+            records = _without_lost_pictures(records, check)
             if labelled:
                 _check_kind(records, kind)
             built = [(record, fields) for record in records for fields in entry.build(record, check)]
@@ -97,6 +98,17 @@ def read_rows(
 
 def row_kind(path: StrPath, *, images: StrPath | None = None, split: str | None = None) -> type[ImageRow]:
     return DataSet(path, images).kind(split)
+
+
+def _without_lost_pictures(records: list[Record], check: Check) -> list[Record]:
+    """An export of edits also holds the captions of pictures that have gone, which name no image."""
+    kept = []
+    for record in records:
+        if "last_seen" in record.fields and not record.has("image"):
+            check.skip("a caption whose picture has gone", record)
+        else:
+            kept.append(record)
+    return kept
 
 
 def _kinds(records: list[Record]) -> list[type[ImageRow]]:

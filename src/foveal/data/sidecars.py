@@ -192,9 +192,17 @@ def _save(path: Path, data: bytes, exists: bool) -> None:
     except PermissionError:
         if not before:
             raise
-        with path.open("r+b") as file:  # only root can give a new file to another account
-            file.write(data)
-            file.truncate()
+        _rewrite_in_place(path, data)  # only root can give a new file to another account
+
+
+def _rewrite_in_place(path: Path, data: bytes) -> None:
+    """The file is whole after each step, since white space at its end means nothing. A full disk stops the first."""
+    with path.open("r+b") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.write(b"\n" * (len(data) - size))
+        file.seek(0)
+        file.write(data.ljust(size, b"\n"))
+        file.truncate(len(data))
 
 
 def _without_develop_settings(path: Path) -> Any:

@@ -99,7 +99,8 @@ def _split(root: Path, run: Run, count: int) -> tuple[list[Path], list[Path]]:
     names = Counter(path.name for path in paths)
     labelled = {path for path in paths if names[path.name] == 1 and name_digest(path.name) in seen.names}
     labelled.update(reviewed_images(root))
-    known, unlabelled = seen.trained | seen.validated, []
+    known = seen.trained | seen.validated
+    unlabelled: list[Path] = []
     waiting = _shuffled([path for path in paths if path not in labelled])
     while waiting and len(unlabelled) < count:
         part, waiting = waiting[:count], waiting[count:]
