@@ -19,13 +19,14 @@ from foveal.data.export import Item
 from foveal.data.read import DataSet, read_rows
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
+from foveal.perception.image import read_image
 from foveal.store.captions import CaptionTables
 from foveal.store.database import open_store
 from foveal.tasks.caption.edits import Editor
 from foveal.tasks.caption.vlm import Caption, GeneralCaptioner
 from foveal.tasks.export import FORMATS, export, export_items
 
-from support.image_files import flat_jpeg
+from support.image_files import dng, document, flat_jpeg, xmp_with_turn
 from support.serving import index_without_models
 
 BOX = (40.0, 10.0, 60.0, 30.0)
@@ -286,3 +287,41 @@ def test_real_photos_from_a_quick_index(cli, home, samples, tmp_path):
 
     assert cli("export", folder, tmp_path / "none.csv", "--query", "giraffe").returncode == 1
     assert not (tmp_path / "none.csv").exists()
+
+
+@pytest.mark.parametrize(("out", "copies"), [("out.json", "out_images-2"), ("photos/out.json", "photos/.out_images")])
+def test_coco_names_copies_of_the_pictures_that_other_tools_cannot_open(tmp_path, home, out, copies):
+    root = (plain := save(tmp_path / "photos" / "plain.jpg")).parent
+    (root / "a.tif").write_bytes(document([Image.new("RGB", (9, 9)), Image.open(plain)], "TIFF"))
+    (root / "b.dng").write_bytes(dng(*[Image.open(plain).resize((800, 400))] * 2))
+    Image.open(plain).transpose(STORED[6]).save(root / "c.jpg")
+    (root / "c.jpg.xmp").write_bytes(xmp_with_turn(6))
+    (tmp_path / "out_images").mkdir()
+    paths = [root / name for name in ("a.tif#page=2", "b.dng", "c.jpg", "plain.jpg")]
+    for path in paths:
+        foveal.review_box(path, "patch", np.multiply(BOX, read_image(path).size_wh[0] / 80).tolist())
+    assert foveal.export_reviews(root, tmp_path / out).copies == tmp_path / copies
+
+    coco = COCO(tmp_path / out)
+    assert [image["file_name"] == "plain.jpg" for image in coco.imgs.values()] == [False, False, False, True]
+    for annotation in coco.anns.values():
+        (x, y, width, height), image = annotation["bbox"], coco.imgs[annotation["image_id"]]
+        opened = Image.open(root / image["file_name"]).convert("L")
+        assert opened.size == (image["width"], image["height"])
+        assert np.mean(opened.crop((x, y, x + width, y + height))) > 230
+    assert [row.image for row in read_rows(tmp_path / out, BoxRow, images=root)] == paths
+
+
+def test_what_an_unfinished_image_lacks_is_not_exported_as_background(tmp_path, home):
+    root, paths = tmp_path / "photos", [save(tmp_path / "photos" / f"{turn}.jpg", orientation=turn) for turn in (1, 3)]
+    for path in paths:
+        foveal.review_box(path, "patch", BOX)
+    assert foveal.export_reviews(root, tmp_path / "unmarked").unfinished == 0  # nobody has used the marks
+    foveal.mark_complete(paths[0], "patch")
+
+    report = foveal.export_reviews(root, tmp_path / "yolo")
+    assert (report.images, report.unfinished) == (2, 1) and (report.path / "labels" / "3.txt").read_text()
+    lists = [(report.path / f"{split}.txt").read_text().split() for split in ("train", "val", "unfinished")]
+    assert lists == [["./images/1.jpg"], ["./images/1.jpg"], ["./images/3.jpg"]]
+    rows = read_rows(foveal.export_reviews(root, tmp_path / "out.json").path, BoxRow, images=root)
+    assert [(len(row.objects), [one.box for one in row.ignored]) for row in rows] == [(1, []), (1, [(0, 0, 80, 40)])]

@@ -76,5 +76,10 @@ def export(
 
 def _report(report: "ExportReport", folder: Path, as_json: bool) -> None:
     print_result(report, as_json, printable(f"{report.images} images, {report.boxes} boxes: {report.path}"))
+    if report.unfinished:
+        cure = "are in unfinished.txt, and not trained on" if report.format == "yolo" else "may lack boxes"
+        print_notice(f"{report.unfinished} images that are not marked as complete {cure}.")
+    if report.copies:
+        print_notice(f"It names copies of the pictures that other tools cannot open. Keep them in {report.copies}")
     if report.path.suffix.lower() in (".json", ".csv"):
         print_notice(f"Its image names are relative. To train or score on it, give --images {folder}")

@@ -44,6 +44,7 @@ class Item:
     vector: Floats | None = None  # D
     features: Floats | None = None  # boxes x D
     polygons: Sequence[Polygons] = ()  # for each box, or for none
+    unfinished: Sequence[str] = ()  # the labels of which it may have further instances that have no box
 
     def name(self, root: Path) -> str:
         return self.path.as_posix().removeprefix(root.as_posix()).lstrip("/")  # `relative_to` takes ten times as long
@@ -80,9 +81,12 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[str]) -> None:
+def write_coco(
+    out: Path, items: Iterable[Item], root: Path, classes: Sequence[str], copy: Callable[[Path, str], str | None]
+) -> None:
     """An image's caption and vector are further keys of its entry, which COCO's readers pass over.
 
+    If other tools need it, `copy` writes an image under a stem, and gives the name by which they find the copy.
     The annotations follow the images, so they wait in a file of their own and not in memory.
     """
     ids, numbers = {name: number for number, name in enumerate(classes, 1)}, count(1)
@@ -109,6 +113,10 @@ def write_coco(out: Path, items: Iterable[Item], root: Path, classes: Sequence[s
         for number, item in enumerate(items, 1):
             name, (width, height) = item.name(root), item.size_wh
             image = {"id": number, "file_name": name, "width": width, "height": height}
+            if copied := copy(item.path, f"{number}-{_plain_stem(name)}"):
+                image |= {"file_name": copied, "foveal_original": name}
+            if item.unfinished:  # as LVIS says it
+                image["not_exhaustive_category_ids"] = [ids[label] for label in item.unfinished]
             image |= _given(caption=item.caption, vector=_short(item.vector))
             file.write(b", " * (number > 1) + to_json(image).encode())
             if item.boxes:
@@ -163,10 +171,15 @@ def write_parquet(out: Path, items: Iterable[Item], root: Path, vectors: bool) -
             writing.result()
 
 
-def _free_stem(name: str, taken: set[str]) -> str:
-    """Labels are paired with images by stem, in one flat folder. Some systems ignore case, or fail beyond ASCII."""
+def _plain_stem(name: str) -> str:
+    """Some systems fail beyond ASCII."""
     letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", os.path.splitext(name)[0]))
-    stem = plain = re.sub(r"[^A-Za-z0-9_-]+", "_", letters)[-120:]
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", letters)[-120:]
+
+
+def _free_stem(name: str, taken: set[str]) -> str:
+    """Labels are paired with images by stem, in one flat folder. Some systems ignore case."""
+    stem = plain = _plain_stem(name)
     while stem.lower() in taken:
         stem = f"{plain}-{len(taken) + 1}" if stem == plain else f"{stem}_"
     taken.add(stem.lower())
@@ -196,7 +209,10 @@ def _joined(polygons: Polygons) -> np.ndarray:
 def write_yolo(
     out: Path, items: Iterable[Item], root: Path, classes: Sequence[str], copy: Callable[[Path, Path], Path]
 ) -> None:
-    """A new folder of images/, labels/ and data.yaml. `copy` writes an image under a stem, and gives its path."""
+    """A new folder of images/, labels/ and data.yaml. `copy` writes an image under a stem, and gives its path.
+
+    Trainers take whatever has no box for background, so an unfinished image is in neither of their lists.
+    """
     import yaml
 
     ids = {name: number for number, name in enumerate(classes)}
@@ -209,14 +225,19 @@ def write_yolo(
         model_labelled |= any(score is not None for score in item.scores)
         stem = _free_stem(item.name(root), taken)
         name = copy(item.path, out / "images" / stem).name
-        sources[name], labels[name] = item.name(root), tuple(set(item.labels))
+        sources[name] = item.name(root)
+        if not item.unfinished:
+            labels[name] = tuple(set(item.labels))
         lines = [
             " ".join([str(ids[label]), *map("{:.6f}".format, numbers)]) + "\n"
             for label, numbers in zip(item.labels, _yolo_numbers(item), strict=True)
         ]
         (out / "labels" / f"{stem}.txt").write_text("".join(lines), encoding="ascii")
     held_out = _held_out(labels)
-    for split, chosen in (("train", sources.keys() - held_out or held_out), ("val", held_out)):
+    splits = {"train": labels.keys() - held_out or held_out, "val": held_out}
+    if unfinished := sources.keys() - labels.keys():
+        splits["unfinished"] = unfinished
+    for split, chosen in splits.items():
         (out / f"{split}.txt").write_text("".join(f"./images/{name}\n" for name in sorted(chosen)), encoding="ascii")
     description = {"train": "train.txt", "val": "val.txt", "nc": len(classes), "names": [*map(_utf8, classes)]}
     description |= {"model_labelled": True} if model_labelled else {}

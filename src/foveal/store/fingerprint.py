@@ -99,7 +99,8 @@ def _fitting_in_other_tones(turns: Sequence[Turn], before: np.ndarray, after: np
     return _fitting(turns, toned, after, tolerance + TONE_SLACK * np.abs(toned - before).mean())
 
 
-def _at_one_size(*details: bytes) -> list[np.ndarray]:
+def _at_one_size(*details: bytes) -> tuple[np.ndarray, np.ndarray]:
     images = [Image.open(io.BytesIO(detail)) for detail in details]
     size = min(image.size for image in images)
-    return [np.asarray(image.resize(size, Image.Resampling.BILINEAR)) for image in images]
+    old, new = (np.asarray(image.resize(size, Image.Resampling.BILINEAR)) for image in images)
+    return old, new

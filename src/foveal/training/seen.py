@@ -7,7 +7,6 @@ import hashlib
 import os
 import struct
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from foveal.perception.image import read_file
 from foveal.perception.image.repair import PNG_START
 from foveal.perception.runtime.devices import cpu_streams
 from foveal.progress import track
+from foveal.threads import thread_map
 from foveal.training.run import read_json, write_json
 
 FORMAT = 2  # format 1 is a bare list of names, or of their digests
@@ -89,9 +89,5 @@ def image_digests(images: Iterable[Path]) -> dict[Path, str]:
         return None
 
     distinct = list(dict.fromkeys(images))
-    pool = ThreadPoolExecutor(cpu_streams())
-    try:
-        digests = zip(track(distinct, "Recognising images"), pool.map(digest, distinct), strict=True)
-        return {image: found for image, found in digests if found}
-    finally:
-        pool.shutdown(cancel_futures=True)
+    digests = zip(track(distinct, "Recognising images"), thread_map(digest, distinct, cpu_streams()), strict=True)
+    return {image: found for image, found in digests if found}

@@ -279,7 +279,7 @@ class Browser:
     def export_reviews(self, format: str, into: Path) -> Path:
         """Write the accepted boxes as one file in an empty folder. YOLO's folder is zipped."""
         suffix = {"coco": ".json", "yolo": ""}.get(format, f".{format}")
-        out = export_reviews(self.folder, into / f"accepted{suffix}", format, only=self._confined).path
+        out = export_reviews(self.folder, into / f"accepted{suffix}", format, only=self._confined, copies=False).path
         return Path(shutil.make_archive(os.fspath(out), "zip", out)) if out.is_dir() else out
 
     def export_captions(self, into: Path) -> Path:

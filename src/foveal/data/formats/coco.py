@@ -18,8 +18,8 @@ _KEPT = ("score", "rotation", *UNCLEAR_ANGLES)
 
 
 def image_fields(image: Record) -> dict[str, Any]:
-    """LVIS gives only the address of each image."""
-    key = "coco_url" if image.has("coco_url") and not image.has("file_name") else "file_name"
+    """LVIS gives only the address of each image. Where an export names a copy, Foveal reads the original."""
+    key = next(filter(image.has, ("foveal_original", "file_name", "coco_url")), "file_name")
     return {"image": image.name(key), "image_id": image.name("id")}
 
 
@@ -86,6 +86,8 @@ def read_coco(source: Source) -> Iterator[Record]:
         except InputError as error:
             damaged.append(error)
     skip_damaged(damaged, len(document.fields.get("annotations") or ()))
+    for name, image in images.items():
+        labels["ignored"][name] += _unfinished(image, names)
     held = {key: lists for key, lists in labels.items() if any(lists.values())}
     if "ignored" in held:
         held["objects"] = labels["objects"]
@@ -96,6 +98,14 @@ def read_coco(source: Source) -> Iterator[Record]:
         own = {key: lists[name] for key, lists in held.items()}
         own |= {key: image.fields[key] for key in ("split", *OTHER_SPLIT_FIELDS) if key in image.fields}
         yield Record(image.where, fields[name] | {"image": paths[fields[name]["image"]]} | size_fields(image) | own)
+
+
+def _unfinished(image: Record, names: dict[str, str]) -> list[Record]:
+    """LVIS lists the classes that are not boxed everywhere in an image, which is then like one crowd of each."""
+    if not image.has("not_exhaustive_category_ids") or not (size := size_fields(image)):
+        return []
+    labels = (names.get(str(number)) for number in image.items("not_exhaustive_category_ids"))
+    return [Record(image.where, {"label": label, "box": (0, 0, *size["size_wh"])}) for label in labels if label]
 
 
 def _object(annotation: Record, names: dict[str, str]) -> Record:

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
@@ -24,8 +23,10 @@ from foveal.tasks.duplicates.candidates import descriptors, similar_pairs
 from foveal.tasks.duplicates.verify import Match, differ_in_detail, is_enlargement, match, sketch_of, thresholds
 from foveal.tasks.library import Library
 from foveal.tasks.search.hits import Hit, is_unchanged
+from foveal.threads import thread_map
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 COMPRESSED = 0.5  # of the bytes of a copy with as many pixels: such a file has probably lost detail
 
@@ -123,11 +124,7 @@ def _group(store: Store, pipeline: Pipeline, folder: Path, scene_ids: list[int],
 
 
 def _in_threads(work: Callable[[Item], Result], items: Sequence[Item], title: str) -> list[Result]:
-    pool = ThreadPoolExecutor(cpu_streams())
-    try:
-        return list(track(pool.map(work, items), title, len(items)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return list(track(thread_map(work, items, cpu_streams()), title, len(items)))
 
 
 def _is_document(store: Store, pipeline: Pipeline, file: Listed) -> bool:

@@ -110,7 +110,7 @@ def is_enlargement(large: Listed, small: Listed) -> bool:
         images = [read_image(file.path).image.convert("L") for file in (large, small)]
     except ImageError:
         return False
-    return unexplained_detail(*images, found.overlay.box if found.is_crop else None) < ENLARGED
+    return unexplained_detail(images[0], images[1], found.overlay.box if found.is_crop else None) < ENLARGED
 
 
 def _is_copy(overlay: Overlay) -> bool:

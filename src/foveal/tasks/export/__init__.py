@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
 from more_itertools import chunked
@@ -19,7 +20,7 @@ from foveal.tasks.caption import caption_files
 from foveal.tasks.caption.stored import captioner_key
 from foveal.tasks.detect.detectors import check_names, detector_for, labels_for
 from foveal.tasks.detect.folder import PAGE, Detected, FolderDetector
-from foveal.tasks.export.images import StoredCaptions, box_vectors, upright_copy
+from foveal.tasks.export.images import StoredCaptions, box_vectors, needs_copy, upright_copy
 from foveal.tasks.export.reviewed import Corrections, Exported
 from foveal.tasks.indexed_folder import IndexedFolder
 from foveal.threads import thread_map
@@ -39,6 +40,8 @@ class ExportReport:
     images: int
     boxes: int
     missing: int = 0  # images with reviews that could not be found
+    unfinished: int = 0  # reviewed images that are written as such, since they are not marked as complete
+    copies: Path | None = None  # the folder of a COCO export's copies of pictures that other tools cannot open
 
 
 def check_out(out: StrPath, format: str | None) -> tuple[Path, str]:
@@ -82,10 +85,13 @@ def check_export(
     return path, format
 
 
-def export_items(items: Sequence[Item], out: StrPath, *, root: Path, format: str | None = None) -> ExportReport:
-    """Write the given images and boxes. Their names are written relative to `root`."""
+def export_items(
+    items: Sequence[Item], out: StrPath, *, root: Path, format: str | None = None, copies: bool = True
+) -> ExportReport:
+    """Write the given images and boxes. Names are relative to `root`. Without `copies`, COCO is always one file."""
     classes = sorted({label for item in items for label in item.labels})
-    return _write(items, *check_out(out, format), root, classes, any(item.vector is not None for item in items))
+    vectors = any(item.vector is not None for item in items)
+    return _write(items, *check_out(out, format), root, classes, vectors, copies)
 
 
 def export(
@@ -170,7 +176,13 @@ def _make_captions(paths: Sequence[Path], device: str) -> None:
 
 
 def _write(
-    items: Iterable[Item], path: Path, format: str, root: Path, classes: Sequence[str], vectors: bool
+    items: Iterable[Item],
+    path: Path,
+    format: str,
+    root: Path,
+    classes: Sequence[str],
+    vectors: bool,
+    copies: bool = True,
 ) -> ExportReport:
     """All or nothing: the export is made in a folder beside it, and takes its name when it is whole."""
     images = boxes = 0
@@ -181,17 +193,41 @@ def _write(
             images, boxes = images + 1, boxes + len(item.boxes)
             yield item
 
+    def copy(image: Path, stem: str) -> str | None:
+        if not (copies and needs_copy(image)):
+            return None
+        drafted_copies.mkdir(exist_ok=True)
+        return _name_from(root, copies_folder / upright_copy(image, drafted_copies / stem).name)
+
+    copies_folder = _copies_folder(path, root)
     try:
         with partial_folder(path) as scratch:
-            draft = scratch / "export"
+            draft, drafted_copies = scratch / "export", scratch / "copies"
             if format == "yolo":
                 writers.write_yolo(draft, counted(), root, classes, upright_copy)
             elif format == "coco":
-                writers.write_coco(draft, counted(), root, classes)
+                writers.write_coco(draft, counted(), root, classes, copy)
             else:
                 (writers.write_csv if format == "csv" else writers.write_parquet)(draft, counted(), root, vectors)
+            has_copies = drafted_copies.exists()
             if images:
-                draft.rename(check_out(path, format)[0])
+                check_out(path, format)
+                if has_copies:
+                    drafted_copies.rename(copies_folder)
+                draft.rename(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-    return ExportReport(path, format, images, boxes)
+    return ExportReport(path, format, images, boxes, copies=copies_folder if has_copies else None)
+
+
+def _copies_folder(path: Path, root: Path) -> Path:
+    """A new name beside the export. Among the photos it is hidden, or the copies would be indexed."""
+    beside = path.parent.resolve()
+    name = f"{'.' if beside.is_relative_to(root) else ''}{path.stem}_images"
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(beside / each for each in names if not os.path.lexists(beside / each))
+
+
+def _name_from(root: Path, file: Path) -> str:
+    """Other tools join each name to the images' folder."""
+    return Path(os.path.relpath(file, root) if file.drive == root.drive else file).as_posix()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from foveal.boxes import Box, Floats, iou, to_unit
 from foveal.data.headers import UNREADABLE, exif_orientation, open_header
+from foveal.data.pictures import RAW_SUFFIXES, sidecar_orientation, split_page, suffix_of
 from foveal.data.strip import without_metadata
 from foveal.errors import ImageError
 from foveal.perception.image import read_file, read_image
@@ -22,6 +23,7 @@ from foveal.tasks.words import update_words
 
 SAME_BOX = 0.95  # an IoU, which allows for rounding
 REDUCED_SIDE = 2048
+_NOT_PORTABLE = RAW_SUFFIXES | {".pdf", ".heic", ".heif", ".hif"}
 _SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
 
 
@@ -54,6 +56,14 @@ def box_vectors(feature_store: FeatureStore, image: Path, scene: Scene, boxes: S
     if (overlaps.max(axis=1, initial=0) > SAME_BOX).all():
         return scene.features[overlaps.argmax(axis=1)]
     return feature_store.pool(feature_store.grid(image), to_unit(boxes, scene.size_wh))
+
+
+def needs_copy(image: Path) -> bool:
+    """Whether OpenCV and Pillow cannot open a picture by its path, or would not see a turn that its sidecar gives."""
+    file, page = split_page(image)
+    if page > 1 or suffix_of(file) in _NOT_PORTABLE:
+        return True
+    return bool(sidecar_orientation(file) and read_file(image).turns)
 
 
 def upright_copy(source: Path, stem: Path) -> Path:
