@@ -49,7 +49,7 @@ def expected_scores(vlm, language, prompt, context, rows):
     among = ((owners[:, :, None] == owners[:, None]) | (owners[:, None] == 0)).tril()
     visible = torch.cat([torch.tensor(context.seen).expand(-1, count, -1), among], dim=2)
     vectors = torch.nn.functional.pad(prompt, (0, 0, 0, count - len(prompt))).bfloat16().expand(len(rows), -1, -1)
-    cache = [torch.from_numpy(array).bfloat16() for array in context.cache]
+    cache = torch.from_numpy(context.cache)
     wanted = torch.arange(len(prompt) - 1, count)
     log_probs = language(tokens, vectors, visible.sum(dim=2) - 1, visible, wanted, *cache)[0]
     picked = [(row, *pick) for row, line in enumerate(lines) for pick in line[2]]
@@ -71,7 +71,6 @@ def tune(answerer, rows, passes):
     for start in track(range(0, len(rows), BATCH), "Reading questions"):
         part = rows[start : start + BATCH]
         context = answerer.read([row.image for row in part]).read([vlm.tokens(row.question) for row in part])
-        context.cache[:] = [array.astype(np.float16) for array in context.cache]
         batches.append((context, part))
     language = vlm.graphs[1].build().module.bfloat16().requires_grad_(False)
     prompt = language.table.weight[vlm.prompt_tokens(ANSWER_PROMPTS.text)].float().requires_grad_()

@@ -60,7 +60,7 @@ def main():
     rows = read_rows(arguments.captions, CaptionRow)
     reader = GeneralAnswerer(arguments.model, "cpu")  # it caches the images' encodings
     vlm, contexts = reader.vlm, (reader.read([row.image]) for row in track(rows, "Reading images"))
-    caches = [[torch.tensor(array).bfloat16() for array in context.cache] for context in contexts]
+    caches = [torch.from_numpy(context.cache) for context in contexts]
     language = vlm.graphs[1].build().module.bfloat16()
     prompt = language.table.weight[vlm.prompt_tokens(CAPTION_PROMPTS.text)].float().requires_grad_()
     optimiser, generator = torch.optim.Adam([prompt]), np.random.default_rng(0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from foveal.perception.runtime import core, cpu_kind, devices, openvino
-from foveal.perception.runtime.int8 import ops, quantise_linear_layers
+from foveal.perception.runtime.int8 import ops, quantise_linear_layers, quantise_rotated_layers
 
 pytestmark = pytest.mark.skipif(cpu_kind() == "other", reason="int8 is used on x86 only")
 WIDTH, HIDDEN = 64, 256
@@ -56,6 +56,17 @@ def test_the_layers_run_in_int8_kernels_unless_they_are_kept(vnni):
         kernels = [node.rt_info for node in compiled.get_runtime_model().get_ops()]
         layers = [info for info in kernels if info["layerType"].astype(str).startswith(("Conv", "FullyConnected"))]
         assert [info["runtimePrecision"].astype(str) for info in layers].count("u8") == count
+
+
+@pytest.mark.parametrize("vnni", KINDS)
+@pytest.mark.parametrize(("normalised", "scale"), [(["linear"], 1), ([], 1000)])
+def test_a_rotated_layer_needs_no_samples_and_only_a_normalised_one_has_a_fixed_scale(normalised, scale, vnni):
+    weight, inputs = tokens(0, (HIDDEN, WIDTH)), scale * tokens(1, (2, 7, WIDTH))
+    source = ops.parameter((-1, -1, WIDTH), np.float32)
+    model = openvino().Model([ops.matmul(source, weight, False, True, name="linear")], [source])
+    quantise_rotated_layers(model, normalised, (), vnni)
+    expected = inputs @ weight.T
+    assert 1e-3 < np.linalg.norm(run(model, inputs) - expected) / np.linalg.norm(expected) < 0.02
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Loading, converting and running models: strictly, offline, and rightly on any CPU."""
 
 import json
+import mmap
 import os
 import platform
 import shutil
@@ -126,8 +127,8 @@ def test_damaged_weights_are_refused(small_siglip, photo_folder, tmp_path, home,
 
 def test_two_threads_that_load_one_model_share_the_mapping_that_is_kept(tmp_path, monkeypatch):
     (blob := tmp_path / "a.blob").write_bytes(b"weights")
-    together, memmap = threading.Barrier(2, timeout=60), np.memmap
-    monkeypatch.setattr(np, "memmap", lambda *arguments: (together.wait(), memmap(*arguments))[1])
+    together, mapping = threading.Barrier(2, timeout=60), mmap.mmap
+    monkeypatch.setattr(mmap, "mmap", lambda *given, **named: (together.wait(), mapping(*given, **named))[1])
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(runtime._mapped, [blob, blob])
     assert first is second

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -44,7 +45,7 @@ def random_model(vision, text):
 @pytest.mark.parametrize(
     ("sizes", "device", "tolerance"),
     [
-        (TINY, "cpu", 1e-4),
+        (TINY, "cpu", 5e-3),
         pytest.param(
             REAL,
             "cuda",
@@ -55,7 +56,10 @@ def random_model(vision, text):
 )
 def test_cached_padded_and_branched_reading_equals_transformers(sizes, device, tolerance):
     model = random_model(*sizes).to(device)
-    side, language = sizes[0]["image_size"], Language(model)
+    for name, gains in model.model.text_model.named_parameters():
+        if "norm" in name:
+            gains.uniform_(0.5, 1.5)
+    side, language = sizes[0]["image_size"], Language(copy.deepcopy(model))  # it rotates the weights
     pixels = np.random.default_rng(0).integers(0, 256, (2, side, side, 3), np.uint8)
     [encodings] = TorchRunner(Vision(model, HALF), device, torch.bfloat16)(pixels)
     head, width = [1] + [IMAGE] * encodings.shape[1], encodings.shape[2]
@@ -98,7 +102,7 @@ class Chain:
 
     def write(self, penalties=(), **style):
         def forward(tokens, vectors, positions, visible, wanted):
-            return [self.table[tokens[:, wanted]]]
+            return self.table[tokens[:, wanted]], np.zeros((0, len(tokens), 1, tokens.shape[1], 1))
 
         context = Context.empty(forward, 1, 1, 0, (1, 1)).read([[self.end_token]])
         return write_sentences(self, context, Style(**{"pull": 0.0} | style), penalties)[0]

@@ -7,6 +7,7 @@ later processes never import PyTorch.
 import hashlib
 import importlib
 import logging
+import mmap
 import pkgutil
 import re
 import shutil
@@ -35,9 +36,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("foveal")
 
 Arrays = tuple[np.ndarray, ...]
-Precision = Literal["float", "int8", "int8-weights"]
+Precision = Literal["float", "int8", "int8-rotated", "int8-weights"]
 _importing = threading.RLock()
-_mappings: dict[Path, Any] = {}
+_mappings: dict[Path, mmap.mmap] = {}
 
 
 class _UnloadableError(ModelError):
@@ -52,11 +53,11 @@ class Graph:
     builder: str  # "module:function"; the function takes `arguments` and returns an Export
     arguments: tuple[Any, ...]  # their repr identifies the weights
     # On the CPU. "int8" is for a network that reads many tokens at a time (see int8.py), and needs a calibration.
+    # "int8-rotated" needs none, since the network's activations have no large channels.
     # "int8-weights" is for one that reads few, and so waits on memory. "float" is bf16 where the CPU has it, else fp32.
     precision: Precision = "float"
     version: int = 1  # raise it when the builder's result changes
     bf16: bool | None = None  # whether a CPU that has it computes in it; by default, all but int8-weights do
-    group: int = 128  # how many activations share a scale with int8-weights, on a CPU with VNNI
     # Whether OpenVINO generates fused kernels. That doubles the time to load, and repays it only over many tokens.
     snippets: bool = True
 
@@ -83,6 +84,7 @@ class Export:
     calibration: Callable[[], Iterable[Arrays]] | None = None  # for int8: several inputs, and never the user's
     keep_float: Sequence[str] = ()  # patterns of operation names that stay unquantised
     backbone: str | None = None  # for int8: the name of a convolutional part, which gets fixed scales
+    normalised: Sequence[str] = ()  # for int8-rotated: patterns of the names of the layers that follow an RMS norm
     on_gpu: Mapping[str, Any] = field(default_factory=dict)  # options of `TorchRunner`
 
 
@@ -169,21 +171,23 @@ class Network:
 
     def _load(self, streams: int) -> Runner:
         if self.device == "cpu":
-            return _OpenVinoRunner(_import_model(self.graph, streams))
+            return _import_model(self.graph, streams)
         from foveal.perception.runtime.torch_runner import TorchRunner
 
         export = self.graph.build()
         return TorchRunner(export.module, self.device, **export.on_gpu)
 
 
-def _import_model(graph: Graph, streams: int) -> Any:
+def _import_model(graph: Graph, streams: int) -> "_OpenVinoRunner":
     """The compiled OpenVINO model, converted first if need be. If the cached one is damaged, it is made again."""
     threads = {"INFERENCE_NUM_THREADS": cores} if (cores := core_limit()) else {}
 
-    def load() -> Any:
+    def load() -> _OpenVinoRunner:
         prepare([graph])
         with _loading(graph):
-            return core().import_model(_mapped(_compiled(graph)), "CPU", _settings(graph, streams) | threads)
+            blob = _mapped(_compiled(graph))
+            tensor = openvino().Tensor(np.frombuffer(blob, np.uint8), shared_memory=True)
+            return _OpenVinoRunner(core().import_model(tensor, "CPU", _settings(graph, streams) | threads), blob)
 
     if graph.folder.is_dir():
         try:
@@ -209,7 +213,7 @@ def _settings(graph: Graph, streams: int = 1) -> dict[str, Any]:
     bf16 = cpu_kind() == "bf16" and (not dynamic if graph.bf16 is None else graph.bf16)
     return {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",  # Arm's default, f16, overflows on some activations
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": str(graph.group if dynamic and cpu_kind() != "x86" else 0),  # needs VNNI
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128" if dynamic and cpu_kind() != "x86" else "0",  # needs VNNI
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # several networks, and the image decoders, share the cores
     } | ({} if graph.snippets else {"SNIPPETS_MODE": "DISABLE"})
@@ -240,10 +244,17 @@ def _loading(graph: Graph) -> Iterator[None]:
         raise _UnloadableError(message) from error
 
 
-def _mapped(path: Path) -> Any:
-    """A file as a tensor. A model imported from it reads its weights in place, so the mapping must stay."""
+def _mapped(path: Path) -> mmap.mmap:
+    """A file in memory. A model imported from it reads its weights in place, so the mapping must stay."""
     # Of two threads that come at once, `functools.cache` would give each its own mapping, and keep only one.
-    return _mappings.setdefault(path, openvino().Tensor(np.memmap(path, np.uint8, "c"), shared_memory=True))
+    with path.open("rb") as file:
+        return _mappings.setdefault(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+
+
+def _release(blob: mmap.mmap) -> None:
+    """OpenVINO repacks most weights into memory of its own. Those that it still reads in place come back on use."""
+    if sys.platform != "win32":
+        blob.madvise(mmap.MADV_DONTNEED)
 
 
 def _digest(identity: object) -> str:
@@ -273,8 +284,9 @@ def prepare(graphs: Iterable[Graph], device: str = "cpu") -> None:
 
 
 class _OpenVinoRunner:
-    def __init__(self, compiled: Any) -> None:
-        self.compiled = compiled
+    def __init__(self, compiled: Any, blob: mmap.mmap) -> None:
+        self.compiled, self._blob = compiled, blob
+        _release(blob)
         self._one_by_one = all(port.partial_shape[0] == 1 for port in compiled.inputs)
         self._idle: list[Any] = []  # an inference request serves one call at a time
 
@@ -283,10 +295,12 @@ class _OpenVinoRunner:
             rows = [self(*(array[row : row + 1] for array in inputs)) for row in range(len(inputs[0]))]
             return tuple(map(np.concatenate, zip(*rows, strict=True)))
         try:
-            request = self._idle.pop()
+            request, first_use = self._idle.pop(), False
         except IndexError:
-            request = self.compiled.create_infer_request()
+            request, first_use = self.compiled.create_infer_request(), True
         outputs = request.infer(inputs, share_inputs=True).to_tuple()
+        if first_use:  # a network whose shapes vary repacks its weights only now
+            _release(self._blob)
         self._idle.append(request)
         return outputs
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from filelock import FileLock
 from foveal.disk import PRIVATE_FILE, make_private, private_folder
 from foveal.perception.runtime import Arrays, Export, Graph, Precision, import_without_telemetry, openvino
 from foveal.perception.runtime.devices import CpuKind
-from foveal.perception.runtime.int8 import quantise_linear_layers
+from foveal.perception.runtime.int8 import quantise_linear_layers, quantise_rotated_layers
 
 
 def convert_offline(graph: Graph, folder: Path, cpu: CpuKind) -> None:
@@ -48,15 +49,24 @@ def _quantise(model: Any, export: Export, precision: Precision, cpu: CpuKind) ->
     if precision == "float" or cpu == "other":  # int8 has been checked on x86 only
         return model
     if precision == "int8-weights":
-        nncf: Any = import_without_telemetry("nncf")
-        scope = nncf.IgnoredScope(patterns=list(export.keep_float), validate=False)
-        return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM, ignored_scope=scope)
+        return _compress_weights(model, export.keep_float)
+    vnni = cpu != "x86"
+    if precision == "int8-rotated":
+        quantise_rotated_layers(model, export.normalised, export.keep_float, vnni)
+        return _compress_weights(model, export.keep_float, ["MatMul", "Convolution"])  # which leaves the embeddings
     assert export.calibration
-    samples, vnni = list(export.calibration()), cpu != "x86"
+    samples = list(export.calibration())
     if export.backbone:
         model = _quantise_backbone(model, export.backbone, samples, vnni)
     quantise_linear_layers(model, samples, export.keep_float, vnni)
     return model
+
+
+def _compress_weights(model: Any, patterns: Sequence[str], types: Sequence[str] = ()) -> Any:
+    """All but those of the operations whose names match the `patterns`, or that have the `types`."""
+    nncf: Any = import_without_telemetry("nncf")
+    scope = nncf.IgnoredScope(patterns=list(patterns), types=list(types), validate=False)
+    return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM, ignored_scope=scope)
 
 
 def _quantise_backbone(model: Any, name: str, samples: list[Arrays], vnni: bool) -> Any:

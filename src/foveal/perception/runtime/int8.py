@@ -7,6 +7,8 @@
   small float product, as in LLM.int8() (Dettmers et al. 2022).
 - Without VNNI, OpenVINO has a fast int8 kernel only for convolutions, so each layer becomes a 1 x 1 convolution.
 
+A network whose weights were rotated (see `vlm/rotation.py`) has no large channels, and needs only the first and last.
+
 Axes: C input channels, O output channels. Only conversion imports this.
 """
 
@@ -28,6 +30,7 @@ WEIGHT_LIMIT = 127
 WEIGHT_LIMIT_WITHOUT_VNNI = 64  # there, the sum of two products must fit 16 bits
 OUTLIER_CHANNELS = 32
 OUTLIER_RATIO = 4  # they go round if the largest channel is this many times the largest of the rest
+NORMALISED_PEAK = 4.0  # channels that were normalised and rotated are near a standard Gaussian, and seldom pass this
 ACTIVATION_MINIMUM = {"Gelu": -0.171, "Relu": 0.0}
 
 
@@ -72,11 +75,31 @@ def quantise_linear_layers(model: Any, samples: Iterable[Arrays], keep_float: Se
     model.validate_nodes_and_infer_types()
 
 
+def quantise_rotated_layers(model: Any, normalised: Sequence[str], keep_float: Sequence[str], vnni: bool) -> None:
+    """The same with no samples. A layer that matches `normalised` follows an RMS norm, and so has a fixed scale."""
+    zero_point = 128  # a whole number, so that the many channels near zero stay there
+    lowest = -zero_point / (LEVELS - zero_point)
+    for layers in _linear_layers(model, keep_float).values():
+        source, fixed = layers[0].input_value(0), _matches(layers[0], normalised)
+        limit, peak = (NORMALISED_PEAK, None) if fixed else (1.0, _peak(ops.abs(source)))
+        scaled = source if fixed else ops.divide(source, peak)
+        levels = ops.fake_quantize(scaled, *map(_constant, (lowest * limit, limit, 0, LEVELS)), LEVELS + 1)
+        for layer in layers:
+            integers, steps = _rounded(_weight(layer), vnni)
+            product = _product(levels, integers, steps * limit, zero_point, vnni)
+            layer.output(0).replace((product if fixed else ops.multiply(product, peak)).output(0))
+    model.validate_nodes_and_infer_types()
+
+
+def _matches(node: Any, patterns: Sequence[str]) -> bool:
+    return any(re.match(pattern, node.friendly_name) for pattern in patterns)
+
+
 def _linear_layers(model: Any, keep_float: Sequence[str]) -> dict[Any, list[Any]]:
     """The products with a weight matrix, by their input. Queries, keys and values share one."""
     layers_of = defaultdict(list)
     for node in model.get_ordered_ops():
-        if node.get_type_name() != "MatMul" or any(re.match(pattern, node.friendly_name) for pattern in keep_float):
+        if node.get_type_name() != "MatMul" or _matches(node, keep_float):
             continue
         source, weight = node.input_values()
         is_weight = weight.node.get_type_name() == "Constant" and _rank(weight) == 2
@@ -120,23 +143,21 @@ def _input_scaling(stats: ChannelStats, weight: Floats, producer: Any) -> InputS
 def _quantised_input(source: Any, scaling: InputScaling) -> tuple[Any, Any]:
     """The input as whole numbers from 0 to LEVELS, and each token's peak."""
     scaled = ops.multiply(ops.subtract(source, _constant(scaling.offset)), _constant(scaling.gain))
-    peak = ops.reduce_max(ops.abs(scaled) if scaling.signed else scaled, np.array([-1]), keep_dims=True)
-    peak = ops.maximum(peak, _constant(1e-6))
+    peak = _peak(ops.abs(scaled) if scaling.signed else scaled)
     limits = map(_constant, (-1 if scaling.signed else 0, 1, 0, LEVELS))
     return ops.fake_quantize(ops.divide(scaled, peak), *limits, LEVELS + 1), peak
+
+
+def _peak(magnitudes: Any) -> Any:
+    return ops.maximum(ops.reduce_max(magnitudes, np.array([-1]), keep_dims=True), _constant(1e-6))
 
 
 def _quantised_layer(source: Any, levels: Any, peak: Any, weight: Floats, scaling: InputScaling, vnni: bool) -> Any:
     """What takes the place of `source @ weight.T`."""
     inliers = scaling.gain > 0
     balanced = np.divide(weight, scaling.gain, out=np.zeros_like(weight), where=inliers)
-    limit = WEIGHT_LIMIT if vnni else WEIGHT_LIMIT_WITHOUT_VNNI
-    steps = np.maximum(np.abs(balanced).max(axis=1), 1e-12) / limit  # O
-    integers = np.rint(balanced / steps[:, None]).astype(np.int8)
-
-    scales = steps / (LEVELS - scaling.zero_point)
-    shift = -scaling.zero_point * scales * integers.sum(axis=1)
-    product = (_matrix_product if vnni else _convolution)(levels, integers, scales, shift)
+    integers, steps = _rounded(balanced, vnni)
+    product = _product(levels, integers, steps, scaling.zero_point, vnni)
     # The bias makes the mean input's result exact, which takes the bulk of the weights' rounding error away.
     bias = weight @ (scaling.mean * inliers) - steps * (integers @ ((scaling.mean - scaling.offset) * scaling.gain))
     result = ops.add(ops.multiply(product, peak), _constant(bias))
@@ -144,6 +165,19 @@ def _quantised_layer(source: Any, levels: Any, peak: Any, weight: Floats, scalin
         outliers = ops.gather(source, scaling.outliers, -1)
         result = ops.add(result, ops.matmul(outliers, _constant(weight[:, scaling.outliers]), False, True))
     return result
+
+
+def _rounded(weight: Floats, vnni: bool) -> tuple[np.ndarray, Floats]:
+    """O x C whole numbers, and the step of each output channel."""
+    steps = np.maximum(np.abs(weight).max(axis=1), 1e-12) / (WEIGHT_LIMIT if vnni else WEIGHT_LIMIT_WITHOUT_VNNI)
+    return np.rint(weight / steps[:, None]).astype(np.int8), steps
+
+
+def _product(levels: Any, integers: np.ndarray, steps: Floats, zero_point: float, vnni: bool) -> Any:
+    """Of the weights and an input whose highest level stands for 1."""
+    scales = steps / (LEVELS - zero_point)
+    shift = -zero_point * scales * integers.sum(axis=1)
+    return (_matrix_product if vnni else _convolution)(levels, integers, scales, shift)
 
 
 def _matrix_product(levels: Any, integers: np.ndarray, scales: Floats, shift: Floats) -> Any:

@@ -41,8 +41,7 @@ class Vlm:
             self._layers: int = text.get("num_hidden_layers", 32)
         self.graphs = (
             Graph("SmolVLM vision", f"{_BUILDERS}:vision", (checkpoint,), "int8"),
-            # The usual groups of 128 activations do not divide this model's width.
-            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "int8-weights", group=64, bf16=True),
+            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "int8-rotated"),
         )
         self._vision = Network(self.graphs[0], device)
         self._language = Network(self.graphs[1], device)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.boxes import Floats
+from foveal.perception.batched import Array, namespace
 
 Ints = NDArray[np.int64]
 Forward = Callable[..., Sequence[Any]]
@@ -23,14 +24,14 @@ class Context:
 
     forward: Forward  # runs `modules.Language`
     width: int  # D
-    cache: Sequence[Any]  # 2L arrays of B x G x P x E, wherever `forward` keeps them
+    cache: Array  # 2L x B x G x P x E in half precision, wherever `forward` keeps it
     seen: NDArray[np.bool_]  # B x K x P: the cached tokens that each continuation consists of
     log_probs: Floats  # B x K x vocabulary: of each continuation's next token
 
     @classmethod
     def empty(cls, forward: Forward, count: int, width: int, layers: int, head_shape: tuple[int, int]) -> "Context":
         """Nothing read yet, for `count` images. `head_shape` is G and E."""
-        cache = [np.zeros((count, head_shape[0], 0, head_shape[1]), np.float32)] * 2 * layers
+        cache = np.zeros((2 * layers, count, head_shape[0], 0, head_shape[1]), np.float16)
         return cls(forward, width, cache, np.zeros((count, 1, 0), bool), np.zeros((count, 1, 0), np.float32))
 
     def read(self, texts: Sequence[Sequence[int]], vectors: Floats | None = None) -> "Context":
@@ -66,11 +67,14 @@ class Context:
         rows = list(rows)
         if rows == list(range(len(self.seen))):
             return self
-        return Context(self.forward, self.width, [c[rows] for c in self.cache], self.seen[rows], self.log_probs[rows])
+        # With both axes indexed the copy is contiguous, which lets `forward` read each layer's part in place.
+        cache = self.cache[np.arange(len(self.cache))[:, None], rows]
+        return Context(self.forward, self.width, cache, self.seen[rows], self.log_probs[rows])
 
     def _run(self, tokens: Ints, vectors: Floats | None, visible: NDArray[np.bool_], wanted: Ints) -> "Context":
         if vectors is None:
             vectors = np.zeros((*tokens.shape, self.width), np.float32)
         positions = np.maximum(visible.sum(axis=2) - 1, 0)
-        log_probs, *cache = self.forward(tokens, vectors, positions, visible, wanted, *self.cache)
+        log_probs, new = self.forward(tokens, vectors, positions, visible, wanted, *self.cache)
+        cache = namespace(new).concatenate([self.cache, new], axis=3) if self.seen.size else new
         return Context(self.forward, self.width, cache, visible[:, wanted], log_probs)
