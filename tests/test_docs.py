@@ -57,7 +57,7 @@ SCORED = r"^\d\.\d\d\t\S"
 PRINTS = {
     **dict.fromkeys(("search", "rank", "ground", "detect", "describe", "interpret", "demo"), SCORED),
     "duplicates": r"^1\tbest\t",
-    "import": r"^[1-9]\d* boxes added",
+    "import": r"^[1-9]\d* box(es)? added",
     "suggest": SCORED,
     "index": r"^[1-9]\d* added",
     "caption": r"[A-Z][a-z ]+.*\.(\t[a-z, ]+)?$|^Edited captions saved .*: [1-9]",
@@ -217,7 +217,7 @@ def test_command_lines_parse(page):
     """Those that are not run too, and those in the text, which may be cut short."""
     whole = [line for block in page.blocks if block.language == "sh" for line in commands(block.text)]
     for line in whole + page.spans:
-        for extras in re.findall(r'pip install "\.\[(.+)\]"', line):
+        for extras in re.findall(r'pip install "(?:\.|foveal)\[(.+)\]"', line):
             assert set(extras.split(",")) <= PROJECT["optional-dependencies"].keys()
         if found := re.search(r"(?:^|\s)foveal ([a-z].*)", line):
             name, *words = shlex.split(found[1])

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.shared import NO_MATCH, Device, Json, print_notice, print_result, printable
+from foveal.cli.shared import NO_MATCH, Device, Json, format_count, print_notice, print_result, printable
 
 Folder = Annotated[Path, typer.Argument(help="A folder of images.")]
 
@@ -20,8 +20,9 @@ def import_boxes(
     from foveal.tasks.review.imports import import_boxes
 
     report = import_boxes(folder, data, split=split)
-    counts = f"{report.added} boxes added to {report.images} images, {report.known} already there"
-    print_result(report, as_json, counts + (f", {report.skipped} images skipped" if report.skipped else ""))
+    added = f"{format_count(report.added, 'box', 'boxes')} added to {format_count(report.images, 'image', 'images')}"
+    skipped = f", {format_count(report.skipped, 'image', 'images')} skipped" if report.skipped else ""
+    print_result(report, as_json, f"{added}, {report.known} already there{skipped}")
     print_notice(f"To review them, run: foveal serve {folder}")
 
 

@@ -63,6 +63,10 @@ def printable(text: object) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
+def format_count(count: int, singular: str, plural: str) -> str:
+    return f"{count} {singular if count == 1 else plural}"
+
+
 def tab_separated(fields: Iterable[object]) -> str:
     return "\t".join(map(printable, fields))
 

@@ -52,8 +52,9 @@ def train(
     if Distributed.from_env().is_main:
         kept = ", ".join(f"{key} {_format_value(value, digits=4)}" for key, value in report.best.items())
         print_result(report, as_json, printable(f"{report.run}: kept {kept}"))
-        option = "--detector" if read_run(report.run).task == "detect" else "--model"
-        print_notice(f"To use it, give {option} {report.run}")
+        print_notice(f"To use it, give --model {report.run}")
+        if read_run(report.run).task == "detect":
+            print_notice("To search for its classes, give it to `foveal index` as --detector.")
 
 
 def models(
