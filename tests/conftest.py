@@ -38,6 +38,12 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture
+def no_curve(monkeypatch):
+    """Training draws no loss curve, which takes longer than a toy run."""
+    monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def samples():
     """The sample photos by stem: chelsea is a cat, coffee a cup with a spoon."""

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
@@ -18,7 +18,6 @@ from foveal.metrics.cider import CiderD
 from foveal.metrics.overlap import bleu, rouge_l
 from foveal.metrics.ptb import tokenize
 
-quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 references = st.lists(st.lists(st.sampled_from("abcd"), min_size=1, max_size=12), min_size=1, max_size=4)
 corpora = st.lists(st.tuples(st.lists(st.sampled_from("abcdxy"), max_size=12), references), min_size=1, max_size=5)
 TRUE = [["A dog runs on the grass.", "A brown dog is running."], ["Two men play chess in a park."]]
@@ -45,13 +44,11 @@ def test_ptb_tokens(text, tokens):
     assert tokenize(text) == tokens.split()
 
 
-@quick
 @given(st.text(st.characters() | st.sampled_from("an't.,-' |\r\n")))
 def test_tokens_are_lower_case_and_hold_no_space(text):
     assert all(token.split() == [token.lower()] for token in tokenize(text))
 
 
-@quick
 @given(corpora)
 def test_scores_equal_the_toolkits(corpus):
     candidates, groups = zip(*corpus, strict=True)
@@ -68,7 +65,6 @@ def test_known_values():
     assert CiderD([[[1, 2, 3, 4]], [[5, 6, 7]]]).score([[1, 2, 3, 4], [5, 6, 7]]) == pytest.approx([10, 7.5])
 
 
-@quick
 @given(corpora, st.lists(st.integers(0, 4), min_size=1, max_size=8))
 def test_a_reward_does_not_depend_on_its_batch(corpus, picks):
     candidates, groups = zip(*corpus, strict=True)

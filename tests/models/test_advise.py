@@ -10,7 +10,6 @@ from safetensors.torch import load_file, save_file
 from foveal.errors import InputError
 from foveal.models.advise.model import Advise
 from foveal.models.base import collate
-from foveal.training import loop
 from foveal.training.fit import fit
 from foveal.training.run import read_json, read_run, write_json
 
@@ -31,14 +30,6 @@ def prepared(rows=None, **changes):
     model = Advise(config, Advise.build_spec(config, ad_rows(range(12)), STORE))
     examples = begin(model, rows, STORE)
     return model.eval(), collate(examples)
-
-
-def trained(folder, monkeypatch, **changes):
-    monkeypatch.setattr(loop, "draw_curve", lambda *_: None)
-    settings = {"epochs": 10, "validate_every": 10, "batch_size": 40, "learning_rate": 0.02, "dropout": 0.1}
-    settings |= {"knowledge.epochs": 4, "knowledge.learning_rate": 0.3, "symbol_weight": 0.5}
-    report = fit("advise", preset(**settings | changes), ad_rows(range(400)), ad_rows(range(500, 540)), STORE, folder)
-    return read_run(folder).load(), report
 
 
 def test_attention_sums_to_one_over_real_regions_whatever_is_ranked():
@@ -99,35 +90,30 @@ def test_ranking_ignores_captions_and_annotated_symbols():
     assert model(batch).equal(model(batch._replace(captions=batch.captions[:, :0], symbols=1 - batch.symbols)))
 
 
-@pytest.mark.parametrize("variant", ["classifier", "words"])
-def test_the_knowledge_branch_decides_where_only_the_symbol_differs(variant, tmp_path, monkeypatch):
-    model, _ = trained(tmp_path, monkeypatch, knowledge=variant)
+def test_related_words_decide_where_only_the_symbol_differs(tmp_path, no_curve):
+    """The classifier's variant of the branch is among the mechanisms."""
+    settings = {"epochs": 10, "validate_every": 10, "batch_size": 40, "learning_rate": 0.02, "dropout": 0.1}
+    settings |= {"knowledge": "words", "knowledge.epochs": 4, "knowledge.learning_rate": 0.3, "symbol_weight": 0.5}
+    fit("advise", preset(**settings), ad_rows(range(400)), ad_rows(range(500, 540)), STORE, tmp_path)
+    model = read_run(tmp_path).load()
+    related = [[model.objects[index] for index in row.nonzero()] for row in model.related_words]
+    assert related == [[PROPS[symbol]] for symbol in model.spec.labels]
 
-    shown = []
-
-    def accuracy():
-        right = []
+    def scores():
+        """How often the true statement wins, and how often its evidence is its symbol."""
+        outcomes = []
         for number in range(1000, 1200):
             product, _, symbol = contents(number)
-            found = model.score_statements(
-                STORE.scene(f"{number}.png"), [statements(product, one)[0] for one in REASONS]
-            )
-            right.append(list(REASONS)[found.cosines.argmax()] == symbol)
-            shown.append(found.symbols[list(REASONS).index(symbol)] == (symbol,))
-        return np.mean(right)
+            twins = [statements(product, reason)[0] for reason in REASONS]
+            evidence, true = model.score_statements(STORE.scene(f"{number}.png"), twins), list(REASONS).index(symbol)
+            outcomes.append((evidence.cosines.argmax() == true, evidence.symbols[true] == (symbol,)))
+        return np.mean(outcomes, axis=0)
 
-    with_branch = accuracy()
-    assert np.mean(shown) >= 0.95
+    accuracy, cited = scores()
     model.knowledge_on.zero_()
-    without = accuracy()
-    print(f"{variant}: {with_branch:.1%} with the branch, {without:.1%} without")
-    assert with_branch >= 0.95 and without < 0.7
-    if variant == "words":
-        tied = {
-            name: [model.objects[at] for at in row.nonzero()]
-            for name, row in zip(model.spec.labels, model.related_words, strict=True)
-        }
-        assert tied == {symbol: [prop] for symbol, prop in PROPS.items()}
+    without, _ = scores()
+    print(f"{accuracy:.1%} with the branch, {without:.1%} without")
+    assert accuracy >= 0.95 and cited >= 0.95 and without < 0.7
 
 
 def test_a_sweep_of_format_1_opens_as_the_network_that_it_chose(tmp_path):
@@ -155,6 +141,5 @@ def test_a_bad_weight_is_named(value):
 
 def test_data_without_symbols_skips_the_knowledge_stage():
     rows = [replace(row, image=Path("0.png"), symbols=()) for row in ad_rows([0])]
-    assert [
-        Advise.resolve_preset(preset(), data, (), True).stages["knowledge"].epochs for data in (rows, ad_rows([1]))
-    ] == [0, 2]
+    for data, epochs in ((rows, 0), (ad_rows([1]), 2)):
+        assert Advise.resolve_preset(preset(), data, (), True).stages["knowledge"].epochs == epochs

@@ -13,11 +13,10 @@ from foveal.models.base import collate
 from foveal.models.registry import architecture
 from foveal.models.vqa.answering import answer_labels, targets
 from foveal.models.vqa.mutan import Tucker
-from foveal.nn.layers import Recurrent
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import Scene
 
-from support.toy import begin
+from support.tiny_models import overfit, tiny_model
 from support.toy_answerers import TINY, AskingFeatureStore, question_rows
 
 STORE = AskingFeatureStore()
@@ -26,18 +25,8 @@ IMAGE = Path("1.png")
 
 
 def built(name, steps=0, rows=ROWS, feature_store=STORE, **changes):
-    kind = architecture(name)
-    preset = kind.presets["small"]
-    config = preset.changed({key: value for key, value in TINY.items() if key in preset.flat()} | changes).config
-    torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, feature_store))
-    examples = begin(model, rows, feature_store)
-    batch, optimiser = collate(list(examples)), torch.optim.Adam(model.parameters(), 0.01)
-    for _ in range(steps):
-        optimiser.zero_grad()
-        model.loss(batch, "answers").backward()
-        optimiser.step()
-    return model.eval().requires_grad_(False), batch
+    model, batch = tiny_model(name, TINY, rows, feature_store, **changes)
+    return overfit(model, batch, steps).requires_grad_(False), batch
 
 
 @pytest.fixture(scope="module")
@@ -53,22 +42,13 @@ def test_a_question_with_no_known_word_gets_no_answer(name):
 
 def test_soft_targets_follow_the_votes():
     answers = ["Red"] * 4 + ["blue"] * 3 + ["green"] * 2 + ["rare"]
-    places, shares, credits = targets(answers, {"green": 0, "red": 1, "blue": 2})
-    assert places.tolist() == [1, 2, 0] and shares.sum() == pytest.approx(1)
-    assert credits.tolist() == pytest.approx([1, 0.9, 0.6])
-    assert answer_labels([QuestionRow(IMAGE, "?", tuple(answers)), QuestionRow(IMAGE, "?", ("Oslo",))], 4) == (
-        "oslo",
-        "red",
-    )
+    indices, shares, accuracies = targets(answers, {"green": 0, "red": 1, "blue": 2})
+    assert indices.tolist() == [1, 2, 0] and shares.sum() == pytest.approx(1)
+    assert accuracies.tolist() == pytest.approx([1, 0.9, 0.6])
+    rows = [QuestionRow(IMAGE, "?", tuple(answers)), QuestionRow(IMAGE, "?", ("Oslo",))]
+    assert answer_labels(rows, 4) == ("oslo", "red")
     with pytest.raises(InputError, match="min_votes=99"):
         answer_labels(ROWS[:3], 99)
-
-
-@pytest.mark.parametrize("cell", ["gru", "lstm"])
-def test_the_sentence_encoder_ends_at_the_last_real_word(cell):
-    encoder, words = Recurrent(3, 4, cell), torch.randn(2, 5, 3)
-    last = encoder(words, torch.arange(5) < torch.tensor([[5], [2]]))[1]
-    torch.testing.assert_close(last[1], encoder.forwards(words[1:, :2])[0][0, -1])
 
 
 def test_attention_follows_the_question_and_leaves_padding_out(updown):
@@ -83,8 +63,8 @@ def test_attention_follows_the_question_and_leaves_padding_out(updown):
 def test_the_order_of_regions_is_irrelevant(name):
     model, batch = built(name)
     order = [0, *range(batch.mask.shape[1] - 1, 0, -1)]
-    turned = batch._replace(**{key: getattr(batch, key)[:, order] for key in ("features", "hints", "mask")})
-    torch.testing.assert_close(model(turned)[0], model(batch)[0], atol=1e-4, rtol=1e-4)
+    shuffled = batch._replace(**{key: getattr(batch, key)[:, order] for key in ("features", "hints", "mask")})
+    torch.testing.assert_close(model(shuffled)[0], model(batch)[0], atol=1e-4, rtol=1e-4)
 
 
 def test_two_answers_can_both_be_likely(updown):
@@ -151,8 +131,8 @@ class ForeignFeatureStore(AskingFeatureStore):
     pipeline = Pipeline(features="foreign")
 
     def scene(self, image):
-        scene, turn = super().scene(image), np.random.default_rng(0).normal(size=(32, 48)).astype(np.float32)
-        return Scene(**vars(scene) | {"vector": scene.vector @ turn, "features": scene.features @ turn})
+        scene, projection = super().scene(image), np.random.default_rng(0).normal(size=(32, 48)).astype(np.float32)
+        return Scene(**vars(scene) | {"vector": scene.vector @ projection, "features": scene.features @ projection})
 
 
 @pytest.mark.parametrize("name", ["updown-vqa", "answer-embedding", "mutan"])

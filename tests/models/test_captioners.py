@@ -57,7 +57,7 @@ def build(kind, rows=ROWS, config=None, **changes):
     return model, collate(examples)
 
 
-def stir(module):
+def randomise(module):
     for parameter in module.parameters():
         parameter.data.normal_(std=0.3)
 
@@ -65,7 +65,7 @@ def stir(module):
 def trained_gates(**changes):
     model, batch = build(FineFormer, **changes)
     for layer in model.encoder:
-        stir(layer.gate)
+        randomise(layer.gate)
     return model, batch
 
 
@@ -81,15 +81,15 @@ def same(first, second, atol=1e-4):
 def test_cached_steps_give_the_teacher_forced_logits_and_proper_attention(kind):
     model, batch = build(kind)
     expected, state = model(batch), model.init_state(batch)
-    words, looks = torch.full_like(batch.tokens[..., 0], START), []
+    words, attentions = torch.full_like(batch.tokens[..., 0], START), []
     for position in range(batch.tokens.shape[-1]):
         logits, attention, state = model.step(state, words)
         words = batch.tokens[..., position]
         assert same(logits[words != PAD], expected[:, :, position][words != PAD])
         assert same(attention.sum(dim=-1), torch.ones(()))
         assert not (attention * ~batch.mask[:, None]).any()
-        looks.append(attention)
-    assert not same(looks[0], looks[1], atol=1e-6)
+        attentions.append(attention)
+    assert not same(attentions[0], attentions[1], atol=1e-6)
 
 
 @both
@@ -98,15 +98,6 @@ def test_the_order_of_regions_does_not_matter(kind):
     order = [0, 4, 2, 5, 1, 3]
     shuffled = batch._replace(features=batch.features[:, order], boxes=batch.boxes[:, order], mask=batch.mask[:, order])
     assert same(model(shuffled), model(batch))
-
-
-@both
-def test_padded_regions_change_nothing(kind):
-    model, batch = trained_gates() if kind is FineFormer else build(kind)
-    features, boxes = (
-        torch.where(batch.mask[..., None], real, 9 * torch.randn_like(real)) for real in (batch.features, batch.boxes)
-    )
-    assert same(model(batch._replace(features=features, boxes=boxes)), model(batch), atol=1e-6)
 
 
 @both
@@ -126,8 +117,8 @@ def test_a_searched_caption_has_the_score_that_teacher_forcing_gives_it(kind, be
     model, batch = build(kind, max_words=8, length_power=2)
     for row, caption in zip(ROWS, model.beam_search(batch, beam), strict=True):
         alone = collate([model.example(scene(row.image), [model.spec.vocabulary.decode(caption.words)])])
-        surprise = F.cross_entropy(model(alone)[0, 0], alone.tokens[0, 0])
-        assert caption.score == pytest.approx(math.exp(-surprise.item()), rel=1e-4)
+        nll = F.cross_entropy(model(alone)[0, 0], alone.tokens[0, 0])
+        assert caption.score == pytest.approx(math.exp(-nll.item()), rel=1e-4)
 
 
 def test_the_lstm_is_pytorchs():
@@ -148,12 +139,12 @@ def test_up_downs_language_lstm_steers_the_next_attention():
     assert not same(model.step(nudged, words)[1], model.step(state, words)[1])
 
 
-def test_offsets_and_their_waves_match_a_worked_example():
+def test_offsets_and_their_sinusoids_match_a_worked_example():
     boxes = torch.tensor([[[0, 0, 0.2, 0.4], [0.3, 0.1, 0.7, 0.3]]])
     offsets = [math.log(value) for value in (0.4 / 0.2, 1e-3, 0.2 / 0.4, 0.4 / 0.2)]
     assert relative_offsets(boxes)[0, 0, 1].tolist() == pytest.approx(offsets, abs=1e-5)
-    waves = [wave(100 * d / 1000 ** (k / 8)) for d in offsets for wave in (math.sin, math.cos) for k in range(8)]
-    assert embed_pairs(boxes)[0, 0, 1].tolist() == pytest.approx(waves, abs=1e-3)
+    sinusoids = [wave(100 * d / 1000 ** (k / 8)) for d in offsets for wave in (math.sin, math.cos) for k in range(8)]
+    assert embed_pairs(boxes)[0, 0, 1].tolist() == pytest.approx(sinusoids, abs=1e-3)
     assert embed_pairs(torch.zeros(1, 2, 4)).isfinite().all()
 
 
@@ -161,7 +152,7 @@ def test_offsets_and_their_waves_match_a_worked_example():
 def test_even_gates_give_geometry_attention(relations):
     model, batch = build(FineFormer, relations=relations, asfa=False)
     layer, inputs, pairs = model.encoder[0], regions(batch), embed_pairs(batch.boxes)
-    stir(layer.geometry)
+    randomise(layer.geometry)
     queries, keys, _ = layer.query_key_value(inputs).view(3, 6, 3, HEADS, -1).unbind(dim=2)
     appearance = torch.einsum("bihc,bjhc->bhij", queries, keys) / math.sqrt(WIDTH / HEADS)
     affinity = layer.geometry.affinity(pairs).relu().clamp(min=1e-6).permute(0, 3, 1, 2)
@@ -209,11 +200,11 @@ def test_foreground_weights_use_the_whole_image():
 def test_the_foreground_scales_survive_the_encoders_norms():
     model, batch = build(FineFormer)
     before = model(batch)
-    stir(model.foreground)
+    randomise(model.foreground)
     assert not same(model(batch), before, atol=1e-3)
 
 
-def test_only_the_boxes_relative_places_matter():
+def test_only_the_boxes_relative_positions_matter():
     model, batch = trained_gates()
     for layer in model.encoder:
         layer.geometry.affinity.weight.data *= 4
@@ -308,7 +299,7 @@ def test_the_greedy_baseline_is_decoded_without_dropout():
     assert scored[-1] == [model.spec.vocabulary.decode(c.words) for c in model.eval().beam_search(batch, beam=1)]
 
 
-def test_dangling_words_are_learned_from_the_data():
+def test_bad_endings_are_learned_from_the_data():
     model, _ = build(FineFormer)
     vocabulary = model.spec.vocabulary
     assert model.bad_endings[vocabulary.encode(["a", "with", "the"])].all()

@@ -20,7 +20,8 @@ from foveal.models.vqa.article_spans import span_labels
 from foveal.models.vqa.articlenet import ArticleLogits, word_scores
 from foveal.store.features import get_feature_store
 
-from support.toy import ToyFeatureStore, begin
+from support.tiny_models import overfit, tiny_model
+from support.toy import ToyFeatureStore
 from support.toy_knowledge import BORN, CASES, FOLDER, JOINED, LEFT, RIGHT, article_rows
 
 STORE, IMAGE = ToyFeatureStore(), Path("0.png")
@@ -28,20 +29,8 @@ ASKED = "where was the one on the left born?"
 
 
 def trained(name, case, rows, steps, store=STORE, **changes):
-    kind = architecture(name)
-    preset = kind.presets["small"]
-    config = preset.changed(
-        {key: value for key, value in case.settings.items() if key in preset.flat()} | changes
-    ).config
-    torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, store))
-    examples = begin(model, rows, store)
-    batch, optimizer = collate(examples), torch.optim.Adam(model.parameters(), 0.01)
-    for _ in range(steps):
-        optimizer.zero_grad()
-        model.loss(batch, "answers").backward()
-        optimizer.step()
-    return model.eval().requires_grad_(False)
+    model, batch = tiny_model(name, case.settings, rows, store, **changes)
+    return overfit(model, batch, steps).requires_grad_(False)
 
 
 def pair(left, right):

@@ -12,12 +12,9 @@ from torchvision.ops import box_iou
 
 from foveal.boxes import iou
 from foveal.errors import InputError
-from foveal.models.base import collate
 from foveal.models.detection import densecap, faster_rcnn, localisation
 from foveal.models.detection.backbones import PRETRAINED, Backbone, normalised
-from foveal.models.detection.densecap import DenseCap
 from foveal.models.detection.examples import unpadded
-from foveal.models.detection.faster_rcnn import FasterRcnn
 from foveal.models.detection.localisation import (
     BOX_CODER,
     Proposer,
@@ -30,7 +27,7 @@ from foveal.perception.hub import fetch
 from foveal.perception.image import read_image
 from foveal.perception.trained import STRIDE, square_pixels
 
-from support.toy import begin
+from support.tiny_models import overfit, tiny_model
 from support.toy_detect import TINY, ProposingFeatureStore, blocks, box_rows, picture, region_rows
 
 seeds = st.integers(0, 10_000)
@@ -41,22 +38,8 @@ def random_boxes(count, side=64):
     return torch.cat([low, low + 2 + torch.rand(count, 2) * (side - 2 - low)], dim=1)
 
 
-def built(kind, rows, **changes):
-    preset = kind.presets["small"]
-    config = preset.changed({key: value for key, value in TINY.items() if key in preset.flat()} | changes).config
-    torch.manual_seed(0)
-    model = kind(config, kind.build_spec(config, rows, None))
-    examples = begin(model, rows, ProposingFeatureStore())
-    return model, collate(list(examples))
-
-
-def learn(model, batch, steps):
-    optimizer = torch.optim.Adam(model.parameters(), 0.005)
-    for _ in range(steps):
-        model.loss(batch, "train").backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    return model.eval()
+def built(name, rows, **changes):
+    return tiny_model(name, TINY, rows, ProposingFeatureStore(), **changes)
 
 
 def spy(monkeypatch, module, name):
@@ -133,7 +116,7 @@ def test_sampling_keeps_to_its_share_and_overlaps(seed):
 
 
 def test_a_step_makes_one_backbone_pass_and_trains_only_the_true_class_offsets(monkeypatch):
-    model, batch = built(FasterRcnn, box_rows([1, 2]))
+    model, batch = built("faster-rcnn", box_rows([1, 2]))
     passes, losses = spy(monkeypatch, model.backbone, "forward"), spy(monkeypatch, faster_rcnn, "fastrcnn_loss")
     model.loss(batch, "train").backward()
     [(pixels,)], [(_, offsets, labels, _)] = passes, losses
@@ -143,7 +126,7 @@ def test_a_step_makes_one_backbone_pass_and_trains_only_the_true_class_offsets(m
 
 
 def test_a_flip_moves_the_boxes_with_the_pixels():
-    _, batch = built(FasterRcnn, box_rows(range(8)))
+    _, batch = built("faster-rcnn", box_rows(range(8)))
     flipped = faster_rcnn._flipped(batch, 64)
     assert 0 < sum(not a.equal(b) for a, b in zip(batch.inputs, flipped.inputs, strict=True)) < 8
     for pixels, boxes, names in zip(flipped.inputs, unpadded(flipped.boxes, flipped.mask), batch.names, strict=True):
@@ -152,11 +135,11 @@ def test_a_flip_moves_the_boxes_with_the_pixels():
 
 
 def test_the_fast_mode_learns_from_given_proposals():
-    model, batch = built(FasterRcnn, box_rows([1, 2, 3, "empty"]), mode="fast", flip=False)
+    model, batch = built("faster-rcnn", box_rows([1, 2, 3, "empty"]), mode="fast", flip=False)
     assert not any(name.startswith("proposer") for name in model.state_dict())
     with torch.no_grad():
         assert model.eval().validate([batch])["AP"] < 70
-    learn(model.train(), batch, 30)
+    overfit(model, batch, 30, learning_rate=0.005)
     with torch.no_grad():
         assert model.validate([batch])["AP"] > 80
 
@@ -173,7 +156,7 @@ def test_truncated_svd_loses_only_the_dropped_singular_values(rank):
 
 
 def test_the_caption_loss_alone_moves_the_boxes(monkeypatch):
-    model, batch = built(DenseCap, region_rows([1, 2]), dropout=0, foreground_iou=0.3, background_iou=0.3)
+    model, batch = built("densecap", region_rows([1, 2]), dropout=0, foreground_iou=0.3, background_iou=0.3)
     sampled, losses = spy(monkeypatch, densecap, "bilinear_sample"), spy(monkeypatch, densecap, "fastrcnn_loss")
     model.losses(batch)[1].backward()
     assert model.proposer.head.bbox_pred.weight.grad.any()
@@ -191,7 +174,7 @@ def test_the_caption_loss_alone_moves_the_boxes(monkeypatch):
 
 
 def test_two_objects_get_their_own_phrases_from_one_pass(monkeypatch):
-    model = learn(*built(DenseCap, region_rows([1, 2, 4]), dropout=0), steps=150)
+    model = overfit(*built("densecap", region_rows([1, 2, 4]), dropout=0), steps=150, learning_rate=0.005)
     passes = spy(monkeypatch, model.backbone, "forward")
     described = model.describe(picture(1))
     assert len(passes) == 1

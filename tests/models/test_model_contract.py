@@ -14,9 +14,10 @@ from foveal.training.fit import fit
 from foveal.training.run import WEIGHTS, read_run
 
 from support.cases import CASES
+from support.tiny_models import tiny_preset
 from support.toy import begin
 
-pytestmark = pytest.mark.parametrize("name", MODELS)
+pytestmark = [pytest.mark.parametrize("name", MODELS), pytest.mark.usefixtures("no_curve")]
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +27,7 @@ def _exempt(name, request):
 
 
 def preset(name, which="small", **changes):
-    chosen = architecture(name).presets[which]
-    return chosen.changed({key: value for key, value in CASES[name].settings.items() if key in chosen.flat()} | changes)
+    return tiny_preset(name, CASES[name].settings, which, **changes)
 
 
 def rows(name, numbers=range(8)):
@@ -140,7 +140,6 @@ def test_it_overfits_a_tiny_set_and_loads_as_it_was_saved(name, tmp_path):
 
 def test_a_killed_run_resumes_to_the_same_weights(name, tmp_path, monkeypatch):
     chosen = preset(name, epochs=2, batch_size=4)
-    monkeypatch.setattr(loop, "draw_curve", lambda *_: None)
     fit(name, chosen, rows(name), rows(name, [9]), CASES[name].feature_store, tmp_path / "whole")
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)

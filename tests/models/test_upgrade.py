@@ -21,10 +21,9 @@ def test_renaming_twice_is_renaming_once(name):
     assert list(rename_weights(name, once)) == list(once)
 
 
-def test_an_unfinished_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+def test_an_unfinished_run_resumes_to_the_same_weights(tmp_path, monkeypatch, no_curve):
     name, case = "updown-caption", CASES["updown-caption"]
     preset = architecture(name).presets["small"].changed({"width": 8, "epochs": 3, "self-critical.epochs": 0})
-    monkeypatch.setattr(loop, "draw_curve", lambda *_: None)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
 
     def train(folder):

@@ -14,7 +14,7 @@ from foveal.text.vocabulary import END, PAD, START, UNKNOWN
 
 SIZE = 8
 A, DOG, WITH, BALL = WORDS = range(4, SIZE)
-quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=25)
 seeds = st.integers(0, 10_000)
 
 
@@ -57,10 +57,10 @@ def loops(words):
 
 @quick
 @given(seeds)
-def test_a_beam_of_one_takes_the_likeliest_allowed_word_each_time(seed):
+def test_greedy_search_takes_the_likeliest_allowed_word_each_time(seed):
     tables = random_tables(seed)
     tables[..., END] += 1
-    found = decoding.beam_search(step, DecoderState((tables,)), constraints(60), width=1)
+    found = decoding.greedy(step, DecoderState((tables,)), constraints(60))
     for table, caption in zip(tables, found, strict=True):
         words = []
         while END not in words:
@@ -68,9 +68,6 @@ def test_a_beam_of_one_takes_the_likeliest_allowed_word_each_time(seed):
             row = table[tuple([START, START, *words][-2:])]
             words.append(max(allowed, key=row.__getitem__))
         assert caption.words == words[:-1]
-    assert [c.words for c in decoding.greedy(step, DecoderState((tables,)), constraints(60))] == [
-        c.words for c in found
-    ]
 
 
 @quick

@@ -12,11 +12,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from foveal.models.registry import architecture
 from foveal.training.fit import fit
 from foveal.training.loop import Trainer
 from foveal.training.run import CHECKPOINT, METRICS, WEIGHTS
 
+from support.tiny_models import tiny_preset
 from support.toy import CASES
 
 # Nine images in batches of four: the last batch leaves one process nothing, and images differ in their captions' count.
@@ -25,9 +25,8 @@ EXACT = {"precision": "fp32", "dropout": 0, "feature_dropout": 0, "validate_ever
 
 
 def train(out):
-    case, preset = CASES["updown-caption"], architecture("updown-caption").presets["small"]
-    tiny = {key: value for key, value in case.settings.items() if key in preset.flat()}
-    chosen = preset.changed(tiny | SETTINGS | EXACT)
+    case = CASES["updown-caption"]
+    chosen = tiny_preset("updown-caption", case.settings, **SETTINGS | EXACT)
     fit("updown-caption", chosen, case.rows(range(9)), case.rows([9]), case.feature_store, out, resume=True)
 
 

@@ -29,17 +29,15 @@ from foveal.training.run import read_run
 from support.toy import CASES, ToyFeatureStore, expression_rows
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork"),
+    pytest.mark.usefixtures("no_curve"),
+]
 QUICK = {"width": 8, "members": 1, "synthetic": 0, "epochs": 2, "batch_size": 4}
 
 
 class Example(NamedTuple):
     value: np.ndarray
-
-
-@pytest.fixture(autouse=True)
-def no_curve(monkeypatch):
-    monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
 
 
 def train(out, resume=False, **changes):

@@ -20,11 +20,10 @@ from support.toy_detect import TINY_FEW_SHOT, ColourPatches, blocks, picture
 
 
 @pytest.fixture(autouse=True)
-def toy_patches(monkeypatch, tmp_path, home):
+def toy_patches(monkeypatch, tmp_path, home, no_curve):
     monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path / "cache"))
     patches = ColourPatches()
     monkeypatch.setattr(RegionExtractor, "dino", property(lambda _: patches))
-    monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
 
 
 def labelled(folder, numbers):

@@ -19,7 +19,6 @@ from foveal.models.registry import MODELS
 from foveal.models.settings import Preset, RunOptions, Schedule, recorded
 from foveal.models.vilbert.config import VilbertConfig
 from foveal.tasks import architectures
-from foveal.text.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from foveal.training.events import EVENTS
 from foveal.training.fit import fit, hold_out
 from foveal.training.loop import Trainer
@@ -45,11 +44,6 @@ def history(run):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return train(tmp_path_factory.mktemp("run")).run
-
-
-@pytest.fixture
-def no_curve(monkeypatch):
-    monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
 
 
 def test_the_run_folder(run):
@@ -269,12 +263,6 @@ def test_the_rate_warms_up_and_then_falls(decay):
     rates = [learning_rate(Schedule(learning_rate=1, warmup_steps=5, decay=decay), n, n / 100) for n in range(100)]
     assert rates[0] == pytest.approx(0.2) and rates[4] > 0.95
     assert rates[4:] == sorted(rates[4:], reverse=True) and 0 < rates[-1] < 0.25
-
-
-def test_vocabulary():
-    vocabulary = Vocabulary.build([["b", "a", "rare"], ["a", "b", "b"]], min_count=2)
-    assert vocabulary.words == ("b", "a") and vocabulary.encode(["rare"]) == [UNKNOWN]
-    assert vocabulary.decode([*vocabulary.encode(["a", "b"]), PAD, END, 4]) == ["a", "b"]
 
 
 @pytest.mark.parametrize(

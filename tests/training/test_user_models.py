@@ -45,9 +45,8 @@ def _package(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path, no_curve):
     """As a later process finds it, which could import the class but has not."""
-    monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
     case = CASES["two-branch"]
     preset = architecture(NAME).presets["small"].changed({"epochs": 1})
     folder = fit(NAME, preset, case.rows(range(4)), [], case.feature_store, tmp_path / "run").run

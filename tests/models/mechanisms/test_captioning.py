@@ -16,8 +16,8 @@ def exact_captions(name, draw, steps, seed, **settings):
     world = World(seed)
     rows = [CaptionRow(image, (caption,)) for image, caption in (draw(world) for _ in range(700))]
     model = trained(name, rows[100:], world, steps, seed=seed, **settings)
-    said = model.generate(world.scenes([row.image for row in rows[:100]]), beam=1)
-    texts = [" ".join(model.spec.vocabulary.decode(caption.words)) for caption in said]
+    captions = model.generate(world.scenes([row.image for row in rows[:100]]), beam=1)
+    texts = [" ".join(model.spec.vocabulary.decode(caption.words)) for caption in captions]
     return 100 * np.mean([text == row.captions[0] for text, row in zip(texts, rows, strict=False)])
 
 
@@ -57,9 +57,8 @@ def two_colours(seed=0, **settings):
 
     def draw(world):
         paints = world.pick(PAINTS[:3], 3)
-        return world.add([f"{paint} {thing}" for paint, thing in zip(paints, THINGS, strict=False)]), " ".join(
-            paints[:2]
-        )
+        regions = [f"{paint} {thing}" for paint, thing in zip(paints, THINGS, strict=False)]
+        return world.add(regions), " ".join(paints[:2])
 
     sizes = {"region_width": 32, "attention_width": 16}
     return exact_captions("updown-caption", draw, 100, seed, rate=0.02, **TINY | sizes | settings)
