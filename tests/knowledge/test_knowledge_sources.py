@@ -51,7 +51,7 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("scratch")
 
 
-def told(index, name):
+def facts_of(index, name):
     return [edge.text for node in index.find(name) for group in index.edges(node, 9) for edge in group]
 
 
@@ -100,9 +100,9 @@ def test_n_triples_are_read_by_their_labels_and_namesakes_stay_apart(tmp_path, n
     data = gzip.compress(TRIPLES.encode()) if name.endswith("gz") else TRIPLES
     index = Sources.open(write(tmp_path, name, data)).facts
     expected = ["Ada Lovelace | place of birth | London", "Ada Lovelace | date of birth | 1815-12-10"]
-    assert told(index, "ada byron") == told(index, "Q1") == expected
-    assert told(index, "Q2") == expected[:1]
-    assert told(index, "Q3") == ["London | located in | Southern Ontario"]
+    assert facts_of(index, "ada byron") == facts_of(index, "Q1") == expected
+    assert facts_of(index, "Q2") == expected[:1]
+    assert facts_of(index, "Q3") == ["London | located in | Southern Ontario"]
     assert len(index.find("London")) == 2
     assert index.edges(index.find("Q1")[0], 1)[0][0].source == f"{name}, line 2"
 
@@ -110,12 +110,12 @@ def test_n_triples_are_read_by_their_labels_and_namesakes_stay_apart(tmp_path, n
 def test_a_catalogue_has_a_row_for_each_thing(tmp_path, caplog):
     rows = "Export of 2 May\nAccession number,Title,Artist,Date\n52.1,Dusk,Ada,1884\n52.2,Untitled,Ben\n"
     index = Sources.open(write(tmp_path, "f.csv", rows + f"52.3,Untitled,Cy,{'9' * 2001}\n52.4,,Dee,\n,,Eve,\n")).facts
-    assert {"Dusk | artist | Ada", "Dusk | date | 1884"} < set(told(index, "dusk"))
+    assert {"Dusk | artist | Ada", "Dusk | date | 1884"} < set(facts_of(index, "dusk"))
     assert len(index.find("Untitled")) == 2
-    assert told(index, "52.3") == [
+    assert facts_of(index, "52.3") == [
         f"Untitled | {fact}" for fact in ("Accession number | 52.3", "artist | Cy", "title | Untitled")
     ]
-    assert told(index, "Dee") == ["52.4 | artist | Dee"]
+    assert facts_of(index, "Dee") == ["52.4 | artist | Dee"]
     assert "1 rows with no name, first at line 7" in caplog.text
     assert "1 cells of over 2,000 characters, first at line 5" in caplog.text
 
@@ -220,7 +220,7 @@ def test_facts_are_found_by_their_words_even_where_all_are_common(tmp_path, monk
 
 def test_every_relation_of_an_entity_is_read(tmp_path):
     index = Sources.open(write(tmp_path, "f.tsv", "".join(f"Ada\tr{n}\tv\n" for n in range(400)))).facts
-    assert len(told(index, "Ada")) == 400
+    assert len(facts_of(index, "Ada")) == 400
 
 
 def test_an_exact_name_wins_over_one_that_differs_in_case(tmp_path):
@@ -233,11 +233,11 @@ def test_a_source_is_imported_once_and_again_when_it_or_the_format_changes(tmp_p
     reads = []
     monkeypatch.setattr(fact_index, "read_facts", lambda path: reads.append(path) or read_facts(path))
     path = write(tmp_path, "f.tsv", "Ada\tplays\tharp\n")
-    assert [told(Sources.open(path).facts, "Ada") for _ in range(2)] == [["Ada | plays | harp"]] * 2
+    assert [facts_of(Sources.open(path).facts, "Ada") for _ in range(2)] == [["Ada | plays | harp"]] * 2
     assert len(reads) == 1
     earlier = path.stat().st_mtime_ns - 10**9
     os.utime(write(tmp_path, "f.tsv", "Ada\tplays\toboe\n"), ns=(earlier, earlier))
-    assert told(Sources.open(path).facts, "Ada") == ["Ada | plays | oboe"]
+    assert facts_of(Sources.open(path).facts, "Ada") == ["Ada | plays | oboe"]
     monkeypatch.setattr(imports, "FORMAT", imports.FORMAT + 1)
     Sources.open(path)
     assert len(reads) == 3

@@ -43,10 +43,10 @@ class ImageEncoder:
         vectors, early, last = self.tower(np.stack(pixels), streams=streams)
         return list(zip(l2_normalise(vectors), map(Grid, early, last), strict=True))
 
-    def pool(self, grid: Grid, unit_boxes: Floats, streams: int = 1) -> Floats:
+    def pool(self, grid: Grid, unit_boxes: Floats) -> Floats:
         """A unit vector for each box, from the patch states under it, weighted by overlap."""
         boxes = as_boxes(unit_boxes)[None]
-        return self.pool_batch(grid.last[None], boxes, np.ones(boxes.shape[:2], bool), streams)
+        return self.pool_batch(grid.last[None], boxes, np.ones(boxes.shape[:2], bool))
 
     def pool_batch(self, patches: Array, unit_boxes: Array, mask: Array, streams: int = 1) -> Floats:
         """The same for B x P x D states and B x R x 4 boxes on any device. Gives a row for each true in the mask."""

@@ -105,11 +105,11 @@ def draw_boxes(
     return canvas
 
 
-def draw_legend(image: ImageSource, regions: Sequence[tuple[Box, str]], notes: Sequence[str] = ()) -> Image.Image:
+def draw_legend(image: ImageSource, regions: Sequence[tuple[Box, str]]) -> Image.Image:
     """Numbered boxes, with their texts beneath the picture, where they hide nothing."""
     marks = [Mark(box, str(at + 1), PALETTE[at % len(PALETTE)]) for at, (box, _) in enumerate(regions)]
     legend = [replace(mark, text=f"{mark.text}. {text}") for mark, (_, text) in zip(marks, regions, strict=True)]
-    return draw_boxes(image, marks, [*notes, *legend])
+    return draw_boxes(image, marks, legend)
 
 
 def _dimmed(image: Image.Image, heat_map: Floats) -> Image.Image:

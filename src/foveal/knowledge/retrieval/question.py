@@ -127,9 +127,9 @@ class Clause:
         return found
 
 
-def parses(clause: Clause, hops: int = MAX_HOPS) -> Iterator[tuple[Clause, ...]]:
+def parses(clause: Clause) -> Iterator[tuple[Clause, ...]]:
     """Every way to read a clause as a chain, innermost first. Shorter chains come first."""
     level: list[tuple[Clause, ...]] = [(clause,)] if clause.words else []
-    for _ in range(hops):
+    for _ in range(MAX_HOPS):
         yield from level
         level = [(*chain[:-1], *split) for chain in level for split in chain[-1].splits]
