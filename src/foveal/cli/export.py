@@ -13,6 +13,7 @@ from foveal.cli.shared import (
     ModelOrDetector,
     NoUpdate,
     check_order,
+    format_count,
     print_failures,
     print_notice,
     print_result,
@@ -75,10 +76,11 @@ def export(
 
 
 def _report(report: "ExportReport", folder: Path, as_json: bool) -> None:
-    print_result(report, as_json, printable(f"{report.images} images, {report.boxes} boxes: {report.path}"))
+    counts = f"{format_count(report.images, 'image', 'images')}, {format_count(report.boxes, 'box', 'boxes')}"
+    print_result(report, as_json, printable(f"{counts}: {report.path}"))
     if report.unfinished:
-        cure = "are in unfinished.txt, and not trained on" if report.format == "yolo" else "may lack boxes"
-        print_notice(f"{report.unfinished} images that are not marked as complete {cure}.")
+        effect = "are in unfinished.txt, and not trained on" if report.format == "yolo" else "may lack boxes"
+        print_notice(f"{report.unfinished} images that are not marked as complete {effect}.")
     if report.copies:
         print_notice(f"It names copies of the pictures that other tools cannot open. Keep them in {report.copies}")
     if report.path.suffix.lower() in (".json", ".csv"):
