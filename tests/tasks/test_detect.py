@@ -118,6 +118,23 @@ def test_a_folder_gives_each_box_of_a_class_whatever_search_thinks(home, samples
 
 
 @weights
+@pytest.mark.parametrize(("others", "expected"), [((), 2), (("chelsea", "coffee"), 1)])
+def test_a_folder_that_is_full_of_a_thing_is_looked_at_whole(home, samples, tmp_path, monkeypatch, others, expected):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for name in ("astronaut", *others):
+        shutil.copy(samples[name], folder)
+    Image.open(samples["astronaut"]).save(folder / "missed by search.jpg", quality=95)
+    search = IndexedFolder.search
+    monkeypatch.setattr(
+        IndexedFolder,
+        "search",
+        lambda *given, **named: [hit for hit in search(*given, **named) if hit.path.stem == "astronaut"],
+    )
+    assert len({one.path for one in foveal.detect(folder, "helmet", masks=False)}) == expected
+
+
+@weights
 def test_eval_counts_what_is_found_and_scores_masks(samples, tmp_path):
     x1, y1, x2, y2 = HELMET
     helmet = {"label": "helmet", "box": HELMET, "polygons": [[x1, y1, x2, y1, x2, y2, x1, y2]]}

@@ -24,6 +24,7 @@ log = logging.getLogger("foveal")
 
 PAGE = 256  # files whose scenes are in memory at once
 SHORTLIST_SCORE = 0.2  # search misses small things, so the closer look also gets its weaker matches
+COMMON = 1 / 3  # of a folder's images; if search shortlists this many, the thing is likely to be in the others too
 
 
 class Detected(NamedTuple):
@@ -82,6 +83,8 @@ def _shortlist(
         paths = {os.fspath(hit.image) for hit in library.search(label, None, min_score=least, words=False)}
         if classes := detector.scene_classes(label):
             paths.update(file.path for file in view.files_with_class(classes))
+        elif len(paths) >= COMMON * len(view.scene_ids):
+            paths = {file.path for copies in view.files_of(view.scene_ids.tolist()).values() for file, _ in copies}
         for path in paths:
             wanted[path].append(label)
     return wanted
