@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from foveal.errors import InputError
 
@@ -105,8 +105,7 @@ def _new_group(_world: object) -> "ProcessGroup":
     """Keyed by the default group, since a caller who has made that may destroy it and make another."""
     from torch import distributed
 
-    group: ProcessGroup = distributed.new_group(timeout=TIMEOUT)
-    return group
+    return cast("ProcessGroup", distributed.new_group(timeout=TIMEOUT))  # every process is a member
 
 
 def _shut_down() -> None:

@@ -204,7 +204,7 @@ class Captioner(Model[Config, CaptionBatch]):
         for example in examples:  # in one pass, since each is built on demand
             references.append(example.references)
             tokens.append(example.tokens.ravel())
-        self.reward = CiderD(references, end="<end>")  # type: ignore[arg-type]
+        self.reward = CiderD(references, end="<end>")
         counts, bad_endings = decoding.word_statistics(np.concatenate(tokens), len(self.spec.vocabulary))
         bad_endings = bad_endings.to(self.bad_endings)
         if fresh:

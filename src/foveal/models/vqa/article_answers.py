@@ -75,7 +75,7 @@ def best_label(
     answer = choose(list(label_probs), list(label_probs.values()), choices)
     if not (answer.text and line_weights.any()):
         return answer
-    return replace(answer, evidence=(_cite(lines[line_weights.argmax()], line_weights.max()),))
+    return replace(answer, evidence=(_cite(lines[int(line_weights.argmax())], line_weights.max()),))
 
 
 def _cite(line: Line, weight: float) -> Evidence:

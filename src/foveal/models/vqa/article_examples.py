@@ -74,7 +74,8 @@ class ArticleExamples:
             query, image = FactQuery.of(question), ImageMatcher(self.feature_store, scene)
             lines = self.by_meaning.lines(query, image, names)
             vectors, hints = self.by_meaning.arrays(lines, query, image)
-            ids, spans = vectors.any(-1).astype(np.int64), span_texts(lines, image)
+            ids = np.asarray(vectors.any(-1), np.int64)
+            spans = span_texts(lines, image)
             is_span, is_answer_span = span_labels(spans, answers, ids.shape)
             in_answer = np.zeros(ids.shape, bool)
             for row, first, further in np.argwhere(is_answer_span):
