@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 Cell = Literal["gru", "lstm"]
 BATCH_NORM_MOMENTUM = 0.1
+INITIAL_NORM_SCALE = 20.0  # of a `NormedLinear`'s unit vectors
 
 
 def dot_products(first: Tensor, second: Tensor) -> Tensor:
@@ -50,10 +51,10 @@ class NormedLinear(nn.Module):
     The factors are folded into the weights, so that frozen features need no gradient. A zero vector stays zero.
     """
 
-    def __init__(self, input_width: int, output_width: int, scale: float = 20.0) -> None:
+    def __init__(self, input_width: int, output_width: int) -> None:
         super().__init__()
         self.linear = nn.Linear(input_width, output_width)
-        self.scale = nn.Parameter(torch.full((input_width,), scale))
+        self.scale = nn.Parameter(torch.full((input_width,), INITIAL_NORM_SCALE))
 
     def forward(self, values: Tensor) -> Tensor:
         """... x input_width -> ... x output_width."""
