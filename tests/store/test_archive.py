@@ -279,3 +279,11 @@ def test_a_bare_year_or_month_is_in_each_period_that_it_overlaps(folder, photos,
         listed = [file.taken for file in catalogue.page(Scope(folder, *narrowed.days), None, 10)]
         assert sorted(taken) == listed == ["1962", "1962-05", "1962-05-03T00:00:00"][:count]
         assert len(narrowed.scene_ids) == count
+
+
+def test_a_sidecar_that_cannot_be_read_is_reported(folder, photos, seen, caplog):
+    photos[0].save(folder / "a.jpg")
+    (folder / "a.txt").write_bytes("Tante Zoë".encode("cp1252"))
+    (folder / "a.jpg.xmp").write_text("<x:xmpmeta")
+    assert counts(foveal.Library(folder).update()) == (1, 0, 0, 0)
+    assert all(f"words are not searched: {folder / name}" in caplog.text for name in ("a.txt", "a.jpg.xmp"))

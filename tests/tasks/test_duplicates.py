@@ -12,7 +12,7 @@ from foveal.perception import ocr
 from foveal.perception.extractor import RegionExtractor
 from foveal.scenes import Scene, l2_normalise
 from foveal.tasks.duplicates import candidates
-from foveal.tasks.duplicates.align import overlay_crop, sketch
+from foveal.tasks.duplicates.align import has_changed_mark, overlay_crop, sketch
 
 from support.image_files import dng, document
 
@@ -201,3 +201,12 @@ def test_shots_that_differ_in_a_blink_are_not_copies_even_through_a_thumbnail(al
     assert other.path.name == "thumbnail.jpg"
     hits = [foveal.Hit(tmp_path / name, 1, (0, 0, 1, 1), None) for name in ("open.jpg", "shut.jpg")]
     assert len(foveal.fold_copies(hits, tmp_path)) == 1  # where nothing is deleted, a quick look will do
+
+
+def test_a_large_changed_figure_does_not_hide_itself(samples):
+    def numbered(figure):
+        photo = Image.open(samples["chelsea"]).convert("L").resize((1350, 900))
+        ImageDraw.Draw(photo).text((600, 400), figure, 255, font_size=110)
+        return photo
+
+    assert has_changed_mark(numbered("3"), numbered("8"), np.array([0.0, 0, 1, 1]))

@@ -1,8 +1,9 @@
 """All that a file and its sidecars say of a picture: its titles, captions, keywords and date."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,8 @@ from foveal.data.metadata import Blocks, decode_text, embedded_blocks, words_in
 from foveal.data.sidecars import SidecarNames, load_sidecar, load_xmp
 from foveal.data.takeout import Takeout, read_takeout, takeout_names
 from foveal.errors import InputError
+
+log = logging.getLogger("foveal")
 
 MAX_CHARACTERS = 10_000  # of one text
 MAX_TEXTS = 1000  # of one kind
@@ -37,7 +40,7 @@ class Description:
 
 
 class DescriptionReader:
-    """For one pass over some files, since it lists each folder once. What is damaged is passed over."""
+    """For one pass over some files, since it lists each folder once. A sidecar that cannot be read is reported."""
 
     def __init__(self) -> None:
         self._names = SidecarNames()
@@ -68,13 +71,13 @@ class DescriptionReader:
         """Its own, and the one with the short name, which a raw file shares with its JPEG."""
         with suppress(InputError):
             for path in dict.fromkeys([self._names.of(image, "xmp"), self._names.short(image, "xmp")]):
-                with suppress(InputError):
+                with _reported():
                     if path and path.exists():
                         yield Blocks(xmp=load_xmp(path))
 
     def _plain_caption(self, image: Path) -> list[str]:
         """A text file that is mostly numbers holds boxes, as YOLO's and KITTI's do."""
-        with suppress(InputError):
+        with _reported():
             text = load_sidecar(self._names.of(image, "txt")).words.get("text", "")[:MAX_CHARACTERS]
             if sum(map(str.isalpha, text)) > sum(map(str.isdigit, text)):
                 return [text]
@@ -86,6 +89,14 @@ class DescriptionReader:
                 if name.lower() in present and (found := read_takeout(image.with_name(present[name.lower()]))):
                     return found
         return Takeout()
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        log.warning("a sidecar's words are not searched: %s", error)
 
 
 def _dates(every: list[Blocks], own: Blocks, takeout: Takeout) -> Iterator[object]:

@@ -19,6 +19,7 @@ CELL = 12  # pixels a side
 NOISE = 0.15  # of a picture's usual edge: fainter differences do not count
 HOPELESS = 0.4  # a correlation that refining will not turn into a match
 LEAST_MARK, MARK_FACTOR = 2, 4  # a changed mark's squared difference passes this, plus so many times that of other ink
+MARK_REACH = 0.1  # of the longer side: what is further from a mark is other ink
 TILE, TILES = 96, 4  # an enlargement is judged by so many tiles a side, each of so many pixels
 FILTERS = (Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 DETAIL_BAND = (0.75, 1.15)  # the frequencies around the highest that the smaller picture can hold, which is 1
@@ -69,7 +70,11 @@ def has_changed_mark(outer: Image.Image, inner: Image.Image, box: Floats) -> boo
     first, second = _edges(_pixels(outer, size, box)), _edges(_pixels(inner, size))
     differences = ndimage.uniform_filter((first - second) ** 2, 3)
     is_ink = np.abs(first) >= min(2, np.abs(first).max())
-    return bool(differences.max() > LEAST_MARK + MARK_FACTOR * np.percentile(differences[is_ink], 99))
+    y, x = np.unravel_index(differences.argmax(), differences.shape)
+    reach = round(MARK_REACH * max(size))
+    is_ink[max(0, y - reach) : y + reach, max(0, x - reach) : x + reach] = False  # or a large mark would hide itself
+    usual = np.percentile(differences[is_ink], 99) if is_ink.any() else 0
+    return bool(differences.max() > LEAST_MARK + MARK_FACTOR * usual)
 
 
 def unexplained_detail(large: Image.Image, small: Image.Image, box: Floats | None) -> float:
