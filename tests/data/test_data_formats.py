@@ -338,3 +338,16 @@ def test_an_export_of_edits_is_read_without_the_captions_of_lost_pictures(tmp_pa
     (path := tmp_path / "edits.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert [row.captions for row in read_rows(path, CaptionRow)] == [("Here.",)]
     assert "line 1: skipped: a caption whose picture has gone" in caplog.text
+
+
+@pytest.mark.parametrize("spelt", [int, float, str])
+def test_a_class_that_lvis_has_not_boxed_everywhere_is_ignored_in_the_whole_image(tmp_path, spelt):
+    image = {"id": 1, "file_name": "a.jpg", "width": spelt(80), "height": spelt(40)}
+    document = {
+        "images": [image | {"not_exhaustive_category_ids": [spelt(3)]}],
+        "categories": [{"id": 3, "name": "hat"}],
+        "annotations": [{"image_id": 1, "category_id": 3, "bbox": [5, 5, 20, 20]}],
+    }
+    (path := tmp_path / "lvis.json").write_text(json.dumps(document))
+    [row] = read_rows(path, BoxRow, need_images=False)
+    assert len(row.objects) == 1 and [(one.label, one.box) for one in row.ignored] == [("hat", (0, 0, 80, 40))]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from foveal.data.dates import parse_date
-from foveal.data.descriptions import Description, DescriptionReader
+from foveal.data.descriptions import DescriptionReader, FileDescription
 
 from support.archive import packet, tagged, typed_pdf
 from support.image_files import dng
@@ -78,7 +78,7 @@ def test_dates_come_in_order_of_trust(tmp_path):
         del fields[best]
         if gone := {"sidecar": tmp_path / "a.xmp", "takeout": takeout}.get(best):
             gone.unlink()
-    assert read(tagged(PICTURE, path)) == Description()
+    assert read(tagged(PICTURE, path)) == FileDescription()
 
 
 def test_iptc_goes_first_if_it_was_changed_behind_the_back_of_xmp(tmp_path):
@@ -98,7 +98,9 @@ def test_iptc_goes_first_if_it_was_changed_behind_the_back_of_xmp(tmp_path):
 )  # fmt: skip
 def test_takeouts_names(tmp_path, image, sidecar):
     (tmp_path / sidecar).write_text(json.dumps(TAKEOUT))
-    assert read(tagged(PICTURE, tmp_path / image)) == Description((), ("Harbour",), ("Ines",), "2001-09-09T01:46:40")
+    assert read(tagged(PICTURE, tmp_path / image)) == FileDescription(
+        (), ("Harbour",), ("Ines",), "2001-09-09T01:46:40"
+    )
 
 
 def test_the_words_of_a_file_and_of_its_sidecars_all_count(tmp_path):
@@ -115,12 +117,12 @@ def test_damaged_and_unrelated_sidecars_say_nothing(tmp_path):
     path = tagged(PICTURE, tmp_path / "a.jpg", ImageDescription="Mine")
     for name, text in {"a.xmp": "<x", "a.json": "[1]", "a.jpg.json": "{", "a.txt": "Car 0.5 0.5 0.1 0.2"}.items():
         (tmp_path / name).write_text(text)
-    assert read(path) == Description(captions=("Mine",))
+    assert read(path) == FileDescription(captions=("Mine",))
 
 
 def test_a_pdf_has_its_own_fields(tmp_path):
     path = typed_pdf(tmp_path / "a.pdf", [["x"]], Title="Minutes", Keywords="quay", CreationDate=datetime(1999, 2, 3))
-    assert read(path) == Description(("Minutes",), (), ("quay",), "1999-02-03T00:00:00")
+    assert read(path) == FileDescription(("Minutes",), (), ("quay",), "1999-02-03T00:00:00")
 
 
 def test_a_raw_file_has_its_date(tmp_path):

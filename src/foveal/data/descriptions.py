@@ -32,7 +32,7 @@ _FACE_NAMES = "mwg-rs:Name", "MPReg:PersonDisplayName"
 
 
 @dataclass(frozen=True)
-class Description:
+class FileDescription:
     titles: tuple[str, ...] = ()
     captions: tuple[str, ...] = ()  # the one that a photo manager would show comes first
     keywords: tuple[str, ...] = ()  # with the names of people and places
@@ -46,7 +46,7 @@ class DescriptionReader:
         self._names = SidecarNames()
         self._json_names = lru_cache(16)(_json_names)
 
-    def read(self, image: Path, raw_twins: Sequence[Path] = ()) -> Description:
+    def read(self, image: Path, raw_twins: Sequence[Path] = ()) -> FileDescription:
         """A JPEG's own words and date come before those of the raw files that it stands for."""
         files, takeout = (image, *raw_twins), self._takeout(image)
         sidecars = [blocks for file in files for blocks in self._xmp_sidecars(file)]
@@ -60,7 +60,7 @@ class DescriptionReader:
         by_model = {text for blocks in sidecars for text in xmp.values(blocks.xmp, "foveal:ModelDescription")}
         keywords = [keyword for one in words for keyword in one.keywords] + _found(every, _XMP_NAMES, _IPTC_NAMES)
         keywords += [name for blocks in every for tag in _FACE_NAMES for name in xmp.nested(blocks.xmp, tag)]
-        return Description(
+        return FileDescription(
             _distinct(titles),
             _distinct(sorted(captions, key=by_model.__contains__)),
             _distinct([*keywords, *takeout.people]),

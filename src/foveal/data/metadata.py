@@ -63,17 +63,15 @@ class Blocks:
     iptc_is_newer: bool = False  # a program that knew no XMP has changed the IPTC block
 
 
-def read_metadata(path: Path, sidecar: Path | None = None, image: ImageFile | None = None) -> Metadata:
-    """An image file's metadata, under that of its XMP `sidecar`. `image` is the file, if it is open already."""
-    embedded = words_in(embedded_blocks(path, image))
+def read_metadata(path: Path, sidecar: Path | None = None) -> Metadata:
+    """An image file's metadata, under that of its XMP `sidecar`."""
+    embedded = words_in(embedded_blocks(path))
     with suppress(InputError):  # a damaged sidecar is reported when it is to be written
         return words_in(Blocks(xmp=load_xmp(sidecar))).over(embedded) if sidecar else embedded
     return embedded
 
 
-def embedded_blocks(path: Path, image: ImageFile | None = None) -> Blocks:
-    if image is not None:
-        return _blocks(path, image)
+def embedded_blocks(path: Path) -> Blocks:
     with suppress(Exception), open_header(path) as opened:  # decoders raise many kinds of error
         return _blocks(path, opened)
     blocks = Blocks()

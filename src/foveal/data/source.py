@@ -43,8 +43,8 @@ def brief(value: object) -> str:
 
 
 def tidy(text: str) -> str:
-    """With each run of white space made one space, and accents written in one way."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    """With each run of white space or NUL padding made one space, and accents written in one way."""
+    return unicodedata.normalize("NFC", " ".join(text.replace("\0", " ").split()))
 
 
 def skip_damaged(errors: Sequence[InputError], total: int) -> None:

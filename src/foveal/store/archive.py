@@ -37,7 +37,7 @@ _NOT_ONE_PICTURE = PAGED_SUFFIXES | RAW_SUFFIXES | UNREADABLE_SUFFIXES
 _NOT_PLAIN = _NOT_ONE_PICTURE | SIDECAR_SUFFIXES
 
 
-class _File(NamedTuple):
+class _CountedFile(NamedTuple):
     path: str
     status: os.stat_result
     twin: str | None  # a JPEG of the same name as this raw file
@@ -102,7 +102,7 @@ class Archive:
                 connection.executemany("DELETE FROM files WHERE path = ?", [(os.fsencode(path),) for path in surplus])
         return surplus
 
-    def _count(self, files: list[_File]) -> dict[str, int]:
+    def _count(self, files: list[_CountedFile]) -> dict[str, int]:
         """A file that cannot be read is left out. It counts as one picture, whose decoding then reports the cause."""
         sql = "SELECT path, stamp, pages, twin FROM page_counts WHERE path >= ? AND path < ?"
         stored = {(os.fsdecode(row[0]), row[1]): row[2:] for row in self._store.query(sql, path_range(self._folder))}
@@ -147,15 +147,15 @@ def _stem(path: str) -> str:
     return path[: path.rfind(".")].casefold()
 
 
-def _file(entry: Entry, twin: str | None) -> _File:
+def _file(entry: Entry, twin: str | None) -> _CountedFile:
     stamps: list[object] = [*Stamp.of(entry[1])]
     if twin:
         with suppress(ImageError):  # it has just gone
             stamps += [os.path.basename(twin), *Stamp.of(file_status(twin))]
-    return _File(*entry, twin, repr(stamps))
+    return _CountedFile(*entry, twin, repr(stamps))
 
 
-def _pictures_in(file: _File) -> int | None:
+def _pictures_in(file: _CountedFile) -> int | None:
     try:
         if file.twin:
             return 0 if is_same_shot(file.path, file.twin) else 1

@@ -16,7 +16,7 @@ from foveal.store.records import Stamp
 SAMPLE = 10  # files by which a folder is recognised
 
 
-class _File(NamedTuple):
+class _KnownFile(NamedTuple):
     name: Path  # under its folder
     content: bytes
     stamp: Stamp
@@ -55,7 +55,7 @@ def _moves(store: Store, folder: Path) -> Iterator[_Move]:
             yield _Move(old, new, all(before == now for before, now in stamps))
 
 
-def _left(store: Store, folder: Path) -> list[_File]:
+def _left(store: Store, folder: Path) -> list[_KnownFile]:
     """A sample of a folder's files, if most of them have left it."""
     sql = "SELECT path, content, size, modified_ns, changed_ns FROM files WHERE path >= ? AND path < ?"
     sql += f" AND content IS NOT NULL AND missing = ? LIMIT {SAMPLE}"
@@ -63,10 +63,12 @@ def _left(store: Store, folder: Path) -> list[_File]:
     rows = store.query(sql, [*path_range(folder), False]) or store.query(sql, [*path_range(folder), True])
     if 2 * sum(os.path.lexists(file_of(os.fsdecode(row[0]))) for row in rows) >= len(rows):
         return []
-    return [_File(Path(os.fsdecode(path)).relative_to(folder), content, Stamp(*rest)) for path, content, *rest in rows]
+    return [
+        _KnownFile(Path(os.fsdecode(path)).relative_to(folder), content, Stamp(*rest)) for path, content, *rest in rows
+    ]
 
 
-def _stamp_at(store: Store, folder: Path, file: _File) -> Stamp | None:
+def _stamp_at(store: Store, folder: Path, file: _KnownFile) -> Stamp | None:
     """None unless the folder has the same bytes under the same name."""
     path = os.fspath(folder / file.name)
     try:

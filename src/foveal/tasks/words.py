@@ -22,7 +22,7 @@ from foveal.store.records import content_key
 from foveal.store.words import Stale, Text, WordIndex
 
 if TYPE_CHECKING:
-    from foveal.data.descriptions import Description
+    from foveal.data.descriptions import FileDescription
 
 log = logging.getLogger("foveal")
 
@@ -85,7 +85,7 @@ def _read_printed_text(table: PrintedTable, unread: Sequence[tuple[bytes, str]])
                 table.put(content, ocr.read_text(encoded))
 
 
-def _texts(described: "Description") -> list[Text]:
+def _texts(described: "FileDescription") -> list[Text]:
     texts = [Text("title", title) for title in described.titles]
     texts += [Text("caption", caption) for caption in described.captions]
     return texts + [Text("keyword", keyword) for keyword in described.keywords]

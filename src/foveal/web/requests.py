@@ -98,13 +98,13 @@ class Judgement(Strict):
     score: Score | None = None
 
 
-class Change(Strict):
+class Versioned(Strict):
     replaces: Version = Field(
         description="The image's `version` as last seen. If that has been replaced, it gives 409."
     )
 
 
-class CaptionChange(Change):
+class CaptionChange(Versioned):
     text: str | None = Field(min_length=1, max_length=MAX_CHARACTERS, description="null takes the caption back.")
 
 
@@ -128,7 +128,7 @@ class Completeness(Strict):
     complete: bool = True
 
 
-class ReviewsChange(Change):
+class ReviewsChange(Versioned):
     add: list[NewReview] = Field([], max_length=MAX_REVIEWS)
     update: list[ReviewUpdate] = Field([], max_length=MAX_REVIEWS)
     delete: list[int] = Field([], max_length=MAX_REVIEWS)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,10 @@ def subset_of(path: Path) -> str | None:
 
 def size_fields(image: Record) -> dict[str, Any]:
     """The size of the image that the boxes were drawn on, where the file gives it."""
-    size = image.fields.get("width"), image.fields.get("height")
-    return {"size_wh": size} if all(isinstance(side, int | float) and side > 0 for side in size) else {}
+    with suppress(InputError):
+        size = round(image.number("width")), round(image.number("height"))
+        return {"size_wh": size} if min(size) > 0 else {}
+    return {}
 
 
 def corners(annotation: Record) -> Box:
@@ -104,8 +107,8 @@ def _unfinished(image: Record, names: dict[str, str]) -> list[Record]:
     """LVIS lists the classes that are not boxed everywhere in an image, which is then like one crowd of each."""
     if not image.has("not_exhaustive_category_ids") or not (size := size_fields(image)):
         return []
-    labels = (names.get(str(number)) for number in image.items("not_exhaustive_category_ids"))
-    return [Record(image.where, {"label": label, "box": (0, 0, *size["size_wh"])}) for label in labels if label]
+    ids = [Record(image.where, {"id": number}).name("id") for number in image.items("not_exhaustive_category_ids")]
+    return [Record(image.where, {"label": names[key], "box": (0, 0, *size["size_wh"])}) for key in ids if key in names]
 
 
 def _object(annotation: Record, names: dict[str, str]) -> Record:

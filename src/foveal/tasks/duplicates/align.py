@@ -17,6 +17,7 @@ COARSE_SIDE = 40  # at which every position is tried
 SCALES = 0.935 ** np.arange(13)  # of a crop, from the largest that fits down to 45% of that
 CELL = 12  # pixels a side
 NOISE = 0.15  # of a picture's usual edge: fainter differences do not count
+SETTLED = 0.1  # pixels: a step of alignment that is the last
 HOPELESS = 0.4  # a correlation that refining will not turn into a match
 LEAST_MARK, MARK_FACTOR = 2, 4  # a changed mark's squared difference passes this, plus so many times that of other ink
 MARK_REACH = 0.1  # of the longer side: what is further from a mark is other ink
@@ -141,6 +142,8 @@ def _refine(outer: Image.Image, inner: Image.Image, box: Floats, side: int) -> F
         if (moved[2:] - moved[:2]).min() < 0.1:
             break
         box = moved
+        if np.abs(step).max() < SETTLED:
+            break
     return box
 
 

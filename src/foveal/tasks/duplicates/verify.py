@@ -78,9 +78,10 @@ def sketch_of(file: Listed) -> Sketch | None:
     return Sketch(sketch(image), bool(np.ptp(np.asarray(image.resize((16, 16))), axis=2).mean() <= GREY))
 
 
-@cached(LRUCache(10_000), key=lambda *files: tuple((file.path, file.content) for file in files), lock=threading.Lock())
-def match(first: Listed, second: Listed) -> Match | None:
-    """None unless one file looks like a copy of the other."""
+@cached(LRUCache(10_000), key=lambda *files: frozenset(files), lock=threading.Lock())
+def match(file: Listed, other_file: Listed) -> Match | None:
+    """None unless one file looks like a copy of the other. The larger is tried first as the whole picture."""
+    first, second = sorted((file, other_file), key=lambda each: (-each.stamp.size, each.path))
     if not ((one := sketch_of(first)) and (other := sketch_of(second))):
         return None
     a, b = one.image, other.image
