@@ -207,3 +207,18 @@ def test_an_export_applies_the_reviews(samples, tmp_path, home, cli):
     reviewed = exported("reviewed.json", "--reviewed")
     assert reviewed == {"coffee": [("Cup", accepted[0][1]), accepted[1]], "rocket": []}
     assert "--reviewed" in cli("export", folder, tmp_path / "no.json", "--reviewed", "--query", "cup").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("1.txt", "Tante Zoë".encode("cp1252")),
+        ("2.txt", b"1962 at the lake"),
+        ("C0001M01.XML", b"<NonRealTimeMeta/>"),
+    ],
+)
+def test_an_archives_other_files_do_not_keep_a_run_from_its_reviews(folder, tmp_path, toy_patches, name, content):
+    accept(folder, 1)
+    (folder / name).write_bytes(content)
+    run = foveal.train("few-shot", folder, tmp_path / "run", settings=TINY_FEW_SHOT | {"max_steps": 1}).run
+    assert json.loads((run / CONFIG).read_text())["training"]["rows"] == 1

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from foveal.data.formats.registry import building, read_records
+from foveal.data.formats.registry import building, has_label_files, read_records
 from foveal.data.headers import UNREADABLE, lies_sideways, open_header
 from foveal.data.kinds import KINDS, NO_LABELS, Check
 from foveal.data.locate import Locator, mostly_lost
@@ -46,6 +46,11 @@ class DataSet:
         if not (held := _kinds(records)):
             raise records[0].error(f"'image' is missing; found {brief(list(records[0].fields))}")
         return held[0]
+
+    def has_box_files(self) -> bool:
+        """Whether a folder has boxes in label files. Whatever else lies among its photos is not read."""
+        has_files = has_label_files(Source(self.path, self._images, True))
+        return has_files and BoxRow in _kinds(self._records(for_boxes=True))
 
     def rows(
         self, kind: type[Row], split: str | None = None, *, labelled: bool = True, need_images: bool = True

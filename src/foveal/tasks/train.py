@@ -160,7 +160,7 @@ def _read_with_reviews(folder: Path, data_set: DataSet, split: str | None, keep_
     from foveal.tasks.review.apply import corrected_rows, reviewed_images, with_reviewed_rows
 
     reviewed = reviewed_images(folder)
-    has_files = data_set.kind(split, boxes=True) is BoxRow
+    has_files = data_set.has_box_files() if reviewed else data_set.kind(split, boxes=True) is BoxRow
     if not (has_files or reviewed):
         raise InputError(f"{folder}: has no label files and no reviews; review some boxes with `foveal serve`")
     rows = corrected_rows(data_set.rows(BoxRow, split), reviewed) if has_files else []

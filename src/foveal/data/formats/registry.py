@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,6 +84,13 @@ def building(path: Path) -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+def has_label_files(folder: Source) -> bool:
+    """Captions beside the images do not count, nor does XML of some other kind, which cameras leave."""
+    specific = takewhile(lambda entry: entry.matches is not voc.is_voc, FORMATS)
+    with reading(folder.path):
+        return any(entry.matches(folder) for entry in specific)
 
 
 def read_records(source: Source) -> list[Record]:
