@@ -12,6 +12,7 @@ from foveal.data.write import write_jsonl
 from foveal.errors import InputError, ModelError
 from foveal.evaluation.request import LEFT_OUT
 from foveal.perception.extractor import RegionExtractor
+from foveal.tasks.export.images import upright_copy
 from foveal.training.run import IMAGES
 from foveal.training.seen import SeenImages, image_digest, name_digest
 
@@ -91,3 +92,15 @@ def test_a_digest_ignores_metadata_but_not_pixels_or_pages(tmp_path):
     assert image_digest(tmp_path / "a.png") == image_digest(tmp_path / "b.png")
     blotchy(0).save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("RGB", (9, 9))])
     assert image_digest(tmp_path / "a.tif") != image_digest(tmp_path / "a.tif#page=2")
+
+
+@pytest.mark.parametrize(("name", "orientation"), [("a.jpg", 1), ("a.jpg", 6), ("a.png", 6), ("a.webp", 1)])
+def test_an_exported_copy_has_its_originals_digest(tmp_path, name, orientation):
+    original = save(blotchy(0), tmp_path / name, orientation, taken="2020:01:01 12:00:00")
+    assert image_digest(upright_copy(original, tmp_path / "copy")) == image_digest(original)
+
+
+def test_pages_are_suggested_too(tmp_path):
+    run = trained(tmp_path / "photos", [1])
+    blotchy(0).save(tmp_path / "photos" / "a.pdf", save_all=True, append_images=[blotchy(1)])
+    assert {one.path.name for one in foveal.suggest(tmp_path / "photos", run)} == {"a.pdf", "a.pdf#page=2"}

@@ -5,6 +5,7 @@ A run is made to be shared, so its `images.json` holds only digests.
 
 import hashlib
 import os
+import re
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -26,6 +27,8 @@ from foveal.training.run import read_json, write_json
 
 FORMAT = 2  # format 1 is a bare list of names, or of their digests
 _NAME_PREFIX = "sha256/"  # no file name has a slash
+_ORIGIN = re.compile(rb"foveal-original:([0-9a-f]{16})")
+_HEADER_BYTES = 256  # that comment comes first in its file
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,17 @@ def image_digest(image: Path) -> str:
         return hashlib.sha256(read_scene(image).features.tobytes()).hexdigest()[:16]
     encoded = read_file(image)
     data = encoded.data
+    if noted := _ORIGIN.search(data, 0, _HEADER_BYTES):
+        return noted[1].decode()
     if data.startswith((JPEG_START, PNG_START)):
         with suppress(ValueError, struct.error):  # a file that ends early is taken whole
             data = without_metadata(data)
     return hashlib.sha256(data + b"page %d" % encoded.page).hexdigest()[:16]
+
+
+def origin_note(image: Path) -> str:
+    """The comment for a copy that is encoded anew, by which it keeps its original's digest."""
+    return f"foveal-original:{image_digest(image)}"
 
 
 def image_digests(images: Iterable[Path]) -> dict[Path, str]:

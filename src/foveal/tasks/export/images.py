@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from PIL.PngImagePlugin import PngInfo
+
 from foveal.boxes import Box, Floats, iou, to_unit
 from foveal.data.headers import UNREADABLE, exif_orientation, open_header
 from foveal.data.pictures import RAW_SUFFIXES, sidecar_orientation, split_page, suffix_of
@@ -20,6 +22,7 @@ from foveal.store.features import FeatureStore
 from foveal.store.words import WordIndex
 from foveal.tasks.review.folder import folder_annotations
 from foveal.tasks.words import update_words
+from foveal.training.seen import origin_note
 
 SAME_BOX = 0.95  # an IoU, which allows for rounding
 REDUCED_SIDE = 2048
@@ -88,5 +91,7 @@ def upright_copy(source: Path, stem: Path) -> Path:
     except ImageError:  # a JPEG may be too large to decode whole; YOLO's fractions hold for a reduced copy too
         picture = read_image(encoded, REDUCED_SIDE)
     picture.image.info.clear()
-    picture.image.save(target, quality=95)
+    note, text = origin_note(source), PngInfo()  # so that no run is scored on the copy of a training image
+    text.add_text("Comment", note)
+    picture.image.save(target, quality=95, comment=note, pnginfo=text)
     return target

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from foveal.boxes import Floats
-from foveal.data.folders import walk_images
 from foveal.disk import StrPath, user_path
 from foveal.errors import ImageError, InputError
 from foveal.perception.dino import View
@@ -18,7 +17,7 @@ from foveal.progress import track
 from foveal.scenes import l2_normalise
 from foveal.store.closer_look import CloserLook
 from foveal.store.features import FeatureStore, get_feature_store
-from foveal.tasks.arguments import check_k
+from foveal.tasks.arguments import check_k, image_files
 from foveal.tasks.detect.detection import Detection
 from foveal.tasks.detect.run import RunDetector
 from foveal.tasks.review.apply import reviewed_images
@@ -95,7 +94,7 @@ def _split(root: Path, run: Run, count: int) -> tuple[list[Path], list[Path]]:
 
     Files are read only until there are enough others. If a run has only names, one that files share says nothing.
     """
-    paths, seen = sorted(Path(path) for path, _ in walk_images(root)), SeenImages.read(run.folder / IMAGES)
+    paths, seen = image_files(root, paired_raws=False), SeenImages.read(run.folder / IMAGES)
     names = Counter(path.name for path in paths)
     labelled = {path for path in paths if names[path.name] == 1 and name_digest(path.name) in seen.names}
     labelled.update(reviewed_images(root))
