@@ -35,10 +35,10 @@ def reply(caption):
 
 def loss(vlm, language, prompt, cache, captions):
     """The mean cross-entropy of an image's captions. They share one row, and each sees the prompt but no other."""
-    tokens, owners, places, targets = [vlm.image_token] * len(prompt), [0] * len(prompt), [], []
+    tokens, owners, indices, targets = [vlm.image_token] * len(prompt), [0] * len(prompt), [], []
     for owner, caption in enumerate(captions, 1):
         words = vlm.tokens(reply(caption))
-        places += [len(prompt) - 1, *range(len(tokens), len(tokens) + len(words) - 1)]
+        indices += [len(prompt) - 1, *range(len(tokens), len(tokens) + len(words) - 1)]
         targets += words
         tokens += words[:-1]
         owners += [owner] * (len(words) - 1)
@@ -47,7 +47,7 @@ def loss(vlm, language, prompt, cache, captions):
     visible = torch.cat([torch.ones(count, cache[0].shape[2], dtype=torch.bool), among], dim=1)[None]
     vectors = torch.nn.functional.pad(prompt, (0, 0, 0, count - len(prompt)))[None].bfloat16()
     positions = visible.sum(dim=2) - 1
-    log_probs = language(torch.tensor([tokens]), vectors, positions, visible, torch.tensor(places), *cache)[0]
+    log_probs = language(torch.tensor([tokens]), vectors, positions, visible, torch.tensor(indices), *cache)[0]
     return torch.nn.functional.nll_loss(log_probs[0], torch.tensor(targets))
 
 

@@ -24,8 +24,9 @@ from foveal.perception.vlm.answer import answer_log_probs, find_answers
 from foveal.scenes import Scene
 from foveal.tasks.ask import ask_folder
 from foveal.tasks.ask.detections import Position, counted_regions
+from foveal.tasks.ask.identity import asks_identity, is_name
 from foveal.tasks.ask.output import write_table
-from foveal.tasks.ask.subject import subject_of
+from foveal.tasks.ask.subject import colour_of, subject_of
 from foveal.tasks.ask.vlm import Answer, GeneralAnswerer, Question, tidy
 from foveal.text.mentions import count_chances, counted, detections, mentioned
 
@@ -100,6 +101,36 @@ def test_a_thing_counts_once_and_no_more_are_shown_than_were_counted():
 )
 def test_what_a_question_takes_for_granted(question, subject):
     assert subject_of(question, NAMES) == subject
+
+
+def test_a_subject_keeps_its_colour_unless_it_is_a_person():
+    asked = {"Where is the red car?": "car", "Is the car red?": "car", "What is the black man holding?": "man"}
+    assert [colour_of(*pair) for pair in asked.items()] == ["red", None, None]
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Who is this?", True),
+        ("who's the woman in the suit", True),
+        ("Who is holding the bat?", True),
+        ("What is her name?", True),
+        ("What is this man's last name?", True),
+        ("What is the name of the tennis player?", True),
+        ("Which actor is this?", True),
+        ("Who makes this laptop?", False),
+        ("Who is the sponsor?", False),
+        ("Who is this train made by?", False),
+        ("What is the name of this dish?", False),
+    ],
+)
+def test_which_questions_ask_who_someone_is(question, expected):
+    assert asks_identity(question) == expected
+
+
+def test_a_kind_of_person_is_no_name():
+    answers = ["sally ride", "obama", "tennis player", "women", "no one", "cat", ""]
+    assert [answer for answer in answers if is_name(answer)] == ["sally ride", "obama"]
 
 
 @pytest.mark.parametrize(
@@ -194,6 +225,19 @@ def test_a_question_about_an_absent_thing_is_declined(samples, cli):
     for thing in ("dog", "excavator"):
         answer = foveal.ask(samples["coffee"], f"What colour is the {thing}?")
         assert (answer.text, answer.score, answer.note) == ("", 0, f"the picture seems to have no {thing}")
+
+
+@pytest.mark.weights
+def test_a_thing_of_another_colour_is_not_the_subject(samples):
+    red, green = (foveal.ask(samples["motorcycle_left"], f"Where is the {c} motorcycle?") for c in ("red", "green"))
+    assert red.text and (green.text, green.note) == ("", "the picture seems to have no green motorcycle")
+
+
+@pytest.mark.weights
+def test_nobody_is_named_from_their_looks(samples, monkeypatch):
+    monkeypatch.setattr("foveal.tasks.ask.vlm.lines_for", lambda *_: [])
+    answer = foveal.ask(samples["astronaut"], "What is her name?")
+    assert not answer.text and not answer.ranking and "from their looks" in answer.note
 
 
 @pytest.mark.weights

@@ -85,6 +85,18 @@ def test_a_new_default_keeps_stored_captions_until_it_is_named(photos, model, mo
     assert texts(photos, model=DEFAULT_VLM) == [BLUE, GREEN, RED] and model.seen == 6
 
 
+def test_ray_workers_do_not_caption_a_picture_again_after_a_change_of_metadata(photos, model, monkeypatch):
+    def spread(address, build, paths, device):
+        yield from build("cpu")(paths)
+
+    monkeypatch.setattr("foveal.store.cluster.spread", spread)
+    monkeypatch.setattr(task, "Writer", lambda *_: model)
+    monkeypatch.setattr(task.Recipe, "of", lambda *_: None)
+    texts(photos, ray="local")
+    picture(photos / "red.jpg", "red", comment="a keyword")
+    assert texts(photos, ray="local") == [BLUE, GREEN, RED] and model.seen == 3
+
+
 def test_an_interrupted_run_keeps_what_it_finished(photos, model, monkeypatch):
     monkeypatch.setattr(task, "CPU_BATCH", 1)
     monkeypatch.setattr(task, "GPU_BATCH", 1)

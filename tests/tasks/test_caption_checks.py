@@ -1,11 +1,14 @@
 """What the scene and OCR add to the language model's sentence."""
 
+import numpy as np
 import pytest
 
 from foveal.perception.ocr import TextLine
+from foveal.scenes import Scene
 from foveal.store.features import get_feature_store
-from foveal.tasks.caption.check import Checker, caption_score, presence_log_prob
+from foveal.tasks.caption.check import Checker, caption_score, gender_doubt, presence_log_prob
 from foveal.tasks.caption.graphics import KIND_PROMPTS, kind_of, with_kind, with_print
+from foveal.tasks.describe.phrasebook import phrasebook
 
 SIGN = [
     TextLine("FIRE", (0, 0, 300, 60)),
@@ -36,6 +39,17 @@ def test_a_kind_is_named_once():
     assert with_kind("Two cats.", "a drawing") == "A drawing: two cats."
     assert with_kind("A poster of a cat.", "an advertisement") == "A poster of a cat."
     assert with_kind("Two cats.", None) == "Two cats."
+
+
+def test_a_gender_costs_more_the_less_the_scene_shows_it():
+    def doubts(*looks):
+        book = phrasebook()
+        vector = book.noun_vectors[[noun.text in looks for noun in book.nouns]].mean(axis=0)
+        scene = Scene((9, 9), vector, np.float32([[0, 0, 9, 9]]), ("person",), np.float32([1]), vector[None])
+        return [gender_doubt(scene, text) for text in ("A woman.", "A person and his dog.", "A human.")]
+
+    (woman, man, neither), unclear = doubts("a woman"), doubts("a man", "a woman")
+    assert woman == neither == 0 < unclear[0] < doubts("a man")[0] and man > 2
 
 
 @pytest.mark.weights

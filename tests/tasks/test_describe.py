@@ -16,8 +16,9 @@ from foveal.metrics.dense import dense_map, merge_regions, stem_match
 from foveal.models.registry import architecture
 from foveal.scenes import Scene, l2_normalise
 from foveal.store.features import get_feature_store
+from foveal.tasks.describe.people import evident_noun
 from foveal.tasks.describe.phrasebook import modified, phrasebook
-from foveal.tasks.describe.regions import Description, _name, told_apart
+from foveal.tasks.describe.regions import Description, _best_noun, told_apart
 from foveal.tasks.draw import PALETTE, _tag_box, draw_legend
 from foveal.training.fit import fit
 from foveal.training.run import read_run
@@ -82,6 +83,23 @@ def test_saved_predictions_are_scored_without_images(tmp_path):
 def test_a_modifier_keeps_the_article_right():
     pairs = [("an apple", "red {}"), ("a car", "orange {}"), ("jeans", "blue {}"), ("a uniform", "{} in red")]
     assert [modified(*pair) for pair in pairs] == ["a red apple", "an orange car", "blue jeans", "a uniform in red"]
+
+
+@pytest.mark.parametrize(
+    ("noun", "looks", "expected"),
+    [
+        ("a man", ["a man"], "a man"),
+        ("a boy", ["a boy"], "a boy"),
+        ("a woman", ["a man", "a woman"], "a person"),
+        ("a boy", ["a boy", "a girl", "a child"], "a child"),
+        ("a child", ["a man", "a woman"], "a person"),
+        ("a dog", ["a dog"], "a dog"),
+    ],
+)
+def test_gender_and_age_are_named_only_where_they_are_clear(noun, looks, expected):
+    book = phrasebook()
+    vector = book.noun_vectors[[one.text in looks for one in book.nouns]].mean(axis=0)
+    assert evident_noun(noun, vector) == expected
 
 
 def test_like_regions_are_told_apart_by_their_order():
@@ -171,4 +189,4 @@ def test_a_detection_is_not_named_after_a_thing_that_lies_on_it(cup_box, expecte
     cup, table = (phrasebook().noun_vectors[texts.index(text)] for text in ("a cup of coffee", "a table"))
     vector, boxes = l2_normalise(0.7 * cup + 0.3 * table), np.array([(0, 0, 100, 100), cup_box], np.float32)
     scene = Scene((200, 100), vector, boxes, ("dining table", "cup"), np.full(2, 0.8), np.stack([vector, cup]))
-    assert texts[_name(vector, scene, 0)[0]] == expected
+    assert texts[_best_noun(vector, scene, 0)[0]] == expected

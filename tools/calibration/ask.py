@@ -1,9 +1,10 @@
-"""The three tests by which `foveal ask` declines, from COCO training images.
+"""The four tests by which `foveal ask` declines, from COCO training images.
 
 Each is a logistic regression, whose bias is then set so that it wrongly declines a stated share of good questions.
 """
 
 import random
+import re
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from calibration.regression import logistic
 from foveal.data.read import read_rows
-from foveal.data.rows import BoxRow, CaptionRow, QuestionRow
+from foveal.data.rows import BoxRow, CaptionRow, ExpressionRow, QuestionRow
 from foveal.progress import track
 from foveal.tasks.ask.declining import (
     LIKELY_CHOICE,
@@ -23,16 +24,19 @@ from foveal.tasks.ask.declining import (
 )
 from foveal.tasks.ask.subject import visible_nouns
 from foveal.tasks.ask.vlm import GeneralAnswerer
+from foveal.text.lexicon import BASIC_COLOURS
 from foveal.text.mentions import classes_of
 from foveal.text.words import singular, split_words
 
-IMAGES, QUESTIONS = 110, 90
-WRONGLY_DECLINED = {"class": 0.04, "word": 0.04, "choice": 0.05}
+IMAGES, EXPRESSIONS, QUESTIONS = 110, 35, 90
+ASKS_COLOUR = re.compile(r"what color (?:is|are) the (?:\w+'s )?(\w+(?: \w+)?)")
+WRONGLY_DECLINED = {"class": 0.04, "word": 0.04, "colour": 0.02, "choice": 0.05}
 
 
 def fit(data: Path) -> AskCalibration:
     answerer = GeneralAnswerer(device="cpu")
-    cases = subject_cases(answerer, data) | {"choice": choice_cases(answerer, data)}
+    cases = subject_cases(answerer, data)
+    cases |= {"colour": colour_cases(answerer, data), "choice": choice_cases(answerer, data)}
     return AskCalibration(
         *(value for kind, share in WRONGLY_DECLINED.items() for value in fit_test(cases[kind], share))
     )
@@ -72,6 +76,32 @@ def subject_cases(answerer, data):
                 log_odds = scene_log_odds(features, scene, name)
                 found = None if log_odds > 0 else (log_odds, answerer.yes_log_odds(seen, 0, presence_question(name)))
                 cases[kind].append((found, name != absent))
+    return cases
+
+
+def colour_cases(answerer, data):
+    """A thing's true colour is the commonest answer to a question about it. A wrong one is a colour that none gave.
+
+    Referring expressions give the harder true cases, in which the thing stands among others of its kind.
+    """
+    things = []
+    for row in read_rows(data / "coco/questions.train.jsonl", QuestionRow):
+        asked = ASKS_COLOUR.fullmatch(" ".join(split_words(row.question)))
+        if asked and (colour := Counter(row.answers).most_common(1)[0][0]) in BASIC_COLOURS:
+            things.append((row, asked[1], colour))
+    generator, cases = random.Random(0), []
+    for row, noun, colour in track(things, "Asking about colours"):
+        given, seen = " ".join(row.answers), answerer.read([row.image])
+        wrong = generator.choice([other for _, _, other in things if other not in given])
+        for said in (colour, wrong):
+            cases.append((answerer.colour_evidence(seen, 0, noun, said), said == colour))
+    referred = {}
+    for row in read_rows(data / "coco/expressions.train.jsonl", ExpressionRow):
+        colour, noun, *_ = *(word for word in split_words(row.expression) if word not in ("the", "a")), "", ""
+        if colour in BASIC_COLOURS and classes_of(noun, answerer.feature_store.class_names):
+            referred.setdefault(row.image, (noun, colour))
+    for image, thing in track(list(referred.items())[:EXPRESSIONS], "Asking about expressions"):
+        cases.append((answerer.colour_evidence(answerer.read([image]), 0, *thing), True))
     return cases
 
 

@@ -13,7 +13,8 @@ from foveal.data.read import read_rows
 from foveal.data.rows import BoxRow, CaptionRow
 from foveal.metrics.absent import named_objects
 from foveal.store.features import get_feature_store
-from foveal.tasks.caption.check import CaptionCalibration, Checker, weakest
+from foveal.tasks.caption.check import CaptionCalibration, Checker, gender_features, weakest
+from foveal.tasks.describe.people import GENDERED_WORDS, genders_named
 from foveal.tasks.describe.phrasebook import with_article
 
 CAPTIONS, NEIGHBOURS = 2, 3  # of each image
@@ -38,7 +39,21 @@ def fit(data: Path) -> CaptionCalibration:
         wrong += [f"{own[0].rstrip('. ')} with {with_article(name)}." for name in named if name not in present][:2]
         for text, vector in zip(own + wrong, features.phrases(own + wrong), strict=True):
             captions.append(([weakest(evidence(text)), vector @ scene.vector], text in own))
-    return CaptionCalibration(*with_prior(things, WRONG_THINGS), *with_prior(captions, WRONG_CAPTIONS))
+    return CaptionCalibration(
+        *with_prior(things, WRONG_THINGS), *with_prior(captions, WRONG_CAPTIONS), *gender_weights(rows, scenes)
+    )
+
+
+def gender_weights(rows, scenes):
+    """Of the images whose captions name any gender: which do they name?"""
+    cases = [
+        (gender_features(scene, gender), gender in named)
+        for row, scene in zip(rows, scenes, strict=True)
+        if (named := genders_named(" ".join(row.captions)))
+        for gender in GENDERED_WORDS
+    ]
+    weights, bias = logistic(*map(np.array, zip(*cases, strict=True)))
+    return *weights, bias
 
 
 def with_prior(cases, wrong_share):

@@ -14,12 +14,12 @@ from scipy.special import log_softmax
 
 from foveal.perception.ocr import TextLine
 from foveal.store.features import get_feature_store
-from foveal.tasks.interpret.zero_shot import Calibration, calibration, printed_features
+from foveal.tasks.interpret.zero_shot import InterpretCalibration, calibration, printed_features
 
 ADS = 200
 
 
-def fit(data: Path) -> Calibration:
+def fit(data: Path) -> InterpretCalibration:
     with (data / "ads/trade.csv").open(encoding="utf-8", newline="") as file:
         ads = list(csv.DictReader(file))[:ADS]
     encoder = get_feature_store("cpu").extractor.text

@@ -26,6 +26,11 @@ class CaptionTables:
         sql = "SELECT text, score FROM pixels CROSS JOIN captions USING (content) WHERE digest = ? AND captioner = ?"
         return next(iter(self._database.query(sql, (pixels, captioner))), None)
 
+    def captions_by_pixels(self, captioner: str) -> dict[bytes, tuple[str, float]]:
+        """All that `caption_of_pixels` would find."""
+        sql = "SELECT digest, text, score FROM pixels CROSS JOIN captions USING (content) WHERE captioner = ?"
+        return {row[0]: row[1:] for row in self._database.query(sql, (captioner,))}
+
     def has_written(self, contents: Iterable[bytes], text: str) -> bool:
         """Whether any model has given one of these contents this caption."""
         sql = "SELECT 1 FROM captions WHERE content = ? AND text = ?"

@@ -53,10 +53,12 @@ class Vlm:
         tokenizer.encode_special_tokens = True
         return tokenizer
 
-    def preload(self) -> None:
-        """Convert both networks if need be, and start to load the one that every use needs."""
+    def preload(self, vision: bool = False) -> None:
+        """Convert both networks if need be, and start to load the language model, or both."""
         runtime.prepare(self.graphs, self.device)
         self._language.preload(self.streams)
+        if vision:
+            self._vision.preload(self.streams)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The whole image squeezed to the tower's square: S x S x 3 bytes."""
@@ -78,9 +80,9 @@ class Vlm:
         empty = Context.empty(forward, count, self.width, self._layers, self._head_shape)
         return empty.read([before + [self.image_token] * length + after] * count, vectors)
 
-    def prompt(self, context: Context, prompts: Sequence[str], start: str = "") -> Context:
-        """Read one prompt for each image, and the `start` of the reply, ready for the reply's next token."""
-        return context.read([self.prompt_tokens(prompt, start) for prompt in prompts])
+    def prompt(self, context: Context, prompts: Sequence[str]) -> Context:
+        """Read one prompt for each image, ready for the reply's first token."""
+        return context.read([self.prompt_tokens(prompt) for prompt in prompts])
 
     def tuned_prompt(self, context: Context, vectors: Floats, texts: Sequence[str] | None = None) -> Context:
         """Read T x D learned vectors in place of a prompt and of the markup that ends it, after each of `texts`."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from foveal.boxes import Floats
 from foveal.perception.vlm import Vlm
-from foveal.perception.vlm.beam_search import Hypothesis, Search
+from foveal.perception.vlm.beam_search import BeamSearch, Hypothesis
 from foveal.perception.vlm.context import Context
 
 BEAM = 6
@@ -22,7 +22,7 @@ _SHORTENED = re.compile(r"(?:\d|\b(?:[a-z]|st|mr|mrs|dr|mt|www))$", re.IGNORECAS
 _UNWANTED = re.compile(r"[<>\n\r\t]|  |\.\.|^\s*\.")
 
 
-class _AnswerSearch(Search):
+class _AnswerSearch(BeamSearch):
     def allows(self, text: str) -> bool:
         return not _UNWANTED.search(text) and (not text.endswith(".") or bool(_SHORTENED.search(text[:-1])))
 

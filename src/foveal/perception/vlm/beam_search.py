@@ -31,7 +31,7 @@ def _no_penalty(text: str) -> float:
     return 0.0
 
 
-class Search(ABC):
+class BeamSearch(ABC):
     """A hypothesis is followed while its score is above the best result's rank, less `margin`."""
 
     def __init__(self, vlm: Vlm, beam: int, max_tokens: int, margin: float = 0.0) -> None:

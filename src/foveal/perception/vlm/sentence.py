@@ -8,7 +8,7 @@ import numpy as np
 
 from foveal.boxes import Floats
 from foveal.perception.vlm import Vlm
-from foveal.perception.vlm.beam_search import Hypothesis, Penalty, Search
+from foveal.perception.vlm.beam_search import BeamSearch, Hypothesis, Penalty
 from foveal.perception.vlm.context import Context
 
 _WORD = re.compile(r"\w+(?:'\w+)?")
@@ -54,7 +54,7 @@ def write_sentences(vlm: Vlm, context: Context, style: Style, penalties: Sequenc
     return [max(found)[1] for found in _SentenceSearch(vlm, style).run(context, penalties)]
 
 
-class _SentenceSearch(Search):
+class _SentenceSearch(BeamSearch):
     def __init__(self, vlm: Vlm, style: Style) -> None:
         super().__init__(vlm, style.beam, style.max_tokens)
         self.style = style

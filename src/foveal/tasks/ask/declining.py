@@ -21,7 +21,7 @@ LIKELY_CHOICE = -2.0  # the log-probability above which a choice needs no second
 
 @dataclass(frozen=True)
 class AskCalibration:
-    """The weights of three linear tests, each of which declines below zero."""
+    """The weights of four linear tests, each of which declines below zero."""
 
     # A subject that is one of the detector's classes.
     class_scene: float
@@ -31,6 +31,10 @@ class AskCalibration:
     word_scene: float
     word_model: float
     word_bias: float
+    # A subject's colour.
+    colour_log_prob: float
+    colour_model: float
+    colour_bias: float
     # The best of the choices.
     choice_log_prob: float
     choice_model: float
@@ -48,6 +52,11 @@ def is_absent(feature_store: FeatureStore, scene: Scene, noun: str, yes_or_no: Y
     if classes_of(noun, feature_store.class_names):
         return CAL.class_scene * seen + CAL.class_model * said + CAL.class_bias < 0
     return CAL.word_scene * seen + CAL.word_model * said + CAL.word_bias < 0
+
+
+def lacks_colour(log_prob: float, yes_log_odds: float) -> bool:
+    """From the colour as the reply to "what colour is the car?", and from the reply to "is there a red car?"."""
+    return CAL.colour_log_prob * log_prob + CAL.colour_model * yes_log_odds + CAL.colour_bias < 0
 
 
 def fits(question: str, choice: str, log_prob: float, yes_or_no: YesOrNo) -> bool:

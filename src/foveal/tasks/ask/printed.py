@@ -8,6 +8,7 @@ from foveal.perception.ocr import TextLine
 from foveal.perception.vlm import MAX_PROMPT_TOKENS, Vlm
 from foveal.store.features import FeatureStore
 from foveal.store.printed import printed_text
+from foveal.tasks.ask.identity import asks_identity
 from foveal.text.words import content_words, words
 
 MAX_TOKENS = 160  # of the lines that are put before a question
@@ -19,8 +20,8 @@ _ABOUT_PRINT = re.compile(
 
 
 def lines_for(question: Question, feature_store: FeatureStore, vlm: Vlm) -> list[TextLine]:
-    """If a question is about print, the tallest lines that fit in the prompt, in the order of reading."""
-    if not _ABOUT_PRINT.search(question.text):
+    """If a question is about print or a name, the tallest lines that fit in the prompt, in the order of reading."""
+    if not _ABOUT_PRINT.search(question.text) and not asks_identity(question.text):
         return []
     lines = printed_text(feature_store, question.image, always=True).lines or ()
     room, kept = min(MAX_TOKENS, MAX_PROMPT_TOKENS // 2 - len(vlm.tokens(question.text))), set()

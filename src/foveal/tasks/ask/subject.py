@@ -7,7 +7,18 @@ from itertools import takewhile
 
 from foveal.tasks.describe.phrasebook import bare, phrasebook
 from foveal.text.grammar import is_verb
-from foveal.text.lexicon import BEING, COLOURS, FUNCTION_WORDS, HELPING, IRREGULAR_PLURALS, LINKS, PLACES, word_set
+from foveal.text.lexicon import (
+    BASIC_COLOURS,
+    BEING,
+    COLOURS,
+    FUNCTION_WORDS,
+    HELPING,
+    IRREGULAR_PLURALS,
+    LINKS,
+    PEOPLE,
+    PLACES,
+    word_set,
+)
 from foveal.text.mentions import ABOUT_THE_PICTURE, classes_of
 from foveal.text.words import singular, split_words
 
@@ -40,6 +51,14 @@ def subject_of(question: str, class_names: Collection[str]) -> str | None:
     if _ASKS_COLOUR.match(text) and phrase and not noun and not is_verb(phrase[-1]) and phrase[-1] not in _NOT_THINGS:
         return phrase[-1]
     return noun
+
+
+def colour_of(question: str, noun: str) -> str | None:
+    """The colour that the question gives its subject, if any, as in "the red car". A person is given none."""
+    found = re.search(rf"\b(?:the|this|that|these|those) (\w+) {re.escape(noun)}\b", " ".join(split_words(question)))
+    if found and found[1] in (*BASIC_COLOURS, "gray") and {noun, singular(noun)}.isdisjoint(PEOPLE):
+        return found[1]
+    return None
 
 
 def _noun_phrase(words: Sequence[str]) -> list[str]:

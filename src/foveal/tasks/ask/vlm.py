@@ -24,10 +24,11 @@ from foveal.perception.vlm.prompts import ANSWER_PROMPTS
 from foveal.probs import softmax
 from foveal.store.features import get_feature_store
 from foveal.store.records import content_key
-from foveal.tasks.ask.declining import YesOrNo, fits, is_absent
+from foveal.tasks.ask.declining import YesOrNo, fits, is_absent, lacks_colour, presence_question
 from foveal.tasks.ask.detections import Position, counted_regions
+from foveal.tasks.ask.identity import asks_identity, is_name
 from foveal.tasks.ask.printed import cited_lines, lines_for, with_lines
-from foveal.tasks.ask.subject import subject_of
+from foveal.tasks.ask.subject import colour_of, subject_of
 from foveal.text.mentions import counted
 from foveal.text.words import holds, singular, split_words
 
@@ -111,6 +112,11 @@ class GeneralAnswerer:
         log_probs = answer_log_probs(self.vlm, asked, spellings)[0]
         return log_probs, log_probs / lengths
 
+    def colour_evidence(self, seen: Context, row: int, noun: str, colour: str) -> tuple[float, float]:
+        """The arguments of `lacks_colour`."""
+        [log_prob], _ = self.choice_log_probs(self.prompted(seen.rows([row]), [f"What color is the {noun}?"]), [colour])
+        return float(log_prob), self.yes_log_odds(seen, row, presence_question(f"{colour} {noun}"))
+
     def _batch(self, questions: Sequence[Question]) -> list[Answer]:
         seen = self.read([question.image for question in questions])
         lines = [[] if self.plain else lines_for(question, self.feature_store, self.vlm) for question in questions]
@@ -118,20 +124,25 @@ class GeneralAnswerer:
 
         answers: dict[int, Answer] = {}
         for row, question in enumerate(questions):
-            yes_or_no = partial(self.yes_log_odds, seen, row)
-            if subject := self._absent_subject(question, yes_or_no):
+            if subject := self._absent_subject(question, seen, row):
                 answers[row] = Answer.none(f"the picture seems to have no {subject}")
             elif question.choices:
-                answers[row] = self._choose(question, asked.rows([row]), yes_or_no)
+                answers[row] = self._choose(question, asked.rows([row]), partial(self.yes_log_odds, seen, row))
         if rows := [row for row in range(len(questions)) if row not in answers]:
             for row, found in zip(rows, find_answers(self.vlm, asked.rows(rows)), strict=True):
                 answers[row] = self._best(questions[row], found)
         return [self._with_evidence(question, answers[row], lines[row]) for row, question in enumerate(questions)]
 
-    def _absent_subject(self, question: Question, yes_or_no: YesOrNo) -> str | None:
+    def _absent_subject(self, question: Question, seen: Context, row: int) -> str | None:
         subject = None if self.plain else subject_of(question.text, self.feature_store.class_names)
-        if subject and is_absent(self.feature_store, self.feature_store.scene(question.image), subject, yes_or_no):
+        if subject is None:
+            return None
+        scene = self.feature_store.scene(question.image)
+        if is_absent(self.feature_store, scene, subject, partial(self.yes_log_odds, seen, row)):
             return subject
+        colour = colour_of(question.text, subject)
+        if colour and lacks_colour(*self.colour_evidence(seen, row, subject, colour)):
+            return f"{colour} {subject}"
         return None
 
     def _best(self, question: Question, found: Sequence[tuple[str, float]]) -> Answer:
@@ -156,11 +167,13 @@ class GeneralAnswerer:
         return replace(Answer.none(note), ranking=ranked.ranking)
 
     def _with_evidence(self, question: Question, answer: Answer, lines: Sequence[TextLine]) -> Answer:
-        regions = []
+        regions, cited = [], cited_lines(answer.text, lines)
+        if not self.plain and asks_identity(question.text) and is_name(answer.text) and not cited:
+            return Answer.none("Foveal does not name people from their looks, and no name is printed in the picture")
         classes, every = counted(question.text, self.feature_store.class_names)
         if every and answer.text.isdecimal() and not self.plain:
             regions = counted_regions(self.feature_store.scene(question.image), classes, int(answer.text))
-        return replace(answer, evidence=(*regions, *cited_lines(answer.text, lines), *answer.evidence))
+        return replace(answer, evidence=(*regions, *cited, *answer.evidence))
 
     def _from_position(self, question: Question) -> Answer | None:
         position = None if self.plain else Position.parse(question.text, self.feature_store.class_names)

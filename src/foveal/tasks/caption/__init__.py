@@ -162,7 +162,7 @@ def _captions(
     check_write(write, keywords)
     if overwrite and not write:
         raise InputError("--overwrite needs --write")
-    paths = {place: image for place, image in enumerate(images) if isinstance(image, Path)}
+    paths = {index: image for index, image in enumerate(images) if isinstance(image, Path)}
     if write and len(paths) < len(images):
         raise InputError("a sidecar needs an image file; an image in memory has no place for one")
     if draw is not None:
@@ -170,22 +170,22 @@ def _captions(
 
     def results() -> Iterator[Caption | InputError]:
         editor = Editor()
-        found = {place: _edit_of(editor, paths[place], bool(write)) for place in track(paths, "Reading files")}
-        edits = {place: text for place, text in found.items() if text}
-        rest = [image for place, image in enumerate(images) if place not in edits]
+        found = {index: _edit_of(editor, paths[index], bool(write)) for index in track(paths, "Reading files")}
+        edits = {index: text for index, text in found.items() if text}
+        rest = [image for index, image in enumerate(images) if index not in edits]
         made = captioner_for(model, device, beam, ray).captions(rest) if rest else iter(())
-        for place in range(len(images)):
+        for index in range(len(images)):
             result: Caption | InputError
-            result = Caption(edits[place], 1.0, edited=True) if place in edits else next(made)
+            result = Caption(edits[index], 1.0, edited=True) if index in edits else next(made)
             if isinstance(result, Caption) and keywords:
-                result = with_keywords(result, images[place], device)
-            if isinstance(result, Caption) and place in paths:
-                result = replace(result, path=paths[place])
+                result = with_keywords(result, images[index], device)
+            if isinstance(result, Caption) and index in paths:
+                result = replace(result, path=paths[index])
                 try:
                     if write:
-                        editor.write(paths[place], result, write, overwrite=overwrite)
-                        editor.write_keywords(paths[place], result.keywords)
-                    editor.report_outdated(paths[place], result)
+                        editor.write(paths[index], result, write, overwrite=overwrite)
+                        editor.write_keywords(paths[index], result.keywords)
+                    editor.report_outdated(paths[index], result)
                 except InputError as error:
                     result = error
             yield result

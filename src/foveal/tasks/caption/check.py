@@ -13,6 +13,7 @@ from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import exact_gallery
 from foveal.store.records import PackedScene
+from foveal.tasks.describe.people import genders_named, male_leaning
 from foveal.tasks.search.scoring import Term, score_term, text_term
 
 
@@ -25,10 +26,17 @@ class CaptionCalibration:
     weakest_thing: float  # times search's log odds for the least evident thing that it names
     similarity: float  # times its cosine with the image
     bias: float
+    # The log odds that people's captions name a gender. `gender_features` gives what the first three multiply.
+    gender_whole_image: float
+    gender_best_person: float
+    gender_male: float
+    gender_bias: float
 
 
 CAL = read_calibration("caption", CaptionCalibration)
 EVIDENT = 1.0  # search's log odds, above which a thing is as good as certain
+CLEAR_GENDER = 0.8  # the probability above which the language model is left to judge
+MIN_CONFIDENCE = 0.7  # of a detected person whose appearance counts
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,21 @@ class Checker:
 def presence_log_prob(evidence: list[float]) -> float:
     """That every named thing is there."""
     return float(log_sigmoid(CAL.presence_slope * np.array(evidence) + CAL.presence_bias).sum()) if evidence else 0.0
+
+
+def gender_features(scene: Scene, gender: str) -> tuple[float, float, float]:
+    """How far the whole image leans to a gender, how far its likeliest person does, and 1 for male or -1."""
+    sign = 1 if gender == "male" else -1
+    people = (np.array(scene.labels, object) == "person") & (scene.scores >= MIN_CONFIDENCE)
+    best_person = max(sign * male_leaning(scene.features[people]), default=0.0)
+    return float(sign * male_leaning(scene.vector)), float(best_person), sign
+
+
+def gender_doubt(scene: Scene, text: str) -> float:
+    """For each gender that a text names, how far the log-probability that people would name it falls short."""
+    weights = CAL.gender_whole_image, CAL.gender_best_person, CAL.gender_male
+    log_odds = [np.dot(weights, gender_features(scene, gender)) + CAL.gender_bias for gender in genders_named(text)]
+    return float((np.log(CLEAR_GENDER) - log_sigmoid(np.array(log_odds))).clip(min=0).sum())
 
 
 def weakest(evidence: list[float]) -> float:

@@ -105,12 +105,12 @@ def draw_attention(image: ImageSource, caption: Caption, out: StrPath) -> None:
     size = (TILES_ACROSS * max(inches[0], 1.8), down * (inches[1] + 0.45) + 0.5)
     figure = Figure(figsize=size, dpi=100, layout="constrained")
     figure.suptitle(caption.text, fontsize=15, parse_math=False, wrap=True)
-    for place, word in enumerate(caption.words, 1):
+    for index, word in enumerate(caption.words, 1):
         x1, y1, x2, y2 = from_unit(to_unit(word.box, picture.size_wh), tile.size)[0].tolist()
         region = np.s_[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]
         lit = pixels // 3
         lit[region] = pixels[region]
-        panel = figure.add_subplot(down, TILES_ACROSS, place)
+        panel = figure.add_subplot(down, TILES_ACROSS, index)
         panel.imshow(lit, extent=(0, tile.width, tile.height, 0))
         colour = "#{:02x}{:02x}{:02x}".format(*PALETTE[0])
         panel.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, linewidth=2, clip_on=False))

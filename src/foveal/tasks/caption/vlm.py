@@ -29,13 +29,13 @@ from foveal.store.captions import DEFAULT_CAPTIONER, CaptionTables
 from foveal.store.database import open_store
 from foveal.store.features import get_feature_store
 from foveal.store.records import content_key, pixels_digest
-from foveal.tasks.caption.writer import Recipe, Scored, Writer
+from foveal.tasks.caption.writer import Recipe, ScoredCaption, Writer
 
 BLANK = "A blank image.", 1.0
 BLANK_RANGE = 6  # of 255
 VERSION = 1  # part of a named checkpoint's key. Raising it has whole archives captioned again
-CPU_BATCH, GPU_BATCH = 4, 64  # on the CPU, each image of a batch takes about 80 MB
-MAX_THREADS = 2  # on the CPU, each takes about a gigabyte, so further cores help these and do not add more
+CPU_BATCH, GPU_BATCH = 12, 64  # a step of the search reads all the weights once, however many images it serves
+MAX_THREADS = 2  # on the CPU, each holds a batch, so further cores help these and do not add more
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Caption:
 
 
 class Written(NamedTuple):
-    caption: Scored
+    caption: ScoredCaption
     pixels: bytes  # their digest
     content: bytes | None  # None for an image in memory
 
@@ -85,7 +85,7 @@ class GeneralCaptioner:
             self.key = f"{self.name}@{revision} version {VERSION} beam {beam}"
         self._store = open_store()
         self._tables = CaptionTables(self._store)
-        self._by_pixels: dict[bytes, Scored] = {}
+        self._by_pixels: dict[bytes, ScoredCaption] = {}
         self._lock = threading.Lock()
 
     def captions(self, images: Sequence[ImageSource]) -> Iterator[Caption | ImageError]:
@@ -147,12 +147,13 @@ class GeneralCaptioner:
         paths = [os.path.abspath(image) for image in images if isinstance(image, str | os.PathLike)]
         if len(paths) < len(images):
             raise InputError("Ray's workers read files, so they cannot caption an image in memory")
-        build = partial(_remote_writer, Recipe.of(self.name, self.style, get_feature_store(self.device)))
+        recipe = Recipe.of(self.name, self.style, get_feature_store(self.device))
+        build = partial(_remote_writer, recipe, self._tables.captions_by_pixels(self.key))
         with closing(spread(self._ray, build, paths, self._asked_device)) as results:
             for written in track(results, "Captioning", len(paths)):
                 yield from self._keep([written])
 
-    def _known(self, pixels: bytes) -> Scored | None:
+    def _known(self, pixels: bytes) -> ScoredCaption | None:
         return self._by_pixels.get(pixels) or self._tables.caption_of_pixels(pixels, self.key)
 
     def _keep(self, results: Sequence[Written | ImageError]) -> list[Caption | ImageError]:
@@ -171,19 +172,23 @@ def local_writer(name: str, style: Style, device: str, streams: int) -> Writer:
     return Writer(Recipe.of(name, style, feature_store), feature_store.extractor, streams)
 
 
-def _remote_writer(recipe: Recipe, device: str) -> Callable[[Sequence[str]], list[Written | ImageError]]:
-    return partial(write_batch, Writer(recipe, RegionExtractor(Pipeline(), device), 1))
+def _remote_writer(
+    recipe: Recipe, stored: dict[bytes, ScoredCaption], device: str
+) -> Callable[[Sequence[str]], list[Written | ImageError]]:
+    """A worker has no store. So it is sent the `stored` captions, by the digests of their pixels."""
+    writer = Writer(recipe, RegionExtractor(Pipeline(), device), 1)
+    return partial(write_batch, writer, caption_of=stored.get)
 
 
 def write_batch(
     writer: Writer,
     images: Sequence[ImageSource],
-    caption_of: Callable[[bytes], Scored | None] = lambda pixels: None,
+    caption_of: Callable[[bytes], ScoredCaption | None] = lambda pixels: None,
     scene_of: Callable[[bytes], Scene | None] = lambda content: None,
 ) -> list[Written | ImageError]:
     """The two functions look up what is stored, by the digest of the pixels and by the content key."""
     keys: list[tuple[bytes, bytes | None] | ImageError] = []
-    captions: dict[bytes, Scored] = {}
+    captions: dict[bytes, ScoredCaption] = {}
     new: dict[bytes, tuple[Picture, Scene | None]] = {}
     for image in images:
         try:

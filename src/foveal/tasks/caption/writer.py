@@ -10,20 +10,22 @@ from foveal.perception import ocr
 from foveal.perception.extractor import RegionExtractor
 from foveal.perception.image import Picture
 from foveal.perception.vlm import get_vlm
+from foveal.perception.vlm.beam_search import Penalty
 from foveal.perception.vlm.prompts import CAPTION_PROMPTS
 from foveal.perception.vlm.sentence import Style, write_sentences
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.store.records import PackedScene
-from foveal.tasks.caption.check import Checker, caption_score, presence_log_prob
+from foveal.tasks.caption.check import Checker, caption_score, gender_doubt, presence_log_prob
 from foveal.tasks.caption.graphics import KIND_PROMPTS, LEGIBLE, kind_of, tells_of_print, with_kind, with_print
 
 PLAIN_PULL = 0.03  # the written prompt's sentences are longer by themselves
 ABSENCE_WEIGHT = 40.0  # of the log-probability that the named things are there: a doubtful one is better left out
+GENDER_WEIGHT = 3.0  # of the doubt about a gender: the search turns to "a person" unless the language model is sure
 # The next word may show that one of these names no such thing: "an orange cat", "a bus stop".
 _UNDECIDED = re.compile(r" (?:orange|baby|passenger|train|bus|toilet|ball)$")
 
-Scored = tuple[str, float]
+ScoredCaption = tuple[str, float]
 Evidence = Callable[[str], list[float]]
 
 
@@ -49,11 +51,14 @@ class Writer:
         self.vlm = get_vlm(recipe.checkpoint, extractor.device, streams)
         self.side = self.vlm.side
 
-    def write(self, pictures: Sequence[Picture], stored: Sequence[Scene | None]) -> list[Scored]:
+    def write(self, pictures: Sequence[Picture], stored: Sequence[Scene | None]) -> list[ScoredCaption]:
         """`stored` has the scenes of those pictures that were indexed."""
+        self.extractor.prepare()
+        self.vlm.preload(vision=True)  # on idle cores, while the scenes are computed
+        self.extractor.text.tower.preload(self.streams)
         scenes = self._scenes(pictures, stored)
         evidence = [self.recipe.checker.evidence(scene) for scene in scenes]
-        sentences = self._sentences(pictures, evidence)
+        sentences = self._sentences(pictures, [partial(_penalty, *pair) for pair in zip(scenes, evidence, strict=True)])
         texts = list(map(self._completed, sentences, pictures, scenes))
         vectors = self.extractor.text.encode(texts, self.streams)
         return [
@@ -62,19 +67,18 @@ class Writer:
         ]
 
     def _scenes(self, pictures: Sequence[Picture], stored: Sequence[Scene | None]) -> list[Scene]:
-        self.extractor.prepare()
         new = [picture for picture, scene in zip(pictures, stored, strict=True) if scene is None]
         made = iter(self.extractor.extract(new, streams=self.streams))
         return [scene or PackedScene.of(next(made)[0]).unpack() for scene in stored]
 
-    def _sentences(self, pictures: Sequence[Picture], evidence: Sequence[Evidence]) -> list[str]:
+    def _sentences(self, pictures: Sequence[Picture], penalties: Sequence[Penalty]) -> list[str]:
         vlm, style = self.vlm, self.recipe.style
         seen = vlm.prefill(vlm.encode([vlm.pixels(picture.image) for picture in pictures]))
         if (tuned := CAPTION_PROMPTS.vectors.get(self.recipe.checkpoint)) is not None:
             prompted = vlm.tuned_prompt(seen, tuned)
         else:
             prompted, style = vlm.prompt(seen, [CAPTION_PROMPTS.text] * len(pictures)), replace(style, pull=PLAIN_PULL)
-        return write_sentences(vlm, prompted, style, [partial(_absence_penalty, own) for own in evidence])
+        return write_sentences(vlm, prompted, style, penalties)
 
     def _completed(self, sentence: str, picture: Picture, scene: Scene) -> str:
         """With the picture's kind, and with what OCR reads in place of what the model thinks that it says."""
@@ -85,5 +89,7 @@ class Writer:
         return with_kind(sentence, kind)
 
 
-def _absence_penalty(evidence: Evidence, text: str) -> float:
-    return -ABSENCE_WEIGHT * presence_log_prob(evidence(_UNDECIDED.sub("", text)))
+def _penalty(scene: Scene, evidence: Evidence, text: str) -> float:
+    """What the start of a sentence loses in the search for claiming more than the scene shows."""
+    decided = _UNDECIDED.sub("", text)
+    return GENDER_WEIGHT * gender_doubt(scene, decided) - ABSENCE_WEIGHT * presence_log_prob(evidence(decided))

@@ -29,7 +29,7 @@ _STOP_WORDS = FUNCTION_WORDS | word_set("because not t shouldn buy use make make
 
 
 @dataclass(frozen=True)
-class Calibration:
+class InterpretCalibration:
     """The weight of each kind of evidence, in log odds. docs/interpret.md says where they come from."""
 
     picture: float  # on the cosine with the image
@@ -41,8 +41,8 @@ class Calibration:
 
 
 @cache
-def calibration() -> Calibration:
-    return read_calibration("interpret", Calibration)
+def calibration() -> InterpretCalibration:
+    return read_calibration("interpret", InterpretCalibration)
 
 
 @dataclass(frozen=True)
