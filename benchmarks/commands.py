@@ -19,7 +19,7 @@ from urllib.parse import urlencode
 
 from PIL import Image
 from serve import Client, serving
-from timing import arguments, copied_store, photos, seconds
+from timing import arguments, copied_store, empty_cache, photos, seconds
 
 PHRASE, QUESTION = "the person on the left", "what is in the picture?"
 SENTENCES = ["a dog runs on the beach", "a plate of food on a table", "two people ride a red motorcycle"]
@@ -82,6 +82,26 @@ class Inputs:
 
     def boxes(self, large):
         return self.rows("domains/raccoons/boxes.train.jsonl", 30 if large else 10, new=True)
+
+    def labelled(self, large):
+        """A folder of new photos, with their boxes in `boxes.jsonl`."""
+        folder = self.folder(large)
+        rows = [
+            {"image": path.name, "objects": [{"label": "thing", "box": [5, 5, 90, 90]}]} for path in folder.iterdir()
+        ]
+        (folder / "boxes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return folder
+
+    def reviewed(self, large):
+        folder = self.labelled(large)
+        process(["-m", "foveal", "import", folder, folder / "boxes.jsonl"], self.scratch)
+        return folder
+
+    def beside_run(self, large):
+        """A folder of new photos, beside a few-shot detector called `run`."""
+        if not (run := self.scratch / "run").exists():
+            process(["-m", "foveal", "train", "few-shot", self.boxes(False), "--out", run], self.scratch)
+        return self.folder(large)
 
     def rows(self, name, count, new=False):
         source, path = self.data / name, self.scratch / f"{uuid.uuid4().hex}.jsonl"
@@ -151,6 +171,7 @@ CASES = {
         on_image("interpret", statements=SENTENCES),
     ),
     "index": Case(Inputs.folder, ["index", "{x}"], "foveal.Library(x).update()", job("index")),
+    "detect folder": Case(Inputs.folder, ["detect", "{x}", "cup"], "foveal.detect(x, 'cup')"),
     "caption folder": Case(Inputs.folder, ["caption", "{x}"], "list(foveal.caption_files([x]))", job("caption")),
     "ask folder": Case(Inputs.folder, ["ask", "{x}", QUESTION], f"list(foveal.ask_folder(x, {QUESTION!r}))"),
     "search": Case(
@@ -166,6 +187,11 @@ CASES = {
     "export coco": export("json"),
     "export parquet": export("parquet"),
     "export --query": export("json", "dog"),
+    "import": Case(Inputs.labelled, ["import", "{x}", "{x}/boxes.jsonl"], "foveal.import_boxes(x, f'{x}/boxes.jsonl')"),
+    "suggest": Case(
+        Inputs.beside_run, ["suggest", "{x}", "--model={x}/../run"], "foveal.suggest(x, model=f'{x}/../run')"
+    ),
+    "undo": Case(Inputs.reviewed, ["undo", "{x}"], "foveal.undo(x)"),
     "status": Case(Inputs.library, ["status", "{x}"], "foveal.status(x)", get("library")),
     "prune": Case(Inputs.library, ["prune", "{x}"], "foveal.prune(x)"),
     "train": Case(
@@ -227,6 +253,7 @@ def main():
     data = options.data.resolve()
     index_libraries(data)
     with copied_store() as scratch:
+        empty_cache(scratch)
         index_libraries(data)  # for the copy's vector index
         inputs = Inputs(data, scratch, options.count)
         (scratch / "sentences.txt").write_text("\n".join(SENTENCES))
