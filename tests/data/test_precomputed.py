@@ -14,6 +14,7 @@ from foveal.perception.pipeline import Pipeline
 from foveal.scenes import l2_normalise
 from foveal.store.features import get_feature_store, pipeline_of
 
+from support import RELEASED
 from support.feature_files import BOXES, LOOKS, WORDS, tsv_line
 
 
@@ -113,7 +114,9 @@ def extracted(path, extractor, images):
 @pytest.mark.parametrize("ending", [".tsv", "_ims.npy"])
 def test_features_of_another_extractor_are_refused_though_they_are_as_wide(tmp_path, ending):
     pipeline = pipeline_of(extracted(tmp_path / f"train{ending}", extractor=0, images=0))
-    store = get_feature_store("cpu", Pipeline.from_json(pipeline.to_json()))
+    released = Pipeline.from_json(json.loads((RELEASED / "pipeline-with-signature.json").read_text()))
+    assert pipeline.feature_signature == released.feature_signature
+    store = get_feature_store("cpu", pipeline)
     assert len(store.scene(extracted(tmp_path / f"same{ending}", extractor=0, images=1)).vector) == 256
     other = extracted(tmp_path / f"other{ending}", extractor=1, images=2)
     with pytest.raises(ModelError, match="another extractor"):

@@ -16,6 +16,7 @@ from foveal.tasks.export.images import upright_copy
 from foveal.training.run import IMAGES
 from foveal.training.seen import SeenImages, image_digest, name_digest
 
+from support import RELEASED
 from support.serving import blotchy, save
 from support.toy_detect import TINY_FEW_SHOT, ColourPatches, blocks, picture
 
@@ -79,6 +80,13 @@ def test_an_older_run_has_only_names_or_no_list_at_all(tmp_path, caplog):
     (run / IMAGES).write_text("{}")
     with pytest.raises(ModelError, match="not a run's list of images"):
         SeenImages.read(run / IMAGES)
+
+
+def test_a_released_list_still_knows_its_images():
+    folder = RELEASED / "images-2"
+    seen = SeenImages.read(folder / IMAGES)
+    assert seen.trained == {image_digest(folder / name) for name in ("trained.jpg", "trained.png")}
+    assert (seen.validated, seen.names) == ({image_digest(folder / "validated.webp")}, {name_digest("older.jpg")})
 
 
 def test_a_digest_ignores_metadata_but_not_pixels_or_pages(tmp_path):
