@@ -201,12 +201,13 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
 
     def validate(self, batches: Iterable[ChipBatch]) -> dict[str, float]:
         """On the chips' whole images, as the run will serve."""
-        head, predictions, truths = self.numpy_head(), [], []
+        head, predictions, truths, ignored = self.numpy_head(), [], [], []
         for image in dict.fromkeys(image for batch in batches for image in cast(list[LabelledImage], batch.images)):
             look = image.look()
             predictions.append(head.detect(look).listed(look.size_wh))
             truths.append([(item.label, item.box) for item in image.row.objects])
-        report = average_precision(predictions, truths)
+            ignored.append([(item.label, item.box) for item in image.row.ignored])
+        report = average_precision(predictions, truths, ignored)
         return {key: report[key] for key in ("AP50", "AP")}
 
     def numpy_head(self) -> FewShotHead:
