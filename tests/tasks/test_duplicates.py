@@ -11,7 +11,7 @@ from foveal.errors import InputError
 from foveal.perception import ocr
 from foveal.perception.extractor import RegionExtractor
 from foveal.scenes import Scene, l2_normalise
-from foveal.tasks.duplicates import candidates
+from foveal.tasks.duplicates import candidates, verify
 from foveal.tasks.duplicates.align import has_changed_mark, overlay_crop, sketch
 
 from support.image_files import dng, document
@@ -210,3 +210,13 @@ def test_a_large_changed_figure_does_not_hide_itself(samples):
         return photo
 
     assert has_changed_mark(numbered("3"), numbered("8"), np.array([0.0, 0, 1, 1]))
+
+
+def test_a_second_run_does_not_read_pictures_that_are_no_copies(all_alike, tmp_path, samples, monkeypatch):
+    (folder := tmp_path / "unlike").mkdir()
+    for name in ("chelsea", "coffee"):
+        shutil.copy(samples[name], folder)
+    assert foveal.duplicates(folder) == []
+    verify.match.cache_clear()  # as in a new process
+    monkeypatch.delattr(verify, "sketch_of")
+    assert foveal.duplicates(folder) == []

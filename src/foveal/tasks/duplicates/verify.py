@@ -11,8 +11,10 @@ from cachetools import LRUCache, cached
 from PIL import Image
 
 from foveal.calibration import read_calibration
+from foveal.disk import cache_dir
 from foveal.errors import ImageError
 from foveal.perception.image import read_image
+from foveal.store.cache import ArrayCache
 from foveal.store.database import Listed
 from foveal.tasks.duplicates.align import (
     DETAIL_SIDE,
@@ -28,6 +30,7 @@ from foveal.tasks.duplicates.align import (
 
 log = logging.getLogger("foveal")
 
+VERSION = 1  # of the comparison whose verdicts are cached
 WHOLE = 0.97  # of the other picture's area: a copy that covers less is a crop
 ENLARGED = 0.17  # of its detail: a true original, even a soft one, has more that a smaller copy cannot supply
 GREY = 4  # of 255: the most that the channels of a grey picture differ by, on average
@@ -82,6 +85,10 @@ def sketch_of(file: Listed) -> Sketch | None:
 def match(file: Listed, other_file: Listed) -> Match | None:
     """None unless one file looks like a copy of the other. The larger is tried first as the whole picture."""
     first, second = sorted((file, other_file), key=lambda each: (-each.stamp.size, each.path))
+    # Most pairs are of two different pictures. That verdict is kept, so that a second run reads neither file.
+    verdicts, key = _verdicts(cache_dir()), ("not copies", VERSION, thresholds(), first.content, second.content)
+    if verdicts.get(key) is not None:
+        return None
     if not ((one := sketch_of(first)) and (other := sketch_of(second))):
         return None
     a, b = one.image, other.image
@@ -89,7 +96,11 @@ def match(file: Listed, other_file: Listed) -> Match | None:
         return Match(first, second, overlay, is_page(a) and is_page(b))
     if _is_copy(overlay := overlay_crop(b, a)):
         return Match(second, first, overlay, is_page(a) and is_page(b))
+    verdicts.put({key: np.zeros(0, np.float32)})
     return None
+
+
+_verdicts = cache(ArrayCache)
 
 
 @cached(LRUCache(10_000), key=lambda found: (found.outer.content, found.inner.content), lock=threading.Lock())
