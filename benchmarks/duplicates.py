@@ -11,11 +11,13 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from timing import arguments, photos
+from timing import arguments, empty_cache, photos
 
 import foveal
+from foveal.disk import cache_dir
 from foveal.perception.pipeline import Pipeline
 from foveal.scenes import l2_normalise
+from foveal.store.cache import ArrayCache
 from foveal.store.database import NewScene, open_store
 from foveal.store.records import FileRecord, content_key, to_int8
 from foveal.tasks.duplicates import duplicates, verify
@@ -47,6 +49,7 @@ def add_scenes(folder, count):
 
 
 def report(folder, copies):
+    ArrayCache(cache_dir()).clear()
     verify.match.cache_clear()
     verify.differ_in_detail.cache_clear()
     verify.sketch_of.cache_clear()
@@ -73,8 +76,9 @@ def main():
     parser.add_argument("folder", type=Path, help="a new scratch folder; set FOVEAL_HOME to a scratch store too")
     parser.add_argument("--scenes", type=int, default=100_000, help="how many scenes to time it on")
     options = parser.parse_args()
-    folder, originals = options.folder.resolve(), photos(options.data, 10**6)
+    folder, originals = options.folder.resolve() / "archive", photos(options.data, 10**6)
     (folder / "photos").mkdir(parents=True)
+    empty_cache(folder.parent)
     for photo in originals:
         (folder / "photos" / photo.name).symlink_to(photo.resolve())
     copies = write_copies(originals[: options.count], folder / "copies")
