@@ -47,7 +47,7 @@ def expected_scores(vlm, language, prompt, context, rows):
     tokens, owners = (torch.nn.utils.rnn.pad_sequence([line[at] for line in lines], True, 9) for at in (0, 1))
     count = tokens.shape[1]
     among = ((owners[:, :, None] == owners[:, None]) | (owners[:, None] == 0)).tril()
-    visible = torch.cat([torch.tensor(context.seen).expand(-1, count, -1), among], dim=2)
+    visible = torch.cat([torch.tensor(context.mask).expand(-1, count, -1), among], dim=2)
     vectors = torch.nn.functional.pad(prompt, (0, 0, 0, count - len(prompt))).bfloat16().expand(len(rows), -1, -1)
     cache = torch.from_numpy(context.cache)
     wanted = torch.arange(len(prompt) - 1, count)

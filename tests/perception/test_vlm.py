@@ -12,7 +12,7 @@ from foveal.perception.runtime.torch_runner import TorchRunner
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
 from foveal.perception.vlm.context import Context
 from foveal.perception.vlm.modules import Language, Vision
-from foveal.perception.vlm.sentence import Style, is_plain, write_sentences
+from foveal.perception.vlm.sentence import DecodingOptions, is_plain, write_sentences
 from foveal.tasks.caption import caption
 
 IMAGE = 3
@@ -100,12 +100,12 @@ class Chain:
     def text(self, tokens):
         return "".join(self.words[token] for token in tokens)
 
-    def write(self, penalties=(), **style):
+    def write(self, penalties=(), **options):
         def forward(tokens, vectors, positions, visible, wanted):
             return self.table[tokens[:, wanted]], np.zeros((0, len(tokens), 1, tokens.shape[1], 1))
 
         context = Context.empty(forward, 1, 1, 0, (1, 1)).read([[self.end_token]])
-        return write_sentences(self, context, Style(**{"pull": 0.0} | style), penalties)[0]
+        return write_sentences(self, context, DecodingOptions(**{"length_penalty": 0.0} | options), penalties)[0]
 
 
 @pytest.mark.parametrize(
@@ -125,9 +125,9 @@ def test_the_search_finds_a_whole_sentence(follows, expected):
     assert Chain(follows).write() == expected
 
 
-def test_the_pull_prefers_a_fuller_sentence():
+def test_the_length_penalty_prefers_a_fuller_sentence():
     chain = Chain({" A": {" cat": 1}, " cat": {".": 0.8, " sleeps": 0.2}, " sleeps": {".": 1}})
-    assert [chain.write(pull=pull) for pull in (0, 0.1)] == ["A cat.", "A cat sleeps."]
+    assert [chain.write(length_penalty=length_penalty) for length_penalty in (0, 0.1)] == ["A cat.", "A cat sleeps."]
 
 
 def test_a_penalty_steers_even_the_narrowest_search():

@@ -91,7 +91,7 @@ def test_ray_workers_do_not_caption_a_picture_again_after_a_change_of_metadata(p
 
     monkeypatch.setattr("foveal.store.cluster.spread", spread)
     monkeypatch.setattr(task, "Writer", lambda *_: model)
-    monkeypatch.setattr(task.Recipe, "of", lambda *_: None)
+    monkeypatch.setattr(task.WriterConfig, "of", lambda *_: None)
     texts(photos, ray="local")
     picture(photos / "red.jpg", "red", comment="a keyword")
     assert texts(photos, ray="local") == [BLUE, GREEN, RED] and model.seen == 3

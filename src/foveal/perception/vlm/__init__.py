@@ -86,7 +86,7 @@ class Vlm:
 
     def tuned_prompt(self, context: Context, vectors: Floats, texts: Sequence[str] | None = None) -> Context:
         """Read T x D learned vectors in place of a prompt and of the markup that ends it, after each of `texts`."""
-        lines = [self._checked(text) + [self.image_token] * len(vectors) for text in texts or [""] * len(context.seen)]
+        lines = [self._checked(text) + [self.image_token] * len(vectors) for text in texts or [""] * len(context.mask)]
         padded = np.pad(vectors, ((max(map(len, lines)) - len(vectors), 0), (0, 0)))
         return context.read(lines, np.repeat(padded[None], len(lines), axis=0))
 

@@ -48,7 +48,7 @@ def answer_log_probs(vlm: Vlm, context: Context, answers: Sequence[str]) -> Floa
     spelt = [tuple(vlm.tokens(f" {answer}")) for answer in answers]
     groups = np.cumsum([len(tokens) for tokens in spelt]) // TOKENS_AT_ONCE
     stops = [*vlm.tokens("."), vlm.end_token]
-    totals = np.zeros((len(context.seen), len(answers)), np.float32)
+    totals = np.zeros((len(context.mask), len(answers)), np.float32)
     for group in np.unique(groups):
         members = np.flatnonzero(groups == group).tolist()
         beginnings = {index: list(accumulate((token,) for token in spelt[index])) for index in members}

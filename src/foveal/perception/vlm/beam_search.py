@@ -48,7 +48,7 @@ class BeamSearch(ABC):
 
     def run(self, context: Context, penalties: Sequence[Penalty] = ()) -> list[list[tuple[float, str]]]:
         """For each image of a context that has read its prompt, every finished text with its rank."""
-        found: list[list[tuple[float, str]]] = [[] for _ in context.seen]
+        found: list[list[tuple[float, str]]] = [[] for _ in context.mask]
         penalties = penalties or [_no_penalty] * len(found)
         live = {image: self._openings(context.log_probs[image], penalties[image]) for image in range(len(found))}
         for _ in range(self.max_tokens):

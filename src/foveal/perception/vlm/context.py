@@ -25,7 +25,7 @@ class Context:
     forward: Forward  # runs `modules.Language`
     width: int  # D
     cache: Array  # 2L x B x G x P x E in half precision, wherever `forward` keeps it
-    seen: NDArray[np.bool_]  # B x K x P: the cached tokens that each continuation consists of
+    mask: NDArray[np.bool_]  # B x K x P: the cached tokens that each continuation consists of
     log_probs: Floats  # B x K x vocabulary: of each continuation's next token
 
     @classmethod
@@ -37,17 +37,17 @@ class Context:
     def read(self, texts: Sequence[Sequence[int]], vectors: Floats | None = None) -> "Context":
         """Append one text to each image's first continuation. `vectors`, B x T x D, stand in for image tokens."""
         count, length = len(texts), max(map(len, texts))
-        mask = np.arange(length) >= np.array([[length - len(text)] for text in texts])  # padded on the left
+        valid = np.arange(length) >= np.array([[length - len(text)] for text in texts])  # padded on the left
         tokens = np.zeros((count, length), np.int64)
-        tokens[mask] = np.concatenate(texts)
-        earlier = np.broadcast_to(self.seen[:, :1], (count, length, self.seen.shape[2]))
-        visible = np.concatenate([earlier, np.tri(length, dtype=bool) & mask[:, None]], axis=2)
+        tokens[valid] = np.concatenate(texts)
+        earlier = np.broadcast_to(self.mask[:, :1], (count, length, self.mask.shape[2]))
+        visible = np.concatenate([earlier, np.tri(length, dtype=bool) & valid[:, None]], axis=2)
         return self._run(tokens, vectors, visible, np.array([length - 1]))
 
     def branch(self, parents: Ints, tokens: Ints) -> "Context":
         """The continuations that `tokens` make of those numbered `parents`. Both are B x K', for any K'."""
         count, branches = tokens.shape
-        earlier = np.take_along_axis(self.seen, parents[..., None], axis=1)
+        earlier = np.take_along_axis(self.mask, parents[..., None], axis=1)
         itself = np.broadcast_to(np.eye(branches, dtype=bool), (count, branches, branches))
         return self._run(tokens, None, np.concatenate([earlier, itself], axis=2), np.arange(branches))
 
@@ -56,25 +56,25 @@ class Context:
 
         The paths are distinct, and a path's shorter beginnings are among them.
         """
-        count = len(self.seen)
+        count = len(self.mask)
         ancestors = np.array([[path[: len(other)] == other for other in paths] for path in paths])
-        earlier = np.broadcast_to(self.seen[:, :1], (count, len(paths), self.seen.shape[2]))
+        earlier = np.broadcast_to(self.mask[:, :1], (count, len(paths), self.mask.shape[2]))
         visible = np.concatenate([earlier, np.broadcast_to(ancestors, (count, *ancestors.shape))], axis=2)
         return self._run(np.array([[path[-1] for path in paths]] * count), None, visible, np.arange(len(paths)))
 
     def rows(self, rows: Sequence[int]) -> "Context":
         """The same for some of the images, which may repeat."""
         rows = list(rows)
-        if rows == list(range(len(self.seen))):
+        if rows == list(range(len(self.mask))):
             return self
         # With both axes indexed the copy is contiguous, which lets `forward` read each layer's part in place.
         cache = self.cache[np.arange(len(self.cache))[:, None], rows]
-        return Context(self.forward, self.width, cache, self.seen[rows], self.log_probs[rows])
+        return Context(self.forward, self.width, cache, self.mask[rows], self.log_probs[rows])
 
     def _run(self, tokens: Ints, vectors: Floats | None, visible: NDArray[np.bool_], wanted: Ints) -> "Context":
         if vectors is None:
             vectors = np.zeros((*tokens.shape, self.width), np.float32)
         positions = np.maximum(visible.sum(axis=2) - 1, 0)
         log_probs, new = self.forward(tokens, vectors, positions, visible, wanted, *self.cache)
-        cache = namespace(new).concatenate([self.cache, new], axis=3) if self.seen.size else new
+        cache = namespace(new).concatenate([self.cache, new], axis=3) if self.mask.size else new
         return Context(self.forward, self.width, cache, visible[:, wanted], log_probs)

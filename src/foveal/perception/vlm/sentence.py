@@ -30,14 +30,14 @@ _LAST_RESORT = -1e3
 
 
 @dataclass(frozen=True)
-class Style:
+class DecodingOptions:
     """What kind of sentence to look for."""
 
     beam: int = 4
-    # Short sentences are always likelier, so one of n tokens, below `length`, pays `pull` (length - n)^2.
+    # Short sentences are always likelier, so one of n tokens, below `length`, pays this times (length - n)^2.
+    length_penalty: float = 0.1
     length: int = 14
-    pull: float = 0.1
-    ending: float = 2.0  # how many times the probability of stopping counts
+    eos_weight: float = 2.0  # how many times the probability of stopping counts
     max_tokens: int = 32
 
 
@@ -49,25 +49,28 @@ def is_plain(text: str) -> bool:
     return text.isprintable() and not _UNWANTED.search(text) and not stutters and len(set(triples)) == len(triples)
 
 
-def write_sentences(vlm: Vlm, context: Context, style: Style, penalties: Sequence[Penalty] = ()) -> list[str]:
+def write_sentences(
+    vlm: Vlm, context: Context, options: DecodingOptions, penalties: Sequence[Penalty] = ()
+) -> list[str]:
     """The best sentence for each image of a context that has read its prompt."""
-    return [max(found)[1] for found in _SentenceSearch(vlm, style).run(context, penalties)]
+    return [max(found)[1] for found in _SentenceSearch(vlm, options).run(context, penalties)]
 
 
 class _SentenceSearch(BeamSearch):
-    def __init__(self, vlm: Vlm, style: Style) -> None:
-        super().__init__(vlm, style.beam, style.max_tokens)
-        self.style = style
+    def __init__(self, vlm: Vlm, options: DecodingOptions) -> None:
+        super().__init__(vlm, options.beam, options.max_tokens)
+        self.options = options
         self.quoted_stops = [vlm.tokens(mark)[0] for mark in ('."', '".')]
 
     def allows(self, text: str) -> bool:
         return text.lstrip()[:1].isupper() and is_plain(text)
 
     def finish(self, hypothesis: Hypothesis, log_probs: Floats) -> tuple[float, str]:
-        style, text, count = self.style, hypothesis.text.strip(), len(hypothesis.tokens)
+        options, text, count = self.options, hypothesis.text.strip(), len(hypothesis.tokens)
         quoting = text.count('"') % 2 == 1
         stop = float(np.logaddexp.reduce(log_probs[self.quoted_stops if quoting else self.stops]))
-        rank = hypothesis.log_prob + style.ending * stop - style.pull * max(style.length - count, 0) ** 2
+        shortfall = max(options.length - count, 0)
+        rank = hypothesis.log_prob + options.eos_weight * stop - options.length_penalty * shortfall**2
         if count == 1 or _DANGLING.search(text):
             rank += _LAST_RESORT
         return rank, text + '"' * quoting + "."

@@ -128,14 +128,14 @@ class Asker:
         """Each question's answer, or its image's fault, in order."""
         with progress("Answering", len(questions)) as advance:
             for part in sliced(questions, BATCH):
-                yield from self._tolerantly(part)
+                yield from self._batch(part)
                 advance(len(part))
 
-    def _tolerantly(self, questions: Sequence[Question]) -> list[Answer | ImageError]:
+    def _batch(self, questions: Sequence[Question]) -> list[Answer | ImageError]:
         try:
             answers = self._by_run(self.network, questions) if self.network else self._by_vlm(questions)
         except ImageError as error:  # what was made of the good files is stored by now
-            return [self._tolerantly([question])[0] for question in questions] if questions[1:] else [error]
+            return [self._batch([question])[0] for question in questions] if questions[1:] else [error]
         paths = (question.image if isinstance(question.image, Path) else None for question in questions)
         return [replace(answer, path=path) for answer, path in zip(answers, paths, strict=True)]
 
@@ -148,16 +148,16 @@ class Asker:
             return network.answer(questions, self.feature_store, knowledge and knowledge.sources)
 
     def _by_vlm(self, questions: Sequence[Question]) -> list[Answer]:
-        def look(some: Sequence[Question]) -> list[Answer]:
+        def from_picture(some: Sequence[Question]) -> list[Answer]:
             return _general(self.vlm, get_feature_store(self.device), self.plain).answer(some)
 
         if not (knowledge := self.knowledge):
-            return look(questions)
+            return from_picture(questions)
 
-        def informed(q: Question) -> Answer:
-            return knowledge.answer(q.image, q.text, q.entities, q.choices, look=lambda: look([q])[0])
+        def with_knowledge(q: Question) -> Answer:
+            return knowledge.answer(q.image, q.text, q.entities, q.choices, look=lambda: from_picture([q])[0])
 
-        return [informed(question) for question in questions]
+        return [with_knowledge(question) for question in questions]
 
 
 @lru_cache(maxsize=2)

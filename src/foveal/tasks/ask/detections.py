@@ -50,7 +50,9 @@ class Position:
 
     def answer(self, scene: Scene) -> tuple[str, float, list[Evidence]] | None:
         """None unless each thing is found once and surely, and the two are clearly apart."""
-        found = [[at for at in detections(scene, classes) if scene.scores[at] >= RIVAL] for classes in self.things]
+        found = [
+            [index for index in detections(scene, classes) if scene.scores[index] >= RIVAL] for classes in self.things
+        ]
         if any(len(own) != 1 or scene.scores[own[0]] < SURE for own in found):
             return None
         regions, axis = [own[0] for own in found], int(self.ways[0] in ("above", "below"))
@@ -69,6 +71,6 @@ def counted_regions(scene: Scene, classes: Collection[str], count: int) -> list[
 
 def shown(scene: Scene, regions: Sequence[int]) -> list[Evidence]:
     return [
-        Evidence("region", scene.labels[at] or "", to_box(scene.boxes[at]), round(float(scene.scores[at]), 3))
-        for at in regions
+        Evidence("region", scene.labels[index] or "", to_box(scene.boxes[index]), round(float(scene.scores[index]), 3))
+        for index in regions
     ]

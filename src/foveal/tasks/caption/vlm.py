@@ -22,14 +22,14 @@ from foveal.perception.image import ImageSource, Picture, decode, read_file, rea
 from foveal.perception.pipeline import Pipeline
 from foveal.perception.runtime.devices import cpu_streams, resolve_device
 from foveal.perception.vlm import DEFAULT_VLM, get_vlm
-from foveal.perception.vlm.sentence import Style
+from foveal.perception.vlm.sentence import DecodingOptions
 from foveal.progress import progress, track
 from foveal.scenes import Scene
 from foveal.store.captions import DEFAULT_CAPTIONER, CaptionTables
 from foveal.store.database import open_store
 from foveal.store.features import get_feature_store
 from foveal.store.records import content_key, pixels_digest
-from foveal.tasks.caption.writer import Recipe, ScoredCaption, Writer
+from foveal.tasks.caption.writer import ScoredCaption, Writer, WriterConfig
 
 BLANK = "A blank image.", 1.0
 BLANK_RANGE = 6  # of 255
@@ -71,12 +71,12 @@ class GeneralCaptioner:
     With no `name`, a stored caption serves whichever release's default wrote it. A named checkpoint has its own.
     """
 
-    BEAM, WIDEST_BEAM = Style.beam, 16
+    BEAM, WIDEST_BEAM = DecodingOptions.beam, 16
 
     def __init__(
         self, name: str | None = None, device: str | None = None, beam: int = BEAM, ray: str | None = None
     ) -> None:
-        self.name, self.style = name or DEFAULT_VLM, Style(beam=beam)
+        self.name, self.options = name or DEFAULT_VLM, DecodingOptions(beam=beam)
         self.device, self._ray, self._asked_device = resolve_device("cpu" if ray else device), ray, device
         if name is None:
             self.key = DEFAULT_CAPTIONER if beam == self.BEAM else f"{DEFAULT_CAPTIONER} beam {beam}"
@@ -120,7 +120,7 @@ class GeneralCaptioner:
             threads = 1
         rounds = math.ceil(len(images) / (threads * (CPU_BATCH if on_cpu else GPU_BATCH)))
         size = math.ceil(len(images) / (threads * rounds))
-        writer = local_writer(self.name, self.style, self.device, threads if on_cpu else 1)
+        writer = local_writer(self.name, self.options, self.device, threads if on_cpu else 1)
         scene_of = partial(self._store.scene, self._store.pipeline_id(Pipeline()))
 
         def work(part: Sequence[ImageSource]) -> list[Caption | ImageError]:
@@ -147,8 +147,8 @@ class GeneralCaptioner:
         paths = [os.path.abspath(image) for image in images if isinstance(image, str | os.PathLike)]
         if len(paths) < len(images):
             raise InputError("Ray's workers read files, so they cannot caption an image in memory")
-        recipe = Recipe.of(self.name, self.style, get_feature_store(self.device))
-        build = partial(_remote_writer, recipe, self._tables.captions_by_pixels(self.key))
+        config = WriterConfig.of(self.name, self.options, get_feature_store(self.device))
+        build = partial(_remote_writer, config, self._tables.captions_by_pixels(self.key))
         with closing(spread(self._ray, build, paths, self._asked_device)) as results:
             for written in track(results, "Captioning", len(paths)):
                 yield from self._keep([written])
@@ -167,16 +167,16 @@ class GeneralCaptioner:
         return [Caption(*self._by_pixels[one.pixels]) if isinstance(one, Written) else one for one in results]
 
 
-def local_writer(name: str, style: Style, device: str, streams: int) -> Writer:
+def local_writer(name: str, options: DecodingOptions, device: str, streams: int) -> Writer:
     feature_store = get_feature_store(device)
-    return Writer(Recipe.of(name, style, feature_store), feature_store.extractor, streams)
+    return Writer(WriterConfig.of(name, options, feature_store), feature_store.extractor, streams)
 
 
 def _remote_writer(
-    recipe: Recipe, stored: dict[bytes, ScoredCaption], device: str
+    config: WriterConfig, stored: dict[bytes, ScoredCaption], device: str
 ) -> Callable[[Sequence[str]], list[Written | ImageError]]:
     """A worker has no store. So it is sent the `stored` captions, by the digests of their pixels."""
-    writer = Writer(recipe, RegionExtractor(Pipeline(), device), 1)
+    writer = Writer(config, RegionExtractor(Pipeline(), device), 1)
     return partial(write_batch, writer, caption_of=stored.get)
 
 

@@ -12,14 +12,14 @@ from foveal.perception.image import Picture
 from foveal.perception.vlm import get_vlm
 from foveal.perception.vlm.beam_search import Penalty
 from foveal.perception.vlm.prompts import CAPTION_PROMPTS
-from foveal.perception.vlm.sentence import Style, write_sentences
+from foveal.perception.vlm.sentence import DecodingOptions, write_sentences
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.store.records import PackedScene
 from foveal.tasks.caption.check import Checker, caption_score, gender_doubt, presence_log_prob
 from foveal.tasks.caption.graphics import KIND_PROMPTS, LEGIBLE, kind_of, tells_of_print, with_kind, with_print
 
-PLAIN_PULL = 0.03  # the written prompt's sentences are longer by themselves
+PLAIN_LENGTH_PENALTY = 0.03  # the written prompt's sentences are longer by themselves
 ABSENCE_WEIGHT = 40.0  # of the log-probability that the named things are there: a doubtful one is better left out
 GENDER_WEIGHT = 3.0  # of the doubt about a gender: the search turns to "a person" unless the language model is sure
 # The next word may show that one of these names no such thing: "an orange cat", "a bus stop".
@@ -30,25 +30,25 @@ Evidence = Callable[[str], list[float]]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class WriterConfig:
     """All that a writer needs besides its models. It is sent to other machines by pickle."""
 
     checkpoint: str
-    style: Style
+    options: DecodingOptions
     checker: Checker
     kind_vectors: Floats
 
     @classmethod
-    def of(cls, checkpoint: str, style: Style, feature_store: FeatureStore) -> "Recipe":
-        return cls(checkpoint, style, Checker.of(feature_store), feature_store.phrases(KIND_PROMPTS))
+    def of(cls, checkpoint: str, options: DecodingOptions, feature_store: FeatureStore) -> "WriterConfig":
+        return cls(checkpoint, options, Checker.of(feature_store), feature_store.phrases(KIND_PROMPTS))
 
 
 class Writer:
     """`streams` threads may use it side by side."""
 
-    def __init__(self, recipe: Recipe, extractor: RegionExtractor, streams: int) -> None:
-        self.recipe, self.extractor, self.streams = recipe, extractor, streams
-        self.vlm = get_vlm(recipe.checkpoint, extractor.device, streams)
+    def __init__(self, config: WriterConfig, extractor: RegionExtractor, streams: int) -> None:
+        self.config, self.extractor, self.streams = config, extractor, streams
+        self.vlm = get_vlm(config.checkpoint, extractor.device, streams)
         self.side = self.vlm.side
 
     def write(self, pictures: Sequence[Picture], stored: Sequence[Scene | None]) -> list[ScoredCaption]:
@@ -57,7 +57,7 @@ class Writer:
         self.vlm.preload(vision=True)  # on idle cores, while the scenes are computed
         self.extractor.text.tower.preload(self.streams)
         scenes = self._scenes(pictures, stored)
-        evidence = [self.recipe.checker.evidence(scene) for scene in scenes]
+        evidence = [self.config.checker.evidence(scene) for scene in scenes]
         sentences = self._sentences(pictures, [partial(_penalty, *pair) for pair in zip(scenes, evidence, strict=True)])
         texts = list(map(self._completed, sentences, pictures, scenes))
         vectors = self.extractor.text.encode(texts, self.streams)
@@ -72,17 +72,18 @@ class Writer:
         return [scene or PackedScene.of(next(made)[0]).unpack() for scene in stored]
 
     def _sentences(self, pictures: Sequence[Picture], penalties: Sequence[Penalty]) -> list[str]:
-        vlm, style = self.vlm, self.recipe.style
+        vlm, options = self.vlm, self.config.options
         seen = vlm.prefill(vlm.encode([vlm.pixels(picture.image) for picture in pictures]))
-        if (tuned := CAPTION_PROMPTS.vectors.get(self.recipe.checkpoint)) is not None:
+        if (tuned := CAPTION_PROMPTS.vectors.get(self.config.checkpoint)) is not None:
             prompted = vlm.tuned_prompt(seen, tuned)
         else:
-            prompted, style = vlm.prompt(seen, [CAPTION_PROMPTS.text] * len(pictures)), replace(style, pull=PLAIN_PULL)
-        return write_sentences(vlm, prompted, style, penalties)
+            prompted = vlm.prompt(seen, [CAPTION_PROMPTS.text] * len(pictures))
+            options = replace(options, length_penalty=PLAIN_LENGTH_PENALTY)
+        return write_sentences(vlm, prompted, options, penalties)
 
     def _completed(self, sentence: str, picture: Picture, scene: Scene) -> str:
         """With the picture's kind, and with what OCR reads in place of what the model thinks that it says."""
-        kind = kind_of(scene.vector, self.recipe.kind_vectors)
+        kind = kind_of(scene.vector, self.config.kind_vectors)
         printed = kind or tells_of_print(sentence) or ocr.may_have_text(self.extractor.pipeline, scene.vector[None])[0]
         if printed and ocr.available():
             sentence = with_print(sentence, ocr.read_text(picture.image, LEGIBLE), picture.image.size)

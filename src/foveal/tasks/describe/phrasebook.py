@@ -21,7 +21,7 @@ class Noun:
     role: Literal["being", "thing", "part", "stuff"]
     slots: tuple[str, ...]
     classes: frozenset[str]  # the detector's classes that it is a kind of
-    handicap: float
+    penalty: float
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Phrasebook:
     shifts: dict[str, Floats]  # for each slot, options x D: how an option moves a noun's vector
 
     @cached_property
-    def _handicaps(self) -> Floats:
-        return np.array([noun.handicap for noun in self.nouns], np.float32)
+    def _penalties(self) -> Floats:
+        return np.array([noun.penalty for noun in self.nouns], np.float32)
 
-    def fits(self, vector: Floats) -> Floats:
-        """How well each noun fits a region's vector, on the scale of cosines."""
-        return self.noun_vectors @ vector - self._handicaps
+    def cosines(self, vector: Floats) -> Floats:
+        """Of each noun with a region's vector, less its penalty."""
+        return self.noun_vectors @ vector - self._penalties
 
 
 def bare(phrase: str) -> str:
@@ -74,8 +74,8 @@ def read_words() -> tuple[tuple[Noun, ...], dict[str, Slot]]:
     for group in table["groups"]:
         for text in items(group["nouns"]):
             classes = {name for name, kinds in group.get("classes", {}).items() if {"*", text} & {*items(kinds)}}
-            taken, handicap = tuple(group.get("slots", ())), group.get("handicap", 0)
-            nouns.append(Noun(text, group["role"], taken, frozenset({*classes, bare(text)}), handicap))
+            taken, penalty = tuple(group.get("slots", ())), group.get("penalty", 0)
+            nouns.append(Noun(text, group["role"], taken, frozenset({*classes, bare(text)}), penalty))
     slots = {
         name: Slot(items(slot["options"]), items(slot["samples"]), slot.get("optional", False))
         for name, slot in table["slots"].items()

@@ -137,7 +137,7 @@ def _noun_mask(name: str | None) -> np.ndarray:
 
 
 def _best_noun(vector: Floats, scene: Scene, detection: int | None) -> tuple[int, float]:
-    cosines = phrasebook().fits(vector)
+    cosines = phrasebook().cosines(vector)
     if detection is not None:
         cosines += CAL.class_bonus * _certainty(scene, detection) * _noun_mask(scene.labels[detection])
         cosines[_noun_mask("stuff")] -= CAL.class_bonus
@@ -196,7 +196,7 @@ def _class_free(scene: Scene, detected: Sequence[_Region]) -> list[_Region]:
     regions: list[_Region] = []
     for box, vector, label in zip(to_unit(scene.boxes, scene.size_wh), scene.features, scene.labels, strict=True):
         if label is None:
-            cosines = book.fits(vector)
+            cosines = book.cosines(vector)
             noun, prob = _argmax_noun(np.where(_free_nouns(box, detected), cosines, -1))
             behind = cosines.max() - cosines[noun]
             # A second choice is fair for a part or a background, but a thing of its own would have come first.
