@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,6 +20,7 @@ from foveal.perception.vlm.context import Context
 DEFAULT_VLM = "HuggingFaceTB/SmolVLM-500M-Instruct"
 FAMILY = ("idefics3", "smolvlm")
 MAX_PROMPT_TOKENS = 512
+CPU_TOKENS = 160  # in one call. More are no faster, and OpenVINO would keep their activations' memory for good
 _BUILDERS = "foveal.perception.vlm.modules"
 
 
@@ -76,9 +78,21 @@ class Vlm:
         edge = "<fake_token_around_image>"
         before, after = self._markup(f"<|im_start|>User:{edge}<global-img>"), self._markup(edge)
         vectors = np.pad(encodings, ((0, 0), (len(before), len(after)), (0, 0)))
-        forward = partial(self._language, streams=self.streams)
-        empty = Context.empty(forward, count, self.width, self._layers, self._head_shape)
+        empty = Context.empty(self._forward, count, self.width, self._layers, self._head_shape)
         return empty.read([before + [self.image_token] * length + after] * count, vectors)
+
+    def _forward(self, *inputs: Any) -> Sequence[Any]:
+        """`Language.forward`, which on the CPU takes a few rows at a time."""
+        tokens, vectors, positions, visible, wanted, *cache = inputs
+        step = max(CPU_TOKENS // tokens.shape[1], 1)
+        if self.device != "cpu" or len(tokens) <= step:
+            return self._language(*inputs, streams=self.streams)
+        outputs = []
+        for start in range(0, len(tokens), step):
+            part = [array[start : start + step] for array in (tokens, vectors, positions, visible, *cache)]
+            outputs.append(self._language(*part[:4], wanted, *part[4:], streams=self.streams))
+        log_probs, new = zip(*outputs, strict=True)
+        return np.concatenate(log_probs), np.concatenate(new, axis=1)
 
     def prompt(self, context: Context, prompts: Sequence[str]) -> Context:
         """Read one prompt for each image, ready for the reply's first token."""

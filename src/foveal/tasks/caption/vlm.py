@@ -34,7 +34,7 @@ from foveal.tasks.caption.writer import ScoredCaption, Writer, WriterConfig
 BLANK = "A blank image.", 1.0
 BLANK_RANGE = 6  # of 255
 VERSION = 1  # part of a named checkpoint's key. Raising it has whole archives captioned again
-CPU_BATCH, GPU_BATCH = 12, 64  # a step of the search reads all the weights once, however many images it serves
+CPU_BATCH, GPU_BATCH = 8, 64  # a step of the search reads all the weights once, however many images it serves
 MAX_THREADS = 2  # on the CPU, each holds a batch, so further cores help these and do not add more
 
 

@@ -73,13 +73,13 @@ class Writer:
 
     def _sentences(self, pictures: Sequence[Picture], penalties: Sequence[Penalty]) -> list[str]:
         vlm, options = self.vlm, self.config.options
-        seen = vlm.prefill(vlm.encode([vlm.pixels(picture.image) for picture in pictures]))
+        context = vlm.prefill(vlm.encode([vlm.pixels(picture.image) for picture in pictures]))
         if (tuned := CAPTION_PROMPTS.vectors.get(self.config.checkpoint)) is not None:
-            prompted = vlm.tuned_prompt(seen, tuned)
+            context = vlm.tuned_prompt(context, tuned)
         else:
-            prompted = vlm.prompt(seen, [CAPTION_PROMPTS.text] * len(pictures))
+            context = vlm.prompt(context, [CAPTION_PROMPTS.text] * len(pictures))
             options = replace(options, length_penalty=PLAIN_LENGTH_PENALTY)
-        return write_sentences(vlm, prompted, options, penalties)
+        return write_sentences(vlm, context, options, penalties)
 
     def _completed(self, sentence: str, picture: Picture, scene: Scene) -> str:
         """With the picture's kind, and with what OCR reads in place of what the model thinks that it says."""
