@@ -79,6 +79,8 @@ def test_cached_padded_and_branched_reading_equals_transformers(sizes, device, t
     last = split.rows([1]).branch(np.array([[1, 0, 1]]), np.array([[20, 21, 22]]))
     for branch, tokens in enumerate([[8, 13, 20], [8, 12, 21], [8, 13, 22]]):
         check(last.log_probs[0, branch], 1, tokens)
+    check(asked.read([[14], [14]]).log_probs[0, 0], 0, [5, 6, 7, 14])  # which must not overwrite what `split` read
+    check(split.read([[15], [15]]).log_probs[0, 0], 0, [5, 6, 7, 10, 15])
     check(seen.read([[9], [9]]).log_probs[0, 0], 0, [9])
 
 
