@@ -43,7 +43,7 @@ class Vlm:
             self._layers: int = text.get("num_hidden_layers", 32)
         self.graphs = (
             Graph("SmolVLM vision", f"{_BUILDERS}:vision", (checkpoint,), "int8"),
-            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "int8-rotated"),
+            Graph("SmolVLM language", f"{_BUILDERS}:language", (checkpoint,), "int8-rotated", snippets=False),
         )
         self._vision = Network(self.graphs[0], device)
         self._language = Network(self.graphs[1], device)
