@@ -15,7 +15,6 @@ from foveal.data.rows import ImageRow
 from foveal.store.features import get_feature_store
 from foveal.store.records import to_int8
 from foveal.tasks.search.bank import IMAGES, VECTORS
-from foveal.tasks.search.scoring import common_direction
 
 
 def sentences():
@@ -32,7 +31,6 @@ def main():
     feature_store = get_feature_store("cpu")
     vectors = {
         "sentences": feature_store.phrases(sentences()),
-        "nouns": feature_store.class_vectors - common_direction(feature_store),
         "images": np.array([scene.vector for scene in feature_store.scenes(list(images.values()))]),
     }
     VECTORS.write_bytes(save({name: to_int8(array) for name, array in vectors.items()}))

@@ -17,9 +17,10 @@ from foveal.perception.pipeline import Pipeline
 from foveal.scenes import Scene, l2_normalise
 from foveal.store.features import get_feature_store
 from foveal.tasks.search.bank import bank_for
+from foveal.tasks.search.prepositions import preposition_prior
 from foveal.tasks.search.rank import rank
 from foveal.tasks.search.rerank import TERMS, PhraseMatcher
-from foveal.text.phrases import Triple, noun_phrases, scene_graph
+from foveal.text.phrases import Slot, Triple, noun_phrases, preposition_slots, scene_graph
 
 CUP = (170, 17, 412, 300)
 CAPTIONS = {
@@ -79,6 +80,27 @@ def test_a_sentence_gives_a_triple_for_each_two_phrases():
     assert scene_graph("un chat noir") == (["un chat noir"], []) and scene_graph("on the left") == ([], [])
 
 
+def test_the_longest_preposition_is_read():
+    assert preposition_slots("A cat on top of a car, out") == [
+        Slot(("a", "cat"), "on top of", ("a", "car", "out")),
+        Slot(("a", "cat", "on", "top", "of", "a", "car"), "out", ()),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "likely", "unlikely"),
+    [
+        ("a goat grazing {} a field", "in", "under"),
+        ("a ladder leaning {} the shed", "against", "in"),
+        ("a drone flying {} the river", "over", "at"),
+    ],
+)
+def test_a_preposition_is_judged_by_its_context(sentence, likely, unlikely):
+    pmi = preposition_prior().pmi
+    assert pmi(sentence.format(likely)) > 0 > pmi(sentence.format(unlikely))
+    assert pmi("un chat noir") == 0
+
+
 def test_folds_are_scored_apart_and_only_when_whole():
     owners = np.array([0, 0, 1, 2, 3, 3])
     scores = np.eye(4)[owners] + 2 * np.eye(4)[(owners + 2) % 4]  # each caption prefers an image of the other fold
@@ -99,7 +121,7 @@ def test_the_bank_serves_its_own_encoder_and_leaves_out_scored_images():
     assert bank_for(Pipeline(encoder="another")) is None
     bank = bank_for(Pipeline(detail=True))
     fewer = bank.without([Path(f"COCO_val2014_{Path(bank.image_names[3]).stem}.jpg"), Path("mine.jpg")])
-    assert len(fewer.for_sentences.vectors) == len(fewer.image_names) == len(bank.for_sentences.vectors) - 1
+    assert len(fewer.images.vectors) == len(fewer.image_names) == len(bank.images.vectors) - 1
 
 
 def test_saved_rankings_and_matrices_are_scored_without_the_images(tmp_path):
@@ -161,9 +183,22 @@ def test_a_relation_tells_a_scene_from_its_reverse(sentence):
     [term] = matcher.terms([sentence], feature_store.phrases)
     true, reverse = matcher.rescore([term], scenes, np.array([[0, 0], [0, 1]]), np.zeros(2), feature_store.phrases)
     assert true > reverse + 2
-    [relation] = matcher.relations(term, scenes[0], feature_store.phrases)
+    [relation], [reversed_] = (parts.relations for parts in matcher.explain(term, scenes, feature_store.phrases))
+    assert reversed_.probability < 0.3
     found = {relation.subject: relation.subject_box, relation.object: relation.object_box}
     assert found == {"cup": (5, 5, 40, 40), "laptop": (55, 55, 90, 90)} and relation.probability > 0.7
+
+
+@weights
+def test_boxes_overrule_the_prior_over_prepositions():
+    feature_store = get_feature_store()
+    matcher, labels = PhraseMatcher(feature_store), ("cat", "chair")
+    features, boxes = feature_store.phrases(labels), as_boxes([[30, 5, 70, 45], [20, 40, 80, 95]])
+    terms = matcher.terms(["a cat sitting on a chair", "a cat sitting below a chair"], feature_store.phrases)
+    for order, best in ((boxes, 0), (boxes[::-1], 1)):
+        scene = Scene((100, 100), l2_normalise(features.sum(0)), order, labels, np.ones(2, np.float32), features)
+        log_odds = matcher.rescore(terms, [scene], np.array([[0, 0], [1, 0]]), np.zeros(2), feature_store.phrases)
+        assert (log_odds + matcher.sentence_bias(terms)).argmax() == best
 
 
 @weights

@@ -35,7 +35,7 @@ def names(hits):
     [
         ("cat", "chelsea"),
         ("Katze", "chelsea"),
-        ("宇航员", "astronaut"),
+        ("宇航服", "astronaut"),
         ("a red motorbike parked in a garage", "motorcycle_left"),
         ("floodlit towers at dusk", "rocket"),
     ],
@@ -69,6 +69,7 @@ def test_a_plural_finds_what_its_singular_does(library, plural, one):
 
 def test_a_plural_with_a_meaning_of_its_own_keeps_it():
     assert text_term(get_feature_store("cpu"), "glasses").text == "glasses"
+    assert text_term(get_feature_store("cpu"), "the skis").class_index is not None
 
 
 def test_an_absent_thing_gives_no_match(library, tmp_path):

@@ -39,7 +39,7 @@ def fit(data: Path) -> TextProbe:
     pictures += [rng.choice([with_sign, with_caption])(photo, label(), rng) for photo in photos]
     encoder = get_feature_store("cpu").extractor.encoder
     printed = np.array([encoder.encode([encoder.pixels(_like_the_photos(picture))])[0][0] for picture in pictures])
-    plain = bank_for(Pipeline()).for_sentences.vectors
+    plain = bank_for(Pipeline()).images.vectors
     features = np.vstack([printed.repeat(REPEATS, axis=0), plain[::2]])
     labels = np.arange(len(features)) < REPEATS * len(printed)
     weights = l2_normalise(logistic(features - features.mean(axis=0), labels, PENALTY)[0])

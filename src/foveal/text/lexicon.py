@@ -60,3 +60,10 @@ DIRECTIONS = word_set(
     "left right left-hand right-hand bottom back rear middle higher lower than close far further through onto within "
     "among past ahead alongside opposite overhead upon directly"
 )
+# In the order of the columns of search's prior over them.
+CAPTION_PREPOSITIONS = (
+    "above", "across", "against", "along", "alongside", "among", "around", "at", "atop", "behind", "below", "beneath",
+    "beside", "between", "beyond", "by", "close to", "down", "for", "from", "in", "in front of", "inside", "into",
+    "near", "next to", "of", "off", "on", "on top of", "onto", "out", "out of", "outside", "over", "past", "through",
+    "to", "toward", "towards", "under", "underneath", "up", "with", "within",
+)  # fmt: skip

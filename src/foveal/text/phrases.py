@@ -5,8 +5,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from foveal.text.grammar import is_verb
-from foveal.text.lexicon import DETERMINERS, DIRECTIONS, LINKS, word_set
+from foveal.text.lexicon import CAPTION_PREPOSITIONS, DETERMINERS, DIRECTIONS, LINKS, word_set
 from foveal.text.words import split_words
+
+CONTEXT = 8  # words
 
 # These end a noun phrase, and cannot be seen in a picture.
 _BREAKS = (DETERMINERS | LINKS) | word_set(
@@ -24,6 +26,14 @@ class Triple(NamedTuple):
     subject: str
     predicate: tuple[str, ...]
     object: str
+    after: tuple[str, ...]
+
+
+class Slot(NamedTuple):
+    """A preposition, with the words on its two sides."""
+
+    before: tuple[str, ...]
+    preposition: str
     after: tuple[str, ...]
 
 
@@ -52,6 +62,19 @@ def scene_graph(text: str) -> tuple[list[str], list[Triple]]:
         for first, second in pairwise(spans)
     ]
     return list(dict.fromkeys(" ".join(words[span]) for span in spans)), triples
+
+
+def preposition_slots(text: str) -> list[Slot]:
+    """The longest reading wins, so "on top of" is one. Each has at most `CONTEXT` words on a side."""
+    words, slots, start = tuple(split_words(text)), [], 0
+    while start < len(words):
+        readings = (words[start : start + length] for length in (3, 2, 1))
+        found = next((reading for reading in readings if " ".join(reading) in CAPTION_PREPOSITIONS), ())
+        end = start + max(1, len(found))
+        if found:
+            slots.append(Slot(words[max(0, start - CONTEXT) : start], " ".join(found), words[end : end + CONTEXT]))
+        start = end
+    return slots
 
 
 def _spans(words: Sequence[str], breaks: frozenset[str]) -> list[slice]:

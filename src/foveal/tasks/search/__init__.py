@@ -100,13 +100,15 @@ def _hits(
     """A log score and a hit for each file that has one of these candidates' scenes."""
     scene_ids, terms = candidates.scene_ids[indices].tolist(), candidates.terms
     scenes, files = view.feature_store.store.scenes(scene_ids, vectors=explain), view.files_of(scene_ids)
+    parts = {}
+    if explain and terms.text:
+        parts = dict(zip(scenes, matcher.explain(terms.text, list(scenes.values()), encode), strict=True))
     for index, scene_id in zip(indices, scene_ids, strict=True):
         if (scene := scenes.get(scene_id)) is None:
             continue
         explanation = candidates.explanation(index) if explain else None
-        if explanation and terms.text:
-            phrases, relations = matcher.explain(terms.text, scene, encode)
-            explanation = replace(explanation, phrases=phrases, relations=relations)
+        if explanation and parts:
+            explanation = replace(explanation, phrases=parts[scene_id].phrases, relations=parts[scene_id].relations)
         region, picture_matches = candidates.region(index), candidates.picture_score(index) >= MIN_SCORE
         for file, known in files[scene_id]:
             if words.allows(known.id) and is_unchanged(file):

@@ -1,4 +1,4 @@
-"""Reference vectors that show how well an image, a region or a sentence matches things in general.
+"""Reference vectors that show how well an image or a sentence matches things in general.
 
 Some match nearly everything, and crowd the top of every ranking. Each loses a share of its similarity to its nearest
 references (nearest neighbour normalisation, Chowdhury et al. 2024). The references are fixed, so a score depends on no
@@ -7,8 +7,8 @@ other query or image.
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,36 +22,39 @@ from foveal.scenes import l2_normalise
 
 BANK = ASSETS / "search_bank"
 VECTORS, IMAGES = BANK / "bank.safetensors", BANK / "images.json"
+NEAREST = 10
 
 
 @dataclass(frozen=True)
 class References:
-    vectors: Floats
-    nearest: int
-    usual: float  # the mean of what `hubness` measures, so that a correction leaves the usual score as it was
+    """Unit vectors in int8, which are widened only when they are first needed."""
+
+    packed: np.ndarray
+
+    @cached_property
+    def vectors(self) -> Floats:
+        return l2_normalise(self.packed.astype(np.float32))
 
     def hubness(self, vectors: Floats) -> Floats:
-        """... x D gives ...: how far the similarity to the nearest references is above the usual."""
-        if len(self.vectors) < self.nearest:
-            return np.zeros(vectors.shape[:-1], np.float32)
-        products = vectors.reshape(-1, vectors.shape[-1]) @ self.vectors.T
-        best = np.partition(products, -self.nearest)[:, -self.nearest :]
-        return best.mean(axis=1).reshape(vectors.shape[:-1]) - np.float32(self.usual)
+        """N x D gives N: the mean cosine with the nearest references."""
+        products = vectors @ self.vectors.T
+        return np.partition(products, -NEAREST)[:, -NEAREST:].mean(axis=1)
+
+    def mean_similarity(self, vectors: Floats) -> Floats:
+        return vectors @ self.vectors.mean(axis=0)
 
 
 @dataclass(frozen=True)
 class Bank:
-    for_images: References
-    for_regions: References
-    for_sentences: References
-    image_names: list[str]  # of the references for sentences
+    sentences: References
+    images: References
+    image_names: list[str]
 
     def without(self, images: Iterable[Path]) -> "Bank":
         """Leave out those of the reference images that are about to be scored, known by their COCO file names."""
         scored = {COCO_PREFIX.sub("", image.stem) for image in images}
         kept = [index for index, name in enumerate(self.image_names) if name.partition(".")[0] not in scored]
-        references = replace(self.for_sentences, vectors=self.for_sentences.vectors[kept])
-        return replace(self, for_sentences=references, image_names=[self.image_names[index] for index in kept])
+        return Bank(self.sentences, References(self.images.packed[kept]), [self.image_names[index] for index in kept])
 
 
 def bank_for(pipeline: Pipeline) -> Bank | None:
@@ -60,10 +63,5 @@ def bank_for(pipeline: Pipeline) -> Bank | None:
 
 @cache
 def _shipped() -> Bank:
-    saved = {name: l2_normalise(vectors.astype(np.float32)) for name, vectors in load_file(VECTORS).items()}
-    return Bank(
-        References(saved["sentences"], 20, 0.069),
-        References(saved["nouns"], 1, 0.14),
-        References(saved["images"], 10, 0.104),
-        json.loads(IMAGES.read_bytes()),
-    )
+    saved = load_file(VECTORS)
+    return Bank(References(saved["sentences"]), References(saved["images"]), json.loads(IMAGES.read_bytes()))

@@ -22,9 +22,10 @@ from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import NO_LABEL
 from foveal.tasks.search.attention import SHARPNESS, Attention, Batcher, Fragments, Phrases, attend
-from foveal.tasks.search.bank import Bank, bank_for
-from foveal.tasks.search.relations import box_pairs, pair_probs, relation_model
-from foveal.tasks.search.scoring import WORD_TOKENS, PhraseMatch, RelationMatch, Term, text_term
+from foveal.tasks.search.bank import NEAREST, Bank, bank_for
+from foveal.tasks.search.prepositions import preposition_prior
+from foveal.tasks.search.relations import BoxPairs, box_pairs, pair_probs, relation_model
+from foveal.tasks.search.scoring import WORD_TOKENS, PhraseMatch, RelationMatch, Term, single_word, text_term
 from foveal.text.lexicon import BASIC_COLOURS, DETERMINERS
 from foveal.text.phrases import Triple, scene_graph
 
@@ -35,14 +36,15 @@ PAIRS_AT_ONCE = 128
 
 PRESENT = 0.06  # the cosine at which a phrase is as likely present as not
 COUNTED = 0.8  # the least confidence of a detection that is counted
-REGION_HUB_SHARE = 0.35
+LEAST_HUBNESS = 0.09  # an image that is unlike anything in the bank gains no more than this gives
 CONTRADICTED = 0.3  # the probability under which boxes speak against a relation, and do not merely fit it loosely
 LEAST_PROB = 0.01  # of a colour or a relation, which may have been read from the wrong region
 
 PHRASE_TERMS = ("presence", "label", "count", "colour")
 RELATION_TERMS = ("relation", "contradiction")
-TERMS = ("image_hubness", "region_hubness", *PHRASE_TERMS, *RELATION_TERMS)
-SENTENCE_TERMS = ("sentence_hubness", "words")  # the same in every image, so only for ranking sentences
+TERMS = ("image_hubness", *PHRASE_TERMS, *RELATION_TERMS)
+# These are the same in every image, so they serve only to rank sentences.
+SENTENCE_TERMS = ("sentence_hubness", "mean_similarity", "words", "prepositions")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,6 @@ CAL = read_calibration("rerank", RerankCalibration)
 class Sentences(NamedTuple):
     """S sentences, padded to at most Q phrases and N triples each."""
 
-    vectors: Floats  # S x D
     phrases: Phrases  # the distinct ones of all the sentences
     phrase_indices: np.ndarray  # S x Q
     phrase_mask: np.ndarray  # S x Q
@@ -66,11 +67,18 @@ class Sentences(NamedTuple):
     triple_mask: np.ndarray  # S x N
 
 
-class Evidence(NamedTuple):
+class TermValues(NamedTuple):
     """P x TERMS each."""
 
     sums: Floats  # over a sentence's phrases or triples
     uses: Floats  # how many of those each sum is over
+
+
+class Parts(NamedTuple):
+    """What explains a sentence's match with one scene."""
+
+    phrases: tuple[PhraseMatch, ...] = ()
+    relations: tuple[RelationMatch, ...] = ()
 
 
 def remembering(encode: Encode) -> Encode:
@@ -105,7 +113,8 @@ class PhraseMatcher:
 
     def terms(self, texts: Sequence[str], encode: Encode) -> list[Term]:
         """The first stage's term for each text."""
-        texts = [self.wording(text) for text in texts]
+        encoder = self.feature_store.extractor.text
+        texts = [single_word(encoder, text) or text for text in map(self.wording, texts)]
         return [text_term(self.feature_store, text, vector) for text, vector in zip(texts, encode(texts), strict=True)]
 
     def applies(self, term: Term) -> bool:
@@ -134,60 +143,48 @@ class PhraseMatcher:
 
     def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
         """What to add to the log odds of texts that are compared with one another."""
-        means, weights = (np.array([numbers[name] for name in SENTENCE_TERMS]) for numbers in (CAL.means, CAL.weights))
-        return (self.sentence_evidence(terms) - means) @ weights
+        values = self.sentence_evidence(terms)
+        return np.sum([CAL.weights[name] * (value - CAL.means[name]) for name, value in values.items()], axis=0)
 
-    def sentence_evidence(self, terms: Sequence[Term]) -> np.ndarray:
-        """Texts x SENTENCE_TERMS. Each further word of its phrases is a further way to be wrong."""
-        hubness = np.zeros(len(terms), np.float32)
-        if self.bank:
-            hubness = self.bank.for_sentences.hubness(np.array([term.vector for term in terms]))
-        return np.column_stack([hubness, [len(" ".join(self._graph_of(term)[0]).split()) for term in terms]])
+    def sentence_evidence(self, terms: Sequence[Term]) -> dict[str, np.ndarray]:
+        """Each text's SENTENCE_TERMS. Each further word of its phrases is a further way to be wrong."""
+        values = {
+            "words": np.array([len(" ".join(self._graph_of(term)[0]).split()) for term in terms]),
+            "prepositions": np.array([preposition_prior().pmi(term.text) for term in terms]),
+        }
+        if self.bank and len(self.bank.image_names) >= NEAREST:  # scoring may have left the others out
+            vectors = np.array([term.vector for term in terms])
+            values["sentence_hubness"] = self.bank.images.hubness(vectors)
+            values["mean_similarity"] = self.bank.images.mean_similarity(vectors)
+        return values
 
-    def evidence(self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> Evidence:
+    def evidence(self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, encode: Encode) -> TermValues:
         sentences = self._sentences(terms, encode)
         sums, uses = np.zeros((2, len(pairs), len(TERMS)), np.float32)
         for rows in sliced(np.argsort(pairs[:, 1], kind="stable"), PAIRS_AT_ONCE):
             images, scene_of = np.unique(pairs[rows, 1], return_inverse=True)
             fragments = self.batcher.fragments([scenes[index] for index in images])
             sums[rows], uses[rows] = self._evidence(sentences, fragments, pairs[rows, 0], scene_of)
-        return Evidence(sums, uses)
+        return TermValues(sums, uses)
 
-    def attended(self, term: Term, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
-        """Each phrase, the region that it attends to most (or WHOLE_IMAGE), and their cosine."""
-        texts = self._graph_of(term)[0]
-        attention = attend(self.batcher.phrases(texts, encode), self.batcher.fragments([scene]))
-        best, cosines = attention.weights[0].argmax(axis=1).tolist(), attention.cosines[0].tolist()
-        return [(text, index - 1, row[index]) for text, index, row in zip(texts, best, cosines, strict=True)]
-
-    def explain(
-        self, term: Term, scene: Scene, encode: Encode
-    ) -> tuple[tuple[PhraseMatch, ...], tuple[RelationMatch, ...]]:
-        found = self.attended(term, scene, encode) if self.applies(term) else []
-        phrases = tuple(PhraseMatch(text, _box_of(scene, region), round(cosine, 4)) for text, region, cosine in found)
-        return phrases, self.relations(term, scene, encode)
-
-    def relations(self, term: Term, scene: Scene, encode: Encode) -> tuple[RelationMatch, ...]:
-        """Each triple, with the two boxes that fit it best."""
+    def explain(self, term: Term, scenes: Sequence[Scene], encode: Encode) -> list[Parts]:
+        """For each scene, the box that each phrase attends to most, and the two that fit each triple best."""
         texts, triples = self._graph_of(term)
-        if not triples or not len(scene):
-            return ()
-        fragments = self.batcher.fragments([scene])
+        if not texts or not scenes:
+            return [Parts()] * len(scenes)
+        fragments = self.batcher.fragments(scenes)
         attention = attend(self.batcher.phrases(texts, encode), fragments)
-        ends = np.array([(texts.index(triple.subject), texts.index(triple.object)) for triple in triples])
-        boxes = box_pairs(attention, fragments.unit_boxes, np.zeros(len(triples), int), *ends.T)
-        probs = pair_probs(relation_model().predicates(triples), boxes)
-        return tuple(
-            RelationMatch(
-                triple.subject,
-                " ".join(word for word in triple.before + triple.predicate + triple.after if word not in DETERMINERS),
-                triple.object,
-                _box_of(scene, boxes.subjects[row, best] - 1),
-                _box_of(scene, boxes.objects[row, best] - 1),
-                round(float(probs[row].sum()), 4),
-            )
-            for row, (triple, best) in enumerate(zip(triples, probs.argmax(axis=1), strict=True))
-        )
+        ends = np.array([(texts.index(triple.subject), texts.index(triple.object)) for triple in triples], int)
+        predicates, explained = relation_model().predicates(triples), []
+        for index, scene in enumerate(scenes):
+            attended = zip(texts, attention.weights[index].argmax(axis=1), attention.cosines[index], strict=True)
+            phrases = tuple(phrase_match(text, scene, best - 1, cosines[best]) for text, best, cosines in attended)
+            relations: tuple[RelationMatch, ...] = ()
+            if triples and len(scene):
+                boxes = box_pairs(attention, fragments.unit_boxes, np.full(len(triples), index), *ends.T)
+                relations = _relation_matches(triples, scene, boxes, pair_probs(predicates, boxes))
+            explained.append(Parts(phrases, relations))
+        return explained
 
     def _graph_of(self, term: Term) -> tuple[list[str], list[Triple]]:
         texts, triples = scene_graph(term.text) if self.applies(term) else ([], [])
@@ -199,7 +196,6 @@ class PhraseMatcher:
         indices = {text: index for index, text in enumerate(dict.fromkeys(text for own in texts for text in own))}
         ends = [[(indices[triple.subject], indices[triple.object]) for triple in own] for own in triples]
         return Sentences(
-            vectors=np.array([term.region_vector for term in terms]),
             phrases=self.batcher.phrases(list(indices), encode),
             phrase_indices=stack_padded([np.array([indices[text] for text in own], int) for own in texts]),
             phrase_mask=stack_padded([np.ones(len(own), bool) for own in texts]),
@@ -210,14 +206,12 @@ class PhraseMatcher:
 
     def _evidence(
         self, sentences: Sentences, fragments: Fragments, text_of: np.ndarray, scene_of: np.ndarray
-    ) -> Evidence:
+    ) -> TermValues:
         """`text_of` and `scene_of` give each pair's index among the sentences and among the fragments' scenes."""
         sums, uses = np.zeros((2, len(text_of), len(TERMS)), np.float32)
         if self.bank:
-            texts, column_of = np.unique(text_of, return_inverse=True)
-            sums[:, 0] = self.bank.for_images.hubness(fragments.vectors[:, 0])[scene_of]
-            sums[:, 1] = _region_hubness(sentences.vectors[texts], fragments, self.bank)[scene_of, column_of]
-            uses[:, :2] = 1
+            hubness = self.bank.sentences.hubness(fragments.vectors[:, 0])
+            sums[:, 0], uses[:, 0] = np.maximum(hubness, LEAST_HUBNESS)[scene_of], 1
         has_regions = fragments.mask[scene_of, 1, None]  # an image without regions says nothing more
 
         pair, slot = np.nonzero(has_regions & sentences.phrase_mask[text_of])
@@ -225,8 +219,8 @@ class PhraseMatcher:
         phrases = Phrases(*(part[asked] for part in sentences.phrases))
         attention = attend(phrases, fragments)
         values, phrase_uses = self._phrase_terms(phrases, fragments, attention)
-        np.add.at(sums[:, 2:-2], pair, values[scene_of[pair], phrase_of])
-        np.add.at(uses[:, 2:-2], pair, phrase_uses[phrase_of])
+        np.add.at(sums[:, 1:-2], pair, values[scene_of[pair], phrase_of])
+        np.add.at(uses[:, 1:-2], pair, phrase_uses[phrase_of])
 
         pair, slot = np.nonzero(has_regions & sentences.triple_mask[text_of])
         subjects, objects = np.searchsorted(asked, sentences.triple_ends[text_of[pair], slot]).T
@@ -234,7 +228,7 @@ class PhraseMatcher:
         probs = pair_probs(sentences.predicates[text_of[pair], slot], boxes).sum(axis=1)
         np.add.at(sums[:, -2:], pair, np.column_stack([np.log(LEAST_PROB + probs), (probs - CONTRADICTED).clip(max=0)]))
         np.add.at(uses[:, -2:], pair, 1)
-        return Evidence(sums, uses)
+        return TermValues(sums, uses)
 
     def _phrase_terms(self, phrases: Phrases, fragments: Fragments, attention: Attention) -> tuple[Floats, np.ndarray]:
         """G x Q x PHRASE_TERMS, and Q x PHRASE_TERMS: how often each phrase uses each."""
@@ -252,14 +246,25 @@ class PhraseMatcher:
         return self.feature_store.phrases(BASIC_COLOURS)
 
 
+def phrase_match(text: str, scene: Scene, region: int, cosine: float) -> PhraseMatch:
+    return PhraseMatch(text, _box_of(scene, region), round(float(cosine), 4))
+
+
+def _relation_matches(
+    triples: Sequence[Triple], scene: Scene, boxes: BoxPairs, probs: Floats
+) -> tuple[RelationMatch, ...]:
+    return tuple(
+        RelationMatch(
+            triple.subject,
+            " ".join(word for word in triple.before + triple.predicate + triple.after if word not in DETERMINERS),
+            triple.object,
+            _box_of(scene, boxes.subjects[row, best] - 1),
+            _box_of(scene, boxes.objects[row, best] - 1),
+            round(float(probs[row].sum()), 4),
+        )
+        for row, (triple, best) in enumerate(zip(triples, probs.argmax(axis=1), strict=True))
+    )
+
+
 def _box_of(scene: Scene, region: int) -> Box:
     return to_box((0, 0, *scene.size_wh) if region == WHOLE_IMAGE else scene.boxes[region])
-
-
-def _region_hubness(sentences: Floats, fragments: Fragments, bank: Bank) -> Floats:
-    """G x sentences: how the evidence of the two best regions changes when each pays for its hubness."""
-    regions, mask = fragments.vectors[:, 1:], fragments.mask[:, None, 1:]
-    dots = sentences @ regions.mT
-    both = np.stack([dots - REGION_HUB_SHARE * bank.for_regions.hubness(regions)[:, None], dots])
-    corrected, plain = np.partition(np.where(mask, both, -1), -2)[..., -2:] @ np.array([0.4, 0.6], np.float32)
-    return corrected - plain

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from foveal.boxes import Box, Floats, check_box, to_unit
 from foveal.perception.image import ImageSource
-from foveal.perception.text import clean_text
+from foveal.perception.text import TextEncoder, clean_text
 from foveal.probs import log_sigmoid
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import Gallery
@@ -102,24 +102,21 @@ class Scores:
 def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = None) -> Term:
     """`vector` saves encoding the text again. Queries are not cached, so they leave no trace on disk."""
     extractor, encoder = feature_store.extractor, feature_store.extractor.text
+    word = single_word(encoder, text)
+    if word and word != clean_text(text):
+        vector = None
     if vector is None:
-        vector = encoder.encode([text])[0]
-    noun = re.sub(r"^(an?|the) ", "", clean_text(text))
-    default_names, trained_names = set(extractor.detector.names.values()), set(extractor.trained_labels.values())
-    trained_index = _named_class(feature_store, noun, vector, trained_names)
-    class_index = _named_class(feature_store, noun, vector, default_names)
-    is_word = " " not in noun and len(encoder.pieces(noun)) <= WORD_TOKENS
-    if is_word and class_index is None:
-        bare = vector if noun == clean_text(text) else encoder.encode([noun])[0]
-        noun, vector = _in_singular(feature_store, noun, bare)
-        class_index = _named_class(feature_store, noun, vector, default_names)
-        if trained_index is None:
-            trained_index = _named_class(feature_store, noun, vector, trained_names)
+        [vector] = encoder.encode([word or text])
+    if word:
+        text, vector = _in_singular(feature_store, word, vector)
+    noun = _without_article(text)
+    class_index = _named_class(feature_store, noun, vector, set(extractor.detector.names.values()))
+    trained_index = _named_class(feature_store, noun, vector, set(extractor.trained_labels.values()))
 
     # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
-    length = len(encoder.pieces(noun if is_word else text)), (1, SENTENCE_TOKENS)
+    length = len(encoder.pieces(text)), (1, SENTENCE_TOKENS)
     region_share = float(np.interp(*length, (CAL.word_region_share, CAL.sentence_region_share)))
-    if is_word and feature_store.pipeline.has_default_encoder:
+    if word and feature_store.pipeline.has_default_encoder:
         midpoint = word_midpoint(vector)
     else:
         midpoint = float(np.interp(*length, (CAL.phrase_midpoint, CAL.sentence_midpoint)))
@@ -133,8 +130,14 @@ def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = No
         class_index=class_index,
         trained_index=trained_index,
         discount=CAL.detail_discount * feature_store.pipeline.detail,
-        text=noun if is_word else text,
+        text=text,
     )
+
+
+def single_word(encoder: TextEncoder, text: str) -> str | None:
+    """The one word that a text is, apart from its article."""
+    noun = _without_article(text)
+    return noun if " " not in noun and len(encoder.pieces(noun)) <= WORD_TOKENS else None
 
 
 def example_term(feature_store: FeatureStore, image: ImageSource, box: Box | None = None) -> Term:
@@ -207,10 +210,14 @@ def common_direction(feature_store: FeatureStore) -> Floats:
     return feature_store.phrases(COMMON_NOUNS).mean(axis=0)
 
 
+def _without_article(text: str) -> str:
+    return re.sub(r"^(an?|the) ", "", clean_text(text))
+
+
 def _in_singular(feature_store: FeatureStore, noun: str, vector: Floats) -> tuple[str, Floats]:
-    """A plural asks for what its singular does, unless the two mean different things."""
+    """A plural asks for what its singular does, unless the two mean different things or a class has that name."""
     candidate = IRREGULAR_PLURALS.get(noun, singular(noun))
-    if candidate in (noun, ""):
+    if candidate in (noun, "") or noun in map(str.lower, feature_store.class_names):
         return noun, vector
     [other] = feature_store.extractor.text.encode([candidate])
     same = noun in IRREGULAR_PLURALS or other @ vector >= CAL.plural_cosine

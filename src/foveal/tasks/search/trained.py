@@ -18,8 +18,8 @@ from foveal.perception.text import clean_text
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.tasks.runs import loaded
-from foveal.tasks.search.rerank import PhraseMatcher
-from foveal.tasks.search.scoring import RelationMatch, Term
+from foveal.tasks.search.rerank import Parts, PhraseMatcher, phrase_match
+from foveal.tasks.search.scoring import Term
 from foveal.training.run import Run, read_run
 
 KEPT_VECTORS = 20_000
@@ -55,14 +55,15 @@ class RunMatcher(PhraseMatcher):
     def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
         return np.zeros(len(terms))
 
-    def attended(self, term: Term, scene: Scene, encode: Encode) -> list[tuple[str, int, float]]:
-        if isinstance(self.model, Explainer):
-            return self.model.attended(term.text, scene, encode)
-        return super().attended(term, scene, encode)
-
-    def relations(self, term: Term, scene: Scene, encode: Encode) -> tuple[RelationMatch, ...]:
-        """The default's relations play no part in a run's score."""
-        return ()
+    def explain(self, term: Term, scenes: Sequence[Scene], encode: Encode) -> list[Parts]:
+        """The default's relations play no part in a run's score, so there are none."""
+        if not isinstance(self.model, Explainer):
+            return [Parts(parts.phrases) for parts in super().explain(term, scenes, encode)]
+        explained = []
+        for scene in scenes:
+            attended = self.model.attended(term.text, scene, encode)
+            explained.append(Parts(tuple(phrase_match(word, scene, row, cosine) for word, row, cosine in attended)))
+        return explained
 
     def closeness(
         self, term: Term, scene_ids: list[int], load: Callable[[list[int]], dict[int, Scene]], encode: Encode
