@@ -28,7 +28,7 @@ from foveal.tasks.ask.identity import asks_identity, is_name
 from foveal.tasks.ask.output import write_table
 from foveal.tasks.ask.subject import colour_of, subject_of
 from foveal.tasks.ask.vlm import Answer, GeneralAnswerer, Question, tidy
-from foveal.text.mentions import count_chances, counted, detections, mentioned
+from foveal.text.mentions import count_distribution, counted, detections, mentioned
 
 NAMES = ("person", "dog", "hot dog", "cat", "car", "train", "bus", "chair")
 
@@ -65,9 +65,9 @@ def test_a_hot_dog_is_not_a_dog():
 
 
 @given(st.lists(st.floats(0, 1), max_size=8))
-def test_the_chances_of_counts_have_the_expected_mean(confidences):
-    chances = count_chances(confidences, 8)
-    assert chances.sum() == pytest.approx(1) and chances @ np.arange(9) == pytest.approx(sum(confidences))
+def test_the_distribution_of_counts_has_the_expected_mean(confidences):
+    probs = count_distribution(confidences, 8)
+    assert probs.sum() == pytest.approx(1) and probs @ np.arange(9) == pytest.approx(sum(confidences))
 
 
 def test_a_thing_counts_once_and_no_more_are_shown_than_were_counted():

@@ -184,7 +184,7 @@ def _words(scorer: Scorer, sizes: dict[str, np.ndarray], objects: bool, save: St
 
 def _save_rankings(save: StrPath | None, queries: Sequence[str], images: Sequence[Path], scores: np.ndarray) -> None:
     if save is not None:
-        best = ([images[place] for place in np.argsort(-row)[:10]] for row in scores)
+        best = ([images[index] for index in np.argsort(-row)[:10]] for row in scores)
         write_jsonl(save, ({"query": query, "images": found} for query, found in zip(queries, best, strict=True)))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.boxes import nms
 from foveal.scenes import Scene
-from foveal.text.lexicon import PEOPLE
+from foveal.text.lexicon import PEOPLE, word_set
 from foveal.text.words import singular, split_words
 
 _SAME = {
@@ -24,25 +24,11 @@ _GROUPS = {
 _SOME_PEOPLE = PEOPLE | {"passenger"}
 _COUNTING = re.compile(r"(?:\bhow many(?: of the)?|\bnumber of|^count the) (.+)")
 # Words that ask for nothing more than how many there are.
-ABOUT_THE_PICTURE = frozenset({
-    "are", "is", "there", "here", "in", "on", "the", "this", "that", "these", "a", "picture", "photo", "photograph",
-    "image", "pic", "scene", "shot", "frame", "view", "shown", "pictured", "visible", "seen", "present", "depicted",
-    "displayed", "featured", "can", "do", "you", "we", "be", "see", "appear", "total", "altogether",
-})  # fmt: skip
-_AFTER_NOUN = ABOUT_THE_PICTURE | {
-    "have",
-    "has",
-    "does",
-    "did",
-    "at",
-    "with",
-    "near",
-    "of",
-    "were",
-    "was",
-    "could",
-    "would",
-}
+ABOUT_THE_PICTURE = word_set(
+    "are is there here in on the this that these a picture photo photograph image pic scene shot frame view shown "
+    "pictured visible seen present depicted displayed featured can do you we be see appear total altogether"
+)
+_AFTER_NOUN = ABOUT_THE_PICTURE | word_set("have has does did at with near of were was could would")
 SAME_THING = 0.7  # the IoU above which two detections are counted once
 
 
@@ -87,12 +73,12 @@ def detections(scene: Scene, classes: Collection[str]) -> list[int]:
     return [found[index] for index in nms(scene.boxes[found], SAME_THING)]
 
 
-def count_chances(confidences: Sequence[float] | np.ndarray, most: int) -> np.ndarray:
-    """The chance of each count from 0 to `most` or more, if each detection is real with its own chance."""
-    chances = np.eye(1, most + len(confidences) + 1)[0]
+def count_distribution(confidences: Sequence[float] | np.ndarray, most: int) -> np.ndarray:
+    """The probability of each count from 0 to `most` or more, if each confidence is that of a true detection."""
+    probs = np.eye(1, most + len(confidences) + 1)[0]
     for confidence in confidences:
-        chances = (1 - confidence) * chances + confidence * np.roll(chances, 1)
-    return np.append(chances[:most], chances[most:].sum())
+        probs = (1 - confidence) * probs + confidence * np.roll(probs, 1)
+    return np.append(probs[:most], probs[most:].sum())
 
 
 def _leading(words: Sequence[str], class_names: Collection[str]) -> tuple[frozenset[str], int]:

@@ -151,9 +151,8 @@ class RetrievalModel(Model[Config, MatchBatch]):
         has_memory = self.shortlists and config.memory and config.hub_share
         self.memory = MemoryBank(config.memory, width) if has_memory else None
         self.steps: Tensor = nn.Buffer(torch.zeros(()))
-        self.negative_stats: Tensor = nn.Buffer(
-            torch.tensor([0.0, 1.0])
-        )  # the mean and deviation of unrelated pairs' scores
+        # The mean and deviation of unrelated pairs' scores.
+        self.negative_stats: Tensor = nn.Buffer(torch.tensor([0.0, 1.0]))
 
     @property
     def shortlists(self) -> bool:
@@ -211,7 +210,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         return words[..., None].float(), words > 0
 
     def embed_images(self, image_vectors: Tensor, own: Tensor | None = None) -> Tensor:
-        """N x D image vectors give `Embeddings.vectors`. `own` is for training, as in `SentenceMemory.hubness`."""
+        """N x D image vectors give `Embeddings.vectors`. `own` is for training, as in `MemoryBank.hubness`."""
         if not self.shortlists:
             return image_vectors[:, :0]
         vectors = self.image_branch(self.scaler(image_vectors[:, None])[:, 0], image_vectors)
@@ -232,7 +231,7 @@ class RetrievalModel(Model[Config, MatchBatch]):
         """The loss, given which of S x N pairs match; and the scores of some unrelated pairs."""
 
     def encode_batch(self, batch: MatchBatch) -> tuple[Embeddings, Embeddings, Tensor]:
-        """The batch's real sentences, its images, and the image of each sentence."""
+        """The batch's sentences without padding, its images, and the image of each sentence."""
         mask = batch.text_ids > 0
         texts = Embeddings(self.embed_texts(batch.sentences[mask]), *self.text_fragments(batch.words[mask]))
         if self.training and self.memory:
@@ -318,10 +317,10 @@ def _blocks(column: np.ndarray, items: np.ndarray, size: int) -> Iterable[tuple[
         yield chunk, rows, within[rows]
 
 
-def _concatenate(encode_batch: Sequence[Embeddings]) -> Embeddings:
-    longest = max(part.mask.shape[1] for part in encode_batch)
+def _concatenate(parts: Sequence[Embeddings]) -> Embeddings:
+    longest = max(part.mask.shape[1] for part in parts)
     return Embeddings(
-        torch.cat([part.vectors for part in encode_batch]),
-        torch.cat([F.pad(part.fragments, (0, 0, 0, longest - part.mask.shape[1])) for part in encode_batch]),
-        torch.cat([F.pad(part.mask, (0, longest - part.mask.shape[1])) for part in encode_batch]),
+        torch.cat([part.vectors for part in parts]),
+        torch.cat([F.pad(part.fragments, (0, 0, 0, longest - part.mask.shape[1])) for part in parts]),
+        torch.cat([F.pad(part.mask, (0, longest - part.mask.shape[1])) for part in parts]),
     )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, area
 from foveal.scenes import Scene
-from foveal.text.mentions import count_chances, counted, detections, mentioned
+from foveal.text.mentions import count_distribution, counted, detections, mentioned
 
 MAX_COUNT = 8
 
@@ -38,5 +38,5 @@ def region_hints(scene: Scene, boxes: Floats, question: str, class_names: Sequen
     hints = RegionHints(is_mentioned * confidence, np.arange(count) == 0, confidence, area(boxes), *(boxes - 0.5).T)
     count_probs = np.zeros(MAX_COUNT + 1)
     if classes := counted(question, class_names)[0]:
-        count_probs = count_chances(scene.scores[detections(scene, classes)] ** 4, MAX_COUNT)
+        count_probs = count_distribution(scene.scores[detections(scene, classes)] ** 4, MAX_COUNT)
     return np.column_stack([*hints, np.tile(count_probs, (count, 1))]).astype(np.float32)

@@ -18,7 +18,7 @@ from foveal.tasks.search.request import SearchRequest
 from foveal.tasks.search.rerank import DEPTH, PhraseMatcher, remembering
 from foveal.tasks.search.scoring import MIN_SCORE, Term
 from foveal.tasks.search.trained import matcher_for
-from foveal.tasks.search.words import Evidence, WordMatches
+from foveal.tasks.search.words import WordScores, WordMatches
 
 SCENES_AT_ONCE = 256
 
@@ -65,7 +65,7 @@ def search(view: FolderView, request: SearchRequest) -> list[Hit]:
 def _reranked(
     candidates: Candidates,
     text: Term,
-    words: Evidence,
+    words: WordScores,
     matcher: PhraseMatcher,
     encode: Encode,
     k: int | None,

@@ -15,7 +15,7 @@ from foveal.tasks.search.request import SearchRequest
 from foveal.tasks.search.rerank import PhraseMatcher
 from foveal.tasks.search.scoring import NO_REGION, Explanation, Query, Scores, Term, example_term, score_term, text_term
 from foveal.tasks.search.shortlist import rough_scores
-from foveal.tasks.search.words import Evidence
+from foveal.tasks.search.words import WordScores
 from foveal.text.query import is_quoted, unquoted
 
 EVERY = slice(None)
@@ -55,7 +55,7 @@ class Terms:
     def names_class(self) -> bool:
         return self.text is not None and self.text.class_index is not None
 
-    def rough_scores(self, words: Evidence, index: IndexedScenes) -> np.ndarray | None:
+    def rough_scores(self, words: WordScores, index: IndexedScenes) -> np.ndarray | None:
         """They order every indexed scene about as the first stage does."""
         terms = Query(self.wanted, self.unwanted) if self.wanted else Query(self.unwanted)
         if not terms.wanted or (scores := rough_scores(index, terms)) is None:
@@ -66,7 +66,7 @@ class Terms:
 class Candidates:
     """Scenes with their first-stage scores. The text's part is kept apart, since re-ranking replaces it."""
 
-    def __init__(self, terms: Terms, words: Evidence, galleries: Iterable[Gallery]) -> None:
+    def __init__(self, terms: Terms, words: WordScores, galleries: Iterable[Gallery]) -> None:
         self.terms, self._words = terms, words
         self._details: list[Scores] = []  # of the first wanted term, for each gallery
         scene_ids, text_log_odds, others = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0)]
@@ -97,14 +97,14 @@ class Candidates:
         """Of the best file of each scene, as they stand or as they would if the text's log odds rose by `gain`."""
         return self._log_scores(indices, self._words, self.scene_ids[indices], gain)
 
-    def file_log_score(self, index: int, words: Evidence, file_id: int) -> float:
+    def file_log_score(self, index: int, words: WordScores, file_id: int) -> float:
         """Of one of a scene's files, by the words of that file alone."""
         return float(self._log_scores(slice(index, index + 1), words, np.array([file_id]))[0])
 
     def picture_score(self, index: int) -> float:
-        return float(np.exp(self.file_log_score(index, Evidence(), 0)))
+        return float(np.exp(self.file_log_score(index, WordScores(), 0)))
 
-    def _log_scores(self, indices: np.ndarray | slice, words: Evidence, ids: Ids, gain: float = 0) -> np.ndarray:
+    def _log_scores(self, indices: np.ndarray | slice, words: WordScores, ids: Ids, gain: float = 0) -> np.ndarray:
         log_odds = np.maximum(self.text_log_odds[indices] + gain, self._text_floor[indices])
         text = log_sigmoid(words.applied(ids, log_odds))
         return words.overruled(ids, self._others[indices] + self.terms.share * text)

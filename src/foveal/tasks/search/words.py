@@ -52,7 +52,7 @@ class EverydayWords:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class WordScores:
     """What words say of some files or scenes. The others keep the log odds of their pictures."""
 
     ids: Ids = field(default_factory=NO_IDS.copy)  # ascending
@@ -86,7 +86,7 @@ class WordMatches:
         quoted_words = [word for text in query.quoted for word in index_words(text)]  # even "the" counts in quotes
         self.words = list(dict.fromkeys(quoted_words + _content_words(query.text)))[:MAX_WORDS]
         self._quoted = set(quoted_words)
-        self.files = self.scenes = Evidence()
+        self.files = self.scenes = WordScores()
         # Quoted words must be there, and rare words that are unwanted must not.
         phrases = [" ".join(words) for text in query.quoted if (words := index_words(text))]
         self._required = reduce(np.intersect1d, map(self._holding, phrases)) if phrases else None
@@ -154,12 +154,12 @@ class WordMatches:
         floor = NO_WORDS + MISSING * (~found).sum(axis=1)
 
         order = np.argsort(files)
-        self.files = Evidence(files[order], floor[order], gain[order])
+        self.files = WordScores(files[order], floor[order], gain[order])
         scene_ids, scene_of = np.unique(scenes, return_inverse=True)
         best = np.full((2, len(scene_ids)), -np.inf)
         for row, values in zip(best, (floor, gain), strict=True):
             np.maximum.at(row, scene_of, values)
-        self.scenes = Evidence(scene_ids, *best)
+        self.scenes = WordScores(scene_ids, *best)
 
     def _strengths(self, rare: np.ndarray) -> tuple[Ids, np.ndarray]:
         """The files that have a rare word or every word, and how well each word stands in each: F and F x W."""
