@@ -18,7 +18,7 @@ from foveal.tasks.search.request import SearchRequest
 from foveal.tasks.search.rerank import DEPTH, PhraseMatcher, remembering
 from foveal.tasks.search.scoring import MIN_SCORE, Term
 from foveal.tasks.search.trained import matcher_for
-from foveal.tasks.search.words import WordScores, WordMatches
+from foveal.tasks.search.words import WordMatches, WordScores
 
 SCENES_AT_ONCE = 256
 
