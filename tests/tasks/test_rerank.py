@@ -20,7 +20,7 @@ from foveal.tasks.search.bank import bank_for
 from foveal.tasks.search.prepositions import preposition_prior
 from foveal.tasks.search.rank import rank
 from foveal.tasks.search.rerank import TERMS, PhraseMatcher
-from foveal.text.phrases import Slot, Triple, noun_phrases, preposition_slots, scene_graph
+from foveal.text.phrases import PrepositionContext, Triple, noun_phrases, preposition_slots, scene_graph
 
 CUP = (170, 17, 412, 300)
 CAPTIONS = {
@@ -82,8 +82,8 @@ def test_a_sentence_gives_a_triple_for_each_two_phrases():
 
 def test_the_longest_preposition_is_read():
     assert preposition_slots("A cat on top of a car, out") == [
-        Slot(("a", "cat"), "on top of", ("a", "car", "out")),
-        Slot(("a", "cat", "on", "top", "of", "a", "car"), "out", ()),
+        PrepositionContext(("a", "cat"), "on top of", ("a", "car", "out")),
+        PrepositionContext(("a", "cat", "on", "top", "of", "a", "car"), "out", ()),
     ]
 
 

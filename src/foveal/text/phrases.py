@@ -29,7 +29,7 @@ class Triple(NamedTuple):
     after: tuple[str, ...]
 
 
-class Slot(NamedTuple):
+class PrepositionContext(NamedTuple):
     """A preposition, with the words on its two sides."""
 
     before: tuple[str, ...]
@@ -64,7 +64,7 @@ def scene_graph(text: str) -> tuple[list[str], list[Triple]]:
     return list(dict.fromkeys(" ".join(words[span]) for span in spans)), triples
 
 
-def preposition_slots(text: str) -> list[Slot]:
+def preposition_slots(text: str) -> list[PrepositionContext]:
     """The longest reading wins, so "on top of" is one. Each has at most `CONTEXT` words on a side."""
     words, slots, start = tuple(split_words(text)), [], 0
     while start < len(words):
@@ -72,7 +72,9 @@ def preposition_slots(text: str) -> list[Slot]:
         found = next((reading for reading in readings if " ".join(reading) in CAPTION_PREPOSITIONS), ())
         end = start + max(1, len(found))
         if found:
-            slots.append(Slot(words[max(0, start - CONTEXT) : start], " ".join(found), words[end : end + CONTEXT]))
+            slots.append(
+                PrepositionContext(words[max(0, start - CONTEXT) : start], " ".join(found), words[end : end + CONTEXT])
+            )
         start = end
     return slots
 

@@ -20,7 +20,7 @@ from foveal.progress import track
 from foveal.store.database import Listed, Store, open_store
 from foveal.store.members import members
 from foveal.tasks.duplicates.candidates import descriptors, similar_pairs
-from foveal.tasks.duplicates.verify import Match, differ_in_detail, is_enlargement, match, sketch_of, thresholds
+from foveal.tasks.duplicates.verify import AlignedPair, differ_in_detail, is_enlargement, match, sketch_of, thresholds
 from foveal.tasks.library import Library
 from foveal.tasks.search.hits import Hit, is_unchanged
 from foveal.threads import thread_map
@@ -100,7 +100,7 @@ def _group(store: Store, pipeline: Pipeline, folder: Path, scene_ids: list[int],
             files[scene_id] = file
     pairs = [(first, second) for first, second in candidates.tolist() if first in files and second in files]
 
-    def compare(pair: tuple[int, int]) -> tuple[Match | None, bool]:
+    def compare(pair: tuple[int, int]) -> tuple[AlignedPair | None, bool]:
         found = match(files[pair[0]], files[pair[1]])
         return found, found is not None and (strict or found.are_pages) and differ_in_detail(found)
 

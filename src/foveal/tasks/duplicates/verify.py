@@ -58,7 +58,7 @@ class Sketch(NamedTuple):
     is_grey: bool
 
 
-class Match(NamedTuple):
+class AlignedPair(NamedTuple):
     """Two files whose sketches line up."""
 
     outer: Listed
@@ -82,7 +82,7 @@ def sketch_of(file: Listed) -> Sketch | None:
 
 
 @cached(LRUCache(10_000), key=lambda *files: frozenset(files), lock=threading.Lock())
-def match(file: Listed, other_file: Listed) -> Match | None:
+def match(file: Listed, other_file: Listed) -> AlignedPair | None:
     """None unless one file looks like a copy of the other. The larger is tried first as the whole picture."""
     first, second = sorted((file, other_file), key=lambda each: (-each.stamp.size, each.path))
     # Most pairs are of two different pictures. That verdict is kept, so that a second run reads neither file.
@@ -93,9 +93,9 @@ def match(file: Listed, other_file: Listed) -> Match | None:
         return None
     a, b = one.image, other.image
     if _is_copy(overlay := overlay_whole(a, b)) or _is_copy(overlay := overlay_crop(a, b)):
-        return Match(first, second, overlay, is_page(a) and is_page(b))
+        return AlignedPair(first, second, overlay, is_page(a) and is_page(b))
     if _is_copy(overlay := overlay_crop(b, a)):
-        return Match(second, first, overlay, is_page(a) and is_page(b))
+        return AlignedPair(second, first, overlay, is_page(a) and is_page(b))
     verdicts.put({key: np.zeros(0, np.float32)})
     return None
 
@@ -104,7 +104,7 @@ _verdicts = cache(ArrayCache)
 
 
 @cached(LRUCache(10_000), key=lambda found: (found.outer.content, found.inner.content), lock=threading.Lock())
-def differ_in_detail(found: Match) -> bool:
+def differ_in_detail(found: AlignedPair) -> bool:
     """Two forms may differ in one figure, and two shots in a blink, which their sketches are too small to show."""
     try:
         images = [read_image(file.path, 2 * DETAIL_SIDE).image for file in (found.outer, found.inner)]

@@ -20,7 +20,7 @@ from foveal.probs import softmax
 from foveal.tasks.search.relations import FOLDER
 from foveal.text.grammar import is_verb
 from foveal.text.lexicon import CAPTION_PREPOSITIONS, DETERMINERS, LINKS
-from foveal.text.phrases import Slot, preposition_slots
+from foveal.text.phrases import PrepositionContext, preposition_slots
 from foveal.text.words import singular
 
 WEIGHTS, FEATURES = FOLDER / "prepositions.safetensors", FOLDER / "preposition_features.json"
@@ -52,7 +52,7 @@ def preposition_prior() -> PrepositionPrior:
     return PrepositionPrior({name: index for index, name in enumerate(names)}, **load_file(WEIGHTS))
 
 
-def features(slot: Slot) -> list[str]:
+def features(slot: PrepositionContext) -> list[str]:
     """The words on both sides, the nearest verb, and the first and last words of the object."""
     previous, following = ("", *slot.before)[-1], (*slot.after, "")[0]
     verb = next((word for word in reversed(slot.before[-VERB_WINDOW:]) if is_verb(word)), "")

@@ -13,7 +13,7 @@ from foveal.probs import sigmoid
 from foveal.store.features import get_feature_store
 from foveal.tasks.arguments import check_image, check_k
 from foveal.tasks.search.batch import gallery_of
-from foveal.tasks.search.rerank import DEPTH, Parts, remembering
+from foveal.tasks.search.rerank import DEPTH, MatchedParts, remembering
 from foveal.tasks.search.scoring import PhraseMatch, RelationMatch, score_term
 from foveal.tasks.search.trained import matcher_for, search_run
 
@@ -58,6 +58,6 @@ def rank(
     scores = sigmoid(log_odds).round(4).tolist()
     ranked = []
     for best in np.argsort(-log_odds, kind="stable")[:k]:
-        parts = matcher.explain(terms[best], [scene], encode)[0] if explain else Parts()
+        parts = matcher.explain(terms[best], [scene], encode)[0] if explain else MatchedParts()
         ranked.append(Sentence(texts[indices[best]], scores[best], parts.phrases, parts.relations))
     return ranked

@@ -74,7 +74,7 @@ class TermValues(NamedTuple):
     uses: Floats  # how many of those each sum is over
 
 
-class Parts(NamedTuple):
+class MatchedParts(NamedTuple):
     """What explains a sentence's match with one scene."""
 
     phrases: tuple[PhraseMatch, ...] = ()
@@ -167,11 +167,11 @@ class PhraseMatcher:
             sums[rows], uses[rows] = self._evidence(sentences, fragments, pairs[rows, 0], scene_of)
         return TermValues(sums, uses)
 
-    def explain(self, term: Term, scenes: Sequence[Scene], encode: Encode) -> list[Parts]:
+    def explain(self, term: Term, scenes: Sequence[Scene], encode: Encode) -> list[MatchedParts]:
         """For each scene, the box that each phrase attends to most, and the two that fit each triple best."""
         texts, triples = self._graph_of(term)
         if not texts or not scenes:
-            return [Parts()] * len(scenes)
+            return [MatchedParts()] * len(scenes)
         fragments = self.batcher.fragments(scenes)
         attention = attend(self.batcher.phrases(texts, encode), fragments)
         ends = np.array([(texts.index(triple.subject), texts.index(triple.object)) for triple in triples], int)
@@ -183,7 +183,7 @@ class PhraseMatcher:
             if triples and len(scene):
                 boxes = box_pairs(attention, fragments.unit_boxes, np.full(len(triples), index), *ends.T)
                 relations = _relation_matches(triples, scene, boxes, pair_probs(predicates, boxes))
-            explained.append(Parts(phrases, relations))
+            explained.append(MatchedParts(phrases, relations))
         return explained
 
     def _graph_of(self, term: Term) -> tuple[list[str], list[Triple]]:

@@ -18,7 +18,7 @@ from foveal.perception.text import clean_text
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.tasks.runs import loaded
-from foveal.tasks.search.rerank import Parts, PhraseMatcher, phrase_match
+from foveal.tasks.search.rerank import MatchedParts, PhraseMatcher, phrase_match
 from foveal.tasks.search.scoring import Term
 from foveal.training.run import Run, read_run
 
@@ -55,14 +55,16 @@ class RunMatcher(PhraseMatcher):
     def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
         return np.zeros(len(terms))
 
-    def explain(self, term: Term, scenes: Sequence[Scene], encode: Encode) -> list[Parts]:
+    def explain(self, term: Term, scenes: Sequence[Scene], encode: Encode) -> list[MatchedParts]:
         """The default's relations play no part in a run's score, so there are none."""
         if not isinstance(self.model, Explainer):
-            return [Parts(parts.phrases) for parts in super().explain(term, scenes, encode)]
+            return [MatchedParts(parts.phrases) for parts in super().explain(term, scenes, encode)]
         explained = []
         for scene in scenes:
             attended = self.model.attended(term.text, scene, encode)
-            explained.append(Parts(tuple(phrase_match(word, scene, row, cosine) for word, row, cosine in attended)))
+            explained.append(
+                MatchedParts(tuple(phrase_match(word, scene, row, cosine) for word, row, cosine in attended))
+            )
         return explained
 
     def closeness(
