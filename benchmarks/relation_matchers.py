@@ -46,7 +46,8 @@ def main():
 
     for name in given.models:
         unlabelled = None if name == "two-branch" else coco / "images.train.jsonl"
-        run = foveal.train(name, train, out / name, unlabelled=unlabelled, settings={"holdout": 0}, resume=True).run
+        settings = {} if name == "vilbert" else {"holdout": 0}  # it fits its weight on the held-out images
+        run = foveal.train(name, train, out / name, unlabelled=unlabelled, settings=settings, resume=True).run
         figures = {
             path.stem: foveal.evaluate("search", without_full_stops(path, PairRow, out), model=run)["accuracy"]
             for path in pairs

@@ -18,6 +18,7 @@ from foveal.models.base import collate
 from foveal.models.vilbert.config import PRESETS, VilbertConfig
 from foveal.models.vilbert.examples import MASK, SPECIAL, Processor, class_probs
 from foveal.models.vilbert.model import Vilbert
+from foveal.models.vilbert.negatives import fit_residual_weight
 from foveal.training import loop
 from foveal.training.fit import fit
 from foveal.training.run import read_run
@@ -169,6 +170,21 @@ def test_a_pretrained_run_ranks_scenes_with_no_fine_tuning(pretrained, monkeypat
     monkeypatch.setattr("foveal.models.vilbert.model.SERVING_BATCH", 5)
     np.testing.assert_allclose(model.match(texts, scenes, pairs, None), logits, atol=1e-4)
     assert model.match(texts, scenes, pairs[:0], None).shape == (0,)
+
+
+def test_the_residual_earns_its_weight_on_held_out_captions(pretrained):
+    class Unaligned(PaintFeatureStore):
+        def phrases(self, texts):
+            return np.zeros_like(super().phrases(texts))
+
+    class Noise:
+        def match(self, texts, scenes, pairs, encode):
+            return np.random.default_rng(0).normal(0, 2, len(pairs))
+
+    rows, model = paint_captions(range(40, 48)), pretrained.load()
+    assert fit_residual_weight(model, rows, Unaligned()) > 0.2 > 0.05 > fit_residual_weight(Noise(), rows, STORE)
+    assert model.residual_weight == pytest.approx(fit_residual_weight(model, paint_captions(range(24)), STORE))
+    assert model.residual_weight != pytest.approx(model.config.residual_weight)
 
 
 def test_the_data_chooses_the_objective():

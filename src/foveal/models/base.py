@@ -108,6 +108,9 @@ class Model(nn.Module, ABC, Generic[Config, Batch]):
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
         """Scores on held-out examples, `metric` among them. Called in eval mode; it must change no state."""
 
+    def calibrate_on_validation(self, rows: Sequence[Any], feature_store: FeatureStore) -> None:
+        """Set buffers from the validation rows, once the weights are final. Called in eval mode; there may be none."""
+
     def rate_factor(self, parameter_name: str) -> float:
         """How much faster than the schedule's rate a parameter learns."""
         return 1.0

@@ -173,7 +173,8 @@ def fit(
                 run.write_weights(saved.read_weights())  # since the new config promises today's keys
             run.write_config()
             _seen_images(train_rows, val_rows, start).write(out / IMAGES)
-        return TrainReport(out, name, Trainer(model, preset, run, train, val, device).fit())
+        trainer = Trainer(model, preset, run, train, val, device)
+        return TrainReport(out, name, trainer.fit(lambda: model.calibrate_on_validation(val_rows, feature_store)))
 
 
 def _finished_report(saved: Run) -> TrainReport | None:

@@ -11,7 +11,7 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -114,8 +114,8 @@ class Trainer:
         self.best_weights = self._snapshot()
         self.next_checkpoint = math.inf  # by the monotonic clock
 
-    def fit(self) -> dict[str, Any]:
-        """Train to the end, going on from the run's checkpoint if it has one. Return the best point's record."""
+    def fit(self, calibrate: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """Train to the end, from the run's checkpoint if it has one, and calibrate. Return the best point's record."""
         optimizer_state = self._restore()
         if self.dist.is_main:  # without any points that came after the checkpoint
             write_events(self.run.folder, self.history, append=False)
@@ -129,6 +129,9 @@ class Trainer:
             optimizer_state = None
         self.model.load_state_dict(self.best_weights)
         if self.dist.is_main:
+            self.model.eval()
+            calibrate()
+            self.best_weights = self._snapshot()
             self._write_results(finished=True)
             (self.run.folder / CHECKPOINT).unlink(missing_ok=True)
         self.dist.barrier()

@@ -43,8 +43,8 @@ class Residual(Protocol):
     """A matcher that can correct the first stage's log odds. Any other replaces them."""
 
     @property
-    def residual_weight(self) -> float:
-        """The weight of `match` in the sum. With 0, there is no sum, and `match` stands alone."""
+    def residual_weight(self) -> float | None:
+        """The weight of `match` in the sum. With None, there is no sum, and `match` stands alone."""
 
 
 @runtime_checkable

@@ -42,6 +42,7 @@ class VilbertConfig(Settings):
     answer_loss: Literal["binary", "softmax"] = "binary"
     region_head: Literal["linear", "joint"] = "linear"  # joint grounds by the alignment head, with a softmax
     residual_weight: float = 0.0  # of the logit, beside search's first stage; with 0 the logit takes its place
+    fit_residual: bool = False  # after training, that weight is fitted on the validation captions
     hard_negatives: int = 0  # retrieval's is one of the caption's nearest images, this many; 0 takes it from the batch
     relation_sentences: int = 0  # made from each image's boxes, each with a false twin
     swapped_captions: bool = False  # a caption with its roles, colours or preposition swapped is a negative
@@ -81,6 +82,7 @@ _SMALL = VilbertConfig(
     answer_loss="softmax",
     region_head="joint",
     residual_weight=0.3,
+    fit_residual=True,
     hard_negatives=10,
     relation_sentences=2,
     swapped_captions=True,

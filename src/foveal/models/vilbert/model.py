@@ -3,6 +3,7 @@
 B pairs, R regions, C texts of one image: the options of a question, a caption and its false twin, or one.
 """
 
+import logging
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +36,7 @@ from foveal.models.vilbert.examples import (
     items_of,
     options,
 )
-from foveal.models.vilbert.negatives import with_hard_negatives
+from foveal.models.vilbert.negatives import fit_residual_weight, with_hard_negatives
 from foveal.models.vilbert.pretraining import Pretraining, aligned_pairs
 from foveal.models.vilbert.streams import CoAttentionMaps, Streams, StreamStates
 from foveal.models.vqa.answering import answer_labels, attended, choose, targets
@@ -43,6 +44,8 @@ from foveal.nn.masking import masked_mean
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.text.vocabulary import Vocabulary
+
+log = logging.getLogger("foveal")
 
 TASKS = {"pretrain": "search", "retrieval": "search", "questions": "ask", "choices": "ask", "grounding": "ground"}
 STATISTICS_EXAMPLES = 500  # examples from which the features' mean and deviation are taken
@@ -74,11 +77,7 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
         self.processor = Processor(config, pieces)
         self.streams = Streams(config, len(pieces), spec.feature_width)
         self.by_joint = config.objective == "grounding" and config.region_head == "joint"
-        self.aligns = self.by_joint or config.objective in (
-            "pretrain",
-            "retrieval",
-            "choices",
-        )  # its head scores alignment
+        self.aligns = self.by_joint or config.objective in ("pretrain", "retrieval", "choices")  # as its head does
         by_softmax = config.objective == "questions" and config.answer_loss == "softmax"
         self.exclusive = self.aligns or by_softmax  # the logits of `forward` compete in a softmax
         self.head: nn.Module = nn.Linear(width, 1)
@@ -87,6 +86,10 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
             self.head = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Dropout(0.5), answers)
         if config.objective == "pretrain":
             self.pretraining = Pretraining(config, len(pieces), len(spec.labels), self.processor.ids)
+        self.is_residual = bool(config.residual_weight) and spec.aligned  # precomputed features have no first stage
+        self.fits_residual = config.fit_residual and self.serves(config) == "search"
+        if self.fits_residual:
+            self.fitted_weight: Tensor = nn.Buffer(torch.tensor(config.residual_weight))
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=config.initial_deviation or (2 * layer.in_features) ** -0.5)
@@ -114,9 +117,11 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
         return TASKS[config.objective]
 
     @property
-    def residual_weight(self) -> float:
-        """See `matching.Residual`. Precomputed features have no first stage to add to."""
-        return self.config.residual_weight if self.spec.aligned else 0.0
+    def residual_weight(self) -> float | None:
+        """See `matching.Residual`."""
+        if not self.is_residual:
+            return None
+        return float(self.fitted_weight) if self.fits_residual else self.config.residual_weight
 
     @classmethod
     def synthesise(cls, config: VilbertConfig, images: Sequence[Path], feature_store: FeatureStore) -> list[PairRow]:
@@ -190,6 +195,11 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
             ]
             self.pretraining.init_from_tokens(torch.tensor(pieces), not self.pretraining.bias.any())
 
+    def calibrate_on_validation(self, rows: Sequence[Any], feature_store: FeatureStore) -> None:
+        if self.is_residual and self.fits_residual and rows:
+            self.fitted_weight.fill_(fit_residual_weight(self, rows, feature_store))
+            log.info("On the validation captions, the logit earns a weight of %.2f in search.", self.residual_weight)
+
     def rate_factor(self, parameter_name: str) -> float:
         return self.config.bert_rate if parameter_name.startswith("streams.bert.") else 1.0
 
@@ -237,8 +247,8 @@ class Vilbert(Model[VilbertConfig, VilbertBatch]):
         text, image, mask = (torch.stack(part, 1) for part in zip(*columns, strict=True))
         scored = self.alignment_logits(texts.take(text[mask]), images.take(image[mask]))
         logits = scored.new_full(mask.shape, MASKED_LOGIT).masked_scatter(mask, scored)
-        if self.residual_weight:
-            logits[:, 3] -= batch.lead / self.residual_weight
+        if self.is_residual:
+            logits[:, 3] -= batch.lead / self.config.residual_weight
         return logits
 
     def alignment_logits(self, texts: StreamStates, images: StreamStates) -> Tensor:

@@ -36,7 +36,7 @@ class RunMatcher(PhraseMatcher):
         super().__init__(feature_store)
         self.model = model
         self.shortlister = self.model if isinstance(self.model, Shortlister) and self.model.shortlists else None
-        self.residual_weight = model.residual_weight if isinstance(model, Residual) else 0.0
+        self.residual_weight = model.residual_weight if isinstance(model, Residual) else None
         self._vectors: LRUCache[int, Floats] = LRUCache(KEPT_VECTORS)
         self._lock = threading.Lock()
 
@@ -50,7 +50,7 @@ class RunMatcher(PhraseMatcher):
         self, terms: Sequence[Term], scenes: Sequence[Scene], pairs: Pairs, first: np.ndarray, encode: Encode
     ) -> np.ndarray:
         log_odds = self.model.match([term.text for term in terms], scenes, pairs, encode).astype(np.float64)
-        return first + self.residual_weight * log_odds if self.residual_weight else log_odds
+        return log_odds if self.residual_weight is None else first + self.residual_weight * log_odds
 
     def sentence_bias(self, terms: Sequence[Term]) -> np.ndarray:
         return np.zeros(len(terms))
