@@ -26,6 +26,7 @@ SIGN = [
         ('A sign that says "Fire Station".', SIGN, 'A sign that says "Fire Station".'),
         ('A "Stop" sign on a pole.', [], "A sign on a pole."),
         ('A car with the number plate "TC29".', [], "A car."),
+        ("The word Fine is painted on a wall.", SIGN, 'Words are painted on a wall, with the text "FIRE STATION 9".'),
         ("A man reads a book.", [], "A man reads a book."),
         ("A red building.", SIGN[2:], "A red building."),
         ("A page.", [TextLine(f"line {n} of many", (0, 0, 300, 60)) for n in range(9)], "A page."),

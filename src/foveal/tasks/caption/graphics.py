@@ -28,6 +28,7 @@ _GUESS = re.compile(
     r"|,?(?: (?:with|and|for|of|titled|called|named|labell?ed|reads|reading))? \".*",
     re.IGNORECASE,
 )
+_GUESSED_SUBJECT = re.compile(r'^The (?:words?|letters) [^"]+? (?:is|are)(?= (?:written|printed|painted|spelled)\b)')
 
 
 def kind_of(vector: Floats, prompt_vectors: Floats) -> str | None:
@@ -44,12 +45,12 @@ def with_kind(sentence: str, kind: str | None) -> str:
 
 
 def tells_of_print(sentence: str) -> bool:
-    return bool(_GUESS.search(sentence)) or "sign" in words(sentence)
+    return bool(_GUESS.search(sentence) or _GUESSED_SUBJECT.search(sentence)) or "sign" in words(sentence)
 
 
 def with_print(sentence: str, lines: Sequence[TextLine], size_wh: tuple[int, int]) -> str:
     """The model's own quotation stays only if OCR read the same words. Otherwise the headline, if any, is quoted."""
-    text = sentence.removesuffix(".")
+    text = _GUESSED_SUBJECT.sub("Words are", sentence.removesuffix("."))
     if guess := _GUESS.search(text):
         quoted = re.findall(r'"(.+?)"', guess[0])
         printed = folded(" ".join(line.text for line in lines)).replace(" ", "")
