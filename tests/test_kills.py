@@ -15,10 +15,11 @@ from pathlib import Path
 
 import pytest
 
-from foveal.data.sidecars import read_sidecar, write_sidecar
+from foveal.data.sidecars import write_sidecar
 from foveal.store.records import content_key
 
 from support.image_files import fill, picture
+from support.sidecars import read_sidecar
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 

@@ -20,13 +20,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from PIL import Image
 
 import foveal
-from foveal.data.sidecars import read_sidecar, write_sidecar
+from foveal.data.sidecars import write_sidecar
 from foveal.store.database import open_store
 from foveal.store.history import History
 from foveal.tasks.review.folder import folder_annotations
 
 from support.colour_model import use_colour_model
 from support.image_files import with_keyword
+from support.sidecars import read_sidecar
 
 NAMES = st.sampled_from([f"{folder}/{stem}.jpg" for folder in ("one", "two") for stem in "abc"])
 ANY = st.integers(0, 99)

@@ -17,8 +17,9 @@ from foveal.data.precomputed import read_scene
 from foveal.data.read import read_rows
 from foveal.data.rows import AdRow, BoxRow, CaptionRow, ExpressionRow, PairRow, QuestionRow, RegionRow
 from foveal.data.sentences import read_sentences
-from foveal.data.sidecars import read_sidecar
 from foveal.errors import InputError
+
+from support.sidecars import read_sidecar
 
 A, B = "images/000000000007.jpg", "images/b.jpg"
 BOX = [20.5, 10, 60, 50]

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
-from foveal.data.sidecars import SidecarNames, read_sidecar, write_sidecar
+from foveal.data.sidecars import SidecarNames, write_sidecar
 from foveal.errors import InputError
 
+from support.sidecars import read_sidecar
 from support.xmp import description, packet
 
 BOTH = {"alt text": "A cat.", "description": "A cat."}

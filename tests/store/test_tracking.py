@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 import foveal
 from foveal import annotations, export_edits, export_reviews, review_box, set_caption
-from foveal.data.sidecars import read_sidecar, write_sidecar
+from foveal.data.sidecars import write_sidecar
 from foveal.perception.image import read_file
 from foveal.store.fingerprint import fingerprint
 from foveal.store.records import bytes_digest
@@ -22,6 +22,7 @@ from support import RELEASED
 from support.colour_model import BLUE, RED, picture, use_colour_model
 from support.image_files import exiftool, needs_exiftool, with_keyword
 from support.serving import PATCH, marked, save
+from support.sidecars import read_sidecar
 
 OTHER = (100, 100, 150, 200)
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from foveal.perception.batched import to_numpy
-from foveal.perception.detector import Detector
+from foveal.perception.detector import ObjectDetector
 from foveal.perception.encoder import ImageEncoder
 from foveal.perception.extractor import RegionExtractor
 from foveal.perception.pipeline import Pipeline
@@ -51,7 +51,7 @@ def extractor_with_outputs(convert):
         return StandIn(lambda pixels: batch(tuple(pixels[:, 0, 0, 0].tolist())))
 
     extractor = RegionExtractor(Pipeline(), "cpu")
-    extractor.encoder, extractor.detector = object.__new__(ImageEncoder), object.__new__(Detector)
+    extractor.encoder, extractor.detector = object.__new__(ImageEncoder), object.__new__(ObjectDetector)
     extractor.encoder.side, extractor.encoder.resample = 224, Image.Resampling.BILINEAR
     extractor.encoder.tower, extractor.encoder.head = network(encoder_outputs), StandIn(lambda means: (means,))
     extractor.detector.names = {0: "person"} | {index: f"class {index}" for index in range(1, CLASSES)}

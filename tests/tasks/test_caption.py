@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from foveal.cli.caption import caption as caption_command
 from foveal.data.read import read_rows
 from foveal.data.rows import CaptionRow, ImageRow
-from foveal.data.sidecars import read_sidecar, write_sidecar
+from foveal.data.sidecars import write_sidecar
 from foveal.errors import ImageError, InputError
 from foveal.evaluation import evaluate
 from foveal.metrics.absent import named_objects
@@ -25,6 +25,7 @@ from foveal.tasks.caption import vlm as task
 from foveal.tasks.export.edits import export_edits
 
 from support.colour_model import BLUE, COLOURS, GREEN, RED, picture, use_colour_model
+from support.sidecars import read_sidecar
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,11 @@ import pytest
 from PIL import ExifTags, Image
 
 from foveal import InputError, caption, set_caption
-from foveal.data.sidecars import load_sidecar, read_sidecar, write_sidecar
+from foveal.data.sidecars import load_sidecar, write_sidecar
 
 from support.colour_model import BLUE, RED, picture, use_colour_model
 from support.image_files import exiftool, needs_exiftool, with_keyword
+from support.sidecars import read_sidecar
 from support.xmp import description, packet
 
 

@@ -108,11 +108,6 @@ def load_sidecar(path: Path) -> Sidecar:
     return Sidecar(words, by_model, xmp.first(rdf, _IMAGE_PROPERTY))
 
 
-def read_sidecar(path: Path) -> dict[str, str]:
-    """The words in each of a sidecar's caption fields that is not empty."""
-    return load_sidecar(path).words
-
-
 def write_sidecar(
     path: Path,
     words: Mapping[str, str | None],

@@ -59,7 +59,7 @@ def class_names(checkpoint: Checkpoint) -> dict[int, str]:
     return {index: name for index, name in names.items() if index not in gaps}
 
 
-class Detector:
+class ObjectDetector:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self.names = class_names(checkpoint)
         self.fixed_wh: tuple[int, int] | None = None

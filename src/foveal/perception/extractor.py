@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.boxes import Floats, from_unit, iou, to_unit
 from foveal.perception.batched import Array, asarray_like, namespace, take, to_numpy, valid_first
-from foveal.perception.detector import SAME_OBJECT, DetectionBatch, Detector
+from foveal.perception.detector import SAME_OBJECT, DetectionBatch, ObjectDetector
 from foveal.perception.dino import Dino, get_dino
 from foveal.perception.encoder import ImageEncoder
 from foveal.perception.hub import fetch
@@ -61,8 +61,8 @@ class RegionExtractor:
         return TextEncoder(fetch(self.pipeline.encoder, self.pipeline.encoder_revision), self.device)
 
     @cached_property
-    def detector(self) -> Detector:
-        return Detector(fetch(self.pipeline.detector, self.pipeline.detector_revision), self.device)
+    def detector(self) -> ObjectDetector:
+        return ObjectDetector(fetch(self.pipeline.detector, self.pipeline.detector_revision), self.device)
 
     @cached_property
     def dino(self) -> Dino:
