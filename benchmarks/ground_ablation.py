@@ -14,7 +14,15 @@ from foveal.training.loop import Trainer, batches, seed_torch
 from foveal.training.run import Run
 
 # These change the examples. Runs that agree in them share one set.
-INPUT_SETTINGS = ("offsets", "offset_scale", "shared_neighbours", "merge_synonyms", "close_looks", "synthetic")
+INPUT_SETTINGS = (
+    "offsets",
+    "offset_scale",
+    "shared_neighbours",
+    "merge_synonyms",
+    "close_looks",
+    "synthetic",
+    "mirror",
+)
 CHANGES = (
     "",
     "seed=1",
@@ -33,6 +41,7 @@ CHANGES = (
     "merge_synonyms=true",
     "close_looks=0",
     "synthetic=0",
+    "mirror=false",
 )
 
 

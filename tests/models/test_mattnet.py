@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from foveal.boxes import from_unit, iou
+from foveal.boxes import from_unit, hull, iou
 from foveal.data.rows import ExpressionRow
 from foveal.models.base import collate
 from foveal.models.grounding.candidates import GroundingImage, read_queries
+from foveal.models.grounding.examples import mirrored_rows
 from foveal.models.grounding.inputs import candidate_probs, make_inputs
 from foveal.models.grounding.mattnet import MAttNet, ranking_losses
 from foveal.models.grounding.synthesis import synthesise
@@ -159,6 +160,22 @@ def test_a_lone_object_gets_a_wrong_expression_from_another_image():
     assert with_negative and not any(example.overlaps[1].any() for example in with_negative)
 
 
+def test_a_mirrored_example_exchanges_the_sides_and_keeps_the_looks():
+    model, [row] = network(), expression_rows([1], ["order"])[:1]
+    plain, mirror = model.examples([row], STORE, True)
+    assert mirror.word_ids.tolist() == [model.spec.vocabulary.encode(["first", "dog", "from", "the", "right"])]
+    assert mirror.overlaps == pytest.approx(plain.overlaps, abs=1e-5) and (mirror.cover == plain.cover).all()
+    assert mirror.boxes[DOGS, 0].argmax() == 0 == plain.boxes[DOGS, 0].argmin()
+    assert mirror.location_priors[:, 0] == pytest.approx(-plain.location_priors[:, 0], abs=1e-5)
+    assert len(model.examples([row], STORE, False)) == len(network(mirror=False).examples([row], STORE, True)) == 1
+
+
+def test_only_a_phrase_whose_sides_can_all_be_exchanged_is_mirrored():
+    texts = ("Leftmost dog, farright ball", "bright leftovers", "alpha", "left dog at 9 o clock")
+    rows = mirrored_rows([ExpressionRow(IMAGE, text, (0, 0, 9, 9)) for text in texts])
+    assert [row.expression for row in rows] == ["rightmost dog, farleft ball"]
+
+
 def test_the_offsets_tell_a_things_place_in_a_row(tmp_path, monkeypatch):
     monkeypatch.setattr("foveal.training.loop.draw_curve", lambda *_: None)
     # The toy patches show what is beside a box, and a neighbour's offsets give away the order.
@@ -203,6 +220,8 @@ def test_synthesised_expressions_are_true():
     said = {text: int(iou(from_unit(box, SIZE), SCENE.boxes).argmax()) for text, box in made}
     for words, index in [("first left", DOGS[0]), ("blue dog", DOGS[2]), ("dog with ball", DOGS[1])]:
         assert {found for text, found in said.items() if set(words.split()) <= set(text.split())} == {index}
+    [group] = [box for text, box in made if text.endswith("dogs")]
+    assert iou(from_unit(group, SIZE), hull(SCENE.boxes[DOGS])) > 0.99
 
 
 def test_validation_images_are_never_synthesised_from(tmp_path, monkeypatch):
@@ -212,7 +231,7 @@ def test_validation_images_are_never_synthesised_from(tmp_path, monkeypatch):
     monkeypatch.setattr(MAttNet, "synthesise", made_up)
     taught = set()
     monkeypatch.setattr(MAttNet, "init_from_data", lambda _, rows, *__: taught.update(row.image for row in rows))
-    monkeypatch.setattr("foveal.training.loop.Trainer.fit", lambda _: {})
+    monkeypatch.setattr("foveal.training.loop.Trainer.fit", lambda *_: {})
     rows, spare = expression_rows([1]), [Path("2.png"), Path("3.png")]
     fit("mattnet", MAttNet.presets["small"], rows, expression_rows([2]), STORE, tmp_path, unlabelled=spare)
     assert taught == {Path("1.png"), Path("3.png")}

@@ -80,9 +80,6 @@ class ToyFeatureStore:
     def crops(self, image, boxes):
         return self.pool(self.grid(image), to_unit(boxes, SIZE))
 
-    def crop_regions(self, image, boxes, unit_regions):
-        return self.crops(image, boxes)[:, None].repeat(1 + len(unit_regions), axis=1)
-
     def phrases(self, texts):
         # The real encoder's cosines between texts and pictures are small, too.
         return np.stack([text_vector(text) for text in texts]) / 4

@@ -78,6 +78,17 @@ def test_the_score_covers_colours_and_other_things(samples):
 
 
 @weights
+def test_the_viewer_is_no_thing_to_look_for(samples):
+    for text in ("the cat closest to the camera", "cat in the middle of the frame"):
+        assert foveal.ground(samples["chelsea"], text)[0].label == "cat"
+
+
+@weights
+def test_a_neighbour_that_is_there_does_not_vouch_for_the_subject(samples):
+    assert foveal.ground(samples["coffee"], "the excavator next to the cup") == []
+
+
+@weights
 def test_a_neighbour_need_not_be_one_of_the_classes(cups, samples):
     flag = Image.open(samples["astronaut"]).crop((0, 0, 100, 300)).resize((160, 300))
     for flag_x, cups_x, place in ((0, 160, 0), (720, 0, 2)):

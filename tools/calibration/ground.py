@@ -1,5 +1,5 @@
-"""The allowances for things that a phrase only mentions. The other numbers were chosen by hand, those of
-`support` on validation rows since no training row names a thing outside the classes, and keep their values.
+"""The allowances for things that a phrase only mentions. The other numbers were chosen by hand, and keep their
+values. Those of `support` were checked on Flickr8k's validation rows, since COCO's boxes are all of the classes.
 """
 
 from dataclasses import replace

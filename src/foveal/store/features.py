@@ -107,30 +107,23 @@ class FeatureStore:
 
     def crops(self, image: ImageSource, boxes: ArrayLike) -> Floats:
         """The whole-image vector of each box, in pixels, cut out of the image."""
-        return self.crop_regions(image, boxes, [])[:, 0]
-
-    def crop_regions(self, image: ImageSource, boxes: ArrayLike, unit_regions: ArrayLike) -> Floats:
-        """Each crop's own vector, and then that of each region of the crop: boxes x (1 + regions) x D."""
-        encoder, boxes, regions = self.extractor.encoder, as_boxes(boxes), as_boxes(unit_regions)
-        shape = len(boxes), 1 + len(regions), encoder.width
+        encoder, boxes = self.extractor.encoder, as_boxes(boxes)
         if not len(boxes):
-            return np.zeros(shape, np.float32)
+            return np.zeros((0, encoder.width), np.float32)
         subject = self.lazy_image(image)
-        key = (*self._encoder_key, subject.content, boxes.tobytes(), *(region.tobytes() for region in regions))
+        key = (*self._encoder_key, subject.content, boxes.tobytes())
         with self._lock:
             vectors = self._recent_crops.get(key)
         if vectors is None and (vectors := self.cache.get(key)) is None:
             picture = subject.read(4 * encoder.side)
             parts = to_unit([check_box(box, picture.size_wh) for box in boxes.tolist()], picture.size_wh)
             encoded = encoder.encode([encoder.pixels(picture.image, part) for part in parts])
-            vectors = as_cached(
-                np.stack([np.vstack([vector, encoder.pool(grid, regions)]) for vector, grid in encoded])
-            )
+            vectors = as_cached(np.stack([vector for vector, _ in encoded]))
             if subject.file:
                 self.cache.put({key: vectors})
         with self._lock:
             self._recent_crops[key] = vectors
-        return vectors.reshape(shape).copy()
+        return vectors.reshape(len(boxes), -1).copy()
 
     def phrases(self, texts: Sequence[str]) -> Floats:
         """A unit vector for each text, through the cache."""

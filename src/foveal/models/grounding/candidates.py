@@ -18,7 +18,7 @@ from foveal.perception.image import ImageSource
 from foveal.scenes import Grid, Scene
 from foveal.store.closer_look import CloserLook
 from foveal.text.grammar import Phrase, parse
-from foveal.text.lexicon import COLOURS, NUMBER_OF, PEOPLE, WORN, word_set
+from foveal.text.lexicon import COLOURS, FUNCTION_WORDS, NUMBER_OF, PEOPLE, PLACES, WORN, word_set
 from foveal.text.phrases import noun_phrases
 from foveal.text.words import singular
 
@@ -40,18 +40,19 @@ PEER = 0.5  # the least score of a detection other than the best
 CONFIDENT = 0.7
 MIN_CROP = 0.015  # of the image's area
 NEAR = word_set("by near next beside against closest nearest under below above behind front at")
+VIEWPOINTS = word_set("camera frame viewer")  # "closest to the camera" names nothing in the picture
 NEGATIONS = word_set("no not without away farthest furthest")
 
 
 class Mention(NamedTuple):
     """A thing besides the subject, such as the window in "the chair by the window"."""
 
-    query: "Query"
+    query: "GroundingQuery"
     near: bool  # the subject is said to be near it
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class GroundingQuery:
     """A phrase with its vectors."""
 
     phrase: Phrase
@@ -72,12 +73,21 @@ class Query:
         return not NEGATIONS.isdisjoint(self.phrase.words)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it says no more than its subject and a place."""
+        return set(self.phrase.words[self.phrase.subject_length :]) <= PLACES | FUNCTION_WORDS
+
+    @property
+    def is_placed(self) -> bool:
+        return not PLACES.isdisjoint(self.phrase.words)
+
+    @property
     def unknown(self) -> float:
         """From 0 to 1, how sure it is that the phrase names a thing for which the detector has no class."""
         return 1 - min(1.0, float(self.classes.sum())) if self.phrase.noun else 0.0
 
 
-def read_queries(texts: Sequence[str], feature_store: "FeatureStore", max_words: int | None) -> list[Query]:
+def read_queries(texts: Sequence[str], feature_store: "FeatureStore", max_words: int | None) -> list[GroundingQuery]:
     """Parse and encode phrases. All their new texts go through the encoder together."""
     names = {name.lower(): index for index, name in enumerate(feature_store.class_names)}
     endings = {name.split()[-1]: index for name, index in names.items()}  # a meter may be a parking meter
@@ -94,7 +104,7 @@ def read_queries(texts: Sequence[str], feature_store: "FeatureStore", max_words:
             matches[word][endings[name]] = max(matches[word][endings[name]], 0.7)
     nothing = np.zeros(len(names), np.float32)
     return [
-        Query(
+        GroundingQuery(
             phrase,
             vectors[phrase.text],
             vectors[phrase.thing],
@@ -107,7 +117,7 @@ def read_queries(texts: Sequence[str], feature_store: "FeatureStore", max_words:
     ]
 
 
-def with_mentions(queries: Sequence[Query], feature_store: "FeatureStore") -> list[Query]:
+def with_mentions(queries: Sequence[GroundingQuery], feature_store: "FeatureStore") -> list[GroundingQuery]:
     """Each with the other things that it names. What is worn belongs to the subject."""
     named = [{} if query.negates else _other_things(query.phrase) for query in queries]
     texts = list(dict.fromkeys(text for things in named for text in things))
@@ -122,7 +132,7 @@ def _other_things(phrase: Phrase) -> dict[str, bool]:
     """Each noun phrase after the subject, and whether a word of nearness comes just before it."""
     rest, things = " ".join(phrase.words[phrase.subject_length :]), {}
     for text in noun_phrases(rest):
-        if (noun := parse(text).noun) and WORN.isdisjoint((noun, singular(noun))):
+        if (noun := parse(text).noun) and (WORN | VIEWPOINTS).isdisjoint((noun, singular(noun))):
             things[text] = not NEAR.isdisjoint(rest.partition(text)[0].split()[-3:])
     return things
 
@@ -169,6 +179,10 @@ class GroundingImage:
         """Matches with each class, ... x C, as matches with each region, ... x R."""
         return np.where(self.classes >= 0, classes[..., self.classes], np.float32(0))
 
+    def best_label_match(self, query: GroundingQuery) -> float:
+        """From 0 to 1, how surely the detector has found something that the phrase's noun names."""
+        return float((self.named(query.classes) * self.scene.scores).max(initial=0))
+
     def means_wearer(self, phrase: Phrase) -> bool:
         """Among several people a bare "white shirt" is its wearer, while "the white shirt" is the shirt."""
         several = (self.people & (self.scene.scores >= CONFIDENT)).sum() > 1
@@ -177,11 +191,11 @@ class GroundingImage:
     def means_worn(self, phrase: Phrase) -> bool:
         return phrase.noun in WORN and not self.closed and not self.means_wearer(phrase)
 
-    def needs_detection(self, query: Query) -> bool:
+    def needs_detection(self, query: GroundingQuery) -> bool:
         """Whether the phrase's subject is a thing for which the scene has no class."""
         return bool(query.phrase.noun) and not (self.closed or query.names_class or self.means_wearer(query.phrase))
 
-    def detections(self, query: Query) -> tuple[Floats, Floats]:
+    def detections(self, query: GroundingQuery) -> tuple[Floats, Floats]:
         return self.detect(query.phrase.thing)
 
     def detect(self, thing: str) -> tuple[Floats, Floats]:
@@ -210,7 +224,7 @@ class GroundingImage:
         smooth = (blur @ np.sqrt(self.shares(vector)).reshape(side, side) @ blur.T).ravel()
         return ((smooth - smooth.min()) / max(np.ptp(smooth), 1e-9)).astype(np.float32)
 
-    def group_box(self, query: Query) -> Floats:
+    def group_box(self, query: GroundingQuery) -> Floats:
         """For a plural, the box around the objects that it names: 1 x 4, or 0 x 4."""
         if self.closed or not query.phrase.plural:
             return as_boxes([])

@@ -1,9 +1,11 @@
 """MAttNet's training data: the vocabulary, synthesised rows, and labelled examples."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from more_itertools import chunked
@@ -12,7 +14,7 @@ from foveal.boxes import Box, Floats, from_unit, iou, to_box, to_unit
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
 from foveal.models.grounding.candidates import GroundingImage, given_scene, read_queries
-from foveal.models.grounding.inputs import MAttNetBatch, MAttNetConfig, make_inputs
+from foveal.models.grounding.inputs import MAttNetBatch, MAttNetConfig, make_inputs, mirrored
 from foveal.models.grounding.synthesis import synthesise
 from foveal.models.spec import DataSpec
 from foveal.nn.padding import stack_padded
@@ -27,6 +29,15 @@ from foveal.text.words import split_words
 SYNTHETIC = "synthetic"
 MAX_EXPRESSIONS = 10  # in one example
 ENCODE_BATCH = 64  # whose expressions are encoded together
+_SIDE = re.compile(r"(?<![a-z])(far|top|bottom)?(left|right)(?=most|hand|\b)", re.IGNORECASE)
+_OTHER_SIDE_WORDS = re.compile(r"clock|\b(l|r|rt|lft|rite|east|west)\b", re.IGNORECASE)  # these would not change
+
+
+class _Part(NamedTuple):
+    """The rows of one example. The first is about its image, and a row about another image is a wrong expression."""
+
+    rows: list[ExpressionRow]
+    mirror: bool = False
 
 
 def build_spec(config: MAttNetConfig, rows: Sequence[ExpressionRow], feature_store: FeatureStore) -> DataSpec:
@@ -97,13 +108,23 @@ def object_attributes(
     return attribute_labels
 
 
+def mirrored_rows(rows: Sequence[ExpressionRow]) -> list[ExpressionRow]:
+    """Those that say "left" or "right", with the two words exchanged."""
+
+    def other_side(found: re.Match[str]) -> str:
+        return (found[1] or "") + ("right" if found[2].lower() == "left" else "left")
+
+    sided = [row for row in rows if _SIDE.search(row.expression) and not _OTHER_SIDE_WORDS.search(row.expression)]
+    return [replace(row, expression=_SIDE.sub(other_side, row.expression)) for row in sided]
+
+
 def labelled_examples(
     rows: Sequence[ExpressionRow], feature_store: FeatureStore, config: MAttNetConfig, spec: DataSpec, training: bool
 ) -> Sequence[MAttNetBatch[np.ndarray]]:
     """Images with their expressions and labels. The patches and the words' vectors are put in at each use."""
     attribute_labels, rng = object_attributes(rows, config, spec), np.random.default_rng(0)
 
-    def parts(indices: list[int]) -> Iterator[list[ExpressionRow]]:
+    def parts(indices: list[int]) -> Iterator[_Part]:
         """An image's rows, as those of one example or more."""
         for part in np.array_split(rng.permutation(indices), -(-len(indices) // MAX_EXPRESSIONS)):
             image_rows, negative = [rows[index] for index in part], rows[int(rng.integers(len(rows)))]
@@ -111,7 +132,10 @@ def labelled_examples(
             needs_negative = (
                 training and len({row.box for row in image_rows}) == 1 and negative.image != image_rows[0].image
             )
-            yield [*image_rows, negative] if needs_negative else image_rows
+            yield _Part([*image_rows, negative] if needs_negative else image_rows)
+        if training and config.mirror:
+            for image_rows in chunked(mirrored_rows([rows[index] for index in indices]), MAX_EXPRESSIONS):
+                yield _Part(image_rows, mirror=True)
 
     vectors: dict[str, Floats] = {}
     empty = np.zeros(0, np.float32)
@@ -119,11 +143,11 @@ def labelled_examples(
     looked_at = by_image(rows, feature_store, config.candidates == "given", config.close_looks, "Preparing examples")
     for chunk in chunked(looked_at, ENCODE_BATCH):
         planned = [(grounding_image, part) for grounding_image, indices in chunk for part in parts(indices)]
-        texts = [*dict.fromkeys(row.expression for _, part in planned for row in part)]
+        texts = [*dict.fromkeys(row.expression for _, part in planned for row in part.rows)]
         queries = dict(zip(texts, read_queries(texts, feature_store, config.max_words), strict=True))
         for query in queries.values():
             vectors |= zip(query.phrase.words, query.words, strict=True)
-        for grounding_image, part in planned:
+        for grounding_image, (part, mirror) in planned:
             image, part_queries = part[0].image, [queries[row.expression] for row in part]
             image_rows = [row for row in part if row.image == image]
             unlabelled = (0, len(part) - len(image_rows)), (0, 0)
@@ -132,10 +156,9 @@ def labelled_examples(
                 unlabelled,
             )
             labels = np.pad(np.stack([attribute_labels[image, row.box] for row in image_rows]), unlabelled)
-            inputs = make_inputs(
-                grounding_image, part_queries, config, spec.vocabulary, true_boxes if training else None
-            )
-            inputs = inputs._replace(overlaps=iou(true_boxes, inputs.boxes), attributes=labels)
+            inputs = make_inputs(grounding_image, part_queries, config, spec.vocabulary, mirror)
+            overlaps = iou(mirrored(true_boxes) if mirror else true_boxes, inputs.boxes)
+            inputs = inputs._replace(overlaps=overlaps, attributes=labels)
             word_lists = [query.phrase.words for query in part_queries]
             prepared.append((image, word_lists, inputs._replace(early=empty, last=empty, word_vectors=empty)))
 

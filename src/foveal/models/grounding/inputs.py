@@ -13,7 +13,7 @@ import numpy as np
 from foveal.boxes import Floats, area, as_boxes, cell_weights, centres, iou
 from foveal.errors import InputError
 from foveal.models.grounding import priors
-from foveal.models.grounding.candidates import GroundingImage, Query
+from foveal.models.grounding.candidates import GroundingImage, GroundingQuery
 from foveal.models.grounding.priors import CandidateBoxes
 from foveal.models.settings import PositiveInt, Probability, Settings
 from foveal.nn.padding import Array, pad_ids, stack_padded
@@ -28,6 +28,8 @@ MIN_NEIGHBOUR_SCORE = 0.5  # a detection this confident can be a neighbour
 
 @dataclass(frozen=True)
 class MAttNetConfig(Settings):
+    """A stored run takes these defaults for the settings that it lacks. The presets are in `mattnet`."""
+
     width: PositiveInt = 48
     dropout: Probability = 0.3  # in the matching networks
     word_dropout: Probability = 0.2
@@ -54,8 +56,10 @@ class MAttNetConfig(Settings):
     merge_synonyms: bool = False
     # For small data.
     grammar_rules: bool = True  # a parse of the phrase adds candidates (detections, groups) and rules out others
+    detect_weight: Literal["always", "plain"] = "always"  # the phrases for which `detect` may overrule the network
     members: PositiveInt = 4  # networks that are trained side by side and averaged
     zero_shot: bool = True  # each module's score is a residual on a weighted sum of hand-made `priors`
+    mirror: bool = False  # an expression with "left" or "right" is also taught the other way round
     close_looks: int = 6  # how many look-alike objects of an image are also encoded as crops
     listwise_weight: float = 3.0  # of a cross-entropy over all candidates
     synthetic: int = 6  # expressions made for each image
@@ -74,14 +78,14 @@ class MAttNetBatch(NamedTuple, Generic[Array]):
     word_mask: Array  # E x T
     word_vectors: Array  # E x T x D
     word_priors: Array  # E x T x WordPriors
-    word_matches: Array  # E x T x R x WordMatches
+    word_matches: Array  # E x T x R x WordScores
     early: Array  # G x D
     last: Array  # G x D
     patch_matches: Array  # E x G
     cover: Array  # R x G: the share of each candidate that lies in each patch
     eligible: Array  # E x R: a box made for one expression is no candidate for another
     subject_priors: Array  # E x R x SubjectPriors
-    unknown: Array  # E: see Query.unknown
+    unknown: Array  # E: see GroundingQuery.unknown
     boxes: Array  # R x 4, as fractions of the image
     categories: Array  # R
     location_priors: Array  # R x (BoxPriors and RankPriors)
@@ -108,14 +112,14 @@ class MAttNetOutput(NamedTuple, Generic[Array]):
 
 def make_inputs(
     image: GroundingImage,
-    queries: Sequence[Query],
+    queries: Sequence[GroundingQuery],
     config: MAttNetConfig,
     vocabulary: Vocabulary,
-    true_boxes: Floats | None = None,
+    mirror: bool = False,
 ) -> MAttNetBatch[np.ndarray]:
-    """The inputs without labels. For a thing the detector cannot know, its box in `true_boxes` is added if need be."""
+    """The inputs without labels. With `mirror`, each candidate keeps its looks and moves to the other side."""
     heat_maps = [image.heat(query.thing) for query in queries]
-    candidates = _candidates(image, queries, true_boxes, config.grammar_rules)
+    candidates = _candidates(image, queries, config.grammar_rules)
     cover = cell_weights(candidates.boxes, image.grid.side)
     patch_weights = priors.exclusive_patch_weights(candidates, cover, image.grid.side)
     eligible = (candidates.owners == -1) | (candidates.owners == np.arange(len(queries))[:, None])
@@ -123,6 +127,7 @@ def make_inputs(
         if config.grammar_rules and image.means_worn(query.phrase):
             allowed[: len(image.people)] &= ~image.people
     peers, others = _neighbours(candidates, config.shared_neighbours)
+    layout = candidates._replace(boxes=mirrored(candidates.boxes)) if mirror else candidates
     return MAttNetBatch(
         word_ids=pad_ids(vocabulary.encode(query.phrase.words) for query in queries),
         word_mask=stack_padded([np.ones(len(query.words), bool) for query in queries]),
@@ -141,17 +146,22 @@ def make_inputs(
             ]
         ),
         unknown=np.array([0 if image.means_wearer(query.phrase) else query.unknown for query in queries], np.float32),
-        boxes=candidates.boxes,
+        boxes=layout.boxes,
         categories=candidates.categories,
-        location_priors=priors.location_priors(candidates, config.offsets),
-        peer_offsets=_offsets(candidates, peers, config.offset_scale),
+        location_priors=priors.location_priors(layout, config.offsets),
+        peer_offsets=_offsets(layout, peers, config.offset_scale),
         neighbours=np.maximum(others, 0),
         neighbour_mask=others >= 0,
-        neighbour_offsets=_offsets(candidates, others, config.offset_scale),
-        pair_priors=priors.pair_priors(candidates.boxes, others),
+        neighbour_offsets=_offsets(layout, others, config.offset_scale),
+        pair_priors=priors.pair_priors(layout.boxes, others),
         overlaps=np.zeros(eligible.shape, np.float32),
         attributes=np.zeros((len(queries), 1), np.float32),
     )
+
+
+def mirrored(unit_boxes: Floats) -> Floats:
+    left, top, right, bottom = unit_boxes.T
+    return np.column_stack([1 - right, top, 1 - left, bottom])
 
 
 def candidate_probs(total: Floats, boxes: Floats, eligible: np.ndarray) -> Floats:
@@ -174,7 +184,7 @@ def blank_inputs(width: int, size: int) -> MAttNetBatch[np.ndarray]:
         word_mask=np.ones((e, t), bool),
         word_vectors=ones((e, t, width)),
         word_priors=ones((e, t, len(priors.WordPriors._fields))),
-        word_matches=ones((e, t, r, len(priors.WordMatches._fields))),
+        word_matches=ones((e, t, r, len(priors.WordScores._fields))),
         early=ones((g, width)),
         last=ones((g, width)),
         patch_matches=ones((e, g)),
@@ -195,15 +205,13 @@ def blank_inputs(width: int, size: int) -> MAttNetBatch[np.ndarray]:
     )
 
 
-def _candidates(
-    image: GroundingImage, queries: Sequence[Query], true_boxes: Floats | None, grammar_rules: bool
-) -> CandidateBoxes:
+def _candidates(image: GroundingImage, queries: Sequence[GroundingQuery], grammar_rules: bool) -> CandidateBoxes:
     scene = image.scene
     boxes, owners, groups = [image.boxes], [-1] * len(scene), [False] * len(scene)
     for index, query in enumerate(queries):
         if grammar_rules:
             group = image.group_box(query)
-            proposals = _proposals(image, query, group, as_boxes([]) if true_boxes is None else true_boxes[index])
+            proposals = _proposals(image, query, group)
         else:  # the scene's regions are all that there is, and a scene with none has the whole image
             group = as_boxes([])
             proposals = as_boxes([] if len(scene) else [(0, 0, 1, 1)])
@@ -224,14 +232,11 @@ def _candidates(
     )
 
 
-def _proposals(image: GroundingImage, query: Query, group: Floats, truth: Floats) -> Floats:
-    """One phrase's own candidates: its `group`, detections of its thing, and in training perhaps the true box."""
-    if not image.needs_detection(query):
-        return group if len(image.scene) else as_boxes([0, 0, 1, 1])  # so that there is always a candidate
-    proposals = np.vstack([group, image.detections(query)[0]])
-    if area(truth).any() and iou(truth, np.vstack([image.boxes, proposals])).max(initial=0) < 0.5:
-        proposals = np.vstack([proposals, truth])
-    return proposals
+def _proposals(image: GroundingImage, query: GroundingQuery, group: Floats) -> Floats:
+    """One phrase's own candidates: its `group`, and the detections of its thing."""
+    if image.needs_detection(query):
+        return np.vstack([group, image.detections(query)[0]])
+    return group if len(image.scene) else as_boxes([0, 0, 1, 1])  # so that there is always a candidate
 
 
 def _neighbours(candidates: CandidateBoxes, shared: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""MAttNet: Yu et al., "Modular Attention Network for Referring Expression Comprehension", CVPR 2018.
+"""MAttNet: Yu et al., "Modular Attention Network for Referring GroundingQuery Comprehension", CVPR 2018.
 
 One example is an image with several expressions, so its patches are projected once. B images, E expressions,
 T words, R candidates, N neighbours, G patches, A attributes, H the model's width.
@@ -224,7 +224,7 @@ class MAttNet(Model[MAttNetConfig, MAttNetBatch]):
     uses_unlabelled = True
     presets: ClassVar = {
         "small": Preset(
-            MAttNetConfig(),
+            MAttNetConfig(detect_weight="plain", mirror=True),
             {
                 "train": Schedule(
                     epochs=5, batch_size=8, learning_rate=5e-3, weight_decay=0.1, warmup_steps=20, clip_norm=5,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.models.grounding.inputs import MAttNetBatch
-from foveal.models.grounding.priors import LOCATION_PRIORS, PairPriors, SubjectPriors, WordMatches, WordPriors
+from foveal.models.grounding.priors import LOCATION_PRIORS, PairPriors, SubjectPriors, WordPriors, WordScores
 
 # The weights before training. The first three are the word attention of the subject, location and relationship modules.
 ATTENTION_INIT = (
@@ -33,7 +33,7 @@ SUBJECT_INIT = SubjectPriors(
 )
 # Added where the phrase names no class of the detector.
 UNKNOWN_INIT = SubjectPriors(label_similarity=-1, confidence=-2, heat_fit=8, relative_heat_fit=2, from_heat_map=1)
-NEIGHBOUR_INIT = WordMatches(patch_peak=0.2, label=6)
+NEIGHBOUR_INIT = WordScores(patch_peak=0.2, label=6)
 PAIR_INIT = PairPriors(closeness=1, neighbour_covered=1)
 OTHER_OBJECT = WordPriors._fields.index("other_object")
 
@@ -43,7 +43,7 @@ def _parameter(values: Any) -> nn.Parameter:
 
 
 def _attended_matches(batch: MAttNetBatch, word_attention: Tensor) -> Tensor:
-    """B x E x R x `WordMatches`."""
+    """B x E x R x `WordScores`."""
     return (word_attention[..., None, None] * batch.word_matches).sum(2)
 
 
@@ -95,7 +95,7 @@ class SubjectPrior(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        attended = (*WordMatches(), 0)
+        attended = (*WordScores(), 0)
         self.unknown_weights = _parameter((*UNKNOWN_INIT, *attended))
         self.weights = PriorWeights(width, (*SUBJECT_INIT, *attended))
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from foveal.boxes import Floats, area, centres, grid_boxes, intersection, iou, sizes_wh
-from foveal.models.grounding.candidates import GroundingImage, Query, fit
+from foveal.models.grounding.candidates import GroundingImage, GroundingQuery, fit
 from foveal.text.lexicon import COLOURS, DETERMINERS, LINKS, PLACES, SIZES
 
 COSINE_SCALE = 30.0  # brings differences between cosines to about 1
@@ -45,7 +45,7 @@ class WordPriors(NamedTuple):
     other_object: ArrayLike = 0  # a class that is named after the subject
 
 
-class WordMatches(NamedTuple):
+class WordScores(NamedTuple):
     """How well one word matches a candidate."""
 
     region: ArrayLike = 0
@@ -136,7 +136,7 @@ class PairPriors(NamedTuple):
 LOCATION_PRIORS = len(BoxPriors._fields) + len(RankPriors._fields)
 
 
-def word_priors(query: Query) -> Floats:
+def word_priors(query: GroundingQuery) -> Floats:
     """T x `WordPriors`."""
     phrase = query.phrase
     kinds = (phrase.noun.split(), DETERMINERS | LINKS - PLACES, PLACES, COLOURS, SIZES)
@@ -147,10 +147,12 @@ def word_priors(query: Query) -> Floats:
     return _stack(WordPriors(noun, function_word, position, colour, size, in_subject, class_name, other_object))
 
 
-def word_matches(image: GroundingImage, query: Query, candidates: CandidateBoxes, patch_weights: Floats) -> Floats:
-    """T x R x `WordMatches`."""
+def word_matches(
+    image: GroundingImage, query: GroundingQuery, candidates: CandidateBoxes, patch_weights: Floats
+) -> Floats:
+    """T x R x `WordScores`."""
     labels = np.pad(image.named(query.word_classes), ((0, 0), (0, len(candidates.boxes) - len(image.boxes))))
-    matches = WordMatches(
+    matches = WordScores(
         region=_region_matches(image, query.words, candidates),
         patch_peak=_soft_maximum(centred(query.words @ image.patches.T), patch_weights),
         label=labels * candidates.scores,
@@ -160,7 +162,7 @@ def word_matches(image: GroundingImage, query: Query, candidates: CandidateBoxes
 
 
 def subject_priors(
-    image: GroundingImage, query: Query, heat: Floats, candidates: CandidateBoxes, patch_weights: Floats
+    image: GroundingImage, query: GroundingQuery, heat: Floats, candidates: CandidateBoxes, patch_weights: Floats
 ) -> Floats:
     """R x `SubjectPriors`."""
     boxes, scores, padding = candidates.boxes, candidates.scores, (0, len(candidates.boxes) - len(image.boxes))

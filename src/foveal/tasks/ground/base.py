@@ -8,7 +8,7 @@ from typing import Any
 
 from foveal.boxes import Box, Floats
 from foveal.data.rows import ExpressionRow
-from foveal.models.grounding.candidates import GroundingImage, Query, read_queries, with_mentions
+from foveal.models.grounding.candidates import GroundingImage, GroundingQuery, read_queries, with_mentions
 from foveal.perception.image import ImageSource
 from foveal.perception.pipeline import Pipeline
 from foveal.store.features import get_feature_store
@@ -88,14 +88,14 @@ class Grounder(ABC):
 
         return by_image(rows, self.feature_store, given, self.crops, "Grounding")
 
-    def queries(self, texts: Sequence[str]) -> list[Query]:
+    def queries(self, texts: Sequence[str]) -> list[GroundingQuery]:
         limit = self.max_words
         if cut := sum(len(split_words(text)) > limit for text in texts):
             log.warning("%s cut to %d words", "the phrase was" if len(texts) == 1 else f"{cut} phrases were", limit)
         return with_mentions(read_queries(texts, self.feature_store, limit), self.feature_store)
 
     @abstractmethod
-    def ground(self, image: GroundingImage, queries: Sequence[Query]) -> list[Grounding]: ...
+    def ground(self, image: GroundingImage, queries: Sequence[GroundingQuery]) -> list[Grounding]: ...
 
 
 def rounded(value: float) -> float:

@@ -17,6 +17,7 @@ class GroundCalibration:
     patch_share: float
     region_cosine: float
     bias: float
+    encoder_weight: float  # of those, beside the log odds of the best box from `detect`
     undetected: float  # taken from those where the detector knows the class and has not found it
     # The detector's confidence at even odds: low for its own class names, as it seldom invents an object.
     even_for_class: float
@@ -28,6 +29,7 @@ class GroundCalibration:
     plain_support_power: float
     support_power: float
     support_floor: float
+    bare_noun_support: float  # the share of that power for "jeep", where "the jeep" has all of it
     neighbour_decay: float  # for each side of the image between a box and its neighbour
     runner_up_power: float
 

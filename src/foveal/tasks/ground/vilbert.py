@@ -10,7 +10,7 @@ from more_itertools import map_reduce
 from foveal.boxes import nms, to_box
 from foveal.data.rows import ExpressionRow
 from foveal.errors import InputError
-from foveal.models.grounding.candidates import GroundingImage, Query, read_queries, with_mentions
+from foveal.models.grounding.candidates import GroundingImage, GroundingQuery, read_queries, with_mentions
 from foveal.models.vilbert.model import Vilbert
 from foveal.progress import track
 from foveal.scenes import Scene
@@ -38,11 +38,11 @@ class VilbertGrounder(Grounder):
         groups = map_reduce(range(len(rows)), lambda index: rows[index].image)
         yield from ((self.feature_store.scene(image), indices) for image, indices in track(groups.items(), "Grounding"))
 
-    def queries(self, texts: Sequence[str]) -> list[Query]:
+    def queries(self, texts: Sequence[str]) -> list[GroundingQuery]:
         self.model.processor.check([(text, None) for text in texts])
         return with_mentions(read_queries(texts, self.feature_store, self.max_words), self.feature_store)
 
-    def ground(self, image: GroundingImage | Scene, queries: Sequence[Query]) -> list[Grounding]:
+    def ground(self, image: GroundingImage | Scene, queries: Sequence[GroundingQuery]) -> list[Grounding]:
         scene = image if isinstance(image, Scene) else image.scene
         boxes, labels = self.model.processor.boxes(scene), (None, *scene.labels)
         first = int(isinstance(image, GroundingImage) and image.closed)  # given candidates leave out the whole image
