@@ -132,7 +132,9 @@ class Case:
 _TINY = {"width": 32, "feed_forward": 32, "region_width": 32, "members": 2, "min_count": 1, "synthetic": 0}
 _CAPTIONER = Case(caption_rows, CaptionRow(Path("empty.png"), ("three dogs",)), _TINY, perfect=250)  # in CIDEr-D
 CASES = {
-    "mattnet": Case(expression_rows, ExpressionRow(Path("empty.png"), "the dog", (0, 0, 60, 60)), _TINY),
+    "mattnet": Case(
+        expression_rows, ExpressionRow(Path("empty.png"), "the dog", (0, 0, 60, 60)), _TINY, overfit={"mirror": False}
+    ),
     "updown-caption": _CAPTIONER,
     "fineformer": _CAPTIONER,
 }

@@ -29,7 +29,7 @@ from support.toy import ToyFeatureStore, caption_rows, expression_rows
 from support.toy_vilbert import TINY as TINY_VILBERT
 
 ROWS = expression_rows(range(10))
-QUICK = {"width": 8, "members": 1, "synthetic": 0, "epochs": 2}
+QUICK = {"width": 8, "members": 1, "synthetic": 0, "mirror": False, "epochs": 2}
 
 
 def train(out, rows=ROWS, start=None, resume=False, **changes):
