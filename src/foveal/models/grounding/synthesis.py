@@ -87,9 +87,9 @@ def synthesise(
             ]
     # Kinds take turns, so that the plentiful ones do not crowd out the others.
     ranked = []
-    for kind, templates in kinds.items():
+    for kind, boxed in kinds.items():
         first_turn, interval = _TURNS.get(kind, (0, 1))
-        for turn, (box, wordings) in zip(rng.permutation(len(templates)), templates, strict=True):
+        for turn, (box, wordings) in zip(rng.permutation(len(boxed)), boxed, strict=True):
             if area(box)[0] >= MIN_AREA:
                 ranked.append((first_turn + turn * interval + rng.random(), str(rng.choice(wordings)), box))
     return [(text, box) for _, text, box in sorted(ranked, key=lambda entry: entry[0])[:count]]
