@@ -13,7 +13,7 @@ from foveal.tasks.ground.presence import scene_log_odds
 from foveal.tasks.ground.shipped import CAL
 
 EXPRESSIONS = 300  # the longest, which mention most
-KEPT = 0.96  # the share of true mentions that score over 0.5
+KEPT = 0.97  # the share of true mentions that score over 0.5
 
 
 def fit(data):
