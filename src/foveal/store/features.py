@@ -32,6 +32,8 @@ from foveal.store.records import FileRecord, PackedScene, content_key, pixels_di
 
 TEXT_BATCH = 4
 HELD_SCENES = 5000
+CLASS_LEAD = 0.085  # of a text's best cosine over its mean with all classes, at which it half names one
+TEMPERATURE = 0.01  # turns cosines into logits
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ class FeatureStore:
         """
         cosines = self.phrases(texts) @ self.class_vectors.T
         lead = cosines.max(axis=1, keepdims=True) - cosines.mean(axis=1, keepdims=True)
-        return sigmoid((lead - 0.085) / 0.01) * softmax(cosines / 0.01)
+        return sigmoid((lead - CLASS_LEAD) / TEMPERATURE) * softmax(cosines / TEMPERATURE)
 
     def lazy_image(self, image: ImageSource) -> LazyImage:
         _refuse_features(image)
