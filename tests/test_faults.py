@@ -108,7 +108,7 @@ def test_every_orientation_has_the_same_box_in_the_scene_on_the_page_and_in_expo
     page, yolo = on_the_page(folder), in_yolo(library, tmp_path / "yolo")
     rows = {row["image"]: row for row in in_csv(library, tmp_path / "out.csv")}
     coco = json.loads(library.export(tmp_path / "out.json").path.read_text())
-    names = {image["id"]: image["file_name"] for image in coco["images"]}
+    names = {image["id"]: image.get("foveal_original", image["file_name"]) for image in coco["images"]}
     bboxes = {names[found["image_id"]]: found["bbox"] for found in coco["annotations"]}
     for name, box in boxes.items():
         scene, (x, y, width, height), centred = foveal.scene(folder / name), bboxes[name], yolo[name][1][1:]
