@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,17 +15,20 @@ from PIL import Image
 import foveal
 from foveal.data.rows import ImageRow
 from foveal.errors import InputError, ModelError
+from foveal.models.detection.faster_rcnn import FasterRcnn
 from foveal.models.grounding.mattnet import MAttNet
 from foveal.models.registry import MODELS
 from foveal.models.settings import Preset, RunOptions, Schedule, recorded
 from foveal.models.vilbert.config import VilbertConfig
 from foveal.tasks import architectures
 from foveal.training.events import EVENTS
-from foveal.training.fit import fit, hold_out
+from foveal.training.fit import first_copies, fit, hold_out
 from foveal.training.loop import Trainer
 from foveal.training.optimizer import learning_rate
 from foveal.training.run import read_run
+from foveal.training.seen import SeenImages
 
+from support import toy_detect
 from support.toy import ToyFeatureStore, caption_rows, expression_rows
 from support.toy_vilbert import TINY as TINY_VILBERT
 
@@ -236,11 +240,40 @@ def test_a_damaged_run_is_refused(run, tmp_path, file, damage, message):
 
 
 @given(st.lists(st.integers(0, 40)), st.floats(0, 0.9))
-def test_held_out_rows_share_no_image_with_the_rest(numbers, share):
+def test_held_out_rows_share_no_image_or_copy_with_the_rest(numbers, share):
     rows = [ImageRow(Path(str(number))) for number in numbers]
-    kept, held = hold_out(rows, RunOptions(holdout=share, max_holdout=5))
+    digests = {row.image: str(int(row.image.name) % 30) for row in rows}
+    kept, held = hold_out(rows, RunOptions(holdout=share, max_holdout=5), first_copies(list(digests), digests))
     assert len(kept) + len(held) == len(rows) and bool(kept) == bool(rows)
-    assert not set(kept) & set(held) and len(set(held)) <= 5
+    kept, held = ({digests[row.image] for row in part} for part in (kept, held))
+    assert not kept & held and len(held) <= 5
+
+
+def train_beside_a_copy(tmp_path, resume=False):
+    """The validation image is a copy of one of the four training images."""
+    rows = toy_detect.box_rows(range(4))
+    copy = replace(rows[0], image=Path(shutil.copy(rows[0].image, tmp_path / "copy.png")))
+    settings = {key: value for key, value in toy_detect.TINY.items() if key in FasterRcnn.presets["small"].flat()}
+    preset = FasterRcnn.presets["small"].changed(settings | {"max_steps": 1})
+    fit("faster-rcnn", preset, rows, [copy], ToyFeatureStore(), tmp_path / "run", resume=resume)
+
+
+def test_a_copy_of_a_validation_image_is_not_trained_on(tmp_path, no_curve):
+    train_beside_a_copy(tmp_path)
+    seen = SeenImages.read(tmp_path / "run" / "images.json")
+    assert (len(seen.trained), len(seen.validated)) == (3, 1) and not seen.trained & seen.validated
+
+
+def test_a_run_that_was_split_by_path_resumes_with_that_split(tmp_path, monkeypatch, no_curve):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("foveal.training.fit.image_digests", lambda images: {})
+        train_beside_a_copy(tmp_path)
+    config = json.loads((tmp_path / "run" / "config.json").read_text())
+    del config["training"]["split_by"]
+    (tmp_path / "run" / "config.json").write_text(json.dumps(config))
+    (tmp_path / "run" / "metrics.json").unlink()
+    train_beside_a_copy(tmp_path, resume=True)
+    assert read_run(tmp_path / "run").training["rows"] == 4
 
 
 @pytest.mark.parametrize("validated", [2, len(ROWS)])

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,20 +62,26 @@ def check_out(out: Path, resume: bool) -> None:
         raise InputError(f"{out}: cannot be written, since {nearest} is not a folder that you may write to")
 
 
-def hold_out(rows: Sequence[Row], options: RunOptions) -> tuple[list[Row], list[Row]]:
-    """Split rows by image into those to train on and those to validate on."""
-    images = list(dict.fromkeys(row.image for row in rows))
+def first_copies(images: Sequence[Path], digests: Mapping[Path, str]) -> dict[Path, Path]:
+    """For each image, the first that has its content. One with no digest stands for itself."""
+    first: dict[str | Path, Path] = {}
+    return {image: first.setdefault(digests.get(image, image), image) for image in images}
+
+
+def hold_out(rows: Sequence[Row], options: RunOptions, originals: Mapping[Path, Path]) -> tuple[list[Row], list[Row]]:
+    """Split rows by image into those to train on and those to validate on. Copies of an image stay together."""
+    images = list(dict.fromkeys(originals[row.image] for row in rows))
     count = min(int(options.holdout * len(images)), options.max_holdout)
     val_images = {images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]}
-    return [row for row in rows if row.image not in val_images], [row for row in rows if row.image in val_images]
+    kept = [row for row in rows if originals[row.image] not in val_images]
+    return kept, [row for row in rows if originals[row.image] in val_images]
 
 
-def without_validation(rows: Sequence[Row], val_rows: Sequence[Row]) -> Sequence[Row]:
+def without_validation(rows: Sequence[Row], val_rows: Sequence[Row], originals: Mapping[Path, Path]) -> Sequence[Row]:
     """The rows that are not also validated on, unless all are. Other questions about the same image may stay."""
-    real_folder = cache(Path.resolve)
 
     def identity(row: Row) -> object:
-        image = real_folder(row.image.parent) / row.image.name
+        image = originals[row.image]
         return replace(row, image=image) if isinstance(row, ExpressionRow | PairRow | QuestionRow) else image
 
     validated = set(map(identity, val_rows))
@@ -110,28 +115,34 @@ def fit(
     model_class, config, device = architecture(name), preset.config, device or feature_store.device
     dist = Distributed.from_env()
     dist.init(device)  # by now every process has seen `out` as it was
+    saved = read_run(out, trained=False) if (out / CONFIG).exists() else None
 
-    # Split the rows, and add those that are made from images alone.
+    # Split the rows, and add those that are made from images alone. A resumed run keeps the split that it began with.
+    split_by = saved.training.get("split_by", "path") if saved else "content"
+    images = [*(row.image for row in (*rows, *(val_rows or ()))), *unlabelled]
+    digests = image_digests(images)
+    originals = first_copies(images, digests if split_by == "content" else {})
     holds_out = val_rows is None
     if val_rows is None:
-        rows, val_rows = hold_out(rows, preset.options)
-    train_rows = without_validation(rows, val_rows)
-    labelled_images, val_images = {row.image for row in train_rows}, {row.image for row in val_rows}
+        rows, val_rows = hold_out(rows, preset.options, originals)
+    train_rows = without_validation(rows, val_rows, originals)
+    labelled_images, val_images = ({originals[row.image] for row in part} for part in (train_rows, val_rows))
     if dist.is_main:
         _log_split(labelled_images, val_images, len(rows) - len(train_rows), holds_out)
     all_images = dict.fromkeys([*(row.image for row in train_rows), *unlabelled])
-    train_images = [image for image in all_images if image not in val_images]
+    train_images = [image for image in all_images if originals[image] not in val_images]
     with dist.main_first():
         if label is None:
             synthetic = model_class.synthesise(config, train_images, feature_store)
         else:
-            synthetic = label([image for image in train_images if image not in labelled_images])
+            synthetic = label([image for image in train_images if originals[image] not in labelled_images])
     record = {
         **(about or {}),
         "from": start.folder.name if start else None,
         "rows": len(train_rows),
         "synthesised_rows": len(synthetic),
         "validation_rows": len(val_rows),
+        "split_by": split_by,
         "fingerprint": _fingerprint([*rows, *val_rows, *map(ImageRow, train_images)]),
         "settings": {key: value for key, value in preset.flat().items() if key not in vars(config)},
     }
@@ -145,7 +156,6 @@ def fit(
         else:
             spec = model_class.spec_from_run(config, train_rows, feature_store, pretrained)
     run = Run(out, name, model_class.serves(config), recorded(config), spec, feature_store.pipeline.to_json(), record)
-    saved = read_run(out, trained=False) if (out / CONFIG).exists() else None
     if saved:
         _check_same(saved, run, type(config))
         if report := _finished_report(saved):
@@ -172,7 +182,7 @@ def fit(
             if saved and saved.format < FORMAT and (out / WEIGHTS).exists():
                 run.write_weights(saved.read_weights())  # since the new config promises today's keys
             run.write_config()
-            _seen_images(train_rows, val_rows, start).write(out / IMAGES)
+            _seen_images(train_rows, val_rows, digests, start).write(out / IMAGES)
         trainer = Trainer(model, preset, run, train, val, device)
         return TrainReport(out, name, trainer.fit(lambda: model.calibrate_on_validation(val_rows, feature_store)))
 
@@ -187,8 +197,12 @@ def _finished_report(saved: Run) -> TrainReport | None:
     return TrainReport(saved.folder, saved.model, metrics["best"])
 
 
-def _seen_images(rows: Sequence[ImageRow], val_rows: Sequence[ImageRow], start: Run | None) -> SeenImages:
-    trained, validated = (frozenset(image_digests(row.image for row in part).values()) for part in (rows, val_rows))
+def _seen_images(
+    rows: Sequence[ImageRow], val_rows: Sequence[ImageRow], digests: Mapping[Path, str], start: Run | None
+) -> SeenImages:
+    trained, validated = (
+        frozenset(digests[row.image] for row in part if row.image in digests) for part in (rows, val_rows)
+    )
     inherited = SeenImages.read(start.folder / IMAGES) if start else SeenImages()
     return inherited | SeenImages(trained, validated)
 
