@@ -10,7 +10,7 @@ from foveal.data.detections import read_detections, write_detections
 from foveal.data.read import read_rows, row_kind
 from foveal.data.rows import BoxRow, ImageRow, Object, Region, RegionRow
 from foveal.errors import InputError
-from foveal.metrics.detection import average_precision
+from foveal.metrics.detection import BoxMatches
 
 from support.label_files import DOG, DOG_LINE, objects, write
 
@@ -187,18 +187,19 @@ def test_average_precision_of_a_worked_case():
     truths = [[("dog", near)], [("dog", near), ("cat", far)], []]
     # By score: right, wrong on an image with no objects, a repeat, right.
     predictions = [[("dog", near, 0.9), ("dog", near, 0.7)], [("dog", near, 0.6)], [("dog", far, 0.8)]]
-    report = average_precision(predictions, truths)
+    report = BoxMatches(predictions, truths).report()
     assert report["AP50 dog"] == pytest.approx(100 * (51 + 50 * 2 / 4) / 101)
     assert report["AP50 cat"] == 0 and report["AP50"] == pytest.approx(report["AP50 dog"] / 2)
-    in_a_crowd = average_precision(predictions, truths, [[], [], [("dog", (40, 40, 90, 90))]])
+    in_a_crowd = BoxMatches(predictions, truths, [[], [], [("dog", (40, 40, 90, 90))]]).report()
     assert in_a_crowd["AP50 dog"] == pytest.approx(100 * (51 + 50 * 2 / 3) / 101)
-    assert average_precision([[], [], []], truths)["AP"] == 0
+    assert BoxMatches([[], [], []], truths).report()["AP"] == 0
 
 
 @given(st.lists(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 9)), unique=True), min_size=1).filter(any))
 def test_the_truth_itself_scores_100(images):
     truths = [[(label, (5 * x, 0, 5 * x + 4, 4)) for label, x in image] for image in images]
-    assert average_precision([[(*item, 0.5) for item in image] for image in truths], truths)["AP"] == pytest.approx(100)
+    found = [[(*item, 0.5) for item in image] for image in truths]
+    assert BoxMatches(found, truths).report()["AP"] == pytest.approx(100)
 
 
 @pytest.mark.parametrize("name", ["saved.json", "saved.jsonl"])

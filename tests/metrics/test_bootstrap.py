@@ -12,7 +12,7 @@ from foveal.cli import app
 from foveal.metrics import detection
 from foveal.metrics.bootstrap import Estimate, paired
 from foveal.metrics.caption import caption_report, score_captions
-from foveal.metrics.detection import BoxMatches, average_precision
+from foveal.metrics.detection import BoxMatches
 
 
 def test_the_interval_of_a_share_is_the_binomial_one():
@@ -61,10 +61,10 @@ def test_average_precision_is_that_of_pycocotools_on_the_data_and_on_a_resample(
 def test_a_difficult_box_forgives_its_own_matches_and_not_what_lies_inside_it():
     small, large = ("dog", (0, 0, 10, 10)), ("dog", (20, 20, 90, 90))
     inside = [("dog", (30 + step, 30, 40 + step, 40), 0.9) for step in range(3)]
-    assert average_precision([[*inside, (*small, 0.5)]], [[small]], difficult=[[large]])["AP50"] == pytest.approx(25)
-    assert average_precision([[*inside, (*small, 0.5)]], [[small]], ignored=[[large]])["AP50"] == pytest.approx(100)
+    assert BoxMatches([[*inside, (*small, 0.5)]], [[small]], difficult=[[large]]).report()["AP50"] == pytest.approx(25)
+    assert BoxMatches([[*inside, (*small, 0.5)]], [[small]], ignored=[[large]]).report()["AP50"] == pytest.approx(100)
     twice = [(*large, 0.9), (*large, 0.8), (*small, 0.5)]
-    assert average_precision([twice], [[small]], difficult=[[large]])["AP50"] == pytest.approx(100)
+    assert BoxMatches([twice], [[small]], difficult=[[large]]).report()["AP50"] == pytest.approx(100)
 
 
 def test_bleu_of_a_resample_is_that_of_the_repeated_captions():

@@ -97,7 +97,7 @@ def dense_map(found, true):
     )["mAP"]
 
 
-@pytest.mark.parametrize("score", [dense_map, lambda found, true: detection.average_precision(found, true)["AP"]])
+@pytest.mark.parametrize("score", [dense_map, lambda found, true: detection.BoxMatches(found, true).report()["AP"]])
 @given(seeds)
 def test_mean_average_precision_depends_on_the_order_of_confidence_alone(score, random):
     true = [[(str(random.choice(["dog", "cat"])), box) for box in some_boxes(random, 2)] for _ in range(3)]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torchvision.ops import box_iou
 
-from foveal.boxes import iou
+from foveal.boxes import area, intersection, iou
 from foveal.errors import InputError
 from foveal.models.detection import densecap, faster_rcnn, localisation
 from foveal.models.detection.backbones import PRETRAINED, Backbone, normalised
@@ -132,6 +132,38 @@ def test_a_flip_moves_the_boxes_with_the_pixels():
     for pixels, boxes, names in zip(flipped.inputs, unpadded(flipped.boxes, flipped.mask), batch.names, strict=True):
         for (x1, y1, x2, y2), name in zip(boxes.round().int().tolist(), names, strict=True):
             assert pixels[y1 + 2 : y2 - 2, x1 + 2 : x2 - 2, 0 if name == "red" else 2].min() == 255
+
+
+def with_second_object_ignored(row):
+    return replace(row, objects=row.objects[:1], ignored=row.objects[1:])
+
+
+def test_a_flip_moves_the_ignored_boxes_too():
+    _, batch = built("faster-rcnn", [replace(row, ignored=row.objects[:1]) for row in box_rows(range(8))])
+    flipped = faster_rcnn._flipped(batch, 64)
+    assert not flipped.boxes.equal(batch.boxes)
+    ignored_boxes = torch.tensor([ignored.box for [ignored] in flipped.ignored])
+    assert torch.allclose(ignored_boxes, flipped.boxes[:, 0], atol=0.1)
+
+
+@given(seeds)
+def test_what_lies_in_a_crowd_is_never_background(seed):
+    torch.manual_seed(seed)
+    truth, crowd = random_boxes(1), (0, 0, 40, 64)
+    regions, matches = sample_regions(random_boxes(300), truth, RegionConfig(), [crowd])
+    background = regions[len(matches) :].numpy()
+    assert len(matches) and len(background)
+    assert (intersection(background, crowd)[:, 0] < area(background) / 2).all()
+
+
+def test_validation_does_not_count_a_box_in_a_crowd_as_wrong():
+    rows = box_rows([1, 2, 4, 5])
+    model, batch = built("faster-rcnn", rows, mode="fast", flip=False)
+    overfit(model, batch, 30, learning_rate=0.005)
+    _, with_crowds = built("faster-rcnn", [*map(with_second_object_ignored, rows)], mode="fast", flip=False)
+    with torch.no_grad():
+        assert model.eval().validate([with_crowds])["AP50"] == pytest.approx(100)
+        assert model.validate([with_crowds._replace(ignored=[[]] * len(rows))])["AP50"] < 100
 
 
 def test_the_fast_mode_learns_from_given_proposals():

@@ -7,17 +7,15 @@ from foveal.data.rows import BoxRow
 from foveal.errors import InputError
 from foveal.evaluation.request import Report
 from foveal.metrics.bootstrap import Estimate, paired
-from foveal.metrics.detection import BoxMatches
+from foveal.models.detection.matching import match_objects
 
 INTERVAL = " 95% interval"
 
 
 def box_scores(rows: Sequence[BoxRow], found: Sequence[Sequence[ScoredBox]]) -> Report:
     """COCO's scores for each row's predictions, with AP and AP50 as the headlines."""
-    truths = [[(item.label, item.box) for item in row.objects] for row in rows]
-    crowds = [[(item.label, item.box) for item in row.ignored if not item.difficult] for row in rows]
-    difficult = [[(item.label, item.box) for item in row.ignored if item.difficult] for row in rows]
-    matches, images = BoxMatches(found, truths, crowds, difficult), [row.image for row in rows]
+    matches = match_objects(found, [row.objects for row in rows], [row.ignored for row in rows])
+    images = [row.image for row in rows]
     return {**matches.report(), **{name: Estimate(images, matches.statistic(name)) for name in ("AP", "AP50")}}
 
 

@@ -94,16 +94,6 @@ class BoxMatches:
         return report
 
 
-def average_precision(
-    predictions: Sequence[Sequence[ScoredBox]],
-    truths: Sequence[Sequence[Labelled]],
-    ignored: Sequence[Sequence[Labelled]] = (),
-    difficult: Sequence[Sequence[Labelled]] = (),
-) -> dict[str, float]:
-    """The report of `BoxMatches`."""
-    return BoxMatches(predictions, truths, ignored, difficult).report()
-
-
 def _annotations(images: Sequence[Sequence[Any]], names: Sequence[str], **flags: int) -> Iterator[dict[str, Any]]:
     ids = {name: index for index, name in enumerate(names)}
     for image_id, image in enumerate(images):

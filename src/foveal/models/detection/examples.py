@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from foveal.boxes import Box, area, clip, from_unit, to_unit
+from foveal.boxes import Box, area, clip, from_unit, to_box, to_unit
+from foveal.data.rows import Object
 from foveal.nn.padding import Array
 from foveal.perception.image import read_image
 from foveal.perception.runtime.devices import cpu_streams
@@ -31,6 +33,7 @@ class BoxBatch(NamedTuple, Generic[Array]):
     names: Sequence[Sequence[str]]  # for each image, its boxes' labels or phrases
     proposals: Array  # B x R x 4
     proposal_mask: Array  # B x R
+    ignored: Sequence[Any]  # for each image, a list of its crowds and difficult `Object`s
 
 
 def unpadded(boxes: Tensor, mask: Tensor) -> list[Tensor]:
@@ -45,6 +48,7 @@ class AnnotatedImage(NamedTuple):
     boxes: Sequence[Box]
     names: Sequence[str]
     unit_proposals: ArrayLike = ()
+    ignored: Sequence[Object] = ()
 
 
 def box_examples(
@@ -58,11 +62,13 @@ def box_examples(
     `patches` gives what the backbone reads in place of an image's pixels.
     """
     with ThreadPoolExecutor(cpu_streams()) as pool:
-        sizes = pool.map(lambda item: read_image(item.image, min_side=1).size_wh, items)
-        square_boxes = [
-            from_unit(clip(to_unit(item.boxes, size_wh), (1, 1)), (side, side))
-            for item, size_wh in zip(track(items, "Checking images"), sizes, strict=True)
-        ]
+        reading = pool.map(lambda item: read_image(item.image, min_side=1).size_wh, items)
+        sizes_wh = [size_wh for _, size_wh in zip(track(items, "Checking images"), reading, strict=True)]
+
+    def in_square(boxes: ArrayLike, index: int) -> np.ndarray:
+        return from_unit(clip(to_unit(boxes, sizes_wh[index]), (1, 1)), (side, side))
+
+    square_boxes = [in_square(item.boxes, index) for index, item in enumerate(items)]
     outside = [item.image for item, boxes in zip(items, square_boxes, strict=True) if not area(boxes).all()]
     if outside:
         log.warning("%s: skipped: a box outside its image (in %d images)", outside[0], len(outside))
@@ -79,6 +85,7 @@ def box_examples(
             names=names,
             proposals=proposals,
             proposal_mask=np.ones(len(proposals), bool),
+            ignored=[replace(one, box=to_box(in_square(one.box, index)[0])) for one in item.ignored],
         )
 
     return OnDemand(range(len(items)), example)

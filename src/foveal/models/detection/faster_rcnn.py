@@ -5,7 +5,7 @@ Boxes are in pixels of the square input.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -16,9 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.models.detection.faster_rcnn import TwoMLPHead
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 
-from foveal.boxes import to_unit
-from foveal.data.rows import BoxRow
-from foveal.metrics.detection import average_precision
+from foveal.boxes import to_box, to_unit
+from foveal.data.rows import BoxRow, Object
 from foveal.models.base import Model
 from foveal.models.detection.classes import check_known, class_labels
 from foveal.models.detection.examples import AnnotatedImage, BoxBatch, box_examples, unpadded
@@ -33,6 +32,7 @@ from foveal.models.detection.localisation import (
     sample_regions,
     truncated_svd,
 )
+from foveal.models.detection.matching import match_objects
 from foveal.models.settings import Preset, Schedule
 from foveal.models.spec import DataSpec
 from foveal.perception.trained import DINO_BACKBONE, backbone_input, select
@@ -86,7 +86,9 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
         if training:
             check_known(rows, self.spec.labels)
         items = [
-            AnnotatedImage(row.image, [item.box for item in row.objects], [item.label for item in row.objects])
+            AnnotatedImage(
+                row.image, [item.box for item in row.objects], [item.label for item in row.objects], ignored=row.ignored
+            )
             for row in rows
         ]
         if self.proposer is None:
@@ -149,8 +151,9 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
             losses = [*self.proposer.losses(logits, offsets, truths)]
             proposals = [*map(self.proposer.propose, logits, offsets.detach())]
         pooled, labels, targets = [], [], []
-        for image, boxes, truth, classes in zip(features, proposals, truths, batch.targets, strict=True):
-            regions, matches = sample_regions(boxes, truth, self.config)
+        each_image = zip(features, proposals, truths, batch.targets, batch.ignored, strict=True)
+        for image, boxes, truth, classes, ignored in each_image:
+            regions, matches = sample_regions(boxes, truth, self.config, [item.box for item in ignored])
             pooled.append(roi_align(image, regions, self.config.bins))
             labels.append(nn.functional.pad(classes[matches], (0, len(regions) - len(matches))))
             targets.append(refinement_targets(regions, truth, matches))
@@ -162,14 +165,15 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
         return torch.stack(losses).sum()
 
     def validate(self, batches: Iterable[BoxBatch]) -> dict[str, float]:
-        truths, predictions = [], []
+        predictions, truths, ignored = [], [], []
         for batch in batches:
             probs, boxes = (output.cpu().numpy() for output in self(batch))
             for index, truth in enumerate(unpadded(batch.boxes, batch.mask)):
                 found = select(probs[index], boxes[index], self.spec.labels, self.config.nms_iou)
                 predictions.append(found.listed((self.config.side, self.config.side)))
-                truths.append(list(zip(batch.names[index], truth.tolist(), strict=True)))
-        report = average_precision(predictions, truths)
+                truths.append(list(map(Object, batch.names[index], map(to_box, truth.tolist()))))
+                ignored.append(batch.ignored[index])
+        report = match_objects(predictions, truths, ignored).report()
         return {key: report[key] for key in ("AP50", "AP")}
 
     def truncate(self, rank: int) -> None:
@@ -180,11 +184,23 @@ class FasterRcnn(Model[FasterRcnnConfig, BoxBatch]):
 
 def _flipped(batch: BoxBatch, side: int) -> BoxBatch:
     """The batch with a random half of its images mirrored."""
-    flip = (torch.rand(len(batch.inputs)) < 0.5).to(batch.inputs.device)[:, None, None]
+    chosen = torch.rand(len(batch.inputs)) < 0.5
+    flip = chosen.to(batch.inputs.device)[:, None, None]
 
     def mirrored(boxes: Tensor) -> Tensor:
         x1, y1, x2, y2 = boxes.unbind(-1)
         return torch.where(flip, torch.stack([side - x2, y1, side - x1, y2], dim=-1), boxes)
 
-    inputs = torch.where(flip[..., None], batch.inputs.flip(2), batch.inputs)
-    return batch._replace(inputs=inputs, boxes=mirrored(batch.boxes), proposals=mirrored(batch.proposals))
+    def mirrored_object(item: Object) -> Object:
+        x1, y1, x2, y2 = item.box
+        return replace(item, box=(side - x2, y1, side - x1, y2))
+
+    return batch._replace(
+        inputs=torch.where(flip[..., None], batch.inputs.flip(2), batch.inputs),
+        boxes=mirrored(batch.boxes),
+        proposals=mirrored(batch.proposals),
+        ignored=[
+            list(map(mirrored_object, items)) if is_flipped else items
+            for items, is_flipped in zip(batch.ignored, chosen.tolist(), strict=True)
+        ],
+    )

@@ -21,10 +21,10 @@ from foveal.boxes import Floats, area, clip, to_unit
 from foveal.calibration import read_calibration
 from foveal.data.rows import BoxRow
 from foveal.errors import InputError
-from foveal.metrics.detection import average_precision
 from foveal.models.base import Model, subsample
 from foveal.models.detection.chips import MAX_SIZE, MIN_SIZE, ChipBatch, LabelledImage, cut_chip, scrambled
 from foveal.models.detection.classes import check_known, class_labels
+from foveal.models.detection.matching import match_objects
 from foveal.models.settings import PositiveInt, Preset, RunOptions, Schedule, Settings
 from foveal.models.spec import DataSpec
 from foveal.perception import dino
@@ -205,9 +205,9 @@ class FewShot(Model[FewShotConfig, ChipBatch]):
         for image in dict.fromkeys(image for batch in batches for image in cast(list[LabelledImage], batch.images)):
             look = image.look()
             predictions.append(head.detect(look).listed(look.size_wh))
-            truths.append([(item.label, item.box) for item in image.row.objects])
-            ignored.append([(item.label, item.box) for item in image.row.ignored])
-        report = average_precision(predictions, truths, ignored)
+            truths.append(image.row.objects)
+            ignored.append(image.row.ignored)
+        report = match_objects(predictions, truths, ignored).report()
         return {key: report[key] for key in ("AP50", "AP")}
 
     def numpy_head(self) -> FewShotHead:

@@ -5,6 +5,7 @@ square input. Box arithmetic runs in float32, whatever the layers compute in.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import AnchorGenerator, RegionProposalNetwork, RPNHead
 from torchvision.ops import box_iou, nms
 
+from foveal.boxes import Box, area, intersection
 from foveal.errors import InputError
 from foveal.models.detection.backbones import STAGES, Backbone, BackboneName, PatchBackbone
 from foveal.models.settings import PositiveFloat, PositiveFraction, PositiveInt, Settings, at_most
@@ -24,6 +26,7 @@ from foveal.perception.trained import DINO_BACKBONE, STRIDE
 ASPECT_RATIOS = (0.5, 1.0, 2.0)
 PROPOSAL_NMS = 0.7
 MIN_SIDE = 1.0
+SHARE_IN_IGNORED = 0.5  # of a region's area, from which AP50 too counts it as part of a crowd
 FOREGROUND, BACKGROUND, IGNORED = 1, 0, -1  # as torchvision's sampler reads them
 BOX_CODER = BoxCoder((10.0, 10.0, 5.0, 5.0))  # the second stage's offsets are standardised
 Stages = Annotated[int, at_most(STAGES)]
@@ -131,10 +134,13 @@ class Proposer(RegionProposalNetwork):
         return self.compute_loss(logits, offsets.flatten(0, 1), labels, self.box_coder.encode(matched, anchors))
 
 
-def sample_regions(proposals: Tensor, truth: Tensor, config: RegionConfig) -> tuple[Tensor, Tensor]:
+def sample_regions(
+    proposals: Tensor, truth: Tensor, config: RegionConfig, ignored: Sequence[Box] = ()
+) -> tuple[Tensor, Tensor]:
     """Draw one image's training regions from its proposals and true boxes, the foreground first.
 
-    Returns R x 4 boxes, and for each of the foreground ones the index of its true box.
+    What lies in an `ignored` box may be an object, so it is no background. Returns R x 4 boxes, and for each of the
+    foreground ones the index of its true box.
     """
     boxes = torch.cat([proposals, truth])
     if len(truth):
@@ -144,6 +150,10 @@ def sample_regions(proposals: Tensor, truth: Tensor, config: RegionConfig) -> tu
         labels, matches = torch.cat([labels, torch.full_like(indices, FOREGROUND)]), torch.cat([matches, indices])
     else:
         labels = matches = torch.zeros(len(boxes), dtype=torch.long, device=boxes.device)
+    if ignored:
+        candidates = boxes.detach().cpu().numpy()
+        inside = intersection(candidates, ignored).max(axis=1) >= SHARE_IN_IGNORED * area(candidates)
+        labels = labels.masked_fill(torch.from_numpy(inside).to(labels.device) & (labels == BACKGROUND), IGNORED)
     [foreground], [background] = BalancedPositiveNegativeSampler(config.samples, config.foreground_share)([labels])
     foreground, background = foreground.bool(), background.bool()
     return torch.cat([boxes[foreground], boxes[background]]), matches[foreground]
