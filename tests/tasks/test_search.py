@@ -50,6 +50,14 @@ def test_a_hit_has_the_box_that_matched(library):
     assert hit.explanation.detector_confidence > 0.9 and 0.5 < hit.score <= 1
 
 
+@pytest.mark.parametrize(
+    ("query", "label"),
+    [("red motorcycle", "motorcycle"), ("a spoon on a red saucer", "spoon"), ("smiling woman", "person")],
+)
+def test_a_phrase_has_the_box_of_its_subject(library, query, label):
+    assert library.search(query, min_score=0)[0].label == label
+
+
 def test_a_thing_outside_the_detectors_classes_gets_a_region(library):
     hit = library.search("flag", min_score=0)[0]
     assert hit.path.stem == "astronaut" and hit.label is None and hit.box[2] < 200

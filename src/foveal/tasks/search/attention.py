@@ -16,9 +16,8 @@ from foveal.probs import softmax
 from foveal.scenes import Scene
 from foveal.store.features import FeatureStore
 from foveal.store.gallery import NO_LABEL
-from foveal.tasks.search.scoring import common_direction
-from foveal.text.lexicon import BASIC_COLOURS, NUMBER_OF, PEOPLE
-from foveal.text.words import singular
+from foveal.tasks.search.scoring import class_indices, common_direction, head_class
+from foveal.text.lexicon import BASIC_COLOURS, NUMBER_OF
 
 SHARPNESS = 60  # of attention, for each unit of cosine
 LABEL_PULL = 4  # on the attention of a phrase that names the region's class
@@ -74,7 +73,7 @@ class Batcher:
             known.update(zip(new, encode(new), strict=True))
         vectors = np.array([known[text] for text in texts], np.float32).reshape(-1, class_vectors.shape[1])
         lines = [text.replace("gray", "grey").split() for text in texts]
-        classes = np.array([self._class_of(words) for words in lines], int)
+        classes = np.array([head_class(words, self._class_indices) for words in lines], int)
         colours = np.array([[colour in words[:-1] for colour in BASIC_COLOURS] for words in lines], bool)
         # "A black man" is not about a colour in the picture.
         colours = colours.reshape(-1, len(BASIC_COLOURS)) & (classes != self._class_indices.get("person"))[:, None]
@@ -94,12 +93,6 @@ class Batcher:
             classes[regions] = [self._class_indices.get((label or "").lower(), NO_LABEL) for label in scene.labels]
         return Fragments(vectors, mask, unit_boxes, classes, confidences)
 
-    def _class_of(self, words: Sequence[str]) -> int:
-        nouns = [form for noun in (" ".join(words[-2:]), words[-1]) for form in (noun, singular(noun))]
-        if not PEOPLE.isdisjoint(nouns):
-            nouns.append("person")
-        return next((self._class_indices[noun] for noun in nouns if noun in self._class_indices), NO_LABEL)
-
     @cached_property
     def _class_indices(self) -> dict[str, int]:
-        return {name.lower(): index for index, name in enumerate(self.feature_store.class_names)}
+        return class_indices(self.feature_store)

@@ -1,7 +1,7 @@
 """Scoring scenes against a query. docs/search.md explains the score and where its constants come from."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,9 +13,10 @@ from foveal.perception.image import ImageSource
 from foveal.perception.text import TextEncoder, clean_text
 from foveal.probs import log_sigmoid
 from foveal.store.features import FeatureStore
-from foveal.store.gallery import Gallery
+from foveal.store.gallery import NO_LABEL, Gallery
 from foveal.tasks.search.calibration import CAL, word_midpoint
-from foveal.text.lexicon import IRREGULAR_PLURALS
+from foveal.text.lexicon import IRREGULAR_PLURALS, PEOPLE
+from foveal.text.phrases import noun_phrases
 from foveal.text.words import singular
 
 MIN_SCORE = 0.5
@@ -25,6 +26,7 @@ COMMON_NOUNS = ("person", "animal", "vehicle", "furniture", "food", "tool", "pla
 SENTENCE_TOKENS = 8  # a text of this many counts as a sentence
 WORD_TOKENS = 3  # more, without a space, is a phrase in a script that has none
 NO_REGION = -1
+CLASS_PULL = 0.1  # what a sure detection of the class in question adds to a region's cosine, when a box is chosen
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Term:
     discount: float = 0  # taken from the evidence
     trained_index: int | None = None  # of a trained detector's class, whose name may mean nothing to the encoder
     text: str = ""  # empty for an example
+    subject_class: int = NO_LABEL  # of its first noun phrase. It helps to choose the box, and changes no score.
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = No
     noun = _without_article(text)
     class_index = _named_class(feature_store, noun, vector, set(extractor.detector.names.values()))
     trained_index = _named_class(feature_store, noun, vector, set(extractor.trained_labels.values()))
+    phrases = noun_phrases(text)
 
     # A word is usually about one region, and a sentence about the whole image, which it matches more closely.
     length = len(encoder.pieces(text)), (1, SENTENCE_TOKENS)
@@ -131,6 +135,7 @@ def text_term(feature_store: FeatureStore, text: str, vector: Floats | None = No
         trained_index=trained_index,
         discount=CAL.detail_discount * feature_store.pipeline.detail,
         text=text,
+        subject_class=head_class(phrases[0].split(), class_indices(feature_store)) if phrases else NO_LABEL,
     )
 
 
@@ -138,6 +143,18 @@ def single_word(encoder: TextEncoder, text: str) -> str | None:
     """The one word that a text is, apart from its article."""
     noun = _without_article(text)
     return noun if " " not in noun and len(encoder.pieces(noun)) <= WORD_TOKENS else None
+
+
+def class_indices(feature_store: FeatureStore) -> dict[str, int]:
+    return {name.lower(): index for index, name in enumerate(feature_store.class_names)}
+
+
+def head_class(words: Sequence[str], classes: Mapping[str, int]) -> int:
+    """The class that a noun phrase ends in, or NO_LABEL."""
+    nouns = [form for noun in (" ".join(words[-2:]), words[-1]) for form in (noun, singular(noun))]
+    if not PEOPLE.isdisjoint(nouns):
+        nouns.append("person")
+    return next((classes[noun] for noun in nouns if noun in classes), NO_LABEL)
 
 
 def example_term(feature_store: FeatureStore, image: ImageSource, box: Box | None = None) -> Term:
@@ -150,7 +167,7 @@ def example_term(feature_store: FeatureStore, image: ImageSource, box: Box | Non
 
 
 def without_labels(term: Term) -> Term:
-    return replace(term, class_index=None, trained_index=None)
+    return replace(term, class_index=None, trained_index=None, subject_class=NO_LABEL)
 
 
 def log_odds_of(term: Term, evidence: np.ndarray, confidence: Floats | None = None) -> np.ndarray:
@@ -178,12 +195,14 @@ def score_term(gallery: Gallery, term: Term) -> Scores:
 
     # Where two regions match about as well, a detection has the tighter box.
     preference = regions + 0.01 * gallery.confidences
+    if term.subject_class != NO_LABEL:
+        preference += CLASS_PULL * np.where(gallery.classes == term.subject_class, gallery.confidences, 0)
     confidence = None
     if term.class_index is not None:
         named = np.where(gallery.classes == term.class_index, gallery.confidences, 0)
         confidence = named.max(axis=1)
         log_odds = np.where(has_regions, log_odds_of(term, evidence, confidence), log_odds)
-        preference = regions + 0.1 * named
+        preference = regions + CLASS_PULL * named
     floor = np.full(len(log_odds), -np.inf)
     if term.trained_index is not None:
         named = np.where(gallery.classes == term.trained_index, gallery.confidences, 0)
