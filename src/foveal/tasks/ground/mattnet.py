@@ -94,7 +94,10 @@ def _grounding(
     if config.grammar_rules and (nearby := _detected_neighbour(image, query)):
         name, unit_box = nearby
         neighbour = Neighbour(to_box(from_unit(unit_box, image.scene.size_wh)[0]), name)
-        probs = probs * np.exp(-CAL.neighbour_decay * np.minimum(_distances(batch.boxes, unit_box), FAR))
+        is_neighbour = iou(batch.boxes, unit_box)[:, 0] > SAME_THING  # and nothing is next to itself
+        is_neighbour[: len(image.scene)] &= image.named(query.classes) < AKIN
+        distances = np.where(is_neighbour, FAR, np.minimum(_distances(batch.boxes, unit_box), FAR))
+        probs = probs * np.exp(-CAL.neighbour_decay * distances)
 
     relative = (probs / probs.max()) ** CAL.runner_up_power
     order = np.argsort(-relative, kind="stable")
