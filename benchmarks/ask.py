@@ -1,10 +1,9 @@
-"""The default answerer against untiled bf16 transformers, from a file to an answer, with models loaded."""
+"""The default answerer against untiled transformers, from a file to an answer, with models loaded."""
 
 from functools import partial
 
-import torch
 from PIL import Image
-from timing import arguments, compare, empty_cache, empty_store, photos, seconds
+from timing import arguments, compare, empty_cache, empty_store, photos, quickest_dtype, seconds
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from foveal.data.read import read_rows
@@ -20,13 +19,13 @@ def transformers_answerer(device):
     """Greedy decoding, stopped at the first full stop."""
     folder = fetch(DEFAULT_VLM).folder
     processor = AutoProcessor.from_pretrained(folder, do_image_splitting=False)
-    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16).to(device)
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=quickest_dtype(device)).to(device)
     stops = processor.tokenizer.convert_tokens_to_ids([".", "<end_of_utterance>"])
 
     def run(path, question):
         text = f"<|im_start|>User:<image>{question}{ANSWER_PROMPTS.text}<end_of_utterance>\nAssistant:"
         inputs = processor(text=[text], images=[[Image.open(path).convert("RGB")]], return_tensors="pt")
-        tokens = model.generate(**inputs.to(device, torch.bfloat16), max_new_tokens=16, eos_token_id=stops)
+        tokens = model.generate(**inputs.to(device, model.dtype), max_new_tokens=16, eos_token_id=stops)
         return processor.decode(tokens[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
 
     return run
@@ -49,7 +48,7 @@ def main():
         ask(spare, "How many people are there?", device=device)
         times = [[seconds(partial(ask, path, text, device=device)) for text in texts] for path, *texts in asked]
     first, second = (sum(column) / count for column in zip(*times, strict=True))
-    compare(f"A first question, per image of {count}", "transformers bf16", theirs / count, first)
+    compare(f"A first question, per image of {count}", "transformers", theirs / count, first)
     compare("A second question", "the first", first, second)
 
 

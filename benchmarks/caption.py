@@ -1,8 +1,7 @@
-"""The default captioner against untiled, batched bf16 transformers, from files to sentences, with models loaded."""
+"""The default captioner against untiled, batched transformers, from files to sentences, with models loaded."""
 
-import torch
 from PIL import Image
-from timing import arguments, compare, empty_store, photos, seconds
+from timing import arguments, compare, empty_store, photos, quickest_dtype, seconds
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from foveal.perception.hub import fetch
@@ -17,7 +16,7 @@ def transformers_captioner(device, batch):
     """Greedy decoding, stopped at the first full stop: less work than Foveal's beam search."""
     folder = fetch(DEFAULT_VLM).folder
     processor = AutoProcessor.from_pretrained(folder, do_image_splitting=False)
-    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16).to(device)
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=quickest_dtype(device)).to(device)
     stops = processor.tokenizer.convert_tokens_to_ids([".", "<end_of_utterance>"])
 
     def run(paths):
@@ -25,7 +24,7 @@ def transformers_captioner(device, batch):
         for start in range(0, len(paths), batch):
             images = [[Image.open(path).convert("RGB")] for path in paths[start : start + batch]]
             inputs = processor(text=[PROMPT] * len(images), images=images, return_tensors="pt")
-            tokens = model.generate(**inputs.to(device, torch.bfloat16), max_new_tokens=32, eos_token_id=stops)
+            tokens = model.generate(**inputs.to(device, model.dtype), max_new_tokens=32, eos_token_id=stops)
             captions += processor.batch_decode(tokens[:, inputs.input_ids.shape[1] - 1 :], skip_special_tokens=True)
         return captions
 
@@ -46,7 +45,7 @@ def main():
     with empty_store():
         caption(others, device=device)
         ours = seconds(lambda: caption(paths, device=device))
-    compare(f"Caption, per image of {len(paths)}", "transformers bf16", theirs / len(paths), ours / len(paths))
+    compare(f"Caption, per image of {len(paths)}", "transformers", theirs / len(paths), ours / len(paths))
 
 
 if __name__ == "__main__":

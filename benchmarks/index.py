@@ -1,6 +1,6 @@
 """Indexing, from files on disk to stored rows, beside the same networks in fp32.
 
-The baseline is ONNX Runtime. With ONEDNN_MAX_CPU_ISA=AVX2, which plays a CPU without VNNI, it is OpenVINO.
+The baselines are ONNX Runtime and OpenVINO. ONEDNN_MAX_CPU_ISA=AVX2 plays a CPU without VNNI, for OpenVINO alone.
 """
 
 import shutil
@@ -143,10 +143,11 @@ def main():
     foveal_time(photos(options.data, 8, skip=options.count))  # models are loaded before timing, on both sides
     full, quick = foveal_time(paths), foveal_time(paths, quick=True)
     extractor = get_feature_store("cpu").extractor
-    name, baseline_times = ("OpenVINO fp32", openvino_times) if CAPPED else ("ONNX Runtime fp32", onnx_times)
-    baseline_full, baseline_quick = baseline_times(paths, extractor)
-    compare("index --quick, per image", name, baseline_quick, quick)
-    compare("index, per image", name, baseline_full, full)
+    baselines = {"OpenVINO fp32": openvino_times} | ({} if CAPPED else {"ONNX Runtime fp32": onnx_times})
+    for name, baseline_times in baselines.items():
+        baseline_full, baseline_quick = baseline_times(paths, extractor)
+        compare("index --quick, per image", name, baseline_quick, quick)
+        compare("index, per image", name, baseline_full, full)
     if options.all:
         large = foveal_time(paths, enlarge)
         print(f"index, 12 megapixels: {large * 1e3:.1f} ms, {large / full:.2f} times the cost")

@@ -21,6 +21,13 @@ def in_fp32(network):
     return Network(replace(network.graph, precision="float", bf16=False), "cpu")
 
 
+def quickest_dtype(device):
+    """For a transformers baseline. A CPU that lacks bf16 emulates it, far more slowly than it runs fp32."""
+    from foveal.perception.runtime.devices import cpu_kind
+
+    return "float32" if device == "cpu" and cpu_kind() != "bf16" else "bfloat16"
+
+
 def arguments(description, count):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder that holds coco/photos and the labelled files")
