@@ -105,7 +105,7 @@ def test_accumulated_gradients_are_those_of_the_whole_batch(tmp_path, monkeypatc
 def test_an_answerer_learns_from_model_labelled_images_and_never_validates_on_them(tmp_path, monkeypatch):
     (tmp_path / "photos").mkdir()
     for number in range(12):
-        Image.new("RGB", (8, 8)).save(tmp_path / "photos" / f"{number}.png")
+        Image.new("RGB", (8, 8), (20 * number, 0, 0)).save(tmp_path / "photos" / f"{number}.png")
     rows = [{"image": f"photos/{number}.png", "question": "Is it a dog?", "answer": "yes"} for number in range(8)]
     (tmp_path / "data.json").write_text(json.dumps(rows))
     asked = []
