@@ -110,7 +110,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder to keep the store in")
     parser.add_argument("--only", choices=["build", "recall", "time"])
     options = parser.parse_args()
-    photos = find_images(options.data / "flickr8k") + find_images(options.data / "coco" / "photos")
+    photos = find_images(options.data / "coco")
     copier = Copier(list(get_feature_store("cpu").scenes(photos)))
     with ExitStack() as stack:
         scratch = (options.keep or stack.enter_context(empty_store())).resolve()
