@@ -21,10 +21,12 @@ from foveal.scenes import l2_normalise
 from foveal.store.database import FolderSetting, NewScene, open_store
 from foveal.store.features import get_feature_store
 from foveal.store.index import index_folder
+from foveal.store.printed import PrintedTable
 from foveal.store.records import FileRecord, PackedScene, content_key
 from foveal.store.view import FolderView
 from foveal.tasks.search.scoring import Query, score_query, text_term
 from foveal.tasks.search.shortlist import rough_scores
+from foveal.tasks.words import update_words
 
 NOISE = 0.5  # the length of what is added to each unit vector
 LEVELS = 250  # of int8 for a length of 1, which leaves room for the noise
@@ -65,6 +67,16 @@ class Copier:
                 new.append(NewScene(content, False, packed))
             store.save(store.pipeline_id(Pipeline()), files, new)
         store.set_folder(FolderSetting(folder, Pipeline(), False))
+        finish_words(store, folder)
+
+
+def finish_words(store, folder):
+    """Leave no words to be read. Every update would try the empty files' printed text again, so they get none."""
+    table = PrintedTable(store)
+    table.screen(Pipeline())
+    for content, _ in table.unread(folder):
+        table.put(content, [])
+    update_words(store, folder)
 
 
 def recall(folder, texts):
