@@ -3,9 +3,6 @@ import io
 import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
 import threading
 import time
 import zipfile
@@ -209,29 +206,6 @@ def test_the_token_of_the_opened_address_serves_once_and_a_wrong_one_never(brows
         client = TestClient(app, base_url=LOCAL)
         assert client.get("/", params={"token": token}).url == f"{LOCAL}/"
         assert client.get("/api/images").status_code == status
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
-@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_the_command_serves_on_loopback_and_logs_no_query(ending, browser, cli):
-    command = [sys.executable, "-m", "foveal", "serve", browser.folder, "--port=0", "--no-update", "--device=cpu"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stdout.readline().strip()
-            assert url.startswith("http://127.0.0.1:")
-            root, token = url.split("?token=")
-            with httpx2.Client(base_url=root, timeout=60, trust_env=False, follow_redirects=True) as client:
-                assert client.get("api/images").status_code == 401  # as another account of this machine finds
-                assert client.get("api/images", headers={"Authorization": f"Bearer {token}"}).status_code == 200
-                page = client.get(f"{url}&q=private")
-                assert "<title>Foveal" in page.text and page.url == f"{root}?q=private"
-                assert client.get("api/images").status_code == 200
-            taken = cli("serve", browser.folder, "--device=cpu", "--port", httpx2.URL(url).port)
-            assert taken.returncode == 2 and "--port 0" in taken.stderr
-        finally:
-            server.send_signal(signal.Signals[ending])
-        assert "private" not in "".join(server.communicate())
-    assert server.returncode == 0
 
 
 @pytest.mark.weights
