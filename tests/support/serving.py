@@ -18,6 +18,7 @@ from support.synthetic import random_scene
 
 LOCAL = "http://127.0.0.1:8765"
 MARKUP = "<img src=x onerror=document.title='run'>"
+ODD = os.fsdecode(b"=\xff\n") + f"{MARKUP}.jpg"
 PATCH = (20, 30, 80, 120)  # where `marked` is red, in its 200 x 300 pixels
 _STORED = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -72,6 +73,12 @@ def index_without_models(folder):
     store.save(store.pipeline_id(Pipeline()), files, scenes)
     update_words(store, folder)
     return folder
+
+
+def indexed_with_an_odd_name(folder):
+    """A stored folder of one image, named `ODD`."""
+    save(marked(), folder / ODD)
+    return index_without_models(folder)
 
 
 def ids_by_name(browser):

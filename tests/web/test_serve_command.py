@@ -8,15 +8,14 @@ import sys
 import httpx2
 import pytest
 
-from support.serving import index_without_models, marked, save
+from support.serving import indexed_with_an_odd_name
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
 
 
 @pytest.fixture
 def folder(home, tmp_path):
-    save(marked(), tmp_path / "photos" / "a.jpg")
-    return index_without_models(tmp_path / "photos")
+    return indexed_with_an_odd_name(tmp_path / "photos")
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 import asyncio
 import io
 import json
-import os
 import shutil
 import threading
 import time
@@ -27,18 +26,16 @@ from support import RELEASED
 from support.serving import (
     LOCAL,
     MARKUP,
+    ODD,
     PATCH,
     bearer,
     client_of,
     ids_by_name,
-    index_without_models,
-    marked,
-    save,
+    indexed_with_an_odd_name,
     served,
 )
 
 TOKEN = "0123456789abcdef"
-ODD = os.fsdecode(b"=\xff\n") + f"{MARKUP}.jpg"
 
 
 def plain(result):
@@ -47,8 +44,7 @@ def plain(result):
 
 @pytest.fixture
 def browser(home, tmp_path):
-    save(marked(), tmp_path / "photos" / ODD)
-    return Browser(index_without_models(tmp_path / "photos"), device="cpu")
+    return Browser(indexed_with_an_odd_name(tmp_path / "photos"), device="cpu")
 
 
 @pytest.fixture
